@@ -1,0 +1,73 @@
+#include "mezzo/core/backend.h"
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <filesystem>
+#include <mutex>
+
+namespace mezzo {
+namespace {
+
+const BackendPlugin& load_cuda_plugin() {
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(&load_cuda_plugin), &self);
+  const auto path = std::filesystem::path(self.dli_fname).replace_filename("libmezzo_cuda.so");
+  MEZZO_CHECK(std::filesystem::exists(path), "this build of Mezzo is CPU-only");
+  void* library = dlopen(path.c_str(), RTLD_NOW);
+  MEZZO_CHECK(library, dlerror());
+  return *static_cast<const BackendPlugin*>(dlsym(library, "mezzo_cuda_plugin"));
+}
+
+class CudaDevices {
+ public:
+  static CudaDevices& get() {
+    // Never destroyed: tensors in static variables outlive any order of destruction.
+    static auto& devices = *new CudaDevices;
+    return devices;
+  }
+
+  int count() const { return static_cast<int>(backends_.size()); }
+
+  Backend& at(int index) {
+    MEZZO_CHECK(count() > 0, "CUDA is not available: ", why_none_);
+    MEZZO_CHECK(index >= 0 && index < count(), "there is no device cuda:", index,
+                "; this machine has ", count());
+    if (Backend* existing = backends_[index].load()) return *existing;
+    const std::scoped_lock lock(mutex_);
+    if (backends_[index] == nullptr) backends_[index] = plugin_->create(index);
+    return *backends_[index];
+  }
+
+ private:
+  CudaDevices() {
+    try {
+      plugin_ = &load_cuda_plugin();
+      backends_ = std::vector<std::atomic<Backend*>>(plugin_->device_count());
+    } catch (const Error& error) {
+      why_none_ = error.what();
+    }
+  }
+
+  const BackendPlugin* plugin_ = nullptr;
+  std::string why_none_ = "no GPU was found";
+  std::vector<std::atomic<Backend*>> backends_;
+  std::mutex mutex_;
+};
+
+}  // namespace
+
+Stream& Backend::new_stream() { fail(name(), " has no streams"); }
+std::unique_ptr<Event> Backend::new_event() { fail(name(), " has no events"); }
+Stream& Backend::current_stream() { return new_stream(); }
+void Backend::set_current_stream(Stream& /*stream*/) { new_stream(); }
+
+Backend& backend(Device device) {
+  return device.is_cpu() ? cpu_backend() : CudaDevices::get().at(device.index);
+}
+
+int device_count(DeviceType type) {
+  return type == DeviceType::kCPU ? 1 : CudaDevices::get().count();
+}
+
+}  // namespace mezzo

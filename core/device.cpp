@@ -1,0 +1,29 @@
+#include "mezzo/core/device.h"
+
+#include <charconv>
+
+#include "mezzo/core/error.h"
+
+namespace mezzo {
+
+Device Device::parse(std::string_view text) {
+  if (text == "cpu" || text == "cpu:0") return kCPU;
+  if (text == "cuda") return kCUDA;
+  constexpr std::string_view kPrefix = "cuda:";
+  if (text.starts_with(kPrefix)) {
+    Device device = kCUDA;
+    const char* end = text.data() + text.size();
+    const auto parsed = std::from_chars(text.data() + kPrefix.size(), end, device.index);
+    if (parsed.ec == std::errc() && parsed.ptr == end && device.index >= 0) return device;
+  }
+  fail("unknown device '", text, "': expected cpu, cuda or cuda:N");
+}
+
+std::string_view name_of(DeviceType type) { return type == DeviceType::kCPU ? "cpu" : "cuda"; }
+
+std::ostream& operator<<(std::ostream& out, Device device) {
+  out << name_of(device.type);
+  return device.is_cpu() ? out : out << ':' << device.index;
+}
+
+}  // namespace mezzo

@@ -1,0 +1,58 @@
+#include "mezzo/core/dispatch.h"
+
+#include "mezzo/core/backend.h"
+#include "mezzo/core/recorder.h"
+
+namespace mezzo {
+namespace {
+
+void check_device(std::string_view op, std::optional<Device>& expected, Device found) {
+  MEZZO_CHECK(!expected || *expected == found, op, ": tensors are on different devices, ",
+              *expected, " and ", found);
+  expected = found;
+}
+
+class Admission : public Fields {
+ public:
+  explicit Admission(Primitive& primitive) : name_(name_of(primitive)) {
+    if (const auto* transfer = std::get_if<prim::Transfer>(&primitive)) {
+      const Device target = transfer->target.device();
+      device_ = target.is_cpu() ? transfer->source.device() : target;
+      transfer->target.storage()->bump_version();
+    } else {
+      visit_fields(primitive, *this);
+    }
+  }
+
+  const std::optional<Device>& device() const { return device_; }
+
+ private:
+  void on_tensor(Tensor& tensor, Access access) final {
+    check_device(name_, device_, tensor.device());
+    if (access != Access::kRead) tensor.storage()->bump_version();
+  }
+
+  const char* name_;
+  std::optional<Device> device_;
+};
+
+}  // namespace
+
+void dispatch(Primitive primitive) {
+  const std::optional<Device> device = Admission(primitive).device();
+  if (!device) return;
+  {
+    const Recorder::Scope unrecorded(nullptr);
+    backend(*device).run(primitive);
+  }
+  if (Recorder* recorder = Recorder::current()) recorder->add(std::move(primitive), *device);
+}
+
+void check_same_device(std::string_view op, std::initializer_list<Tensor> tensors) {
+  std::optional<Device> device;
+  for (const Tensor& tensor : tensors) {
+    if (tensor.defined()) check_device(op, device, tensor.device());
+  }
+}
+
+}  // namespace mezzo

@@ -1,0 +1,18 @@
+#include "mezzo/core/primitives.h"
+
+namespace mezzo {
+
+const char* name_of(const Primitive& primitive) {
+  return std::visit([](const auto& p) { return p.kName; }, primitive);
+}
+
+void visit_fields(Primitive& primitive, Fields& fields) {
+  fields.settings(primitive.index());
+  std::visit([&](auto& p) { p.visit(fields); }, primitive);
+}
+
+std::string index_error_message(const char* op, int64_t index, int64_t size) {
+  return concat(op, ": index ", index, " is out of range for size ", size);
+}
+
+}  // namespace mezzo

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "mezzo/core/primitives.h"
+
+/// Recurrent layers out of products and maps, one time step after another, on any backend. This
+/// is the CPU's form of the primitive.
+namespace mezzo::stepwise {
+
+int64_t reserve_bytes(const prim::RecurrentStack& stack);
+void run(const prim::Recurrence& forward);
+void run(const prim::RecurrenceBackward& backward);
+
+}  // namespace mezzo::stepwise

@@ -1,0 +1,126 @@
+#include "mezzo/core/tensor.h"
+
+#include "mezzo/core/recorder.h"
+
+namespace mezzo {
+namespace {
+
+/// Keeps a recording tied to the memory that a tensor's gradient had before and after the step.
+class GradientWatch : public HostState {
+ public:
+  GradientWatch(Tensor owner, bool read_first) : owner_(std::move(owner)), read_first_(read_first) {
+    if (read_first) before_ = owner_.impl().grad;
+  }
+
+  void finish() override { after_ = owner_.impl().grad; }
+  bool holds() const override { return !read_first_ || owner_.impl().grad.is(before_); }
+  void after_replay() override { owner_.impl().grad = after_; }
+
+ private:
+  Tensor owner_, before_, after_;
+  bool read_first_;
+};
+
+void watch_gradient(const Tensor& owner, bool reading) {
+  if (Recorder* recorder = Recorder::current()) {
+    recorder->watch<GradientWatch>(&owner.impl().grad, owner, reading);
+  }
+}
+
+int64_t checked_bytes(const Shape& shape, DType dtype) {
+  int64_t bytes = shape.contains(0) ? 0 : size_of(dtype);
+  for (int64_t size : shape) {
+    MEZZO_CHECK(size >= 0, "shape ", shape, " has a negative size");
+    MEZZO_CHECK_AS(OutOfMemoryError, !__builtin_mul_overflow(bytes, size, &bytes),
+                   "out of memory: no device can hold a ", dtype, " tensor of shape ", shape);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+bool Layout::is_contiguous() const {
+  int64_t expected = 1;
+  for (int d = shape.size() - 1; d >= 0; --d) {
+    if (shape[d] != 1 && strides[d] != expected) return shape.numel() == 0;
+    expected *= shape[d];
+  }
+  return true;
+}
+
+bool Layout::is_dense() const {
+  if (is_contiguous()) return true;
+  const Shape dense = strides_like(shape, strides);
+  for (int d = 0; d < shape.size(); ++d) {
+    if (shape[d] != 1 && strides[d] != dense[d]) return false;
+  }
+  return true;
+}
+
+bool Layout::repeats_elements() const {
+  for (int d = 0; d < shape.size(); ++d) {
+    if (shape[d] > 1 && strides[d] == 0) return shape.numel() > 0;
+  }
+  return false;
+}
+
+int64_t Layout::span() const {
+  int64_t distance = 0;
+  for (int d = 0; d < shape.size(); ++d) {
+    distance += std::max<int64_t>(shape[d] - 1, 0) * std::abs(strides[d]);
+  }
+  return distance;
+}
+
+Tensor::Tensor(std::shared_ptr<Storage> storage, DType dtype, const Layout& layout)
+    : impl_(std::make_shared<TensorImpl>(std::move(storage), dtype, layout)) {}
+
+int Tensor::existing_dim(int64_t dim) const {
+  MEZZO_CHECK_AS(IndexError, !shape().empty(), "a scalar tensor has no dimension ", dim);
+  return wrap_dim("size", dim, shape().size());
+}
+
+void Tensor::set_data(const Tensor& data) const {
+  TensorImpl& self = impl();
+  self.storage = data.storage();
+  self.dtype = data.dtype();
+  self.layout = data.layout();
+  self.half_copy = nullptr;
+  invalidate_recordings();
+}
+
+const Tensor& Tensor::grad() const {
+  watch_gradient(*this, /*reading=*/true);
+  return impl().grad;
+}
+
+void Tensor::set_grad(const Tensor& grad) const {
+  MEZZO_CHECK(!grad.defined() ||
+                  (grad.shape() == shape() && grad.dtype() == dtype() && grad.device() == device()),
+              "grad: a gradient of ", describe(grad), " does not fit a tensor of ",
+              describe(*this));
+  watch_gradient(*this, /*reading=*/false);
+  impl().grad = grad;
+}
+
+Tensor empty(const Shape& shape, DType dtype, Device device) {
+  return empty_strided(shape, contiguous_strides(shape), dtype, device);
+}
+
+Tensor empty_strided(const Shape& shape, const Shape& strides, DType dtype, Device device) {
+  return {std::make_shared<Storage>(device, checked_bytes(shape, dtype)), dtype, {shape, strides}};
+}
+
+Tensor empty_like(const Tensor& model, std::optional<DType> dtype) {
+  const Shape& shape = model.shape();
+  return empty_strided(
+      shape,
+      model.is_contiguous() ? contiguous_strides(shape) : strides_like(shape, model.strides()),
+      dtype.value_or(model.dtype()), model.device());
+}
+
+std::string describe(const Tensor& tensor) {
+  return concat(tensor.dtype(), ' ', tensor.shape(), " on ", tensor.device());
+}
+
+}  // namespace mezzo
