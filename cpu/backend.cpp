@@ -1,0 +1,66 @@
+#include "mezzo/core/backend.h"
+
+#include "mezzo/core/stepwise_recurrence.h"
+#include "mezzo/cpu/allocator.h"
+#include "mezzo/cpu/kernels.h"
+
+namespace mezzo {
+namespace cpu {
+namespace {
+
+using cpu::run;
+using stepwise::run;
+
+void run(const prim::Transfer& /*transfer*/) { fail("transfer: both tensors are on the cpu"); }
+
+void run(const prim::Assert& check) { MEZZO_CHECK(*check.condition.data<bool>(), check.message); }
+
+void run_any(const Primitive& primitive) {
+  std::visit([](const auto& specific) { run(specific); }, primitive);
+}
+
+class CpuBackend : public Backend {
+ public:
+  CpuBackend() {
+#ifdef MEZZO_CPU_NEEDS_AVX2
+    MEZZO_CHECK(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"),
+                "this processor lacks AVX2 or FMA; build Mezzo with -DMEZZO_AVX2=OFF");
+#endif
+  }
+
+  std::string name() const override { return "cpu"; }
+
+  void* allocate(int64_t bytes) override { return allocator_.allocate(bytes); }
+  void release(void* data) noexcept override { allocator_.release(data); }
+  MemoryStats memory_stats() const override { return allocator_.stats(); }
+  void reset_peak_memory() override { allocator_.reset_peak(); }
+  void empty_cache() override { allocator_.empty_cache(); }
+
+  void run(const Primitive& primitive) override { run_any(primitive); }
+  std::function<void()> compile(std::vector<Primitive> primitives) override {
+    return [primitives = std::move(primitives)] {
+      for (const Primitive& primitive : primitives) run_any(primitive);
+    };
+  }
+  void synchronize() override {}
+
+  /// Whole vectors. It also means that the padding logic runs, and is tested, without a GPU.
+  int64_t row_multiple(DType /*dtype*/) const override { return 8; }
+  int64_t reserve_bytes(const prim::RecurrentStack& stack) override {
+    return stepwise::reserve_bytes(stack);
+  }
+
+ private:
+  Allocator allocator_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+Backend& cpu_backend() {
+  // Never destroyed: tensors in static variables outlive any order of destruction.
+  static auto& instance = *new cpu::CpuBackend;
+  return instance;
+}
+
+}  // namespace mezzo

@@ -1,0 +1,39 @@
+#include <cmath>
+
+#include <Eigen/Core>
+
+#include "mezzo/cpu/elements.h"
+#include "mezzo/cpu/kernels.h"
+#include "mezzo/cpu/threads.h"
+
+namespace mezzo::cpu {
+namespace {
+
+template <class T>
+void run_rows(const prim::CrossEntropy& loss, int64_t begin, int64_t end) {
+  const Tensor& logits = loss.logits;
+  const int64_t classes = logits.size(1), row_bytes = logits.stride(0) * size_of(logits.dtype());
+  Eigen::ArrayX<T> row(classes);
+  for (int64_t r = begin; r < end; ++r) {
+    load(row.data(), logits.data<std::byte>() + r * row_bytes, logits.dtype(), 1, classes);
+    const T peak = row.maxCoeff(), log_sum = std::log((row - peak).exp().sum());
+    loss.peaks.data<T>()[r] = peak;
+    loss.log_sums.data<T>()[r] = log_sum;
+
+    const int64_t target = loss.targets.data<int64_t>()[r];
+    const bool ignored = target == loss.ignore_index;
+    MEZZO_CHECK_AS(IndexError, ignored || (target >= 0 && target < classes),
+                   index_error_message(loss.kName, target, classes));
+    loss.losses.data<T>()[r] = ignored ? 0 : log_sum - (row[target] - peak);
+  }
+}
+
+}  // namespace
+
+void run(const prim::CrossEntropy& loss) {
+  const auto rows = loss.losses.dtype() == kFloat64 ? run_rows<double> : run_rows<float>;
+  parallel_for(loss.logits.size(0), kElementGrain / loss.logits.size(1),
+               [&](int64_t begin, int64_t end) { rows(loss, begin, end); });
+}
+
+}  // namespace mezzo::cpu

@@ -1,0 +1,32 @@
+# nvcc only marks where the toolkit is: NVRTC compiles every kernel at run time, for the GPU at hand.
+find_program(MEZZO_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin)
+if(NOT MEZZO_NVCC)
+  return()
+endif()
+file(REAL_PATH ${MEZZO_NVCC} nvcc)
+cmake_path(GET nvcc PARENT_PATH toolkit)
+cmake_path(GET toolkit PARENT_PATH toolkit)
+
+add_library(mezzo_nvidia INTERFACE)
+foreach(header cuda_runtime_api.h cudnn.h)
+  find_path(MEZZO_INCLUDE_${header} ${header} HINTS ${toolkit}/include REQUIRED)
+  target_include_directories(mezzo_nvidia SYSTEM INTERFACE ${MEZZO_INCLUDE_${header}})
+endforeach()
+# Never libcuda: these all load on a machine without a driver.
+foreach(library cudart nvrtc cublasLt cudnn)
+  find_library(MEZZO_LIBRARY_${library} ${library} HINTS ${toolkit}/lib64 ${toolkit}/lib REQUIRED)
+  target_link_libraries(mezzo_nvidia INTERFACE ${MEZZO_LIBRARY_${library}})
+endforeach()
+
+file(GLOB headers CONFIGURE_DEPENDS kernels/*)
+list(APPEND headers ${PROJECT_SOURCE_DIR}/core/philox.h)
+set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
+set(embed ${PROJECT_SOURCE_DIR}/cmake/embed_headers.cmake)
+add_custom_command(OUTPUT ${embedded} DEPENDS ${headers} ${embed} VERBATIM
+  COMMAND ${CMAKE_COMMAND} "-DHEADERS=${headers}" -DOUTPUT=${embedded} -P ${embed})
+
+mezzo_sources(sources cuda)
+add_library(mezzo_cuda SHARED ${sources} ${embedded})
+target_link_libraries(mezzo_cuda PUBLIC mezzo mezzo_nvidia)
+target_link_options(mezzo_cuda PRIVATE LINKER:--no-undefined)
+mezzo_precompile(mezzo_cuda)

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "mezzo/core/block_pool.h"
+#include "mezzo/cuda/runtime.h"
+
+namespace mezzo::cuda {
+
+/// Caches device memory, since cudaMalloc and cudaFree wait for the device. Each stream has a pool
+/// of its own: a freed block can be reused there at once, as the stream orders old and new work.
+class Allocator {
+ public:
+  explicit Allocator(Device device) : device_(device) {}
+
+  void* allocate(int64_t bytes, cudaStream_t stream);
+  void release(void* data) noexcept;
+  /// Notes that `stream` uses a block, which is then not reused until that work has run.
+  void note_use(void* data, cudaStream_t stream);
+
+  /// Takes away a stream's pool, of which nothing is in use, and frees it when the result dies. A
+  /// graph keeps the scratch memory that it recorded in this way.
+  std::shared_ptr<void> detach_pool(cudaStream_t stream);
+
+  void empty_cache();
+  MemoryStats stats() const;
+  void reset_peak();
+
+ private:
+  using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+  struct Block {
+    cudaStream_t home;
+    std::vector<cudaStream_t> other_users;
+  };
+  struct Waiting {
+    void* data;
+    cudaStream_t home;
+    std::vector<Event> events;
+  };
+
+  void add_segment(BlockPool& pool, int64_t bytes);
+  void give_back(void* data, cudaStream_t home);
+  void collect_waiting();
+  void free_unused_segments();
+
+  Device device_;
+  mutable std::mutex mutex_;
+  std::unordered_map<cudaStream_t, BlockPool> pools_;
+  std::unordered_map<void*, Block> in_use_;
+  std::vector<Waiting> waiting_;
+  MemoryStats stats_;
+};
+
+}  // namespace mezzo::cuda

@@ -1,0 +1,172 @@
+#include "mezzo/core/backend.h"
+
+#include <set>
+
+#include "mezzo/cuda/library_calls.h"
+#include "mezzo/cuda/own_kernels.h"
+
+namespace mezzo::cuda {
+namespace {
+
+using cuda::run;
+
+void run(Gpu& gpu, const prim::Transfer& transfer) {
+  const Tensor &source = transfer.source, &target = transfer.target;
+  // Between two GPUs the copy is queued on the target's stream, unseen by the source's allocator.
+  const bool between_gpus = source.device().is_cuda() && target.device().is_cuda();
+  if (between_gpus) backend(source.device()).current_stream().synchronize();
+  check(cudaMemcpyAsync(target.data(), source.data(), source.numel() * size_of(source.dtype()),
+                        cudaMemcpyDefault, gpu.stream().get()),
+        "copy between devices");
+  if (between_gpus || target.device().is_cpu()) gpu.stream().synchronize();
+}
+
+void run_any(Gpu& gpu, const Primitive& primitive) {
+  std::visit([&](const auto& specific) { run(gpu, specific); }, primitive);
+}
+
+/// The storages on one device that primitives use.
+class Storages : public Fields {
+ public:
+  explicit Storages(Device device) : device_(device) {}
+
+  void add(const Primitive& primitive) { visit_fields(const_cast<Primitive&>(primitive), *this); }
+  void note_use(Gpu& gpu) const {
+    for (void* data : found_) gpu.allocator().note_use(data, gpu.stream().get());
+  }
+
+ private:
+  void on_tensor(Tensor& tensor, Access /*access*/) override {
+    if (tensor.device() == device_) found_.insert(tensor.storage()->data());
+  }
+
+  Device device_;
+  std::set<void*> found_;
+};
+
+/// A list of primitives as one CUDA graph.
+class Graph {
+ public:
+  Graph(Gpu& gpu, CudaStream& recording_stream, std::vector<Primitive> primitives)
+      : primitives_(std::move(primitives)), storages_(gpu.device()) {
+    CudaStream& previous = gpu.stream();
+    // Relaxed, so that scratch memory can be allocated, and other threads carry on.
+    check(cudaStreamBeginCapture(recording_stream.get(), cudaStreamCaptureModeRelaxed),
+          "begin a graph");
+    gpu.set_stream(recording_stream);
+    std::exception_ptr error;
+    try {
+      for (const Primitive& primitive : primitives_) {
+        run_any(gpu, primitive);
+        storages_.add(primitive);
+      }
+    } catch (...) {
+      error = std::current_exception();
+    }
+    gpu.set_stream(previous);
+    scratch_ = gpu.allocator().detach_pool(recording_stream.get());
+    cudaGraph_t recorded = nullptr;
+    const cudaError_t status = cudaStreamEndCapture(recording_stream.get(), &recorded);
+    Owned<cudaGraph_t, cudaGraphDestroy> graph;
+    graph.reset(recorded);
+    if (error) std::rethrow_exception(error);
+    check(status, "end a graph");
+    executable_ = decltype(executable_)::make(cudaGraphInstantiateWithFlags, recorded, 0);
+  }
+
+  void launch(Gpu& gpu, bool several_streams) const {
+    if (several_streams) storages_.note_use(gpu);
+    check(cudaGraphLaunch(executable_.get(), gpu.stream().get()), "launch a graph");
+  }
+
+ private:
+  std::vector<Primitive> primitives_;
+  Storages storages_;
+  std::shared_ptr<void> scratch_;
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
+};
+
+class CudaBackend : public Backend {
+ public:
+  explicit CudaBackend(int index) : gpu_(index), recording_stream_(gpu_.new_stream()) {}
+
+  std::string name() const override { return gpu_.properties().name; }
+
+  void* allocate(int64_t bytes) override {
+    return gpu_.allocator().allocate(bytes, gpu_.stream().get());
+  }
+  void release(void* data) noexcept override { gpu_.allocator().release(data); }
+  MemoryStats memory_stats() const override { return gpu_.allocator().stats(); }
+  void reset_peak_memory() override { gpu_.allocator().reset_peak(); }
+  void empty_cache() override { gpu_.allocator().empty_cache(); }
+
+  void run(const Primitive& primitive) override {
+    const Turn turn(gpu_);
+    if (several_streams_ && &gpu_.stream() != &recording_stream_) {
+      Storages storages(gpu_.device());
+      storages.add(primitive);
+      storages.note_use(gpu_);
+    }
+    run_any(gpu_, primitive);
+  }
+
+  std::function<void()> compile(std::vector<Primitive> primitives) override {
+    const Turn turn(gpu_);
+    return [this, graph = std::make_shared<Graph>(gpu_, recording_stream_, std::move(primitives))] {
+      const Turn replay_turn(gpu_);
+      graph->launch(gpu_, several_streams_);
+    };
+  }
+
+  void synchronize() override {
+    const Turn turn(gpu_);
+    check(cudaDeviceSynchronize(), "finish its work");
+    gpu_.faults().raise_if_any();
+  }
+
+  int64_t row_multiple(DType dtype) const override { return 16 / size_of(dtype); }
+  int64_t reserve_bytes(const prim::RecurrentStack& stack) override {
+    const Turn turn(gpu_);
+    return cuda::reserve_bytes(gpu_, stack);
+  }
+
+  Stream& new_stream() override {
+    several_streams_ = true;
+    return gpu_.new_stream();
+  }
+  std::unique_ptr<Event> new_event() override { return std::make_unique<CudaEvent>(); }
+  Stream& current_stream() override { return gpu_.stream(); }
+  void set_current_stream(Stream& stream) override {
+    MEZZO_CHECK(stream.device() == gpu_.device(), "a stream of ", stream.device(),
+                " cannot run the work of ", gpu_.device());
+    gpu_.set_stream(static_cast<CudaStream&>(stream));
+  }
+
+ private:
+  /// This thread's turn to queue work on the GPU.
+  struct Turn {
+    explicit Turn(Gpu& gpu) : lock(gpu.mutex()), scope(gpu.device()) {}
+    std::scoped_lock<std::recursive_mutex> lock;
+    DeviceScope scope;
+  };
+
+  mutable Gpu gpu_;
+  CudaStream& recording_stream_;
+  /// Until a user makes a stream, no block can be used away from its own.
+  std::atomic<bool> several_streams_ = false;
+};
+
+int count_devices() {
+  int driver = 0, count = 0;
+  cudaDriverGetVersion(&driver);
+  MEZZO_CHECK(driver > 0, "no NVIDIA driver is installed");
+  check(cudaGetDeviceCount(&count), "list the GPUs");
+  return count;
+}
+
+}  // namespace
+}  // namespace mezzo::cuda
+
+extern "C" const mezzo::BackendPlugin mezzo_cuda_plugin{
+    mezzo::cuda::count_devices,
+    [](int index) -> mezzo::Backend* { return new mezzo::cuda::CudaBackend(index); }};

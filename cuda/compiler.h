@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+namespace mezzo::cuda {
+
+struct KernelSource {
+  /// Usually an #include of a file in cuda/kernels, and any generated code.
+  std::string code;
+  /// The kernel, with its template arguments.
+  std::string name;
+};
+
+struct CompiledKernel {
+  std::string symbol;
+  std::string cubin;
+};
+
+/// Compiles with NVRTC, which needs no GPU, or loads from the disk cache. `architecture` is 90 for
+/// compute capability 9.0.
+CompiledKernel compile(const KernelSource& source, int architecture);
+
+struct EmbeddedHeader {
+  const char* name;
+  const char* text;
+};
+
+/// The files of cuda/kernels, which the build embeds in the library.
+std::span<const EmbeddedHeader> embedded_headers();
+
+}  // namespace mezzo::cuda

@@ -1,0 +1,166 @@
+#include "mezzo/cuda/formula_kernel.h"
+
+#include <cmath>
+
+namespace mezzo::cuda {
+namespace {
+
+constexpr int kWidestAccess = 16, kMostLanes = 8;
+constexpr std::array kAccessNames = {"kAligned", "kRepeated", "kStrided"};
+
+std::string literal(double value) {
+  if (std::isfinite(value)) return concat("T(", std::hexfloat, value, ')');
+  return concat("T(__longlong_as_double(", std::bit_cast<uint64_t>(value), "ULL))");
+}
+
+}  // namespace
+
+FormulaKernel::FormulaKernel(const Formula& formula, const Tensors& outputs, Loop loop,
+                             bool outputs_in_chunks)
+    : formula_(formula),
+      outputs_(outputs),
+      loop_(std::move(loop)),
+      outputs_in_chunks_(outputs_in_chunks),
+      wide_index_(needs_wide_index(loop_)),
+      lanes_(choose_lanes()) {}
+
+const Tensor& FormulaKernel::tensor(size_t slot) const {
+  static const Tensor kNone;
+  if (is_output(slot)) return outputs_[slot - formula_.operands.size()];
+  const Operand& operand = formula_.operands[slot];
+  return operand.is_tensor() && formula_.program->reads(slot) ? operand.tensor : kNone;
+}
+
+int FormulaKernel::aligned_lanes(size_t slot, int lanes) const {
+  const Tensor& x = tensor(slot);
+  const int64_t size = x.defined() ? size_of(x.dtype()) : 1;
+  auto offsets = x.defined() ? reinterpret_cast<uint64_t>(x.data()) : 0;
+  for (int d = 0; d + 1 < loop_.rank(); ++d) offsets |= loop_.strides[slot][d] * size;
+  while (lanes > 1 && offsets % std::min<int64_t>(lanes * size, kWidestAccess) != 0) lanes /= 2;
+  return lanes;
+}
+
+int FormulaKernel::choose_lanes() const {
+  int64_t narrowest = size_of(formula_.compute);
+  int all_aligned = kMostLanes, outputs_aligned = kMostLanes;
+  for (size_t slot = 0; slot < slots(); ++slot) {
+    if (!tensor(slot).defined() || (is_output(slot) && !outputs_in_chunks_)) continue;
+    const int64_t step = loop_.strides[slot].back();
+    if (step != 0) narrowest = std::min(narrowest, size_of(tensor(slot).dtype()));
+    const int aligned = step == 1 ? aligned_lanes(slot, kMostLanes) : 1;
+    if (step == 1) all_aligned = std::min(all_aligned, aligned);
+    if (is_output(slot)) outputs_aligned = std::min(outputs_aligned, aligned);
+  }
+  // An input that is not aligned at all is read lane by lane, which the cache absorbs.
+  int lanes = std::min<int>(all_aligned > 1 ? all_aligned : outputs_aligned,
+                            static_cast<int>(kWidestAccess / narrowest));
+  while (lanes > 1 && lanes > loop_.shape.back()) lanes /= 2;
+  return lanes;
+}
+
+FormulaKernel::Access FormulaKernel::access(size_t slot) const {
+  const int64_t step = loop_.strides[slot].back();
+  if (lanes_ == 1) return Access::kStrided;
+  if (!is_output(slot) && formula_.operands[slot].kind == Operand::Kind::kRandom) {
+    const bool in_groups = step == 1 && aligned_lanes(slot, std::min(lanes_, 4)) == 4;
+    return in_groups ? Access::kAligned : Access::kStrided;
+  }
+  if (step == 0) return Access::kRepeated;
+  return step == 1 && aligned_lanes(slot, lanes_) == lanes_ ? Access::kAligned : Access::kStrided;
+}
+
+void FormulaKernel::add_to(KernelKey& key) const {
+  key.add(formula_.program, formula_.compute, loop_.rank(), lanes_, wide_index_, outputs_.size());
+  for (size_t slot = 0; slot < slots(); ++slot) {
+    key.add(is_output(slot) ? Operand::Kind::kTensor : formula_.operands[slot].kind, access(slot),
+            tensor(slot).defined() ? tensor(slot).dtype() : kBool);
+  }
+}
+
+void FormulaKernel::add_to(Arguments& arguments) const {
+  add_sizes(arguments, loop_, lanes_);
+  for (size_t slot = 0; slot < slots(); ++slot) {
+    add_slot(arguments, is_output(slot) ? tensor(slot) : formula_.operands[slot],
+             loop_.strides[slot], formula_.compute);
+  }
+}
+
+std::string FormulaKernel::load_source(size_t slot) const {
+  const char* how = kAccessNames[static_cast<int>(access(slot))];
+  std::string function = "load_scalar";
+  if (tensor(slot).defined()) {
+    function = concat("load_tensor<", source_type(tensor(slot).dtype()), ", ", how, '>');
+  } else if (formula_.operands[slot].kind == Operand::Kind::kRandom) {
+    function = concat("load_random<", how, '>');
+  } else if (formula_.operands[slot].kind == Operand::Kind::kCoordinate) {
+    function = "load_coordinate";
+  }
+  return concat("    T in", slot, "[kLanes];\n    ", function, "(in", slot, ", slots[", slot,
+                "], chunk);\n");
+}
+
+std::string FormulaKernel::body_source() const {
+  std::ostringstream out;
+  const Program& program = *formula_.program;
+  for (size_t i = 0; i < program.code().size(); ++i) {
+    const auto& [opcode, arguments, constant] = program.code()[i];
+    out << "      const T v" << i << " = ";
+    if (opcode == Opcode::kInput) {
+      out << "in" << arguments[0] << "[lane]";
+    } else if (opcode == Opcode::kConstant) {
+      out << literal(constant);
+    } else {
+      out << "op::" << name_of(opcode) << "(v" << arguments[0];
+      for (int k = 1; k < arity(opcode); ++k) out << ", v" << arguments[k];
+      out << ')';
+    }
+    out << ";\n";
+  }
+  for (size_t r = 0; r < program.results().size(); ++r) {
+    out << "      results[" << r << "][lane] = v" << program.results()[r] << ";\n";
+  }
+  return out.str();
+}
+
+std::string FormulaKernel::store_source() const {
+  std::ostringstream out;
+  out << (outputs_in_chunks_
+              ? "  static void store(const Results& results, const Slots& slots, const Place& "
+                "chunk) {\n"
+              : "  static void store_one(int output, auto value, const Slots& slots, auto offset) "
+                "{\n");
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const size_t slot = formula_.operands.size() + i;
+    const std::string type = source_type(outputs_[i].dtype());
+    if (outputs_in_chunks_) {
+      out << "    store_tensor<" << type << ", " << kAccessNames[static_cast<int>(access(slot))]
+          << ">(results[" << i << "], slots[" << slot << "], chunk);\n";
+    } else {
+      out << "    if (output == " << i << ") reinterpret_cast<" << type << "*>(slots[" << slot
+          << "].word)[offset(slots[" << slot << "])] = convert<" << type << ">(value);\n";
+    }
+  }
+  out << "  }\n";
+  return out.str();
+}
+
+std::string FormulaKernel::source() const {
+  std::ostringstream out;
+  out << "struct Formula {\n"
+      << "  static constexpr int kRank = " << loop_.rank() << ", kLanes = " << lanes_
+      << ", kSlots = " << slots() << ", kResults = " << formula_.program->results().size() << ";\n"
+      << "  using T = " << source_type(formula_.compute) << ";\n"
+      << "  using Place = Chunk<" << index_type(wide_index_) << ", kRank, kLanes>;\n"
+      << "  using Results = T[kResults][kLanes];\n"
+      << "  using Slots = Slot<kRank>[kSlots];\n"
+      << "  static void evaluate(Results& results, const Slots& slots, const Place& chunk) {\n";
+  for (size_t slot = 0; slot < formula_.operands.size(); ++slot) {
+    if (formula_.program->reads(slot)) out << load_source(slot);
+  }
+  out << "#pragma unroll\n    for (int lane = 0; lane < kLanes; ++lane) {\n"
+      << body_source() << "    }\n  }\n"
+      << store_source() << "};\n";
+  return out.str();
+}
+
+}  // namespace mezzo::cuda

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <mutex>
+#include <typeindex>
+#include <unordered_map>
+
+#include "mezzo/cuda/allocator.h"
+#include "mezzo/cuda/launcher.h"
+#include "mezzo/cuda/streams.h"
+
+namespace mezzo::cuda {
+
+/// The resources of one GPU, for the code that runs primitives on it.
+class Gpu : public Launcher {
+ public:
+  explicit Gpu(int index);
+
+  Device device() const { return device_; }
+  const cudaDeviceProp& properties() const { return properties_; }
+  Allocator& allocator() { return allocator_; }
+  const FaultBox& faults() const { return faults_; }
+
+  /// This thread's stream.
+  CudaStream& stream() const;
+  void set_stream(CudaStream& stream) const;
+  CudaStream& new_stream();
+
+  void launch(const KernelKey& key, const std::function<KernelSource()>& source, Grid grid,
+              const Arguments& arguments) override;
+  int multiprocessors() const override { return properties_.multiProcessorCount; }
+  FaultLog fault_log() const override { return faults_.log(); }
+
+  /// Uninitialised bytes, for work that is queued before the result dies.
+  Tensor scratch(size_t bytes) const {
+    return empty({static_cast<int64_t>(bytes)}, kUInt8, device_);
+  }
+
+  /// Held while a primitive is queued. Library handles and caches rely on it.
+  std::recursive_mutex& mutex() { return mutex_; }
+
+  /// This GPU's one `State`, such as a library's handle and plans, made on first use.
+  template <class State>
+  State& state() {
+    std::shared_ptr<void>& entry = states_[typeid(State)];
+    if (!entry) entry = std::make_shared<State>();
+    return *static_cast<State*>(entry.get());
+  }
+
+ private:
+  Device device_;
+  cudaDeviceProp properties_;
+  Allocator allocator_;
+  FaultBox faults_;
+  std::deque<CudaStream> streams_;
+  CudaStream* default_stream_;
+  std::unordered_map<std::string, cudaKernel_t> kernels_;
+  std::unordered_map<std::type_index, std::shared_ptr<void>> states_;
+  std::recursive_mutex mutex_;
+};
+
+}  // namespace mezzo::cuda

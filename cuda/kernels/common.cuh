@@ -1,0 +1,91 @@
+#pragma once
+
+// Element types, conversions and small helpers for every kernel. NVRTC compiles this with no
+// toolkit headers, so the 16-bit types are converted by PTX.
+
+using int64 = long long;
+using uint64 = unsigned long long;
+
+namespace type {
+
+using boolean = bool;
+using uint8 = unsigned char;
+using int32 = int;
+using int64 = long long;
+struct float16 {
+  unsigned short bits;
+};
+struct bfloat16 {
+  unsigned short bits;
+};
+using float32 = float;
+using float64 = double;
+
+}  // namespace type
+
+template <class A, class B>
+constexpr bool kSame = false;
+template <class A>
+constexpr bool kSame<A, A> = true;
+
+constexpr int kWarp = 32;
+
+template <class To, class From>
+__device__ To convert(From x) {
+  if constexpr (kSame<To, From>) {
+    return x;
+  } else if constexpr (kSame<From, type::float16>) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+    return convert<To>(wide);
+  } else if constexpr (kSame<From, type::bfloat16>) {
+    return convert<To>(__uint_as_float(static_cast<unsigned>(x.bits) << 16));
+  } else if constexpr (kSame<To, type::float16>) {
+    To narrow;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(static_cast<float>(x)));
+    return narrow;
+  } else if constexpr (kSame<To, type::bfloat16>) {
+    To narrow;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(static_cast<float>(x)));
+    return narrow;
+  } else if constexpr (kSame<To, type::uint8>) {
+    return static_cast<To>(static_cast<int64>(x));  // Negative floats wrap, as in PyTorch.
+  } else {
+    return static_cast<To>(x);
+  }
+}
+
+/// Neighbouring elements that move in as few instructions as the hardware allows.
+template <class T, int kCount>
+struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
+  T values[kCount];
+};
+
+template <class T>
+__device__ T highest() {
+  if constexpr (kSame<T, int64>) {
+    return 0x7FFFFFFFFFFFFFFF;
+  } else {
+    return __int_as_float(0x7F800000);
+  }
+}
+
+template <class T>
+__device__ T lowest() {
+  return kSame<T, int64> ? -highest<T>() - 1 : -highest<T>();
+}
+
+/// Combines one value from each thread of a block of whole warps. Every thread gets the result.
+template <class T, class Combine>
+__device__ T across_block(T value, Combine combine) {
+  __shared__ T of_warp[kWarp];
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(~0U, value, distance));
+  }
+  __syncthreads();  // An earlier call may still be reading.
+  if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  value = of_warp[0];
+  for (int warp = 1; warp < blockDim.x / kWarp; ++warp) value = combine(value, of_warp[warp]);
+  return value;
+}

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "common.cuh"
+
+// One function for each Opcode, named as name_of(Opcode) spells it.
+namespace op {
+
+#define MEZZO_LIBRARY_FUNCTION(name) \
+  template <class... T>              \
+  __device__ auto name(T... x) {     \
+    return ::name(x...);             \
+  }
+MEZZO_LIBRARY_FUNCTION(exp)
+MEZZO_LIBRARY_FUNCTION(expm1)
+MEZZO_LIBRARY_FUNCTION(log)
+MEZZO_LIBRARY_FUNCTION(log1p)
+MEZZO_LIBRARY_FUNCTION(sqrt)
+MEZZO_LIBRARY_FUNCTION(sin)
+MEZZO_LIBRARY_FUNCTION(cos)
+MEZZO_LIBRARY_FUNCTION(tan)
+MEZZO_LIBRARY_FUNCTION(asin)
+MEZZO_LIBRARY_FUNCTION(acos)
+MEZZO_LIBRARY_FUNCTION(atan)
+MEZZO_LIBRARY_FUNCTION(sinh)
+MEZZO_LIBRARY_FUNCTION(cosh)
+MEZZO_LIBRARY_FUNCTION(tanh)
+MEZZO_LIBRARY_FUNCTION(erf)
+MEZZO_LIBRARY_FUNCTION(floor)
+MEZZO_LIBRARY_FUNCTION(ceil)
+MEZZO_LIBRARY_FUNCTION(trunc)
+MEZZO_LIBRARY_FUNCTION(fmod)
+MEZZO_LIBRARY_FUNCTION(pow)
+MEZZO_LIBRARY_FUNCTION(atan2)
+#undef MEZZO_LIBRARY_FUNCTION
+
+// clang-format off
+template <class T> __device__ T neg(T x) { return -x; }
+template <class T> __device__ T abs(T x) { return ::fabs(x); }
+template <class T> __device__ T round(T x) { return ::rint(x); }
+template <class T> __device__ T add(T a, T b) { return a + b; }
+template <class T> __device__ T sub(T a, T b) { return a - b; }
+template <class T> __device__ T mul(T a, T b) { return a * b; }
+template <class T> __device__ T div(T a, T b) { return a / b; }
+template <class T> __device__ T minimum(T a, T b) { return a < b || a != a ? a : b; }
+template <class T> __device__ T maximum(T a, T b) { return a > b || a != a ? a : b; }
+template <class T> __device__ T less(T a, T b) { return a < b; }
+template <class T> __device__ T less_equal(T a, T b) { return a <= b; }
+template <class T> __device__ T equal(T a, T b) { return a == b; }
+template <class T> __device__ T not_equal(T a, T b) { return a != b; }
+template <class T> __device__ T where(T condition, T a, T b) { return condition != 0 ? a : b; }
+// clang-format on
+
+__device__ inline int64 abs(int64 x) { return x < 0 ? -x : x; }
+__device__ inline int64 floor(int64 x) { return x; }
+__device__ inline int64 ceil(int64 x) { return x; }
+__device__ inline int64 round(int64 x) { return x; }
+__device__ inline int64 trunc(int64 x) { return x; }
+__device__ inline int64 div(int64 a, int64 b) { return b == 0 ? 0 : a / b; }
+__device__ inline int64 fmod(int64 a, int64 b) { return b == 0 ? 0 : a % b; }
+__device__ inline int64 bit_and(int64 a, int64 b) { return a & b; }
+__device__ inline int64 bit_or(int64 a, int64 b) { return a | b; }
+__device__ inline int64 bit_xor(int64 a, int64 b) { return a ^ b; }
+
+__device__ inline int64 pow(int64 base, int64 exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  uint64 result = 1, factor = base;
+  for (uint64 bits = exponent; bits != 0; bits >>= 1, factor *= factor) {
+    if (bits & 1) result *= factor;
+  }
+  return result;
+}
+
+}  // namespace op

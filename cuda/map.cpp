@@ -1,0 +1,104 @@
+#include <limits>
+#include <map>
+
+#include "mezzo/core/views.h"
+#include "mezzo/cuda/formula_kernel.h"
+#include "mezzo/cuda/own_kernels.h"
+
+namespace mezzo::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+/// Spreads a block's search for its map, and its share of the total, over more work.
+constexpr int kChunksPerThread = 4;
+/// Drivers since CUDA 12.1 take 32,764 bytes of kernel parameters.
+constexpr size_t kMostArgumentWords = 4000;
+
+int64_t chunks_of(const FormulaKernel& kernel) {
+  return count_chunks(kernel.loop().shape, kernel.lanes());
+}
+
+int64_t blocks_of(const FormulaKernel& kernel) {
+  return ceil_div(chunks_of(kernel), int64_t{kThreads} * kChunksPerThread);
+}
+
+Arguments map_arguments(const FormulaKernel& kernel) {
+  Arguments arguments;
+  kernel.add_to(arguments.add(chunks_of(kernel)));
+  return arguments;
+}
+
+/// Launches maps that share a kernel. Returns the number of blocks, each of which stores one sum
+/// at `partial_totals` if that is not null.
+int64_t launch_group(Launcher& gpu, std::span<const FormulaKernel> kernels, const Tensor& unless,
+                     double* partial_totals) {
+  const size_t words_each = map_arguments(kernels[0]).size() + 1;
+  const size_t capacity = std::min<size_t>(kernels.size() <= 8 ? 8 : 64,
+                                           std::bit_floor(kMostArgumentWords / words_each));
+  const bool total = partial_totals != nullptr;
+  KernelKey key("map_each", capacity, total);
+  kernels[0].add_to(key);
+  const auto source = [&] {
+    return KernelSource{include("map.cuh") + kernels[0].source(),
+                        concat("map_each<Formula, ", capacity, ", ", kChunksPerThread, ", ",
+                               std::boolalpha, total, '>')};
+  };
+
+  int64_t all_blocks = 0;
+  for (size_t first = 0; first < kernels.size(); first += capacity) {
+    Arguments arguments, maps;
+    arguments.add(unless, total ? partial_totals + all_blocks : nullptr);
+    int64_t blocks = 0;
+    for (size_t i = first; i < first + capacity; ++i) {
+      arguments.add(i < kernels.size() ? blocks : std::numeric_limits<int64_t>::max());
+      if (i >= kernels.size()) continue;
+      maps.add(map_arguments(kernels[i]));
+      blocks += blocks_of(kernels[i]);
+    }
+    arguments.add(maps).resize(2 + capacity * words_each);
+    gpu.launch(key, source, {blocks, kThreads}, arguments);
+    all_blocks += blocks;
+  }
+  return all_blocks;
+}
+
+}  // namespace
+
+void run(Launcher& gpu, const prim::Map& map) {
+  const FormulaKernel kernel(map.formula, map.outputs, plan_loop(map), true);
+  KernelKey key("map");
+  kernel.add_to(key);
+  gpu.launch(
+      key, [&] { return KernelSource{include("map.cuh") + kernel.source(), "map<Formula>"}; },
+      {ceil_div(chunks_of(kernel), kThreads), kThreads}, map_arguments(kernel));
+}
+
+void run(Launcher& gpu, const prim::MapEach& each) {
+  // Groups keep the order in which they were met, so that the total is summed in a fixed order.
+  std::vector<std::vector<FormulaKernel>> groups;
+  std::map<std::string, size_t> group_of_key;
+  int64_t blocks = 0;
+  for (const prim::Map& map : each.maps) {
+    FormulaKernel kernel(map.formula, map.outputs, plan_loop(map), true);
+    if (chunks_of(kernel) == 0) continue;
+    blocks += blocks_of(kernel);
+    KernelKey key("");
+    kernel.add_to(key);
+    const auto [entry, is_new] = group_of_key.try_emplace(key.bytes(), groups.size());
+    if (is_new) groups.emplace_back();
+    groups[entry->second].push_back(std::move(kernel));
+  }
+
+  if (!each.total.defined()) {
+    for (const auto& group : groups) launch_group(gpu, group, each.unless, nullptr);
+    return;
+  }
+  const Tensor partials = empty({blocks}, kFloat64, each.total.device());
+  auto* next = partials.data<double>();
+  for (const auto& group : groups) next += launch_group(gpu, group, each.unless, next);
+  run(gpu,
+      prim::Reduce{
+          prim::Reduction::kSum, value_of(partials), {blocks}, {views::reshape(each.total, {1})}});
+}
+
+}  // namespace mezzo::cuda
