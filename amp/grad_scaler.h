@@ -1,0 +1,66 @@
+#pragma once
+
+#include "mezzo/core/tensor.h"
+
+namespace mezzo::amp {
+
+/// What a scaler needs of an optimizer.
+class Steppable {
+ public:
+  virtual ~Steppable() = default;
+  virtual Tensors gradients() const = 0;
+  /// Steps, unless the float32 scalar `overflow` is not zero. The device decides.
+  virtual void step_unless(const Tensor& overflow) = 0;
+};
+
+struct GradScalerOptions {
+  double init_scale = 65536;
+  double growth_factor = 2;
+  double backoff_factor = 0.5;
+  int64_t growth_interval = 2000;
+  /// When off, every call passes straight through, so one loop serves all precisions.
+  bool enabled = true;
+  double min_scale = 1;
+};
+
+/// Dynamic loss scaling for float16. The scale, the overflow check, the skip and the adjustment
+/// all stay on the device, so nothing here waits for it, except the getters.
+class GradScaler {
+ public:
+  /// After this many skips in a row at `min_scale`, the next synchronisation raises.
+  static constexpr int64_t kMostSkipsAtFloor = 100;
+
+  explicit GradScaler(const GradScalerOptions& options = {});
+
+  Tensor scale(const Tensor& loss);
+  /// Divides the gradients by the scale and checks them. Call it before clipping.
+  void unscale_(Steppable& optimizer);
+  /// Steps unless a gradient is not finite.
+  void step(Steppable& optimizer);
+  /// Adjusts the scale, once for each iteration.
+  void update();
+
+  const GradScalerOptions& options() const { return options_; }
+  double get_scale() const;
+  /// Clean iterations since the scale last changed.
+  int64_t growth_tracker() const;
+  int64_t skipped_steps() const;
+  void set_state(double scale, int64_t growth_tracker);
+
+ private:
+  struct Check {
+    Tensor overflow;
+    bool stepped = false;
+  };
+
+  void ensure_state(Device device);
+  Check& check_of(Steppable& optimizer);
+
+  GradScalerOptions options_;
+  int64_t initial_growth_tracker_ = 0;
+  Tensor scale_, growth_tracker_, skips_, skips_at_floor_;
+  /// Of this iteration, in the order of their first use.
+  std::vector<std::pair<const Steppable*, Check>> checks_;
+};
+
+}  // namespace mezzo::amp

@@ -1,0 +1,88 @@
+#include "mezzo/autograd/aliasing.h"
+
+#include "mezzo/core/copy.h"
+#include "mezzo/core/map.h"
+
+namespace mezzo::autograd {
+namespace {
+
+/// Where a view lies in its base, which holds as well in any memory that is laid out like the base.
+struct Window {
+  Layout base, view;
+
+  static Window of(const Tensor& view, const Tensor& base) {
+    Window window{base.layout(), view.layout()};
+    window.view.offset -= std::exchange(window.base.offset, 0);
+    return window;
+  }
+
+  Tensor new_base(const Tensor& like) const {
+    return empty({base.span() + 1}, like.dtype(), like.device()).alias(base);
+  }
+};
+
+}  // namespace
+
+void mark_view(const Tensor& view, const Tensor& source) {
+  const History* parent = source.impl().history.get();
+  const bool of_view = parent != nullptr && parent->base.defined();
+  History& history = history_of(view);
+  history.base = of_view ? parent->base : source;
+  history.follows_base = is_grad_enabled() && (!of_view || parent->follows_base);
+  if (const History* base = history.base.impl().history.get()) history.rewrites = base->rewrites;
+}
+
+void check_writable(const char* op, const Tensor& target, bool taped) {
+  const History* history = target.impl().history.get();
+  if (history == nullptr || !is_grad_enabled()) return;
+  const bool is_view = history->base.defined();
+  MEZZO_CHECK(
+      !is_view || history->follows_base || !taped, op,
+      ": a view that was made under no_grad cannot be written in place while gradients are ",
+      "recorded");
+  const Tensor& owner = history->follows_base ? history->base : target;
+  MEZZO_CHECK(!owner.requires_grad() || !is_leaf(owner), op, ": ", is_view ? "a view of " : "",
+              "a leaf tensor that requires grad cannot be written in place; use no_grad");
+}
+
+void adopt_history(const Tensor& target, const Tensor& result) {
+  if (!result.requires_grad()) return;
+  History& history = history_of(target);
+  if (!history.base.defined()) {
+    history.producer = edge_of(result);
+    ++history.rewrites;
+    return;
+  }
+  const Tensor& base = history.base;
+  const auto backward = [window = Window::of(target, base)](const Tensor& grad,
+                                                            const Needs& needs) {
+    const Tensor outside = window.new_base(grad);
+    copy(outside, grad);
+    const Tensor inside = copy_of(outside.alias(window.view));
+    if (needs[0]) fill(outside.alias(window.view), 0);
+    return Tensors{outside, inside};
+  };
+  adopt_history(base, record("write_through_view", base.detach(), {base, result}, backward));
+}
+
+void refresh_view(const Tensor& view) {
+  History& history = history_of(view);
+  const Tensor& base = history.base;
+  if (!base.requires_grad()) return;
+  const uint64_t rewrites = history_of(base).rewrites;
+  if (history.producer.node && history.rewrites == rewrites) return;
+  history.rewrites = rewrites;
+  const auto backward = [window = Window::of(view, base)](const Tensor& grad) {
+    Layout distinct = window.view;
+    for (int d = 0; d < distinct.shape.size(); ++d) {
+      if (distinct.strides[d] == 0) distinct.shape[d] = std::min<int64_t>(distinct.shape[d], 1);
+    }
+    Tensor whole = window.new_base(grad);
+    fill(whole, 0);
+    copy(whole.alias(distinct), sum_to(distinct.shape, value_of(grad), grad.dtype()));
+    return whole;
+  };
+  attach("view", {&view, 1}, {&base, 1}, as_backward(backward), /*reusable=*/true);
+}
+
+}  // namespace mezzo::autograd

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "mezzo/autograd/tape.h"
+
+/// Keeps the tape right when tensors share memory and are written in place. A write through a view
+/// gives its base a new producer, and every other view of that base then derives from the new one.
+namespace mezzo::autograd {
+
+/// Declares `view` to be a view of `source`. Call it after the view's op is recorded.
+void mark_view(const Tensor& view, const Tensor& source);
+
+/// Raises if `op` may not write to `target`. `taped` says whether the write will be recorded.
+void check_writable(const char* op, const Tensor& target, bool taped);
+
+/// Declares that `target` now holds the values of `result`, and so has its history.
+void adopt_history(const Tensor& target, const Tensor& result);
+
+/// Gives a view a new producer if its base has been written since it got one.
+void refresh_view(const Tensor& view);
+
+}  // namespace mezzo::autograd

@@ -1,0 +1,221 @@
+#include "mezzo/autograd/engine.h"
+
+#include <map>
+#include <unordered_set>
+
+#include "mezzo/autograd/tape.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/core/map.h"
+
+namespace mezzo::autograd {
+namespace {
+
+/// Whether nothing else can see this memory, so that it may be written or kept without a copy.
+bool is_exclusive(const Tensor& x) {
+  return x.handle().use_count() == 1 && x.storage().use_count() == 1 &&
+         !x.storage()->is_exposed() && x.layout().is_dense();
+}
+
+Formula sum_of(const Tensor& a, const Tensor& b) {
+  return formula([](Expr x, Expr y) { return x + y; }, a, b);
+}
+
+void add_gradient(Tensor& total, Tensor gradient) {
+  if (!total.defined()) {
+    total = std::move(gradient);
+    return;
+  }
+  if (!is_exclusive(total)) std::swap(total, gradient);
+  if (is_exclusive(total)) {
+    store(total, sum_of(total, gradient));
+  } else {
+    total = evaluate(sum_of(total, gradient));
+  }
+}
+
+void accumulate_into_leaf(const Tensor& leaf, const Tensor& gradient) {
+  if (!leaf.requires_grad()) return;
+  if (const Tensor& total = leaf.grad(); total.defined()) {
+    store(total, sum_of(total, gradient));
+    return;
+  }
+  // Laid out like the leaf, so that the optimizer's loop is flat.
+  const bool fits =
+      leaf.is_contiguous() ? gradient.is_contiguous() : gradient.strides() == leaf.strides();
+  const bool is_whole = gradient.storage()->bytes() == gradient.numel() * size_of(gradient.dtype());
+  if (fits && is_whole && is_exclusive(gradient)) {
+    leaf.set_grad(gradient.detach());
+    return;
+  }
+  const Tensor own = empty_like(leaf);
+  copy(own, gradient);
+  leaf.set_grad(own);
+}
+
+Tensor conform(Tensor gradient, const Node::Output& wanted, const char* op) {
+  if (gradient.shape() != wanted.shape) {
+    MEZZO_CHECK(broadcasts_to(wanted.shape, gradient.shape()), op, ": a gradient of shape ",
+                gradient.shape(), " does not fit a tensor of shape ", wanted.shape);
+    gradient = sum_to(wanted.shape, value_of(gradient), wanted.dtype);
+  }
+  return on_device(cast(gradient, wanted.dtype), wanted.device);
+}
+
+/// One walk down the tape, from the newest node that has a gradient to the oldest.
+class Pass {
+ public:
+  static thread_local const Pass* current;
+
+  explicit Pass(bool retain_graph)
+      : retain_graph_(retain_graph), outer_(std::exchange(current, this)) {
+    modes() = {.grad_enabled = false};
+  }
+  Pass(const Pass&) = delete;
+  Pass& operator=(const Pass&) = delete;
+  ~Pass() { current = outer_; }
+
+  void seed(const Tensors& outputs, const Tensors& seeds) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor& output = outputs[i];
+      MEZZO_CHECK(output.requires_grad(), "backward: the tensor does not require grad");
+      const bool given = i < seeds.size() && seeds[i].defined();
+      MEZZO_CHECK(given || output.numel() == 1, "backward: a tensor of shape ", output.shape(),
+                  " needs an explicit gradient; only a scalar does not");
+      MEZZO_CHECK(!given || seeds[i].shape() == output.shape(), "backward: a gradient of shape ",
+                  seeds[i].shape(), " does not fit a tensor of shape ", output.shape());
+      send(edge_of(output),
+           given ? seeds[i].detach() : filled(output.shape(), 1, output.dtype(), output.device()),
+           "backward");
+    }
+  }
+
+  /// Limits the pass to what leads to `inputs`, whose gradients it then collects.
+  void aim_at(const Tensors& inputs) {
+    for (const Tensor& input : inputs) {
+      MEZZO_CHECK(input.requires_grad(), "grad: one of the inputs does not require grad");
+      targets_.push_back(edge_of(input));
+    }
+    collected_.resize(targets_.size());
+    useful_.emplace();
+    for (const Edge& target : targets_) useful_->insert(target.node.get());
+    for (const auto& [order, node] : reachable_nodes()) {
+      if (leads_somewhere(needs_of(*node))) useful_->insert(node);
+    }
+  }
+
+  Tensors run() {
+    while (!pending_.empty()) {
+      Pending next = std::move(pending_.extract(std::prev(pending_.end())).mapped());
+      for (size_t i = 0; i < targets_.size(); ++i) {
+        if (targets_[i].node == next.node) collected_[i] = next.grads[targets_[i].output];
+      }
+      if (!next.node->leaf.defined()) {
+        differentiate(*next.node, std::move(next.grads));
+      } else if (!useful_) {
+        accumulate_into_leaf(next.node->leaf, next.grads[0]);
+      }
+    }
+    return std::move(collected_);
+  }
+
+  bool retains_graph() const { return retain_graph_; }
+  const char* node_name() const { return node_name_; }
+
+ private:
+  struct Pending {
+    std::shared_ptr<Node> node;
+    Tensors grads;
+  };
+
+  static bool leads_somewhere(const Needs& needs) {
+    return std::find(needs.begin(), needs.end(), true) != needs.end();
+  }
+
+  Needs needs_of(const Node& node) const {
+    Needs needs;
+    for (const Edge& edge : node.inputs) {
+      needs.push_back(edge.node && (!useful_ || useful_->contains(edge.node.get())));
+    }
+    return needs;
+  }
+
+  std::map<uint64_t, Node*> reachable_nodes() const {
+    std::map<uint64_t, Node*> nodes;
+    for (const auto& [order, pending] : pending_) nodes.emplace(order, pending.node.get());
+    // Edges lead to older nodes, so one sweep from the newest meets them all.
+    for (auto node = nodes.end(); node != nodes.begin();) {
+      for (const Edge& edge : (--node)->second->inputs) {
+        if (edge.node) nodes.emplace(edge.node->order, edge.node.get());
+      }
+    }
+    return nodes;
+  }
+
+  void send(const Edge& edge, Tensor gradient, const char* op) {
+    gradient = conform(std::move(gradient), edge.node->outputs[edge.output], op);
+    Pending& pending = pending_[edge.node->order];
+    if (!pending.node) pending = {edge.node, Tensors(edge.node->outputs.size())};
+    add_gradient(pending.grads[edge.output], std::move(gradient));
+  }
+
+  void differentiate(Node& node, Tensors grads) {
+    const Needs needs = needs_of(node);
+    if (!leads_somewhere(needs)) return;
+    MEZZO_CHECK(
+        node.backward, node.name, ": an earlier backward pass has freed what this one ",
+        "needs; pass retain_graph=True to the first, or detach the tensors that carry over");
+    node_name_ = node.name;
+    Tensors results = node.backward(grads, needs);
+    grads.clear();
+    if (!retain_graph_ && !node.reusable) node.backward = nullptr;
+    for (size_t i = 0; i < std::min(needs.size(), results.size()); ++i) {
+      if (needs[i] && results[i].defined()) send(node.inputs[i], std::move(results[i]), node.name);
+    }
+  }
+
+  ModesGuard restore_modes_;
+  bool retain_graph_;
+  const Pass* outer_;
+  const char* node_name_ = "backward";
+  std::map<uint64_t, Pending> pending_;
+  std::vector<Edge> targets_;
+  Tensors collected_;
+  /// The nodes from which a target can be reached. Unset when gradients go to all leaves.
+  std::optional<std::unordered_set<const Node*>> useful_;
+};
+
+thread_local const Pass* Pass::current = nullptr;
+
+}  // namespace
+
+void backward(const Tensors& outputs, const Tensors& seeds, bool retain_graph) {
+  Pass pass(retain_graph);
+  pass.seed(outputs, seeds);
+  pass.run();
+}
+
+Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& seeds,
+             bool retain_graph) {
+  Pass pass(retain_graph);
+  pass.seed(outputs, seeds);
+  pass.aim_at(inputs);
+  return pass.run();
+}
+
+void zero_grad(const Tensors& leaves, bool set_to_none) {
+  for (const Tensor& leaf : leaves) {
+    if (set_to_none) {
+      leaf.set_grad({});
+    } else if (leaf.grad().defined()) {
+      fill(leaf.grad(), 0);
+    }
+  }
+}
+
+const char* running_node_name() {
+  return Pass::current != nullptr ? Pass::current->node_name() : "backward";
+}
+
+bool graph_is_retained() { return Pass::current != nullptr && Pass::current->retains_graph(); }
+
+}  // namespace mezzo::autograd

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "mezzo/core/tensor.h"
+
+namespace mezzo::autograd {
+
+/// Adds the gradients of `outputs` to the `.grad` of every leaf that they depend on. An undefined
+/// or missing seed is 1, for an output of one element.
+void backward(const Tensors& outputs, const Tensors& seeds = {}, bool retain_graph = false);
+
+/// Returns the gradients of `outputs` with respect to `inputs`, undefined for an input that they do
+/// not depend on, and leaves every `.grad` alone.
+Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& seeds = {},
+             bool retain_graph = false);
+
+/// Drops the gradients of `leaves`, or fills them with zeros.
+void zero_grad(const Tensors& leaves, bool set_to_none = true);
+
+/// For use inside a backward function: its op, and whether it may be called again.
+const char* running_node_name();
+bool graph_is_retained();
+
+}  // namespace mezzo::autograd

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "mezzo/core/modes.h"
+
+namespace mezzo {
+
+inline bool is_grad_enabled() { return modes().grad_enabled; }
+
+/// Turns the tape on or off on this thread, for a scope.
+class GradModeGuard {
+ public:
+  explicit GradModeGuard(bool enabled) { modes().grad_enabled = enabled; }
+
+ private:
+  ModesGuard restore_;
+};
+
+struct NoGradGuard : GradModeGuard {
+  NoGradGuard() : GradModeGuard(false) {}
+};
+
+}  // namespace mezzo

@@ -1,0 +1,47 @@
+#include "mezzo/autograd/node.h"
+
+#include <atomic>
+
+namespace mezzo::autograd {
+namespace {
+
+std::atomic<uint64_t> node_count = 0;
+
+/// What a dying node held. Its closure may hold tensors, and through them more nodes.
+using Remains = std::pair<std::vector<Edge>, Backward>;
+thread_local std::vector<Remains>* remains_to_release = nullptr;
+
+}  // namespace
+
+Node::Node(const char* name, std::vector<Edge> inputs, std::span<const Tensor> outputs)
+    : name(name), order(++node_count), inputs(std::move(inputs)) {
+  this->outputs.reserve(outputs.size());
+  for (const Tensor& output : outputs) {
+    this->outputs.push_back(
+        output.defined() ? Output{output.shape(), output.dtype(), output.device()} : Output{});
+  }
+}
+
+Node::~Node() {
+  Remains own(std::move(inputs), std::move(backward));
+  if (remains_to_release != nullptr) {
+    remains_to_release->push_back(std::move(own));
+    return;
+  }
+  std::vector<Remains> queue;
+  remains_to_release = &queue;
+  own = {};
+  while (!queue.empty()) {
+    const Remains next = std::move(queue.back());
+    queue.pop_back();
+  }
+  remains_to_release = nullptr;
+}
+
+History& history_of(const Tensor& tensor) {
+  std::shared_ptr<History>& history = tensor.impl().history;
+  if (!history) history = std::make_shared<History>();
+  return *history;
+}
+
+}  // namespace mezzo::autograd

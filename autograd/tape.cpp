@@ -1,0 +1,94 @@
+#include "mezzo/autograd/tape.h"
+
+#include "mezzo/autograd/aliasing.h"
+#include "mezzo/autograd/engine.h"
+#include "mezzo/core/recorder.h"
+
+namespace mezzo {
+
+Saved::Saved(const Tensor& tensor) {
+  if (!tensor.defined()) return;
+  storage_ = tensor.storage();
+  dtype_ = tensor.dtype();
+  layout_ = tensor.layout();
+  version_ = storage_->version();
+}
+
+Tensor Saved::get() const {
+  if (!storage_) return {};
+  MEZZO_CHECK(storage_->version() == version_, autograd::running_node_name(), ": a ", dtype_, ' ',
+              layout_.shape, " tensor that its gradient needs was modified by an in-place ",
+              "operation after the forward pass");
+  return {storage_, dtype_, layout_};
+}
+
+bool Tensor::requires_grad() const {
+  const autograd::History* history = impl().history.get();
+  return history != nullptr && (history->leaf_requires_grad || history->producer.node ||
+                                (history->follows_base && history->base.requires_grad()));
+}
+
+const Tensor& Tensor::requires_grad_(bool required) const {
+  if (required == requires_grad()) return *this;
+  MEZZO_CHECK(!required || is_floating(dtype()),
+              "requires_grad: only floating-point tensors can have gradients, but this one is ",
+              dtype());
+  MEZZO_CHECK(is_leaf(*this), "requires_grad: only a leaf tensor's flag can change; use detach()");
+  autograd::History& history = autograd::history_of(*this);
+  history.leaf_requires_grad = required;
+  // From now on a view is a leaf in its own right.
+  history.base = {};
+  history.follows_base = false;
+  // A change inside a step is part of that step's recording.
+  if (impl().is_parameter && Recorder::current() == nullptr) invalidate_recordings();
+  return *this;
+}
+
+bool is_leaf(const Tensor& tensor) {
+  return !tensor.requires_grad() || tensor.impl().history->leaf_requires_grad;
+}
+
+bool needs_tape(std::span<const Tensor> inputs) {
+  return std::any_of(
+             inputs.begin(), inputs.end(),
+             [](const Tensor& input) { return input.defined() && input.requires_grad(); }) &&
+         is_grad_enabled();
+}
+
+namespace autograd {
+
+Edge edge_of(const Tensor& tensor) {
+  if (!tensor.defined() || !tensor.requires_grad()) return {};
+  History& history = history_of(tensor);
+  if (!history.leaf_requires_grad) {
+    if (history.follows_base) refresh_view(tensor);
+    return history.producer;
+  }
+  std::shared_ptr<Node> node = history.accumulator.lock();
+  // `to` may have moved the tensor since an older graph made its accumulator.
+  if (!node || node->outputs[0].dtype != tensor.dtype() ||
+      node->outputs[0].shape != tensor.shape() || node->outputs[0].device != tensor.device()) {
+    node = std::make_shared<Node>("accumulate_grad", std::vector<Edge>(), std::span(&tensor, 1));
+    node->leaf = tensor;
+    history.accumulator = node;
+  }
+  return {node};
+}
+
+void attach(const char* name, std::span<const Tensor> outputs, std::span<const Tensor> inputs,
+            Backward backward, bool reusable) {
+  std::vector<Edge> edges;
+  edges.reserve(inputs.size());
+  for (const Tensor& input : inputs) edges.push_back(edge_of(input));
+  const auto node = std::make_shared<Node>(name, std::move(edges), outputs);
+  node->backward = std::move(backward);
+  node->reusable = reusable;
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    if (outputs[i].defined() && is_floating(outputs[i].dtype())) {
+      history_of(outputs[i]).producer = {node, i};
+    }
+  }
+}
+
+}  // namespace autograd
+}  // namespace mezzo

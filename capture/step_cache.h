@@ -1,0 +1,59 @@
+#pragma once
+
+#include <any>
+#include <functional>
+#include <list>
+#include <string>
+
+#include "mezzo/core/tensor.h"
+
+namespace mezzo {
+
+/// What a step returns: its tensors, and whatever a caller needs to rebuild the value around them.
+struct StepResult {
+  Tensors tensors;
+  std::any structure;
+  /// Differs whenever `structure` does.
+  std::string structure_key;
+};
+
+struct CaptureStats {
+  /// Calls that ran the step's code while it was recorded, ran it unrecorded, or replayed it.
+  int64_t recorded = 0, eager = 0, replayed = 0;
+  /// Recordings that were made ready for replay.
+  int64_t compiled = 0;
+};
+
+/// Decides, for each call of one step, whether to record it, replay it or just run it. Every call
+/// has the effect of exactly one call. A recording is replayed only once a second call has repeated
+/// it, which leaves first-call work, such as making optimizer state, out of it.
+class StepCache {
+ public:
+  using Body = std::function<StepResult(const Tensors& inputs)>;
+
+  /// How many combinations of input shapes, settings and modes are remembered.
+  static constexpr size_t kCapacity = 32;
+
+  StepCache();
+  StepCache(const StepCache&) = delete;
+  StepCache& operator=(const StepCache&) = delete;
+  ~StepCache();
+
+  /// `settings` stands for the arguments that are not tensors. The results are copies, without
+  /// history, so they stay valid.
+  StepResult call(const Tensors& inputs, const std::string& settings, const Body& body);
+
+  const CaptureStats& stats() const { return stats_; }
+
+ private:
+  struct Variant;
+  Variant& variant_for(const Tensors& inputs, const std::string& settings);
+  StepResult record(Variant& variant, const Body& body);
+
+  /// The most recently used first.
+  std::list<Variant> variants_;
+  CaptureStats stats_;
+  bool warned_of_variety_ = false;
+};
+
+}  // namespace mezzo
