@@ -1,0 +1,198 @@
+#include "mezzo/nn/module.h"
+
+#include <map>
+#include <set>
+
+#include "mezzo/autograd/engine.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/core/recorder.h"
+
+namespace mezzo::nn {
+namespace {
+
+/// Ties a recording to the training mode that it read, and repeats a change that it made.
+class TrainingWatch : public HostState {
+ public:
+  TrainingWatch(std::shared_ptr<bool> flag, bool read_first)
+      : flag_(std::move(flag)), read_first_(read_first), before_(*flag_) {}
+
+  void finish() override { after_ = *flag_; }
+  bool holds() const override { return !read_first_ || *flag_ == before_; }
+  void after_replay() override { *flag_ = after_; }
+
+ private:
+  std::shared_ptr<bool> flag_;
+  bool read_first_, before_, after_ = false;
+};
+
+void watch_training(const std::shared_ptr<bool>& flag, bool reading) {
+  if (Recorder* recorder = Recorder::current()) {
+    recorder->watch<TrainingWatch>(flag.get(), flag, reading);
+  }
+}
+
+std::string listed(const char* label, const std::vector<std::string>& keys) {
+  std::string text;
+  for (const std::string& key : keys) text += (text.empty() ? label : ", ") + key;
+  return text;
+}
+
+}  // namespace
+
+Tensor Parameter(const Tensor& data, bool requires_grad) {
+  Tensor parameter = data.detach();
+  parameter.requires_grad_(requires_grad);
+  parameter.impl().is_parameter = true;
+  return parameter;
+}
+
+const Tensor& Module::register_parameter(const std::string& name, const Tensor& data) {
+  const Tensor parameter = !data.defined() || data.impl().is_parameter ? data : Parameter(data);
+  return set({name, Member::Kind::kParameter, parameter, nullptr, true, true}).tensor;
+}
+
+const Tensor& Module::register_buffer(const std::string& name, const Tensor& data,
+                                      bool persistent) {
+  return set({name, Member::Kind::kBuffer, data, nullptr, persistent, true}).tensor;
+}
+
+const Member* Module::find(const std::string& name) const {
+  for (const Member& member : members_) {
+    if (member.name == name) return &member;
+  }
+  return nullptr;
+}
+
+const Member& Module::set(Member member) {
+  const std::string& name = member.name;
+  MEZZO_CHECK_AS(ValueError, !name.empty() && name.find('.') == std::string::npos,
+                 "a member's name must not be empty or contain a dot, but is '", name, "'");
+  auto* slot = const_cast<Member*>(find(name));
+  if (slot == nullptr) return members_.emplace_back(std::move(member));
+  const bool is_child = member.kind == Member::Kind::kChild;
+  const bool fits =
+      slot->accepts != nullptr ? slot->accepts(member.child.get()) : !slot->pinned || !is_child;
+  MEZZO_CHECK(
+      fits, "'", name,
+      "' is used by this module's C++ code, and can be replaced only by one of its own type");
+  if (!slot->tensor.is(member.tensor) || slot->child != member.child) invalidate_recordings();
+  member.pinned |= slot->pinned;
+  if (member.accepts == nullptr) member.accepts = slot->accepts;
+  return *slot = std::move(member);
+}
+
+void Module::remove(const std::string& name) {
+  const Member* slot = find(name);
+  MEZZO_CHECK(slot == nullptr || !slot->pinned, "'", name,
+              "' is used by this module's C++ code, and cannot be removed");
+  members_.remove_if([&](const Member& member) { return &member == slot; });
+  invalidate_recordings();
+}
+
+void Module::each_tensor(const std::string& prefix, bool recurse, const Visit& visit) const {
+  for (const auto kind : {Member::Kind::kParameter, Member::Kind::kBuffer}) {
+    for (const Member& member : members_) {
+      if (member.kind == kind && member.tensor.defined()) visit(prefix + member.name, member);
+    }
+  }
+  for (const Member& member : members_) {
+    if (recurse && member.child) member.child->each_tensor(prefix + member.name + '.', true, visit);
+  }
+}
+
+Named<Tensor> Module::distinct(Member::Kind kind, bool recurse) const {
+  Named<Tensor> found;
+  std::set<const TensorImpl*> seen;
+  each_tensor("", recurse, [&](const std::string& name, const Member& member) {
+    if (member.kind == kind && seen.insert(&member.tensor.impl()).second)
+      found.emplace_back(name, member.tensor);
+  });
+  return found;
+}
+
+Named<Tensor> Module::named_parameters(bool recurse) const {
+  return distinct(Member::Kind::kParameter, recurse);
+}
+Named<Tensor> Module::named_buffers(bool recurse) const {
+  return distinct(Member::Kind::kBuffer, recurse);
+}
+
+Tensors Module::parameters() const {
+  Tensors found;
+  for (auto& [name, parameter] : named_parameters()) found.push_back(std::move(parameter));
+  return found;
+}
+
+Named<Tensor> Module::state_dict() const {
+  Named<Tensor> state;
+  each_tensor("", true, [&](const std::string& name, const Member& member) {
+    if (member.persistent) state.emplace_back(name, member.tensor.detach());
+  });
+  return state;
+}
+
+LoadReport Module::load_state_dict(const Named<Tensor>& state, bool strict) {
+  std::map<std::string, Tensor> given(state.begin(), state.end());
+  std::vector<std::pair<Tensor, Tensor>> copies;
+  LoadReport report;
+  for (const auto& [name, own] : state_dict()) {
+    const auto entry = given.extract(name);
+    if (entry.empty()) {
+      report.missing_keys.push_back(name);
+      continue;
+    }
+    MEZZO_CHECK(entry.mapped().shape() == own.shape(), "load_state_dict: ", name, " has shape ",
+                entry.mapped().shape(), ", but the module's has ", own.shape());
+    copies.emplace_back(own, entry.mapped());
+  }
+  for (const auto& [name, value] : state) {
+    if (given.contains(name)) report.unexpected_keys.push_back(name);
+  }
+  const std::string problems =
+      listed("; missing: ", report.missing_keys) + listed("; unexpected: ", report.unexpected_keys);
+  MEZZO_CHECK(!strict || problems.empty(), "load_state_dict: the keys do not match", problems);
+  for (const auto& [own, value] : copies) copy(own, value);
+  return report;
+}
+
+bool Module::is_training() const {
+  watch_training(training_, /*reading=*/true);
+  return *training_;
+}
+
+void Module::set_training(bool training) {
+  watch_training(training_, /*reading=*/false);
+  *training_ = training;
+}
+
+void Module::train(bool training) {
+  set_training(training);
+  for (const Member& member : members_) {
+    if (member.child) member.child->train(training);
+  }
+}
+
+void Module::transform(const std::function<Tensor(const Tensor&)>& convert) {
+  each_tensor("", true, [&](const std::string& /*name*/, const Member& member) {
+    const Tensor& tensor = member.tensor;
+    const Tensor converted = convert(tensor);
+    if (converted.is(tensor)) return;
+    const Tensor grad = tensor.grad().defined() ? convert(tensor.grad()) : Tensor();
+    tensor.set_data(converted);
+    tensor.set_grad(grad);
+  });
+}
+
+void Module::to(Device device) {
+  transform([device](const Tensor& x) { return on_device(x, device); });
+}
+
+void Module::to(DType dtype) {
+  MEZZO_CHECK_AS(ValueError, is_floating(dtype),
+                 "to: a module's dtype must be floating-point, but is ", dtype);
+  transform([dtype](const Tensor& x) { return is_floating(x.dtype()) ? cast(x, dtype) : x; });
+}
+
+void Module::zero_grad(bool set_to_none) { autograd::zero_grad(parameters(), set_to_none); }
+
+}  // namespace mezzo::nn

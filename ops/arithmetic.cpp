@@ -1,0 +1,91 @@
+#include "mezzo/ops/arithmetic.h"
+
+#include "mezzo/ops/elementwise.h"
+
+namespace mezzo {
+namespace {
+
+/// Whether the quotient, rounded towards zero, is one above its floor.
+Expr rounds_up(const Expr& a, const Expr& b) { return fmod(a, b) != 0 && (a < 0) != (b < 0); }
+Expr floored_quotient(const Expr& a, const Expr& b) {
+  return where(b == 0, a / b, round((a - fmod(a, b)) / b) - rounds_up(a, b));
+}
+
+/// A tie shares the gradient equally.
+std::array<Expr, 2> share(const Expr& g, const Expr& first_wins, const Expr& tie) {
+  const Expr first = where(tie, g / 2, where(first_wins, g, 0));
+  return {first, where(tie, g / 2, where(first_wins, 0, g))};
+}
+
+const Elementwise kAdd(
+    "add", Domain::kAny, [](Expr a, Expr b) { return a + b; },
+    [](Expr g) { return std::array{g, g}; });
+const Elementwise kSub(
+    "sub", Domain::kNumbers, [](Expr a, Expr b) { return a - b; },
+    [](Expr g) { return std::array{g, -g}; });
+const Elementwise kAddScaled(
+    "add_scaled", Domain::kNumbers, [](Expr a, Expr b, Expr alpha) { return a + alpha * b; },
+    [](Expr g, Expr, Expr, Expr alpha) { return std::array{g, g * alpha}; });
+const Elementwise kMul(
+    "mul", Domain::kAny, [](Expr a, Expr b) { return a * b; },
+    [](Expr g, Expr a, Expr b) { return std::array{g * b, g * a}; });
+const Elementwise kDiv(
+    "div", Domain::kReals, [](Expr a, Expr b) { return a / b; },
+    [](Expr g, Expr a, Expr b) { return std::array{g / b, -g * (a / b / b)}; });
+const Elementwise kFloorDivide("floor_divide", Domain::kNumbers, floored_quotient,
+                               [](Expr) { return std::array<Expr, 2>{0, 0}; });
+const Elementwise kRemainder(
+    "remainder", Domain::kNumbers,
+    [](Expr a, Expr b) { return fmod(a, b) + where(rounds_up(a, b), b, 0); },
+    [](Expr g, Expr a, Expr b) { return std::array{g, -g * floored_quotient(a, b)}; });
+const Elementwise kPow(
+    "pow", Domain::kNumbers, [](Expr base, Expr exponent) { return pow(base, exponent); },
+    [](Expr g, Expr base, Expr exponent, Expr y) {
+      return std::array{where(exponent == 0, 0, g * exponent * pow(base, exponent - 1)),
+                        where(base == 0 && exponent >= 0, 0, g * y * log(base))};
+    },
+    amp::Rule::kFloat32);
+const Elementwise kMinimum(
+    "minimum", Domain::kAny, [](Expr a, Expr b) { return minimum(a, b); },
+    [](Expr g, Expr a, Expr b) { return share(g, a < b, a == b); });
+const Elementwise kMaximum(
+    "maximum", Domain::kAny, [](Expr a, Expr b) { return maximum(a, b); },
+    [](Expr g, Expr a, Expr b) { return share(g, a > b, a == b); });
+
+bool is_one(Scalar x) { return x.to<double>() == 1; }
+Scalar negated(Scalar x) {
+  return is_floating(x.dtype()) ? Scalar(-x.to<double>()) : Scalar(-x.to<int64_t>());
+}
+
+}  // namespace
+
+Tensor add(const Operand& a, const Operand& b, Scalar alpha) {
+  return is_one(alpha) ? kAdd(a, b) : kAddScaled(a, b, alpha);
+}
+Tensor sub(const Operand& a, const Operand& b, Scalar alpha) {
+  return is_one(alpha) ? kSub(a, b) : kAddScaled(a, b, negated(alpha));
+}
+Tensor mul(const Operand& a, const Operand& b) { return kMul(a, b); }
+Tensor div(const Operand& a, const Operand& b) { return kDiv(a, b); }
+Tensor floor_divide(const Operand& a, const Operand& b) { return kFloorDivide(a, b); }
+Tensor remainder(const Operand& a, const Operand& b) { return kRemainder(a, b); }
+Tensor minimum(const Operand& a, const Operand& b) { return kMinimum(a, b); }
+Tensor maximum(const Operand& a, const Operand& b) { return kMaximum(a, b); }
+
+Tensor pow(const Operand& base, const Operand& exponent) {
+  // Much the commonest power, and far cheaper as a product.
+  const bool squares =
+      base.is_tensor() && !exponent.is_tensor() && exponent.scalar.to<double>() == 2;
+  return squares && is_floating(base.tensor.dtype()) ? square(base.tensor) : kPow(base, exponent);
+}
+
+const Tensor& add_(const Tensor& x, const Operand& other, Scalar alpha) {
+  return is_one(alpha) ? kAdd.in_place(x, other) : kAddScaled.in_place(x, other, alpha);
+}
+const Tensor& sub_(const Tensor& x, const Operand& other, Scalar alpha) {
+  return is_one(alpha) ? kSub.in_place(x, other) : kAddScaled.in_place(x, other, negated(alpha));
+}
+const Tensor& mul_(const Tensor& x, const Operand& other) { return kMul.in_place(x, other); }
+const Tensor& div_(const Tensor& x, const Operand& other) { return kDiv.in_place(x, other); }
+
+}  // namespace mezzo

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "mezzo/core/formula.h"
+
+namespace mezzo {
+
+/// These return `x` itself when there is nothing to change.
+Tensor to(const Tensor& x, DType dtype);
+Tensor to(const Tensor& x, Device device);
+Tensor contiguous(const Tensor& x);
+
+Tensor clone(const Tensor& x);
+
+/// Broadcasts, converts and crosses devices.
+const Tensor& copy_(const Tensor& target, const Tensor& source);
+const Tensor& fill_(const Tensor& target, Scalar value);
+
+/// For ops that replace the contents of `target` by values that have no gradient.
+const Tensor& overwrite(const char* op, const Tensor& target, Formula values);
+
+}  // namespace mezzo

@@ -1,0 +1,49 @@
+#include "mezzo/ops/creation.h"
+
+#include <cmath>
+
+#include "mezzo/core/copy.h"
+#include "mezzo/core/map.h"
+
+namespace mezzo {
+
+Tensor full(const Shape& shape, Scalar value, DType dtype, Device device) {
+  return filled(shape, value, dtype, device);
+}
+Tensor zeros(const Shape& shape, DType dtype, Device device) {
+  return full(shape, 0, dtype, device);
+}
+Tensor ones(const Shape& shape, DType dtype, Device device) {
+  return full(shape, 1, dtype, device);
+}
+
+Tensor full_like(const Tensor& model, Scalar value, std::optional<DType> dtype) {
+  Tensor result = empty_like(model, dtype);
+  fill(result, value);
+  return result;
+}
+Tensor zeros_like(const Tensor& model, std::optional<DType> dtype) {
+  return full_like(model, 0, dtype);
+}
+Tensor ones_like(const Tensor& model, std::optional<DType> dtype) {
+  return full_like(model, 1, dtype);
+}
+
+Tensor arange(Scalar start, Scalar end, Scalar step, std::optional<DType> dtype, Device device) {
+  const bool real =
+      is_floating(start.dtype()) || is_floating(end.dtype()) || is_floating(step.dtype());
+  const auto first = start.to<long double>(), last = end.to<long double>();
+  const long double count = real ? std::ceil(static_cast<double>(last - first) / step.to<double>())
+                                 : std::ceil((last - first) / step.to<long double>());
+  MEZZO_CHECK(count >= 0 && count < 0x1p62L, "arange: a step of ", step.to<double>(),
+              " does not lead from ", first, " to ", last);
+  Tensor result =
+      empty({static_cast<int64_t>(count)}, dtype.value_or(real ? kFloat32 : kInt64), device);
+  Formula values = formula([](Expr i, Expr origin, Expr stride) { return origin + i * stride; },
+                           Operand::coordinate(0), start, step);
+  values.compute = real ? kFloat64 : kInt64;
+  store(result, std::move(values));
+  return result;
+}
+
+}  // namespace mezzo

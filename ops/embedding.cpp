@@ -1,0 +1,46 @@
+#include "mezzo/ops/embedding.h"
+
+#include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
+#include "mezzo/core/lookup.h"
+#include "mezzo/core/views.h"
+#include "mezzo/ops/op.h"
+
+namespace mezzo {
+namespace {
+
+const Op kEmbedding("embedding");
+
+}  // namespace
+
+std::optional<int64_t> resolve_padding_idx(std::optional<int64_t> padding_idx, int64_t rows) {
+  if (!padding_idx) return padding_idx;
+  MEZZO_CHECK_AS(ValueError, *padding_idx >= -rows && *padding_idx < rows,
+                 "embedding: padding_idx ", *padding_idx, " is outside a table of ", rows, " rows");
+  return *padding_idx < 0 ? *padding_idx + rows : *padding_idx;
+}
+
+Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int64_t> padding_idx) {
+  MEZZO_CHECK(weight.dim() == 2, "embedding: weight ", weight.shape(), " must be a matrix");
+  check_index_dtype(kEmbedding.name, indices);
+  check_same_device(kEmbedding.name, {indices, weight});
+  const Shape table = weight.shape();
+  padding_idx = resolve_padding_idx(padding_idx, table[0]);
+  const auto rows_at = [table](const Tensor& positions) {
+    return prim::Lookup{kEmbedding.name, 0, slice_positions(positions, table, 0)};
+  };
+
+  const Tensor positions = views::reshape(indices, {indices.numel()});
+  Shape shape = indices.shape();
+  shape.push_back(table[1]);
+  const auto backward = [=, positions = save(positions)](const Tensor& grad) {
+    Tensor sums = filled(table, 0, compute_type(grad.dtype()), grad.device());
+    scatter_add_into(sums, rows_at(positions.get()), views::as_rows(grad));
+    if (padding_idx) fill(views::select(sums, 0, *padding_idx), 0);
+    return sums;
+  };
+  return record(kEmbedding.name, views::reshape(gathered(weight, rows_at(positions)), shape),
+                {weight}, backward);
+}
+
+}  // namespace mezzo

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+
+#include "mezzo/amp/autocast.h"
+#include "mezzo/autograd/tape.h"
+
+namespace mezzo {
+
+/// The declaration of an op: its name and its precision rule. Each is a constant beside the op's
+/// definition, and is listed in `all`, against which the test table is checked.
+class Op {
+ public:
+  explicit Op(const char* name, amp::Rule rule = amp::Rule::kFollow);
+  Op(const Op&) = delete;
+  Op& operator=(const Op&) = delete;
+  virtual ~Op() = default;
+
+  static const std::map<std::string_view, const Op*>& all();
+
+  /// The dtype in which this op takes `x`, under any autocast.
+  DType dtype_for(const Tensor& x) const { return amp::apply_rule(rule, x.dtype(), x.device()); }
+  /// The same, for inputs that must agree in dtype and device. Undefined ones are passed over.
+  DType dtype_for(std::initializer_list<Tensor> inputs) const;
+  void check_floating(const Tensor& x) const;
+
+  const char* const name;
+  const amp::Rule rule;
+};
+
+}  // namespace mezzo

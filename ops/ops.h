@@ -1,0 +1,21 @@
+#pragma once
+
+// Every op, with what is needed to make and read tensors.
+#include "mezzo/autograd/engine.h"
+#include "mezzo/autograd/grad_mode.h"
+#include "mezzo/core/backend.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/ops/activation.h"
+#include "mezzo/ops/arithmetic.h"
+#include "mezzo/ops/convert.h"
+#include "mezzo/ops/creation.h"
+#include "mezzo/ops/cross_entropy.h"
+#include "mezzo/ops/embedding.h"
+#include "mezzo/ops/join.h"
+#include "mezzo/ops/logic.h"
+#include "mezzo/ops/math.h"
+#include "mezzo/ops/matmul.h"
+#include "mezzo/ops/random.h"
+#include "mezzo/ops/recurrent.h"
+#include "mezzo/ops/reduction.h"
+#include "mezzo/ops/view.h"

@@ -1,0 +1,123 @@
+#include "mezzo/ops/recurrent.h"
+
+#include "mezzo/autograd/engine.h"
+#include "mezzo/core/backend.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
+#include "mezzo/ops/join.h"
+#include "mezzo/ops/op.h"
+#include "mezzo/ops/random.h"
+#include "mezzo/ops/view.h"
+
+namespace mezzo {
+namespace {
+
+using prim::Cell;
+using prim::RecurrentStack;
+constexpr int64_t kPerLayer = RecurrentStack::kWeightsPerLayer;
+
+const Op kLstm("lstm", amp::Rule::kLow), kGru("gru", amp::Rule::kLow);
+
+RecurrentStack checked_stack(const Op& op, Cell cell, const Tensor& input,
+                             const RecurrentState& state, const Tensors& weights) {
+  MEZZO_CHECK(!weights.empty() && weights.size() % kPerLayer == 0 && weights[1].dim() == 2 &&
+                  weights[1].numel() > 0,
+              op.name, ": expected two matrices and two biases for each layer");
+  MEZZO_CHECK(input.dim() == 3 && input.size(0) > 0 && input.size(2) > 0, op.name,
+              ": expected input [steps, batch, features] with at least one step, but got ",
+              input.shape());
+  op.check_floating(input);
+  RecurrentStack stack{.cell = cell,
+                       .dtype = op.dtype_for({input, state.hidden, state.cell}),
+                       .steps = input.size(0),
+                       .batch = input.size(1),
+                       .input_size = input.size(2),
+                       .hidden_size = weights[1].size(1),
+                       .layers = std::ssize(weights) / kPerLayer,
+                       .allow_tf32 = allow_tf32().cudnn};
+  MEZZO_CHECK(weights[0].size(-1) == stack.input_size, op.name, ": input ", input.shape(), " has ",
+              stack.input_size, " features, but weight ", weights[0].shape(), " expects ",
+              weights[0].size(-1));
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const bool is_bias = i % kPerLayer >= 2;
+    if (is_bias && !weights[i].defined()) continue;
+    Shape expected{stack.gates() * stack.hidden_size};
+    if (!is_bias) expected.push_back(i == 0 ? stack.input_size : stack.hidden_size);
+    MEZZO_CHECK(weights[i].shape() == expected, op.name, ": layer ", i / kPerLayer,
+                " has a parameter of shape ", weights[i].shape(), " where ", expected,
+                " is expected");
+    op.dtype_for({input, weights[i]});
+  }
+  const Shape state_shape{stack.layers, stack.batch, stack.hidden_size};
+  for (const Tensor& x : {state.hidden, state.cell}) {
+    MEZZO_CHECK(!x.defined() || x.shape() == state_shape, op.name, ": expected a state of shape ",
+                state_shape, ", but got ", x.shape());
+  }
+  return stack;
+}
+
+RecurrentResult run_stack(const Op& op, RecurrentStack stack, const Tensor& input,
+                          const RecurrentState& state, const Tensors& weights) {
+  Tensors inputs = {input, state.hidden, state.cell};
+  inputs.insert(inputs.end(), weights.begin(), weights.end());
+  stack.training = needs_tape(inputs);
+  const Device device = input.device();
+
+  prim::Recurrence forward{stack, input, state.hidden, state.cell, weights};
+  forward.y = empty({stack.steps, stack.batch, stack.hidden_size}, stack.dtype, device);
+  forward.hn = empty({stack.layers, stack.batch, stack.hidden_size}, stack.dtype, device);
+  if (stack.cell == Cell::kLstm) forward.cn = empty_like(forward.hn);
+  if (stack.batch > 0) {
+    forward.reserve = empty({backend(device).reserve_bytes(stack)}, kUInt8, device);
+    dispatch(forward);
+  }
+
+  std::vector<std::pair<Shape, DType>> wanted(inputs.size());
+  for (size_t i = 0; stack.training && i < inputs.size(); ++i) {
+    if (inputs[i].defined()) wanted[i] = {inputs[i].shape(), inputs[i].dtype()};
+  }
+  const auto backward = [stack, device, wanted, reserve = save(forward.reserve)](
+                            const Tensors& grads, const Needs& needs) {
+    Tensors results(needs.size());
+    for (size_t i = 0; i < needs.size(); ++i) {
+      if (needs[i]) results[i] = empty(wanted[i].first, wanted[i].second, device);
+      if (needs[i] && stack.batch == 0) fill(results[i], 0);
+    }
+    if (stack.batch == 0) return results;
+    dispatch(prim::RecurrenceBackward{
+        stack, autograd::graph_is_retained() ? copy_of(reserve.get()) : reserve.get(), grads[0],
+        grads[1], grads[2], results[0], results[1], results[2],
+        Tensors(results.begin() + 3, results.end())});
+    return results;
+  };
+  record_outputs(op.name, std::array{forward.y, forward.hn, forward.cn}, inputs, backward);
+  return {forward.y, {forward.hn, forward.cn}};
+}
+
+}  // namespace
+
+RecurrentResult recurrent(Cell cell, const Tensor& input, const RecurrentState& state,
+                          const Tensors& weights, double dropout) {
+  const Op& op = cell == Cell::kLstm ? kLstm : kGru;
+  RecurrentStack stack = checked_stack(op, cell, input, state, weights);
+  // A backend overlaps the layers of one stack, so they are split only when noise lies between.
+  if (dropout == 0 || stack.layers == 1) return run_stack(op, stack, input, state, weights);
+
+  Tensor sequence = input;
+  Tensors hidden, cells;
+  const int64_t layers = std::exchange(stack.layers, 1);
+  for (int64_t l = 0; l < layers; ++l) {
+    const auto own = [l](const Tensor& x) { return x.defined() ? narrow(x, 0, l, 1) : x; };
+    stack.input_size = sequence.size(2);
+    const RecurrentResult result =
+        run_stack(op, stack, mezzo::dropout(sequence, dropout, /*training=*/l > 0),
+                  {own(state.hidden), own(state.cell)},
+                  Tensors(weights.begin() + l * kPerLayer, weights.begin() + (l + 1) * kPerLayer));
+    sequence = result.output;
+    hidden.push_back(result.state.hidden);
+    cells.push_back(result.state.cell);
+  }
+  return {sequence, {cat(hidden), cell == Cell::kLstm ? cat(cells) : Tensor()}};
+}
+
+}  // namespace mezzo

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "mezzo/core/primitives.h"
+
+namespace mezzo {
+
+/// [layers, batch, hidden] each. Undefined tensors are zeros; a GRU has no `cell`.
+struct RecurrentState {
+  Tensor hidden, cell;
+};
+
+struct RecurrentResult {
+  /// [steps, batch, hidden], from the last layer.
+  Tensor output;
+  RecurrentState state;
+};
+
+/// Runs stacked layers over `input` [steps, batch, features]. `weights` holds weight_ih, weight_hh,
+/// bias_ih and bias_hh for each layer, as in PyTorch; biases may be undefined. `dropout` acts
+/// between layers.
+RecurrentResult recurrent(prim::Cell cell, const Tensor& input, const RecurrentState& state,
+                          const Tensors& weights, double dropout = 0);
+
+}  // namespace mezzo

@@ -1,0 +1,113 @@
+#include "mezzo/ops/reduction.h"
+
+#include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
+#include "mezzo/core/map.h"
+#include "mezzo/core/views.h"
+#include "mezzo/ops/op.h"
+#include "mezzo/ops/reduced_shape.h"
+
+namespace mezzo {
+namespace {
+
+using prim::Reduction;
+
+const Op kSum("sum", amp::Rule::kFloat32), kMean("mean"), kAmax("amax"), kAmin("amin"), kAny("any"),
+    kAll("all"), kArgmax("argmax"), kArgmin("argmin");
+
+Tensor scaled_sum(const Op& op, const Tensor& x, const ReducedShape& shape, DType dtype,
+                  double scale) {
+  Formula values = value_of(x);
+  values.compute = compute_type(is_floating(dtype) ? promote_types(dtype, x.dtype()) : dtype);
+  const Tensor sums = reduce_to(shape.kept, Reduction::kSum, std::move(values), dtype, scale);
+  return record(op.name, views::reshape(sums, shape.result), {x},
+                [shape, scale, input_dtype = x.dtype()](const Tensor& grad) {
+                  // Scaled and converted before it is spread, which costs nothing.
+                  const Tensor small = views::reshape(grad, shape.kept);
+                  const Tensor share =
+                      scale == 1
+                          ? cast(small, input_dtype)
+                          : evaluate(formula([](Expr g, Expr s) { return g * s; }, small, scale),
+                                     input_dtype);
+                  return views::expand(share, shape.input);
+                });
+}
+
+void check_not_empty(const Op& op, const ReducedShape& shape) {
+  MEZZO_CHECK_AS(IndexError, shape.count > 0, op.name, ": a reduced dimension of shape ",
+                 shape.input, " is empty");
+}
+
+Tensor extreme(const Op& op, Reduction reduction, const Tensor& x, const Shape& dims,
+               bool keepdim) {
+  const ReducedShape shape(op.name, x, dims, keepdim);
+  check_not_empty(op, shape);
+  const Tensor best = reduce_to(shape.kept, reduction, value_of(x), x.dtype());
+  return record(op.name, views::reshape(best, shape.result), {x},
+                [shape, x = save(x), best = save(best)](const Tensor& grad) {
+                  const Tensor ties = sum_to(
+                      shape.kept,
+                      formula([](Expr a, Expr b) { return a == b; }, x.get(), best.get()), kInt64);
+                  return map([](Expr a, Expr b, Expr g, Expr n) { return where(a == b, g / n, 0); },
+                             x.get(), best.get(), views::reshape(grad, shape.kept), ties);
+                });
+}
+
+Tensor position_of_extreme(const Op& op, Reduction reduction, const Tensor& x,
+                           std::optional<int64_t> dim, bool keepdim) {
+  MEZZO_CHECK(x.dtype() != kBool, op.name, ": is not defined for bool");
+  const ReducedShape shape(op.name, x, dim ? Shape{*dim} : Shape{}, keepdim);
+  check_not_empty(op, shape);
+  const Tensor source = dim ? x : views::reshape(x, {x.numel()});
+  const Tensor positions = empty(dim ? shape.kept : Shape{1}, kInt64, x.device());
+  dispatch(prim::Reduce{
+      reduction, value_of(source), source.shape(), {empty_like(positions, x.dtype()), positions}});
+  return views::reshape(positions, shape.result);
+}
+
+DType truth_type(const Tensor& x) { return x.dtype() == kUInt8 ? kUInt8 : kBool; }
+
+}  // namespace
+
+Tensor sum(const Tensor& x, const Shape& dims, bool keepdim, std::optional<DType> dtype) {
+  const DType natural = is_floating(x.dtype()) ? kSum.dtype_for(x) : kInt64;
+  return scaled_sum(kSum, x, {kSum.name, x, dims, keepdim}, dtype.value_or(natural), 1);
+}
+
+Tensor mean(const Tensor& x, const Shape& dims, bool keepdim, std::optional<DType> dtype) {
+  const DType result = dtype.value_or(kMean.dtype_for(x));
+  MEZZO_CHECK(is_floating(result), "mean: expected a floating-point tensor or dtype, but got ",
+              result);
+  const ReducedShape shape(kMean.name, x, dims, keepdim);
+  return scaled_sum(kMean, x, shape, result, 1 / static_cast<double>(shape.count));
+}
+
+Tensor amax(const Tensor& x, const Shape& dims, bool keepdim) {
+  return extreme(kAmax, Reduction::kMax, x, dims, keepdim);
+}
+Tensor amin(const Tensor& x, const Shape& dims, bool keepdim) {
+  return extreme(kAmin, Reduction::kMin, x, dims, keepdim);
+}
+
+Tensor any(const Tensor& x, const Shape& dims, bool keepdim) {
+  const ReducedShape shape(kAny.name, x, dims, keepdim);
+  const Tensor found =
+      reduce_to(shape.kept, Reduction::kSum, formula([](Expr v) { return v != 0; }, x), kBool);
+  return views::reshape(cast(found, truth_type(x)), shape.result);
+}
+
+Tensor all(const Tensor& x, const Shape& dims, bool keepdim) {
+  const ReducedShape shape(kAll.name, x, dims, keepdim);
+  return views::reshape(reduce_to(shape.kept, Reduction::kProduct,
+                                  formula([](Expr v) { return v != 0; }, x), truth_type(x)),
+                        shape.result);
+}
+
+Tensor argmax(const Tensor& x, std::optional<int64_t> dim, bool keepdim) {
+  return position_of_extreme(kArgmax, Reduction::kArgMax, x, dim, keepdim);
+}
+Tensor argmin(const Tensor& x, std::optional<int64_t> dim, bool keepdim) {
+  return position_of_extreme(kArgmin, Reduction::kArgMin, x, dim, keepdim);
+}
+
+}  // namespace mezzo

@@ -1,0 +1,238 @@
+#include "mezzo/optim/optimizer.h"
+
+#include <set>
+
+#include "mezzo/amp/half_copy.h"
+#include "mezzo/autograd/engine.h"
+#include "mezzo/autograd/tape.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
+#include "mezzo/core/recorder.h"
+#include "mezzo/core/views.h"
+
+namespace mezzo::optim {
+
+namespace {
+
+using Kind = UpdateRule::Symbol::Kind;
+
+/// The tensors behind a rule's symbols, for one parameter.
+struct Bindings {
+  Tensor parameter, gradient, step;
+  Tensors states, coefficients, factors;
+
+  const Tensor& operator[](const UpdateRule::Symbol& symbol) const {
+    switch (symbol.kind) {
+      case Kind::kParameter:
+        return parameter;
+      case Kind::kGradient:
+        return gradient;
+      case Kind::kStep:
+        return step;
+      case Kind::kState:
+        return states[symbol.index];
+      case Kind::kCoefficient:
+        return coefficients[symbol.index];
+      default:
+        return factors[symbol.index];
+    }
+  }
+
+  Formula formula(const UpdateRule& rule, const Program* program, DType compute) const {
+    Operands operands(rule.symbols().size());
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (program->reads(i)) operands[i] = (*this)[rule.symbols()[i]];
+    }
+    return {program, compute, std::move(operands)};
+  }
+};
+
+Tensors elements_of(const Tensor& vector) {
+  Tensors elements;
+  for (int64_t i = 0; i < vector.numel(); ++i) elements.push_back(views::select(vector, 0, i));
+  return elements;
+}
+
+/// Makes a state, or brings one that a user or a checkpoint supplied to its parameter's device.
+const Tensor& ready(Tensor& state, const Tensor& model, DType dtype) {
+  if (!state.defined()) {
+    state = empty_like(model, dtype);
+    fill(state, 0);
+  }
+  MEZZO_CHECK(state.shape() == model.shape(), "the optimizer holds a state of shape ",
+              state.shape(), " where ", model.shape(), " is needed");
+  state = on_device(cast(state, dtype), model.device());
+  return state;
+}
+
+/// The work of one step on one device.
+struct Launches {
+  Device device;
+  prim::MapEach counts, updates;
+};
+
+Launches& launches_for(std::vector<Launches>& all, Device device) {
+  for (Launches& launches : all) {
+    if (launches.device == device) return launches;
+  }
+  return all.emplace_back(Launches{device});
+}
+
+}  // namespace
+
+struct Optimizer::Group {
+  struct DeviceCoefficients {
+    Tensor vector;
+    Tensors elements;
+    std::vector<double> holds;
+  };
+
+  Definition definition;
+  ParamGroup settings;
+  /// The rule, and the options that it was made from.
+  UpdateRule rule;
+  UpdateRule::Programs programs;
+  Options::Values rule_options;
+  std::vector<DeviceCoefficients> uploaded;
+
+  void follow_options() {
+    if (programs.update != nullptr && rule_options == settings.options.values()) return;
+    UpdateRule fresh;
+    programs = fresh.compile(definition(settings.options, fresh));
+    rule = std::move(fresh);
+    rule_options = settings.options.values();
+  }
+
+  /// Outside any recording: replays read the same memory, and upload before they start.
+  const Tensors& coefficients_on(Device device) {
+    const Recorder::Scope unrecorded(nullptr);
+    const std::vector<double>& values = rule.coefficients();
+    for (DeviceCoefficients& known : uploaded) {
+      if (known.vector.device() != device || known.holds.size() != values.size()) continue;
+      if (known.holds != values) copy(known.vector, tensor(known.holds = values));
+      return known.elements;
+    }
+    const Tensor vector = tensor(values, device);
+    return uploaded.emplace_back(DeviceCoefficients{vector, elements_of(vector), values}).elements;
+  }
+
+  /// Adds the work for one parameter. Returns whether that refreshes a 16-bit copy.
+  bool plan(const Tensor& parameter, State& state, Launches& launches) {
+    const DType wide = compute_type(parameter.dtype());
+    Bindings bound{.parameter = parameter,
+                   .gradient = parameter.grad(),
+                   .coefficients = coefficients_on(launches.device)};
+    if (programs.count != nullptr) {
+      for (size_t i = 0; i < rule.factor_count(); ++i)
+        bound.factors.push_back(empty({}, wide, launches.device));
+      bound.step = ready(state["step"], bound.factors[0], kFloat32);
+      Tensors outputs = bound.factors;
+      outputs.insert(outputs.begin(), bound.step);
+      launches.counts.maps.push_back({bound.formula(rule, programs.count, kFloat64), outputs});
+    }
+    for (const std::string& name : rule.state_names())
+      bound.states.push_back(ready(state[name], parameter, wide));
+    Tensors outputs = bound.states;
+    outputs.insert(outputs.begin(), parameter);
+    const Tensor half_copy = amp::fresh_half_copy(parameter);
+    if (half_copy.defined()) outputs.push_back(half_copy);
+    const Program* program = half_copy.defined() ? programs.update_with_copy : programs.update;
+    launches.updates.maps.push_back({bound.formula(rule, program, wide), std::move(outputs)});
+    return half_copy.defined();
+  }
+};
+
+/// Lets a replay follow new rates. Options that change the arithmetic itself need a new recording.
+class Optimizer::Watch : public HostState {
+ public:
+  Watch(std::shared_ptr<Group> group, Device device)
+      : group_(std::move(group)), programs_(group_->programs), device_(device) {}
+
+  bool holds() const override {
+    group_->follow_options();
+    return group_->programs == programs_;
+  }
+  void before_replay() override { group_->coefficients_on(device_); }
+
+ private:
+  std::shared_ptr<Group> group_;
+  UpdateRule::Programs programs_;
+  Device device_;
+};
+
+Optimizer::Optimizer(Definition definition, Options defaults)
+    : definition_(definition), defaults_(std::move(defaults)) {}
+
+void Optimizer::add_param_group(ParamGroup group) {
+  std::set<const TensorImpl*> seen;
+  for (const Tensor& parameter : group.params) {
+    MEZZO_CHECK_AS(ValueError, is_leaf(parameter), "an optimizer can update only leaf tensors");
+    MEZZO_CHECK_AS(ValueError, !states_.contains(&parameter.impl()), "a parameter of shape ",
+                   parameter.shape(), " is in more than one group");
+  }
+  // A tied parameter that is listed twice is still updated once.
+  std::erase_if(group.params, [&](const Tensor& x) { return !seen.insert(&x.impl()).second; });
+  group.options.complete(defaults_);
+  const auto added = std::make_shared<Group>(Group{definition_, std::move(group)});
+  added->follow_options();
+  for (const TensorImpl* parameter : seen) states_[parameter];
+  if (!groups_.empty()) invalidate_recordings();
+  groups_.push_back(added);
+}
+
+ParamGroup& Optimizer::group(size_t index) {
+  MEZZO_CHECK_AS(IndexError, index < groups_.size(), "the optimizer has no group ", index);
+  return groups_[index]->settings;
+}
+
+void Optimizer::set_lr(double lr) {
+  for (const auto& group : groups_) group->settings.options.set("lr", lr);
+}
+
+Optimizer::State& Optimizer::state(const Tensor& parameter) {
+  const auto found = states_.find(&parameter.impl());
+  MEZZO_CHECK_AS(ValueError, found != states_.end(),
+                 "this tensor is not one of the optimizer's parameters");
+  return found->second;
+}
+
+Tensors Optimizer::parameters() const {
+  Tensors all;
+  for (const auto& group : groups_)
+    all.insert(all.end(), group->settings.params.begin(), group->settings.params.end());
+  return all;
+}
+
+Tensors Optimizer::gradients() const {
+  Tensors all;
+  for (const Tensor& parameter : parameters()) {
+    if (parameter.grad().defined()) all.push_back(parameter.grad());
+  }
+  return all;
+}
+
+void Optimizer::zero_grad(bool set_to_none) { autograd::zero_grad(parameters(), set_to_none); }
+
+void Optimizer::step_unless(const Tensor& overflow) {
+  std::vector<Launches> all;
+  Tensors with_fresh_copies;
+  for (const auto& group : groups_) {
+    group->follow_options();
+    for (const Tensor& parameter : group->settings.params) {
+      if (!parameter.grad().defined()) continue;
+      if (Recorder* recorder = Recorder::current())
+        recorder->watch<Watch>(group.get(), group, parameter.device());
+      if (group->plan(parameter, state(parameter), launches_for(all, parameter.device())))
+        with_fresh_copies.push_back(parameter);
+    }
+  }
+  for (Launches& launches : all) {
+    for (prim::MapEach* each : {&launches.counts, &launches.updates}) {
+      if (overflow.defined()) each->unless = on_device(overflow, launches.device);
+      if (!each->maps.empty()) dispatch(std::move(*each));
+    }
+  }
+  for (const Tensor& parameter : with_fresh_copies) amp::mark_half_copy_fresh(parameter);
+}
+
+}  // namespace mezzo::optim

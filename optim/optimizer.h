@@ -1,0 +1,55 @@
+#pragma once
+
+#include "mezzo/amp/grad_scaler.h"
+#include "mezzo/optim/options.h"
+#include "mezzo/optim/update_rule.h"
+
+namespace mezzo::optim {
+
+struct ParamGroup {
+  Tensors params;
+  /// Those that are left out take the optimizer's defaults.
+  Options options;
+};
+
+/// The fused update that all optimizers share. Step counts, rates and the decision to skip live on
+/// the device, and the kernel that writes a parameter refreshes its 16-bit copy too.
+class Optimizer : public amp::Steppable {
+ public:
+  /// Returns a parameter's new value. It raises for options that make no sense.
+  using Definition = Expr (*)(const Options& options, UpdateRule& rule);
+  /// Under PyTorch's names, such as "step" and "exp_avg". Made by the first step.
+  using State = std::map<std::string, Tensor>;
+
+  Optimizer(Definition definition, Options defaults);
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+
+  void add_param_group(ParamGroup group);
+  size_t group_count() const { return groups_.size(); }
+  ParamGroup& group(size_t index);
+  const Options& defaults() const { return defaults_; }
+  /// Sets the learning rate of every group.
+  void set_lr(double lr);
+
+  State& state(const Tensor& parameter);
+  Tensors parameters() const;
+
+  void zero_grad(bool set_to_none = true);
+  void step() { step_unless({}); }
+
+  Tensors gradients() const override;
+  void step_unless(const Tensor& overflow) override;
+
+ private:
+  struct Group;
+  class Watch;
+
+  Definition definition_;
+  Options defaults_;
+  /// Shared with the recordings that depend on them.
+  std::vector<std::shared_ptr<Group>> groups_;
+  std::map<const TensorImpl*, State> states_;
+};
+
+}  // namespace mezzo::optim

@@ -1,0 +1,42 @@
+#include "mezzo/optim/update_rule.h"
+
+#include <algorithm>
+
+namespace mezzo::optim {
+
+Expr UpdateRule::symbol(Symbol::Kind kind, size_t index) {
+  const auto found = std::find_if(symbols_.begin(), symbols_.end(), [&](const Symbol& known) {
+    return known.kind == kind && known.index == index;
+  });
+  const auto position = static_cast<int>(found - symbols_.begin());
+  if (found == symbols_.end()) symbols_.push_back({kind, index});
+  return Expr::input(position);
+}
+
+Expr UpdateRule::coefficient(double value) {
+  coefficients_.push_back(value);
+  return symbol(Symbol::Kind::kCoefficient, coefficients_.size() - 1);
+}
+
+Expr UpdateRule::state(const std::string& name, const std::function<Expr(Expr)>& next) {
+  new_states_.push_back(next(symbol(Symbol::Kind::kState, state_names_.size())));
+  state_names_.push_back(name);
+  return new_states_.back();
+}
+
+Expr UpdateRule::factor(const std::function<Expr(Expr)>& of_step) {
+  if (counted_.empty()) counted_.push_back(symbol(Symbol::Kind::kStep) + 1);
+  counted_.push_back(of_step(counted_[0]));
+  return symbol(Symbol::Kind::kFactor, factor_count() - 1);
+}
+
+UpdateRule::Programs UpdateRule::compile(const Expr& new_parameter) const {
+  std::vector<Expr> results = new_states_;
+  results.insert(results.begin(), new_parameter);
+  const Program& update = Program::compile(results);
+  results.push_back(new_parameter);
+  return {counted_.empty() ? nullptr : &Program::compile(counted_), &update,
+          &Program::compile(results)};
+}
+
+}  // namespace mezzo::optim
