@@ -1,0 +1,49 @@
+# Everything installs into $(VENV), and builds in $(BUILD).
+PYTHON ?= python3
+VENV ?= .venv
+BUILD ?= build
+BIN := $(abspath $(VENV))/bin
+PIP := $(BIN)/python -m pip install --quiet
+INSTALL := $(BIN)/python -m pip install --no-build-isolation --config-settings=build-dir=$(BUILD)
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo install test gpu-test lint format clean with-tests
+.SECONDARY:
+
+demo: install ## Train a small language model.
+	$(BIN)/mezzo train lstm
+
+install: $(BUILD)/build.installed
+	@command -v nvcc >/dev/null || echo "nvcc was not found, so this build is CPU-only."
+	@echo "Building Mezzo; the first time takes a few minutes."
+	$(INSTALL) --quiet .
+
+with-tests: $(BUILD)/build.installed $(BUILD)/test.installed
+	@tools/need.sh libgtest-dev test -e /usr/include/gtest/gtest.h -o -e /usr/local/include/gtest/gtest.h
+	@command -v nvcc >/dev/null || echo "nvcc was not found, so this build is CPU-only."
+	$(INSTALL) --quiet --config-settings=cmake.define.MEZZO_TESTS=ON .
+
+test: with-tests ## Run GoogleTest and pytest, on each device present.
+	$(BUILD)/bin/mezzo_tests --gtest_brief=1
+	MEZZO_BUILD_DIR=$(BUILD) $(BIN)/python -m pytest --numprocesses=logical --quiet
+
+gpu-test: export MEZZO_REQUIRE_GPU = 1
+gpu-test: test ## The same, but fail if there is no GPU.
+
+lint: with-tests $(BUILD)/lint.installed
+	BUILD=$(BUILD) tools/lint.sh
+
+format: $(BUILD)/lint.installed
+	tools/lint.sh --format
+
+clean:
+	rm -rf $(BUILD)
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+$(BUILD)/%.installed: pyproject.toml $(VENV)/pyvenv.cfg
+	@mkdir -p $(BUILD)
+	$(BIN)/python tools/requirements.py $* > $@.txt
+	$(PIP) --requirement $@.txt $(if $(filter build,$*),cmake ninja)
+	@mv $@.txt $@

@@ -1,0 +1,191 @@
+#include "mezzo/python/bindings/bindings.h"
+
+namespace mezzo::python {
+namespace {
+
+/// Python's `device`, which remembers whether an index was written.
+struct DeviceObject {
+  Device value;
+  bool has_index;
+
+  std::string text() const {
+    return has_index ? concat(name_of(value.type), ':', value.index)
+                     : std::string(name_of(value.type));
+  }
+};
+
+// These live as long as the interpreter.
+std::array<py::handle, kAllDTypes.size()> dtype_objects;
+py::handle size_class;
+
+void bind_dtype(py::module_& root) {
+  py::class_<DTypeObject>(root, "dtype", "The type of a tensor's elements.")
+      .def_property_readonly("is_floating_point",
+                             [](DTypeObject self) { return is_floating(self.value); })
+      .def_property_readonly("itemsize", [](DTypeObject self) { return size_of(self.value); })
+      .def("__repr__", [](DTypeObject self) { return concat("mezzo.", self.value); })
+      .def("__reduce__", [](DTypeObject self) { return name_of(self.value); });
+  for (DType dtype : kAllDTypes) {
+    const py::handle object = py::cast(DTypeObject{dtype}).release();
+    dtype_objects[static_cast<size_t>(dtype)] = object;
+    root.attr(name_of(dtype).data()) = object;
+  }
+}
+
+DeviceObject make_device(const py::object& type, std::optional<int> index) {
+  if (py::isinstance<DeviceObject>(type)) return type.cast<DeviceObject>();
+  const auto text =
+      py::isinstance<py::int_>(type) ? concat("cuda:", type.cast<int>()) : type.cast<std::string>();
+  const std::string full = index ? concat(text, ':', *index) : text;
+  return {Device::parse(full), full.find(':') != std::string::npos};
+}
+
+void bind_device(py::module_& root) {
+  py::class_<DeviceObject>(root, "device", "Where a tensor lives: \"cpu\", \"cuda\" or \"cuda:N\".")
+      .def(py::init(&make_device), "type"_a, "index"_a = py::none())
+      .def_property_readonly("type",
+                             [](const DeviceObject& self) { return name_of(self.value.type); })
+      .def_property_readonly("index",
+                             [](const DeviceObject& self) {
+                               return self.has_index ? std::optional(self.value.index)
+                                                     : std::nullopt;
+                             })
+      .def("__str__", &DeviceObject::text)
+      .def("__repr__",
+           [](const DeviceObject& self) {
+             return concat("device(type='", name_of(self.value.type), '\'',
+                           self.has_index ? concat(", index=", self.value.index) : "", ')');
+           })
+      .def("__eq__",
+           [](const DeviceObject& self, const py::object& other) {
+             return py::isinstance<DeviceObject>(other) &&
+                    self.value == other.cast<DeviceObject>().value;
+           })
+      .def("__hash__",
+           [](const DeviceObject& self) { return self.value.is_cpu() ? -2 : self.value.index; })
+      .def("__reduce__", [](const DeviceObject& self) {
+        return py::make_tuple(py::type::of<DeviceObject>(), py::make_tuple(self.text()));
+      });
+}
+
+const Binding kBinding(
+    [](Scopes& scopes) {
+      bind_dtype(scopes.root);
+      bind_device(scopes.root);
+      size_class = py::object(py::module_::import("mezzo._support").attr("Size")).release();
+    },
+    Stage::kValueTypes);
+
+bool load_integer(py::handle object, int64_t& value) {
+  if (PyIndex_Check(object.ptr()) == 0) return false;
+  value = PyLong_AsLongLong(object.ptr());
+  if (value != -1 || PyErr_Occurred() == nullptr) return true;
+  PyErr_Clear();
+  return false;
+}
+
+}  // namespace
+
+py::handle dtype_object(DType dtype) { return dtype_objects[static_cast<size_t>(dtype)]; }
+
+bool is_tensor(py::handle object) {
+  static auto* const type = reinterpret_cast<PyTypeObject*>(py::type::of<TensorImpl>().ptr());
+  return PyObject_TypeCheck(object.ptr(), type) != 0;
+}
+
+bool load_scalar(py::handle object, Scalar& scalar) {
+  int64_t integer = 0;
+  if (PyFloat_Check(object.ptr()) != 0) {
+    scalar = PyFloat_AS_DOUBLE(object.ptr());
+  } else if (PyBool_Check(object.ptr()) != 0) {
+    scalar = object.ptr() == Py_True;
+  } else if (is_tensor(object)) {
+    const auto tensor = object.cast<Tensor>();
+    if (tensor.dim() != 0 || tensor.requires_grad()) return false;
+    scalar = tensor.item();
+  } else if (load_integer(object, integer)) {
+    scalar = integer;
+  } else if (py::isinstance(object, py::module_::import("numpy").attr("generic"))) {
+    const py::object plain = object.attr("item")();
+    return (PyFloat_Check(plain.ptr()) != 0 || PyBool_Check(plain.ptr()) != 0) &&
+           load_scalar(plain, scalar);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+bool load_shape(py::handle object, Shape& shape) {
+  int64_t size = 0;
+  shape = {};
+  if (PyTuple_Check(object.ptr()) == 0 && PyList_Check(object.ptr()) == 0 &&
+      PyRange_Check(object.ptr()) == 0) {
+    if (!load_integer(object, size)) return false;
+    shape.push_back(size);
+    return true;
+  }
+  for (const py::handle entry : object) {
+    if (!load_integer(entry, size)) return false;
+    shape.push_back(size);
+  }
+  return true;
+}
+
+bool load_device(py::handle object, Device& device) {
+  if (!py::isinstance<DeviceObject>(object) && !py::isinstance<py::str>(object) &&
+      PyLong_CheckExact(object.ptr()) == 0)
+    return false;
+  device = make_device(py::reinterpret_borrow<py::object>(object), {}).value;
+  return true;
+}
+
+py::object to_python(Scalar scalar) {
+  if (is_floating(scalar.dtype())) return py::float_(scalar.to<double>());
+  if (scalar.dtype() == kBool) return py::bool_(scalar.to<bool>());
+  return py::int_(scalar.to<int64_t>());
+}
+
+py::object to_python(const Shape& shape) {
+  py::tuple sizes(shape.size());
+  for (int d = 0; d < shape.size(); ++d) sizes[d] = py::int_(shape[d]);
+  return size_class(sizes);
+}
+
+py::object to_python(Device device) { return py::cast(DeviceObject{device, !device.is_cpu()}); }
+
+}  // namespace mezzo::python
+
+namespace pybind11::detail {
+
+using ImplCaster = make_caster<std::shared_ptr<mezzo::TensorImpl>>;
+
+bool type_caster<mezzo::Tensor>::load(handle source, bool /*convert*/) {
+  if (!mezzo::python::is_tensor(source)) return false;
+  // Read directly, as looking the type up again would be a good part of a small op's cost.
+  const value_and_holder stored = reinterpret_cast<instance*>(source.ptr())->get_value_and_holder();
+  if (!stored.holder_constructed()) return false;
+  value = mezzo::Tensor(stored.holder<std::shared_ptr<mezzo::TensorImpl>>());
+  return true;
+}
+
+handle type_caster<mezzo::Tensor>::cast(const mezzo::Tensor& tensor, return_value_policy policy,
+                                        handle parent) {
+  return ImplCaster::cast(tensor.handle(), policy, parent);
+}
+
+bool type_caster<mezzo::DType>::load(handle source, bool /*convert*/) {
+  for (mezzo::DType dtype : mezzo::kAllDTypes) {
+    value = dtype;
+    if (source.is(mezzo::python::dtype_object(dtype))) return true;
+  }
+  return false;
+}
+
+bool type_caster<mezzo::Operand>::load(handle source, bool convert) {
+  type_caster<mezzo::Tensor> tensor;
+  if (!tensor.load(source, convert)) return mezzo::python::load_scalar(source, value.scalar);
+  value = static_cast<mezzo::Tensor&&>(std::move(tensor));
+  return true;
+}
+
+}  // namespace pybind11::detail

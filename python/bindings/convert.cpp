@@ -1,0 +1,63 @@
+#include "mezzo/ops/convert.h"
+
+#include "mezzo/python/bindings/factory.h"
+
+namespace mezzo::python {
+namespace {
+
+Tensor converted(const Tensor& x, OptionalDevice device, OptionalDType dtype, bool /*non_blocking*/,
+                 bool copy) {
+  const Tensor result = to(to(x, device.value_or(x.device())), dtype.value_or(x.dtype()));
+  return copy && result.is(x) ? clone(x) : result;
+}
+
+const Binding kBinding([](Scopes& scopes) {
+  const auto non_blocking = "non_blocking"_a = false, copy = "copy"_a = false;
+  scopes.method(
+      "to",
+      [](const Tensor& x, DType dtype, bool async, bool fresh) {
+        return converted(x, {}, dtype, async, fresh);
+      },
+      "dtype"_a, non_blocking, copy);
+  scopes.method("to", &converted, "device"_a = py::none(), "dtype"_a = py::none(), non_blocking,
+                copy);
+  scopes.method(
+      "to",
+      [](const Tensor& x, const Tensor& other, bool async, bool fresh) {
+        return converted(x, other.device(), other.dtype(), async, fresh);
+      },
+      "other"_a, non_blocking, copy);
+  for (const auto& [name, dtype] : {std::pair("double", kFloat64),
+                                    {"float", kFloat32},
+                                    {"half", kFloat16},
+                                    {"bfloat16", kBFloat16},
+                                    {"long", kInt64},
+                                    {"int", kInt32},
+                                    {"byte", kUInt8},
+                                    {"bool", kBool}}) {
+    scopes.method(name, [dtype = dtype](const Tensor& x) { return to(x, dtype); });
+  }
+  scopes.method("cpu", +[](const Tensor& x) { return to(x, kCPU); });
+  scopes.method(
+      "cuda",
+      [](const Tensor& x, OptionalDevice device, bool /*non_blocking*/) {
+        return to(x, device.value_or(x.device().is_cuda() ? x.device() : kCUDA));
+      },
+      "device"_a = py::none(), non_blocking);
+  scopes.method("contiguous", &contiguous);
+  scopes.function_and_method("clone", &clone);
+  scopes.method(
+      "copy_",
+      [](const Tensor& x, const Tensor& source, bool /*non_blocking*/) { return copy_(x, source); },
+      "src"_a, non_blocking);
+  scopes.method(
+      "fill_",
+      [](const Tensor& x, const Operand& value) {
+        return value.is_tensor() ? copy_(x, value.tensor) : fill_(x, value.scalar);
+      },
+      "value"_a);
+  scopes.method("zero_", +[](const Tensor& x) { return fill_(x, 0); });
+});
+
+}  // namespace
+}  // namespace mezzo::python

@@ -1,0 +1,47 @@
+#include "mezzo/core/backend.h"
+#include "mezzo/python/bindings/bindings.h"
+
+namespace mezzo::python {
+namespace {
+
+using WithoutLock = py::call_guard<py::gil_scoped_release>;
+constexpr auto kBorrowed = py::return_value_policy::reference;
+
+void bind_streams(py::module_& root) {
+  py::class_<Event> event(root, "Event");
+  py::class_<Stream, std::unique_ptr<Stream, py::nodelete>>(root, "Stream")
+      .def("device", &Stream::device)
+      .def("handle", &Stream::handle)
+      .def("synchronize", &Stream::synchronize, WithoutLock())
+      .def("wait", &Stream::wait);
+  event.def("record", &Event::record)
+      .def("has_happened", &Event::has_happened)
+      .def("synchronize", &Event::synchronize, WithoutLock())
+      .def("milliseconds_until", &Event::milliseconds_until);
+}
+
+const Binding kBinding([](Scopes& scopes) {
+  py::module_& root = scopes.root;
+  bind_streams(root);
+  py::class_<MemoryStats>(root, "MemoryStats")
+      .def_readonly("allocated", &MemoryStats::allocated)
+      .def_readonly("peak", &MemoryStats::peak)
+      .def_readonly("reserved", &MemoryStats::reserved);
+  py::class_<Backend, std::unique_ptr<Backend, py::nodelete>>(root, "Backend")
+      .def("name", &Backend::name)
+      .def("synchronize", &Backend::synchronize, WithoutLock())
+      .def("memory_stats", &Backend::memory_stats)
+      .def("reset_peak_memory", &Backend::reset_peak_memory)
+      .def("empty_cache", &Backend::empty_cache)
+      .def("new_stream", &Backend::new_stream, kBorrowed)
+      .def("new_event", &Backend::new_event)
+      .def("current_stream", &Backend::current_stream, kBorrowed)
+      .def("set_current_stream", &Backend::set_current_stream);
+  root.def("backend", &backend, "device"_a, kBorrowed);
+  root.def("cuda_device_count", [] { return device_count(DeviceType::kCUDA); });
+  scopes.function("get_num_threads", &get_num_threads);
+  scopes.function("set_num_threads", &set_num_threads, "count"_a);
+});
+
+}  // namespace
+}  // namespace mezzo::python

@@ -1,0 +1,81 @@
+#include <pybind11/numpy.h>
+
+#include "mezzo/core/copy.h"
+#include "mezzo/core/recorder.h"
+#include "mezzo/python/bindings/bindings.h"
+
+namespace mezzo::python {
+namespace {
+
+py::dtype numpy_dtype(DType dtype) {
+  if (dtype == kBFloat16) throw py::type_error("NumPy has no bfloat16; convert with float() first");
+  return py::dtype(std::string(name_of(dtype)));
+}
+
+DType dtype_of_array(const py::array& array) {
+  for (DType dtype : kAllDTypes) {
+    if (dtype != kBFloat16 && array.dtype().equal(numpy_dtype(dtype))) return dtype;
+  }
+  throw py::type_error(
+      concat("a tensor cannot hold NumPy's ", std::string(py::str(array.dtype())),
+             "; it can hold float64, float32, float16, int64, int32, uint8 and bool"));
+}
+
+Shape shape_of_array(const py::array& array) {
+  return {array.shape(), array.shape() + array.ndim()};
+}
+
+py::array as_array(const Tensor& x) {
+  std::vector<py::ssize_t> strides;
+  for (int64_t stride : x.strides()) strides.push_back(stride * size_of(x.dtype()));
+  const py::capsule owner(new std::shared_ptr(x.storage()),
+                          [](void* held) { delete static_cast<std::shared_ptr<Storage>*>(held); });
+  return {numpy_dtype(x.dtype()), std::vector<py::ssize_t>(x.shape().begin(), x.shape().end()),
+          strides, x.data(), owner};
+}
+
+py::array shared_array(const Tensor& x) {
+  if (!x.device().is_cpu()) throw py::type_error("numpy: the tensor is on a GPU; call cpu() first");
+  MEZZO_CHECK(!x.requires_grad(), "numpy: the tensor requires grad; call detach() first");
+  abandon_recording("reads a tensor's value on the host");
+  x.storage()->expose();
+  return as_array(x);
+}
+
+Tensor from_numpy(const py::array& array) {
+  const DType dtype = dtype_of_array(array);
+  MEZZO_CHECK_AS(ValueError, array.writeable(),
+                 "from_numpy: the array is read-only; use mezzo.tensor, which copies");
+  Layout layout{shape_of_array(array), {}};
+  bool regular = reinterpret_cast<uintptr_t>(array.data()) % size_of(dtype) == 0;
+  for (int d = 0; d < array.ndim(); ++d) {
+    regular &=
+        array.shape(d) <= 1 || (array.strides(d) >= 0 && array.strides(d) % size_of(dtype) == 0);
+    layout.strides.push_back(std::max<int64_t>(array.strides(d), 0) / size_of(dtype));
+  }
+  MEZZO_CHECK_AS(ValueError, regular,
+                 "from_numpy: the array is reversed or misaligned; copy it first");
+  const auto storage =
+      std::make_shared<Storage>(kCPU, (layout.span() + 1) * size_of(dtype),
+                                const_cast<void*>(array.data()), keep_alive(array));
+  storage->expose();
+  return {storage, dtype, layout};
+}
+
+const Binding kBinding([](Scopes& scopes) {
+  scopes.method("numpy", &shared_array, "An array that shares this CPU tensor's memory.");
+  scopes.function("from_numpy", &from_numpy, "ndarray"_a,
+                  "A tensor that shares the array's memory.");
+  // The array may share the tensor's memory, so these are for reading at once.
+  scopes.root.def("values_of", [](const Tensor& x) {
+    return as_array(to_host(x, x.dtype() == kBFloat16 ? kFloat32 : x.dtype()));
+  });
+  scopes.root.def("copy_array", [](const py::array& array, Device device) {
+    const auto dense = py::array::ensure(array, py::array::c_style);
+    const std::span bytes(static_cast<const std::byte*>(dense.data()), dense.nbytes());
+    return from_host(bytes, shape_of_array(dense), dtype_of_array(dense), device);
+  });
+});
+
+}  // namespace
+}  // namespace mezzo::python

@@ -1,0 +1,88 @@
+#include "mezzo/autograd/engine.h"
+#include "mezzo/autograd/tape.h"
+#include "mezzo/nn/module.h"
+#include "mezzo/python/bindings/bindings.h"
+
+namespace mezzo::python {
+namespace {
+
+void bind_classes(Scopes& scopes) {
+  py::class_<TensorImpl, std::shared_ptr<TensorImpl>>(scopes.root, "Tensor", py::dynamic_attr(),
+                                                      "A strided array on one device.");
+  py::class_<ParameterImpl, TensorImpl, std::shared_ptr<ParameterImpl>>(
+      scopes.nn, "Parameter", "A tensor that a module lists among its parameters.")
+      .def(py::init([](const OptionalTensor& data, bool requires_grad) {
+             const Tensor made = nn::Parameter(data ? *data : empty({0}), requires_grad);
+             return std::make_shared<ParameterImpl>(ParameterImpl{made.impl()});
+           }),
+           "data"_a = py::none(), "requires_grad"_a = true);
+}
+
+void bind_geometry(Scopes& scopes) {
+  scopes.property("shape", [](const Tensor& x) { return x.shape(); });
+  scopes.property("dtype", [](const Tensor& x) { return x.dtype(); });
+  scopes.property("device", [](const Tensor& x) { return x.device(); });
+  scopes.property("ndim", [](const Tensor& x) { return x.dim(); });
+  scopes.property("is_cuda", [](const Tensor& x) { return x.device().is_cuda(); });
+  scopes.property("_version", [](const Tensor& x) { return x.storage()->version(); });
+
+  using Count = int64_t (*)(const Tensor&);
+  scopes.method("dim", Count{[](const Tensor& x) -> int64_t { return x.dim(); }});
+  scopes.function_and_method("numel", Count{[](const Tensor& x) { return x.numel(); }});
+  scopes.method("element_size", Count{[](const Tensor& x) { return size_of(x.dtype()); }});
+  scopes.method("storage_offset", Count{[](const Tensor& x) { return x.layout().offset; }});
+  scopes.method("data_ptr",
+                Count{[](const Tensor& x) { return reinterpret_cast<int64_t>(x.data()); }});
+  scopes.method("__len__", Count{[](const Tensor& x) {
+                  if (x.dim() == 0) throw py::type_error("a scalar tensor has no length");
+                  return x.size(0);
+                }});
+  scopes.method("size", [](const Tensor& x, int64_t dim) { return x.size(dim); }, "dim"_a);
+  scopes.method("size", [](const Tensor& x) { return x.shape(); });
+  scopes.method("stride", [](const Tensor& x, int64_t dim) { return x.stride(dim); }, "dim"_a);
+  scopes.method("stride", [](const Tensor& x) { return py::tuple(to_python(x.strides())); });
+  scopes.method("is_contiguous", [](const Tensor& x) { return x.is_contiguous(); });
+  scopes.function_and_method("is_floating_point",
+                             [](const Tensor& x) { return is_floating(x.dtype()); });
+  scopes.method(
+      "item", [](const Tensor& x) { return x.item(); }, py::call_guard<py::gil_scoped_release>());
+}
+
+void bind_gradients(Scopes& scopes) {
+  scopes.property(
+      "requires_grad", [](const Tensor& x) { return x.requires_grad(); },
+      py::cpp_function([](const Tensor& x, bool required) { x.requires_grad_(required); }));
+  scopes.property(
+      "grad", [](const Tensor& x) { return x.grad(); },
+      py::cpp_function(
+          [](const Tensor& x, const OptionalTensor& grad) { x.set_grad(or_undefined(grad)); }));
+  scopes.property(
+      "data", [](const Tensor& x) { return x.detach(); },
+      py::cpp_function([](const Tensor& x, const Tensor& data) {
+        MEZZO_CHECK(!x.requires_grad() || is_floating(data.dtype()),
+                    "data: a tensor that requires grad cannot hold ", data.dtype());
+        x.set_data(data);
+      }));
+  scopes.property("is_leaf", &is_leaf);
+  scopes.method(
+      "requires_grad_", [](const Tensor& x, bool required) { return x.requires_grad_(required); },
+      "requires_grad"_a = true);
+  scopes.function_and_method("detach", [](const Tensor& x) { return x.detach(); });
+  scopes.method(
+      "backward",
+      [](const Tensor& x, const OptionalTensor& gradient, std::optional<bool> retain_graph) {
+        x.backward(or_undefined(gradient), retain_graph.value_or(false));
+      },
+      "gradient"_a = py::none(), "retain_graph"_a = py::none());
+}
+
+const Binding kBinding(
+    [](Scopes& scopes) {
+      bind_classes(scopes);
+      bind_geometry(scopes);
+      bind_gradients(scopes);
+    },
+    Stage::kTensor);
+
+}  // namespace
+}  // namespace mezzo::python

@@ -1,0 +1,26 @@
+"""Mezzo: deep learning with native mixed precision, under PyTorch's names."""
+
+from mezzo import _tensor as _tensor  # Completes the Tensor class.
+from mezzo import amp as amp
+from mezzo import backends as backends
+from mezzo import cuda as cuda
+from mezzo import models as models
+from mezzo import nn as nn
+from mezzo import optim as optim
+from mezzo._C import Generator as Generator
+from mezzo._C import OutOfMemoryError as OutOfMemoryError
+from mezzo._C import Tensor as Tensor
+from mezzo._C import device as device
+from mezzo._C import dtype as dtype
+from mezzo._C.functions import *
+from mezzo._capture import capture as capture
+from mezzo._creation import *
+from mezzo._dtypes import *
+from mezzo._grad_mode import *
+from mezzo._support import Size as Size
+from mezzo.amp import autocast as autocast
+from mezzo.amp import is_autocast_enabled as is_autocast_enabled
+from mezzo.backends import get_float32_matmul_precision as get_float32_matmul_precision
+from mezzo.backends import set_float32_matmul_precision as set_float32_matmul_precision
+
+__version__ = "0.1.0"

@@ -1,0 +1,61 @@
+"""Turning the tape on and off."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from mezzo import _C
+
+__all__ = ["enable_grad", "no_grad", "set_grad_enabled"]
+
+
+class _GradMode:
+    """A context manager and a decorator, which may be nested and used by several threads."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._outer: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(_C.functions.is_grad_enabled())
+        _C.set_grad_enabled(self._enabled)
+
+    def __exit__(self, *error: object) -> None:
+        _C.set_grad_enabled(self._outer.pop())
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            with _GradMode(self._enabled):
+                return function(*args, **kwargs)
+
+        return wrapped
+
+
+class no_grad(_GradMode):
+    """Records nothing for a backward pass."""
+
+    def __init__(self) -> None:
+        super().__init__(False)
+
+
+class enable_grad(_GradMode):
+    """Records again inside `no_grad`."""
+
+    def __init__(self) -> None:
+        super().__init__(True)
+
+
+class set_grad_enabled(_GradMode):
+    """Takes effect at once; as a context manager, also puts the mode back."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(mode)
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        _C.set_grad_enabled(self._enabled)
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self.__exit__()
+        return super().__call__(function)

@@ -1,0 +1,33 @@
+"""Whether float32 work may use TensorFloat-32, under PyTorch's names."""
+
+from types import SimpleNamespace
+
+from mezzo import _C
+
+
+class _Tf32Switch:
+    def __init__(self, of_cudnn: bool) -> None:
+        self._of_cudnn = of_cudnn
+
+    @property
+    def allow_tf32(self) -> bool:
+        return _C.get_tf32(self._of_cudnn)
+
+    @allow_tf32.setter
+    def allow_tf32(self, allow: bool) -> None:
+        _C.set_tf32(self._of_cudnn, allow)
+
+
+cuda = SimpleNamespace(matmul=_Tf32Switch(of_cudnn=False))
+cudnn = _Tf32Switch(of_cudnn=True)
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Both "high" and "medium" allow TensorFloat-32; "highest" does not."""
+    if precision not in ("highest", "high", "medium"):
+        raise ValueError(f"precision must be 'highest', 'high' or 'medium', but is {precision!r}")
+    cuda.matmul.allow_tf32 = precision != "highest"
+
+
+def get_float32_matmul_precision() -> str:
+    return "high" if cuda.matmul.allow_tf32 else "highest"

@@ -1,0 +1,30 @@
+"""Reads the command line, and turns errors into one line."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import mezzo
+from mezzo.cli import train_lstm
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="mezzo", description=mezzo.__doc__)
+    parser.add_argument("--version", action="version", version=f"mezzo {mezzo.__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    train = commands.add_parser("train", help="train a reference model")
+    train_lstm.add_command(train.add_subparsers(metavar="MODEL", required=True))
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = make_parser().parse_args(arguments)
+    try:
+        options.run(options)
+    except KeyboardInterrupt:
+        print("mezzo: interrupted", file=sys.stderr)
+        return 130
+    except (OSError, ValueError, IndexError, RuntimeError) as error:
+        print(f"mezzo: error: {error}", file=sys.stderr)
+        return 1
+    return 0

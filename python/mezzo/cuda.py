@@ -1,0 +1,122 @@
+"""GPUs: their number, memory, streams and events."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mezzo import _C
+from mezzo._C import OutOfMemoryError as OutOfMemoryError
+
+Device = _C.device | str | int | None
+
+
+def _backend(device: Device) -> _C.Backend:
+    return _C.backend("cuda" if device is None else device)
+
+
+def device_count() -> int:
+    return _C.cuda_device_count()
+
+
+def is_available() -> bool:
+    return device_count() > 0
+
+
+def get_device_name(device: Device = None) -> str:
+    return _backend(device).name()
+
+
+def synchronize(device: Device = None) -> None:
+    """Waits for all queued work, and raises any error that a kernel recorded."""
+    _backend(device).synchronize()
+
+
+def memory_allocated(device: Device = None) -> int:
+    return _backend(device).memory_stats().allocated
+
+
+def max_memory_allocated(device: Device = None) -> int:
+    return _backend(device).memory_stats().peak
+
+
+def memory_reserved(device: Device = None) -> int:
+    return _backend(device).memory_stats().reserved
+
+
+def reset_peak_memory_stats(device: Device = None) -> None:
+    _backend(device).reset_peak_memory()
+
+
+def empty_cache() -> None:
+    if is_available():
+        _backend(None).empty_cache()
+
+
+class Stream:
+    """A queue of GPU work. Memory that crosses streams is tracked without `record_stream`."""
+
+    def __init__(self, device: Device = None, *, _existing: _C.Stream | None = None) -> None:
+        self._stream = _existing or _backend(device).new_stream()
+
+    @property
+    def device(self) -> _C.device:
+        return self._stream.device()
+
+    @property
+    def cuda_stream(self) -> int:
+        return self._stream.handle()
+
+    def synchronize(self) -> None:
+        self._stream.synchronize()
+
+    def record_event(self, event: "Event | None" = None) -> "Event":
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def wait_event(self, event: "Event") -> None:
+        self._stream.wait(event._event)
+
+    def wait_stream(self, stream: "Stream") -> None:
+        self.wait_event(stream.record_event())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream) and self.cuda_stream == other.cuda_stream
+
+    def __hash__(self) -> int:
+        return self.cuda_stream
+
+
+class Event:
+    """A point in a stream. Every event can be timed, whatever `enable_timing` says."""
+
+    def __init__(self, enable_timing: bool = False) -> None:
+        self._event = _backend(None).new_event()
+
+    def record(self, stream: Stream | None = None) -> None:
+        self._event.record((stream or current_stream())._stream)
+
+    def query(self) -> bool:
+        return self._event.has_happened()
+
+    def synchronize(self) -> None:
+        self._event.synchronize()
+
+    def elapsed_time(self, end_event: "Event") -> float:
+        """In milliseconds."""
+        return self._event.milliseconds_until(end_event._event)
+
+
+def current_stream(device: Device = None) -> Stream:
+    return Stream(_existing=_backend(device).current_stream())
+
+
+@contextmanager
+def stream(stream: Stream) -> Iterator[None]:
+    """Queues this thread's work on `stream`."""
+    backend = _backend(stream.device)
+    outer = backend.current_stream()
+    backend.set_current_stream(stream._stream)
+    try:
+        yield
+    finally:
+        backend.set_current_stream(outer)

@@ -1,0 +1,1 @@
+"""Readers for the data that `mezzo train` takes."""

@@ -1,0 +1,105 @@
+"""Text for language models: one sentence a line, words separated by spaces."""
+
+import gzip
+import re
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+END, UNKNOWN = "<eos>", "<unk>"
+HELD_OUT_SHARE = 0.05
+
+_SPLIT_WORDS = {
+    "train": {"train", "training"},
+    "valid": {"valid", "validation", "val", "dev"},
+    "test": {"test"},
+}
+
+
+class DataError(ValueError):
+    """The data cannot be used; the message says why, in one line."""
+
+
+@dataclass
+class Corpus:
+    """Word numbers for "train", and for "valid" and "test" where there are any."""
+
+    vocabulary: list[str]
+    splits: dict[str, list[int]]
+
+    @classmethod
+    def from_words(cls, splits: dict[str, list[str]], least_count: int = 1) -> "Corpus":
+        """Words that the training text has fewer than `least_count` times become `<unk>`."""
+        counts = Counter(splits["train"])
+        vocabulary = [word for word, count in counts.most_common() if count >= least_count]
+        vocabulary += [word for word in (END, UNKNOWN) if counts[word] < least_count]
+        numbers = {word: number for number, word in enumerate(vocabulary)}
+        unknown = numbers[UNKNOWN]
+        encoded = {name: [numbers.get(w, unknown) for w in words] for name, words in splits.items()}
+        return cls(vocabulary, encoded)
+
+
+def read_words(path: Path) -> list[str]:
+    """Reads UTF-8 text, gzipped if its name says so. Each line that has words ends with `<eos>`."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            text = file.read()
+    except UnicodeDecodeError as error:
+        raise DataError(f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(
+            f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
+        ) from error
+    if "\0" in text:
+        raise DataError(f"{path} is not UTF-8 text (it holds NUL bytes); save it as UTF-8")
+    words = [word for line in text.split("\n") if line.strip() for word in (*line.split(), END)]
+    if not words:
+        raise DataError(f"{path} is empty")
+    return words
+
+
+def find_splits(folder: Path) -> dict[str, Path]:
+    """Finds files by the words in their names, as in ptb.train.txt.gz. A lone file is for training."""
+    files = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
+    found = {}
+    for split, words in _SPLIT_WORDS.items():
+        matches = [p for p in files if words & set(re.findall("[a-z]+", p.name.lower()))]
+        if len(matches) > 1:
+            names = ", ".join(p.name for p in matches)
+            raise DataError(f"{folder} has several {split} files ({names}); keep one")
+        if matches:
+            found[split] = matches[0]
+    if not found and len(files) == 1:
+        return {"train": files[0]}
+    if "train" not in found:
+        raise DataError(f"{folder} has no training text: no file has 'train' in its name")
+    return found
+
+
+def _hold_out(splits: dict[str, list[str]]) -> dict[str, list[str]]:
+    if "valid" in splits:
+        return splits
+    words = splits["train"]
+    cut = len(words) - int(len(words) * HELD_OUT_SHARE)
+    return splits | {"train": words[:cut], "valid": words[cut:]}
+
+
+def load_corpus(path: Path) -> Corpus:
+    """Reads a folder or one file. Without validation text, the end of the training text serves."""
+    if not path.exists():
+        raise DataError(f"{path} does not exist")
+    files = find_splits(path) if path.is_dir() else {"train": path}
+    return Corpus.from_words(_hold_out({name: read_words(file) for name, file in files.items()}))
+
+
+def python_manual() -> Corpus:
+    """The language reference that comes with every Python, with punctuation as words."""
+    from pydoc_data.topics import topics
+
+    # Topics repeat each other, and a repeat in the held-out text would flatter the model.
+    paragraphs = dict.fromkeys(p for topic in topics.values() for p in topic.split("\n\n"))
+    sentences = (re.findall(r"\w+(?:[’']\w+)?|[.,:;()]", text.lower()) for text in paragraphs)
+    words = [word for sentence in sentences if sentence for word in (*sentence, END)]
+    return Corpus.from_words(_hold_out({"train": words}), least_count=2)

@@ -1,0 +1,3 @@
+"""Reference models, written in C++."""
+
+from mezzo._C.models import *

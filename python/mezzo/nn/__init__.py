@@ -1,0 +1,7 @@
+"""Modules. They are written in C++, and Python can subclass and mix them."""
+
+from mezzo._C.nn import *
+from mezzo.nn import functional as functional
+from mezzo.nn import module as module  # Completes the Module class.
+from mezzo.nn import utils as utils
+from mezzo.nn.containers import *

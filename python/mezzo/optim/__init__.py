@@ -1,0 +1,4 @@
+"""Optimizers. Each runs as one fused kernel over all parameters."""
+
+from mezzo.optim.algorithms import *
+from mezzo.optim.optimizer import Optimizer as Optimizer

@@ -1,0 +1,123 @@
+import threading
+
+import numpy as np
+import pytest
+
+import mezzo
+import mezzo.nn.functional as F
+from mezzo import nn
+from tests.support import assert_close
+
+
+@pytest.fixture(params=["float16", "bfloat16"])
+def low(request):
+    return getattr(mezzo, request.param)
+
+
+def test_each_rule(low, device):
+    x = mezzo.randn(4, 3, 8, device=device)
+    with mezzo.autocast(device, low):
+        y = nn.Linear(8, 8, device=device)(x)
+        assert [y.dtype, (x @ x[0].t()).dtype, y.relu().dtype] == [low] * 3
+        assert nn.LSTM(8, 8, device=device)(x)[0].dtype == low
+        loss = F.cross_entropy(y[0], mezzo.zeros(3, dtype=mezzo.long, device=device))
+        assert [loss.dtype, y.sum().dtype, y.exp().dtype, (y + x).dtype] == [mezzo.float32] * 4
+        assert (y * mezzo.ones(1, device=device)).dtype == low
+        assert (x.double() @ x[0].t().double()).dtype == mezzo.float64
+        with mezzo.autocast(device, enabled=False):
+            assert (x @ x[0].t()).dtype == mezzo.float32
+        assert mezzo.is_autocast_enabled(device)
+    assert not mezzo.is_autocast_enabled(device)
+
+
+def test_a_region_belongs_to_its_thread():
+    seen = []
+    with mezzo.autocast("cpu"):
+        thread = threading.Thread(target=lambda: seen.append(mezzo.is_autocast_enabled("cpu")))
+        thread.start()
+        thread.join()
+    assert seen == [False]
+
+
+def test_a_leaf_in_both_precisions_gets_one_gradient(low, device):
+    x = mezzo.ones(2, 2, device=device, requires_grad=True)
+    with mezzo.autocast(device, low):
+        loss = (x @ mezzo.ones(2, 2, device=device)).sum() + x.sum()
+    loss.backward()
+    assert (x.grad.dtype, x.grad.tolist()) == (mezzo.float32, [[3, 3], [3, 3]])
+
+
+def test_weight_gradients_never_pass_through_16_bits(device):
+    layer = nn.Linear(8, 8, device=device)
+    with mezzo.autocast(device, mezzo.float16):
+        layer(mezzo.full((1001, 8), 101.0, device=device)).sum().backward()
+    assert layer.weight.grad.flatten().tolist() == [101101] * 64
+
+
+def test_padding_is_unseen(low, device):
+    def small_integers(*shape):  # Their sums are exact in every dtype.
+        return mezzo.randint(-1, 2, shape, dtype=mezzo.float32, device=device)
+
+    layer = nn.Linear(650, 1001, device=device)
+    layer.load_state_dict({"weight": small_integers(1001, 650), "bias": small_integers(1001)})
+    x, seed = small_integers(2, 300, 650).requires_grad_(), small_integers(2, 300, 1001)
+    optimizer = mezzo.optim.SGD(layer.parameters(), lr=1)
+
+    def results(dtype, rows):
+        optimizer.zero_grad()
+        x.grad = None
+        with mezzo.autocast(device, dtype):
+            y = layer(x[:, :rows])
+        y.backward(seed[:, :rows])
+        assert y.is_contiguous() and layer.weight.grad.is_contiguous()
+        return y, x.grad, layer.weight.grad, layer.bias.grad
+
+    # Few rows are not worth padding, so the 16-bit weight is used in both forms.
+    for rows in (2, 300, 2, 300):
+        for got, wanted in zip(results(low, rows), results(mezzo.float32, rows), strict=True):
+            assert_close(got, wanted, 0)
+        for parameter in layer.parameters():
+            parameter.grad = 2 * parameter.detach()
+        optimizer.step()
+
+
+def step_down(layer):
+    layer.weight.grad = mezzo.full_like(layer.weight, -1)
+    mezzo.optim.SGD([layer.weight], lr=1).step()
+
+
+WRITES = {
+    "data": lambda layer: layer.weight.data.fill_(2),
+    "view": lambda layer: layer.weight.detach()[0].add_(1),
+    "new data": lambda layer: setattr(layer.weight, "data", layer.weight.data * 2),
+    "load": lambda layer: layer.load_state_dict({"weight": mezzo.full((1, 1), 2.0)}),
+    "optimizer": step_down,
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_to_a_weight_is_never_missed(write, low, device):
+    layer, x = nn.Linear(1, 1, bias=False, device=device), mezzo.ones(1, 1, device=device)
+    layer.weight.data.fill_(1)
+    with mezzo.autocast(device, low):
+        assert layer(x).item() == 1
+        WRITES[write](layer)
+        assert layer(x).item() == 2
+
+
+def test_a_write_through_numpy_is_never_missed():
+    layer = nn.Linear(1, 1, bias=False)
+    array = layer.weight.detach().numpy()
+    with mezzo.autocast("cpu"):
+        for value in (1, 2):
+            np.copyto(array, value)
+            assert layer(mezzo.ones(1, 1)).item() == value
+
+
+def test_a_cast_under_no_grad_does_not_cut_the_graph(device):
+    layer, x = nn.Linear(2, 2, device=device), mezzo.ones(1, 2, device=device)
+    with mezzo.autocast(device):
+        with mezzo.no_grad():
+            layer(x)
+        layer(x).sum().backward()
+    assert layer.weight.grad.tolist() == [[1, 1], [1, 1]]

@@ -1,0 +1,80 @@
+import math
+
+import pytest
+
+import mezzo
+from mezzo.amp import GradScaler
+from tests.support import assert_close, wait_for
+
+
+def iterate(scaler, optimizer, weight, gradient):
+    optimizer.zero_grad()
+    scaler.scale((weight * gradient).sum()).backward()
+    scaler.step(optimizer)
+    scaler.update()
+
+
+def parameter(device):
+    return mezzo.nn.Parameter(mezzo.ones(2, device=device))
+
+
+def test_the_scale_backs_off_and_grows(device):
+    weight, scaler = parameter(device), GradScaler(init_scale=8, growth_interval=2)
+    optimizer, scales = mezzo.optim.SGD([weight], lr=1), []
+    for gradient in (1, math.inf, 1, 1, math.nan, 1):
+        iterate(scaler, optimizer, weight, gradient)
+        scales.append(scaler.get_scale())
+    assert scales == [8, 4, 4, 8, 4, 4]
+    assert (weight.tolist(), scaler.skipped_steps()) == ([-3, -3], 2)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda p: mezzo.optim.AdamW(p, lr=0.1),
+        lambda p: mezzo.optim.SGD(p, lr=0.1, momentum=0.9, dampening=0.5),
+    ],
+    ids=["AdamW", "SGD"],
+)
+def test_skipped_steps_leave_no_trace(make, device):
+    def train(gradients):
+        weight, scaler = parameter(device), GradScaler()
+        optimizer = make([weight])
+        for gradient in gradients:
+            iterate(scaler, optimizer, weight, gradient)
+        return weight.tolist(), {name: x.tolist() for name, x in optimizer.state[weight].items()}
+
+    weights, state = train([math.inf, math.nan, 1, -2, math.inf, 3])
+    assert (weights, state) == train([1, -2, 3])
+    assert state["step"] == 3
+
+
+def test_clipping_sees_the_true_gradient(device):
+    weight, scaler = parameter(device), GradScaler()
+    optimizer = mezzo.optim.SGD([weight], lr=1)
+    scaler.scale((weight * mezzo.tensor([3.0, 4.0], device=device)).sum()).backward()
+    scaler.unscale_(optimizer)
+    assert mezzo.nn.utils.clip_grad_norm_([weight], 1).item() == 5
+    scaler.step(optimizer)
+    assert_close(weight, mezzo.tensor([0.4, 0.2]))
+
+
+def test_a_run_that_only_overflows_ends_with_an_error(device):
+    weight, scaler = parameter(device), GradScaler()
+    optimizer = mezzo.optim.SGD([weight], lr=1)
+    with pytest.raises(RuntimeError, match="loss scaling cannot cure this"):
+        for _ in range(1200):
+            iterate(scaler, optimizer, weight, math.nan)
+        wait_for(device)
+    assert (scaler.get_scale(), weight.tolist()) == (1, [1, 1])
+
+
+def test_calls_out_of_order_are_refused():
+    weight, scaler = parameter("cpu"), GradScaler()
+    optimizer = mezzo.optim.SGD([weight])
+    scaler.scale(weight.sum()).backward()
+    with pytest.raises(RuntimeError, match="call step before update"):
+        scaler.update()
+    scaler.unscale_(optimizer)
+    with pytest.raises(RuntimeError, match="already called"):
+        scaler.unscale_(optimizer)

@@ -1,0 +1,109 @@
+from tests.ops.rows import EVERY, FLOATS, INTEGERS, NUMBERS, In, N, Row, mask
+
+X, ROW = In(N, 5), In(5)
+POSITIVE, UNIT = In(N, 5, low=0.5, high=4), In(N, 5, low=-0.9, high=0.9)
+BITS = (*INTEGERS, "bool")
+
+
+def unary(name, x=X, dtypes=EVERY, **options):
+    return Row(name, lambda t, x: getattr(t, name)(x), [x], dtypes, **options)
+
+
+def binary(name, a=X, b=ROW, dtypes=EVERY, **options):
+    return Row(name, lambda t, a, b: getattr(t, name)(a, b), [a, b], dtypes, **options)
+
+
+def in_place(t, a, b):
+    x = a * 1
+    x += b
+    x *= a
+    x -= 1
+    return x.mul_(b).add_(a, alpha=2)
+
+
+def with_specials(t, x):
+    """Has infinities and NaN too."""
+    return t.cat([x / 0, x * 0 / 0, x])
+
+
+ROWS = [
+    *(unary(name) for name in ("exp", "expm1", "sin", "cos", "atan", "sinh", "cosh", "tanh")),
+    *(unary(name) for name in ("sigmoid", "erf", "sign", "logical_not")),
+    *(
+        unary(name, POSITIVE, NUMBERS)
+        for name in ("sqrt", "rsqrt", "reciprocal", "log", "log1p", "log2", "log10")
+    ),
+    *(unary(name, UNIT) for name in ("asin", "acos", "tan")),
+    *(unary(name, dtypes=NUMBERS) for name in ("abs", "square")),
+    *(
+        unary(name, dtypes=NUMBERS, refuses_others=True)
+        for name in ("neg", "floor", "ceil", "round", "trunc", "relu")
+    ),
+    *(
+        Row(name, lambda t, x, name=name: getattr(t, name)(with_specials(t, x)), [X])
+        for name in ("isnan", "isinf", "isfinite")
+    ),
+    *(
+        Row(
+            f"{name} of specials",
+            lambda t, x, name=name: getattr(t, name)(with_specials(t, x)),
+            [In(4, grad=False)],
+        )
+        for name in ("exp", "log", "tanh", "erf", "sigmoid", "sqrt", "relu")
+    ),
+    unary("bitwise_not", dtypes=BITS, refuses_others=True),
+    *(
+        binary(name)
+        for name in ("add", "mul", "minimum", "maximum", "eq", "ne", "lt", "le", "gt", "ge")
+    ),
+    *(binary(name) for name in ("logical_and", "logical_or", "logical_xor")),
+    *(binary(f"bitwise_{name}", dtypes=BITS, refuses_others=True) for name in ("and", "or", "xor")),
+    binary("sub", dtypes=NUMBERS, refuses_others=True),
+    *(binary(name, In(5, low=-9, high=9), POSITIVE, NUMBERS) for name in ("div", "remainder")),
+    Row(
+        "floor_divide",
+        lambda t, a, b: (a // b, a // -3),
+        [In(5, low=-9, high=9, grad=False), In(N, 5, low=0.5, high=4, grad=False)],
+        (*FLOATS, "int64"),
+    ),
+    binary("pow", POSITIVE, In(5, low=0, high=3), NUMBERS),
+    Row(
+        "remainder by a negative",
+        lambda t, a: a % -3,
+        [In(N, 5, low=-9, high=9)],
+        (*FLOATS, "int64"),
+    ),
+    Row(
+        "add_scaled",
+        lambda t, a, b: (t.add(a, b, alpha=3), t.sub(a, b, alpha=2)),
+        [X, ROW],
+        NUMBERS,
+        roundings=2,
+    ),
+    Row(
+        "add of numbers",
+        lambda t, x: (x + 1, 2.5 * x, 3 - x, 2 / x, x**2, 2**x, x**0.5),
+        [POSITIVE],
+        NUMBERS,
+        roundings=4,
+    ),
+    Row(
+        "add of mixed dtypes",
+        lambda t, a, b, c: (a + b, a * c),
+        [X, In(5, dtype="int32"), In(dtype="float64", grad=False)],
+        EVERY,
+    ),
+    Row("add in place", in_place, [UNIT, In(5, low=-1, high=1)], NUMBERS, roundings=4),
+    Row("where", lambda t, c, a, b: (t.where(c, a, b), a.where(c, 1)), [mask(N, 1), X, ROW], EVERY),
+    Row(
+        "masked_fill",
+        lambda t, x, m: (x.masked_fill(m, 1), x.clone().masked_fill_(m, 0)),
+        [X, mask(5)],
+        EVERY,
+    ),
+    Row(
+        "dropout",
+        lambda t, x: (t.nn.functional.dropout(x, 1.0), t.nn.functional.dropout(x, 0.5, False)),
+        [X],
+    ),
+]

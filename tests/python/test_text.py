@@ -1,0 +1,60 @@
+import gzip
+
+import pytest
+
+from mezzo.datasets.text import DataError, load_corpus, read_words
+from tests.support import data_set
+
+TEXT = "the café opens\nthe door\n"
+WORDS = ["the", "café", "opens", "<eos>", "the", "door", "<eos>"]
+
+SAVED_AS = {
+    "plain.txt": TEXT.encode(),
+    "packed.TXT.GZ": gzip.compress(TEXT.encode()),
+    "windows.txt": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old-mac.txt": TEXT.replace("\n", "\r").encode(),
+    "untidy.txt": ("\n \n" + TEXT.replace(" ", " \t").replace("\n", " \n\n")).encode(),
+    "unfinished.txt": TEXT.rstrip().encode(),
+}
+
+UNUSABLE = {
+    "empty.txt": (b"", "is empty"),
+    "blank.txt": (b" \n\n", "is empty"),
+    "latin.txt": (TEXT.encode("latin-1"), "is not UTF-8"),
+    "wide.txt": ("the door".encode("utf-16-le"), "is not UTF-8"),
+    "cut.gz": (gzip.compress(TEXT.encode())[:-9], "cannot read"),
+    "false.gz": (TEXT.encode(), "Not a gzipped file"),
+}
+
+
+@pytest.mark.parametrize("name", SAVED_AS)
+def test_text_as_people_save_it(name, tmp_path):
+    (tmp_path / name).write_bytes(SAVED_AS[name])
+    assert read_words(tmp_path / name) == WORDS
+
+
+@pytest.mark.parametrize("name", UNUSABLE)
+def test_unusable_files_are_named(name, tmp_path):
+    contents, cause = UNUSABLE[name]
+    (tmp_path / name).write_bytes(contents)
+    with pytest.raises(DataError, match=cause) as error:
+        load_corpus(tmp_path)
+    assert name in str(error.value)
+
+
+def test_splits_are_found_by_name(tmp_path):
+    for name, text in {"My.Train.txt": TEXT, "DEV.txt": "the window", "latest notes": "x"}.items():
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    corpus = load_corpus(tmp_path)
+    decoded = {k: [corpus.vocabulary[n] for n in numbers] for k, numbers in corpus.splits.items()}
+    assert decoded == {"train": WORDS, "valid": ["the", "<unk>", "<eos>"]}
+
+    (tmp_path / "train2.txt").write_text("more")
+    with pytest.raises(DataError, match=r"several train files \(My.Train.txt, train2.txt\)"):
+        load_corpus(tmp_path)
+
+
+def test_penn_treebank_has_its_published_size():
+    corpus = load_corpus(data_set("ptb"))
+    assert [len(words) for words in corpus.splits.values()] == [929_589, 73_760, 82_430]
+    assert len(corpus.vocabulary) == 10_000

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "mezzo/ops/ops.h"
+
+namespace mezzo::testing {
+
+/// A fixture whose tests run on each device present.
+class OnEachDevice : public ::testing::TestWithParam<Device> {
+ protected:
+  void SetUp() override { manual_seed(0); }
+  static Device device() { return GetParam(); }
+};
+
+std::vector<Device> devices_present();
+
+/// Passes if shapes agree, and each element is within `tolerance` (1 + |expected|) or both are NaN.
+::testing::AssertionResult close(const Tensor& actual, const Tensor& expected,
+                                 double tolerance = 0);
+
+/// The message of the `Exception` that `work` throws, at the latest when `device` is waited for.
+template <class Exception = Error, class Work>
+std::string message_of(const Work& work, Device device = kCPU) {
+  try {
+    work();
+    backend(device).synchronize();
+  } catch (const Exception& error) {
+    return error.what();
+  }
+  return "nothing was thrown";
+}
+
+}  // namespace mezzo::testing
+
+#define MEZZO_ON_EACH_DEVICE(Suite)                                                             \
+  using Suite = ::mezzo::testing::OnEachDevice;                                                 \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::ValuesIn(::mezzo::testing::devices_present()), \
+                           [](const auto& test) { return std::string(name_of(test.param.type)); })

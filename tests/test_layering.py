@@ -1,0 +1,52 @@
+"""Each folder may include only those in the rows above it."""
+
+import re
+
+import pytest
+
+from tests.support import ROOT
+
+ROWS = [
+    {"core"},
+    {"cpu", "cuda"},
+    {"capture", "profiler", "io"},
+    {"autograd"},
+    {"amp"},
+    {"ops"},
+    {"nn", "optim"},
+    {"parallel"},
+    {"models"},
+    {"python", "examples"},
+]
+BACKENDS = ROWS[1]
+LIBRARY_HOMES = {
+    r"cuda|cublas|cudnn|nvrtc|nccl|cupti|nvtx|cub/": "cuda",
+    r"(unsupported/)?Eigen/": "cpu",
+    r"pybind11/|Python\.h": "python",
+}
+
+
+def includes_of(folder):
+    for path in sorted((ROOT / folder).rglob("*")):
+        if path.suffix in (".h", ".cpp", ".cuh"):
+            for name in re.findall(r'^#include [<"](.+)[>"]', path.read_text(), re.MULTILINE):
+                yield path.relative_to(ROOT), name
+
+
+@pytest.mark.parametrize("row", range(len(ROWS)), ids=lambda row: "+".join(sorted(ROWS[row])))
+def test_includes_point_upwards(row):
+    above = set().union(*ROWS[:row]) - BACKENDS
+    wrong = [
+        f"{path} includes {name}"
+        for folder in ROWS[row]
+        for path, name in includes_of(folder)
+        if name.startswith("mezzo/") and name.split("/")[1] not in above | {folder}
+    ]
+    assert wrong == []
+
+
+@pytest.mark.parametrize(("pattern", "home"), LIBRARY_HOMES.items())
+def test_libraries_stay_in_their_folder(pattern, home):
+    folders = set().union(*ROWS)
+    users = {f for f in folders for _, name in includes_of(f) if re.match(pattern, name)}
+    assert users == {home}
