@@ -26,7 +26,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-
 
 include(cmake/helpers.cmake)
 
-set(MEZZO_FOLDERS core capture autograd amp ops nn optim models)
+set(MEZZO_FOLDERS core capture io autograd amp ops nn optim models)
 mezzo_link_headers(${MEZZO_FOLDERS} cpu cuda python tests)
 
 add_subdirectory(cpu)

@@ -65,4 +65,11 @@ class Fields {
   }
 };
 
+namespace prim {
+
+/// Lists the primitives of one header.
+template <class... Members>
+struct Family {};
+
+}  // namespace prim
 }  // namespace mezzo

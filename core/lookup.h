@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/core/primitives.h"
+#include "mezzo/core/primitives/basic.h"
 
 /// The everyday ways to dispatch Gather and Scatter. None of them reaches the tape.
 namespace mezzo {

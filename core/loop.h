@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "mezzo/core/primitives.h"
+#include "mezzo/core/primitives/basic.h"
 
 namespace mezzo {
 

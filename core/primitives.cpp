@@ -11,7 +11,7 @@ void visit_fields(Primitive& primitive, Fields& fields) {
   std::visit([&](auto& p) { p.visit(fields); }, primitive);
 }
 
-std::string index_error_message(const char* op, int64_t index, int64_t size) {
+std::string prim::index_error_message(const char* op, int64_t index, int64_t size) {
   return concat(op, ": index ", index, " is out of range for size ", size);
 }
 

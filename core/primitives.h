@@ -2,248 +2,31 @@
 
 #include <variant>
 
-#include "mezzo/core/fields.h"
+#include "mezzo/core/primitives/attention.h"
+#include "mezzo/core/primitives/basic.h"
+#include "mezzo/core/primitives/normalizing.h"
+#include "mezzo/core/primitives/ordering.h"
+#include "mezzo/core/primitives/recurrent.h"
+#include "mezzo/core/primitives/spatial.h"
+
+namespace mezzo {
+namespace prim {
+
+template <class... A, class... B>
+Family<A..., B...> operator+(Family<A...>, Family<B...>);
+template <class... Members>
+std::variant<Members...> variant_of(Family<Members...>);
+
+}  // namespace prim
 
 /// The closed set of things that a device can be asked to do. Each is a plain struct that names the
 /// tensors which it reads and writes; the caller allocates the outputs. Tensors may have any
 /// strides unless a field says otherwise.
-namespace mezzo::prim {
-
-/// Stores each result of a formula in an output. The outputs have one shape, to which operands are
-/// broadcast. An output may be an operand too, but must not overlap one in any other way.
-struct Map {
-  static constexpr const char* kName = "map";
-  Formula formula;
-  Tensors outputs;
-
-  void visit(Fields& fields) {
-    fields.read(formula);
-    fields.write(outputs);
-  }
-};
-
-/// Many independent maps in few launches: the optimizer's update, unscaling, clipping.
-struct MapEach {
-  static constexpr const char* kName = "map_each";
-  std::vector<Map> maps;
-  /// Optional float32 flag: while it is not zero, nothing is stored.
-  Tensor unless;
-  /// Optional scalar. With it, each formula has one result more than it has outputs, and the sum
-  /// of that result over all elements of all maps is stored here.
-  Tensor total;
-
-  void visit(Fields& fields) {
-    fields.read(unless);
-    for (Map& map : maps) {
-      fields.read(map.formula);
-      fields.update(map.outputs);
-    }
-    fields.write(total);
-  }
-};
-
-enum class Reduction : uint8_t { kSum, kProduct, kMax, kMin, kArgMax, kArgMin };
-
-/// Reduces each result of a formula, evaluated over `shape`, along the dimensions in which the
-/// outputs have size 1. kArgMax and kArgMin take one result and one dimension, and have two
-/// outputs: the value, and the first position at which it occurs.
-struct Reduce {
-  static constexpr const char* kName = "reduce";
-  Reduction reduction = Reduction::kSum;
-  Formula formula;
-  Shape shape;
-  Tensors outputs;
-  /// Multiplies a floating-point sum before it is rounded to the output's dtype.
-  double scale = 1;
-
-  bool finds_position() const { return reduction >= Reduction::kArgMax; }
-  void visit(Fields& fields) {
-    fields.settings(reduction, shape, scale);
-    fields.read(formula);
-    fields.write(outputs);
-  }
-};
-
-/// out = a b + bias, for floating-point matrices or equal batches of them. `a` and `b` have one
-/// dtype; `out` has it too, or is float32 for 16-bit inputs, and has rows of stride 1.
-struct Matmul {
-  static constexpr const char* kName = "matmul";
-  Tensor a, b, out;
-  /// Optional, contiguous, one entry for each column, in the dtype of `out`.
-  Tensor bias;
-  /// Adds to what `out` holds.
-  bool accumulate = false;
-  bool allow_tf32 = false;
-
-  void visit(Fields& fields) {
-    fields.settings(accumulate, allow_tf32);
-    fields.read(a, b, bias);
-    accumulate ? fields.update(out) : fields.write(out);
-  }
-};
-
-/// Positions along one dimension. One that is out of range is never followed, and raises an
-/// IndexError: at once on the CPU, at the next synchronisation on a GPU.
-struct Lookup {
-  /// The op to blame, as a string literal.
-  const char* op = "";
-  int dim = 0;
-  /// int32 or int64.
-  Tensor index;
-  bool allow_negative = false;
-
-  void visit(Fields& fields) {
-    fields.settings(op, dim, allow_negative);
-    fields.read(index);
-  }
-};
-
-/// out[i, j] = source[index[i, j], j] for dimension 0, and likewise for others. All three tensors
-/// have one rank, `index` has the shape of `out`, and `source` has its dtype.
-struct Gather {
-  static constexpr const char* kName = "gather";
-  Tensor source;
-  Lookup lookup;
-  Tensor out;
-
-  void visit(Fields& fields) {
-    fields.read(source);
-    lookup.visit(fields);
-    fields.write(out);
-  }
-};
-
-/// target[index[i, j], j] = source[i, j], the inverse of Gather. Accumulating needs a target of 32
-/// or 64 bits, and converts `source` to its dtype.
-struct Scatter {
-  static constexpr const char* kName = "scatter";
-  Tensor target;
-  Lookup lookup;
-  Tensor source;
-  bool accumulate = false;
-
-  void visit(Fields& fields) {
-    fields.settings(accumulate);
-    fields.read(source);
-    lookup.visit(fields);
-    fields.update(target);
-  }
-};
-
-/// One pass over logits [rows, classes], whose rows have stride 1. The outputs are contiguous
-/// [rows], in the compute type. An ignored row has a loss of 0.
-struct CrossEntropy {
-  static constexpr const char* kName = "cross_entropy";
-  Tensor logits;
-  /// Contiguous int64 [rows].
-  Tensor targets;
-  int64_t ignore_index = 0;
-  Tensor losses;
-  /// The largest logit, and log(sum(exp(logit - peak))): apart, so that no digits are lost.
-  Tensor peaks, log_sums;
-
-  void visit(Fields& fields) {
-    fields.settings(ignore_index);
-    fields.read(logits, targets);
-    fields.write(losses, peaks, log_sums);
-  }
-};
-
-enum class Cell : uint8_t { kLstm, kGru };
-
-/// The geometry of stacked recurrent layers that run forwards in time. No size is 0.
-struct RecurrentStack {
-  Cell cell = Cell::kLstm;
-  /// The type of the products and of all sequences and states.
-  DType dtype = kFloat32;
-  int64_t steps = 0, batch = 0, input_size = 0, hidden_size = 0, layers = 0;
-  /// Whether a backward pass may follow.
-  bool training = false;
-  bool allow_tf32 = false;
-
-  /// Each layer has PyTorch's weight_ih, weight_hh, bias_ih and bias_hh, in that order.
-  static constexpr int64_t kWeightsPerLayer = 4;
-  int64_t gates() const { return cell == Cell::kLstm ? 4 : 3; }
-  void visit(Fields& fields) const {
-    fields.settings(cell, dtype, steps, batch, input_size, hidden_size, layers, training,
-                    allow_tf32);
-  }
-  friend auto operator<=>(const RecurrentStack&, const RecurrentStack&) = default;
-};
-
-/// Sequences are [steps, batch, size] and states [layers, batch, hidden]; outputs are contiguous.
-/// Inputs may have any floating dtype. Undefined states and biases are zero.
-struct Recurrence {
-  static constexpr const char* kName = "recurrence";
-  RecurrentStack stack;
-  Tensor x, h0, c0;
-  Tensors weights;
-  Tensor y, hn, cn;
-  /// All that the backward pass needs, in Backend::reserve_bytes bytes of a private format.
-  Tensor reserve;
-
-  void visit(Fields& fields) {
-    stack.visit(fields);
-    fields.read(x, h0, c0, weights);
-    fields.write(y, hn, cn, reserve);
-  }
-};
-
-/// Undefined incoming gradients are zero, and undefined outputs are not wanted.
-struct RecurrenceBackward {
-  static constexpr const char* kName = "recurrence_backward";
-  RecurrentStack stack;
-  /// Used up: a second pass needs a copy.
-  Tensor reserve;
-  Tensor dy, dhn, dcn;
-  Tensor dx, dh0, dc0;
-  Tensors dweights;
-
-  void visit(Fields& fields) {
-    stack.visit(fields);
-    fields.read(dy, dhn, dcn);
-    fields.update(reserve);
-    fields.write(dx, dh0, dc0, dweights);
-  }
-};
-
-/// Copies bytes between dense tensors of equal strides and dtype on two devices. A copy to the
-/// host waits for the device.
-struct Transfer {
-  static constexpr const char* kName = "transfer";
-  Tensor source, target;
-
-  void visit(Fields& fields) {
-    fields.read(source);
-    fields.write(target);
-  }
-};
-
-/// Raises an Error unless a one-element boolean is true, at the moment that Lookup would.
-struct Assert {
-  static constexpr const char* kName = "assert";
-  Tensor condition;
-  /// A string literal.
-  const char* message = "";
-
-  void visit(Fields& fields) {
-    fields.settings(message);
-    fields.read(condition);
-  }
-};
-
-}  // namespace mezzo::prim
-
-namespace mezzo {
-
-using Primitive = std::variant<prim::Map, prim::MapEach, prim::Reduce, prim::Matmul, prim::Gather,
-                               prim::Scatter, prim::CrossEntropy, prim::Recurrence,
-                               prim::RecurrenceBackward, prim::Transfer, prim::Assert>;
+using Primitive = decltype(variant_of(prim::BasicFamily() + prim::RecurrentFamily() +
+                                      prim::OrderingFamily() + prim::SpatialFamily() +
+                                      prim::NormalizingFamily() + prim::AttentionFamily()));
 
 const char* name_of(const Primitive& primitive);
 void visit_fields(Primitive& primitive, Fields& fields);
-
-/// The message of the IndexError that a bad lookup raises, on any backend.
-std::string index_error_message(const char* op, int64_t index, int64_t size);
 
 }  // namespace mezzo

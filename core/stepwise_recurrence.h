@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/core/primitives.h"
+#include "mezzo/core/primitives/recurrent.h"
 
 /// Recurrent layers out of products and maps, one time step after another, on any backend. This
 /// is the CPU's form of the primitive.

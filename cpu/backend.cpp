@@ -2,7 +2,11 @@
 
 #include "mezzo/core/stepwise_recurrence.h"
 #include "mezzo/cpu/allocator.h"
+#include "mezzo/cpu/attention.h"
 #include "mezzo/cpu/kernels.h"
+#include "mezzo/cpu/normalizing.h"
+#include "mezzo/cpu/ordering.h"
+#include "mezzo/cpu/spatial.h"
 
 namespace mezzo {
 namespace cpu {

@@ -23,7 +23,7 @@ void run_rows(const prim::CrossEntropy& loss, int64_t begin, int64_t end) {
     const int64_t target = loss.targets.data<int64_t>()[r];
     const bool ignored = target == loss.ignore_index;
     MEZZO_CHECK_AS(IndexError, ignored || (target >= 0 && target < classes),
-                   index_error_message(loss.kName, target, classes));
+                   prim::index_error_message(loss.kName, target, classes));
     loss.losses.data<T>()[r] = ignored ? 0 : log_sum - (row[target] - peak);
   }
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/core/primitives.h"
+#include "mezzo/core/primitives/basic.h"
 
 /// The CPU form of each primitive.
 namespace mezzo::cpu {

@@ -42,7 +42,7 @@ class Pairs {
     const int64_t value =
         index.dtype() == kInt64 ? index.data<int64_t>()[offset] : index.data<int32_t>()[offset];
     MEZZO_CHECK_AS(IndexError, value < size_ && value >= (lookup_.allow_negative ? -size_ : 0),
-                   index_error_message(lookup_.op, value, size_));
+                   prim::index_error_message(lookup_.op, value, size_));
     return value < 0 ? value + size_ : value;
   }
 

@@ -2,8 +2,7 @@
 
 #include <set>
 
-#include "mezzo/cuda/library_calls.h"
-#include "mezzo/cuda/own_kernels.h"
+#include "mezzo/cuda/primitives.h"
 
 namespace mezzo::cuda {
 namespace {

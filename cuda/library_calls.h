@@ -1,6 +1,7 @@
 #pragma once
 
-#include "mezzo/core/primitives.h"
+#include "mezzo/core/primitives/basic.h"
+#include "mezzo/core/primitives/recurrent.h"
 #include "mezzo/cuda/gpu.h"
 
 /// The primitives that NVIDIA's libraries run.

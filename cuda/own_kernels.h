@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/core/primitives.h"
+#include "mezzo/core/primitives/basic.h"
 #include "mezzo/cuda/launcher.h"
 
 /// The primitives that run on Mezzo's own kernels, each launched from the file of its name.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/core/primitives.h"
+#include "mezzo/core/primitives/recurrent.h"
 #include "mezzo/cuda/gpu.h"
 
 namespace mezzo::cuda {

@@ -1,6 +1,6 @@
 #include "mezzo/cuda/streams.h"
 
-#include "mezzo/core/primitives.h"
+#include "mezzo/core/primitives/basic.h"
 
 namespace mezzo::cuda {
 
@@ -23,7 +23,7 @@ void FaultBox::raise_if_any() const {
   check(cudaMemset(log_.taken, 0, sizeof(int)), "clear an error");
   check(cudaDeviceSynchronize(), "clear an error");
   if (fault.kind == Fault::kFailedAssert) fail(fault.text);
-  fail<IndexError>(index_error_message(fault.text, fault.index, fault.size));
+  fail<IndexError>(prim::index_error_message(fault.text, fault.index, fault.size));
 }
 
 CudaStream::CudaStream(Device device, const FaultBox& faults) : device_(device), faults_(faults) {

@@ -4,7 +4,7 @@
 
 #include "mezzo/autograd/aliasing.h"
 #include "mezzo/core/copy.h"
-#include "mezzo/core/primitives.h"
+#include "mezzo/core/primitives/basic.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/op.h"
 
@@ -147,7 +147,7 @@ Tensor narrow(const Tensor& x, int64_t dim, int64_t start, int64_t length) {
   const int64_t size = x.shape()[dim_to_index(kSlice, x, dim)];
   const int64_t first = start < 0 ? start + size : start;
   MEZZO_CHECK_AS(IndexError, first >= 0 && first <= size,
-                 index_error_message("narrow", start, size));
+                 prim::index_error_message("narrow", start, size));
   MEZZO_CHECK(length >= 0 && length <= size - first, "narrow: ", length, " entries from ", start,
               " do not fit size ", size);
   return slice(x, dim, first, first + length);
@@ -157,7 +157,7 @@ Tensor select(const Tensor& x, int64_t dim, int64_t index) {
   const int d = dim_to_index(kSelect, x, dim);
   const int64_t size = x.shape()[d];
   MEZZO_CHECK_AS(IndexError, index >= -size && index < size,
-                 index_error_message(kSelect.name, index, size));
+                 prim::index_error_message(kSelect.name, index, size));
   const int64_t position = index < 0 ? index + size : index;
   return record_part(kSelect, x,
                      [=](const Tensor& whole) { return views::select(whole, d, position); });

@@ -2,7 +2,15 @@
 
 #include <gtest/gtest.h>
 
-#include "mezzo/ops/ops.h"
+#include "mezzo/autograd/engine.h"
+#include "mezzo/core/backend.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/ops/arithmetic.h"
+#include "mezzo/ops/convert.h"
+#include "mezzo/ops/creation.h"
+#include "mezzo/ops/logic.h"
+#include "mezzo/ops/random.h"
+#include "mezzo/ops/reduction.h"
 
 namespace mezzo::testing {
 

@@ -1,5 +1,7 @@
 #include "mezzo/python/bindings/module_class.h"
 
+#include "mezzo/core/recorder.h"
+
 namespace mezzo::python {
 namespace {
 
@@ -26,6 +28,11 @@ void Constructor::set(void* options, const std::string& name, py::handle value) 
     }
   }
   throw py::type_error(concat(name_, ": the argument '", name, "' is not supported"));
+}
+
+void Constructor::change(void* options, const std::string& name, py::handle value) const {
+  set(options, name, value);
+  invalidate_recordings();
 }
 
 void Constructor::parse(void* options, const py::args& arguments,

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "mezzo/core/recorder.h"
 #include "mezzo/nn/layer.h"
 #include "mezzo/python/bindings/bindings.h"
 
@@ -44,10 +43,13 @@ class Constructor {
   static void place(nn::Module& module, const py::kwargs& keywords);
 
   py::dict values(const void* options) const;
-  void set(void* options, const std::string& name, py::handle value) const;
+  /// Sets an option of a module that exists already.
+  void change(void* options, const std::string& name, py::handle value) const;
   std::string signature(const void* defaults) const;
 
  private:
+  void set(void* options, const std::string& name, py::handle value) const;
+
   const char* name_;
   std::vector<Field> fields_;
 };
@@ -64,8 +66,7 @@ auto bind_module(const py::module_& scope, const char* name, const char* doc,
             [constructor](const M& self) { return constructor->values(&self.options); });
   bound.def("_set_option",
             [constructor](M& self, const std::string& option, const py::object& value) {
-              constructor->set(&self.options, option, value);
-              invalidate_recordings();
+              constructor->change(&self.options, option, value);
             });
 
   py::options written_by_hand;

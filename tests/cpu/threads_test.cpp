@@ -1,3 +1,5 @@
+#include "mezzo/ops/embedding.h"
+#include "mezzo/ops/join.h"
 #include "mezzo/tests/support.h"
 
 namespace mezzo::testing {

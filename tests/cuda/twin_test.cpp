@@ -1,82 +1,19 @@
-// Each CUDA kernel against its CPU twin, at sizes that reach its different paths. Without a GPU the
-// same primitives are compiled, and not run.
-
-#include <set>
+// Each CUDA kernel against its CPU twin, at sizes that reach its different paths.
 
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/modes.h"
-#include "mezzo/core/recorder.h"
 #include "mezzo/core/views.h"
-#include "mezzo/cuda/own_kernels.h"
 #include "mezzo/nn/clip.h"
+#include "mezzo/ops/cross_entropy.h"
+#include "mezzo/ops/embedding.h"
+#include "mezzo/ops/matmul.h"
+#include "mezzo/ops/recurrent.h"
 #include "mezzo/optim/adam.h"
-#include "mezzo/tests/support.h"
+#include "mezzo/tests/cuda/twins.h"
 
 namespace mezzo::testing {
 namespace {
-
-/// Compiles the kernel for each primitive that the CPU runs, and checks the size of its arguments.
-class CompileOnly : public Recorder, cuda::Launcher {
-  void add(Primitive primitive, Device /*device*/) override {
-    std::visit(
-        [this](const auto& specific) {
-          if constexpr (requires(cuda::Launcher& gpu) { cuda::run(gpu, specific); }) {
-            cuda::run(static_cast<cuda::Launcher&>(*this), specific);
-          }
-        },
-        primitive);
-  }
-  void add_constant(const Tensor& /*tensor*/, std::span<const std::byte> /*contents*/) override {}
-  void abandon(const std::string& /*reason*/) override {}
-
-  void launch(const cuda::KernelKey& key, const std::function<cuda::KernelSource()>& source,
-              cuda::Grid /*grid*/, const cuda::Arguments& arguments) override {
-    static std::set<std::string> compiled;
-    if (!compiled.insert(key.bytes()).second) return;
-    cuda::KernelSource kernel = source();
-    kernel.code +=
-        concat("template <class T> constexpr int size_of(void (*)(T)) { return sizeof(T); }\n",
-               "static_assert(size_of(&", kernel.name, ") == ", 8 * arguments.size(), ");\n");
-    EXPECT_FALSE(cuda::compile(kernel, 90).cubin.empty());
-  }
-  int multiprocessors() const override { return 132; }
-  cuda::FaultLog fault_log() const override { return {}; }
-};
-
-/// `work` gets the inputs on one device, and then on the other.
-void expect_twins(const Tensors& inputs, double tolerance,
-                  const std::function<Tensors(const Tensors&)>& work) {
-  const auto run_on = [&](Device device, Recorder* recorder) {
-    manual_seed(1);
-    Tensors copies;
-    for (const Tensor& x : inputs) copies.push_back(copy_of(on_device(x, device)));
-    const Recorder::Scope scope(recorder);
-    return work(copies);
-  };
-  if (!cuda_is_available()) {
-    CompileOnly compiler;
-    EXPECT_FALSE(run_on(kCPU, &compiler).empty());
-    return;
-  }
-  const Tensors expected = run_on(kCPU, nullptr), actual = run_on(kCUDA, nullptr);
-  for (size_t i = 0; i < expected.size(); ++i)
-    EXPECT_TRUE(close(actual[i], expected[i], tolerance)) << "result " << i;
-}
-
-/// `results`, then the gradients of `leaves` for a fixed random weighting of them.
-Tensors with_gradients(Tensors results, const Tensors& leaves) {
-  Tensors seeds;
-  for (const Tensor& result : results)
-    seeds.push_back(rand(result.shape(), result.dtype(), result.device()));
-  for (const Tensor& gradient : autograd::grad(results, leaves, seeds)) results.push_back(gradient);
-  return results;
-}
-
-double tolerance_of(DType dtype) {
-  if (is_half(dtype)) return dtype == kFloat16 ? 2e-3 : 1.6e-2;
-  return dtype == kFloat32 ? 2e-5 : 1e-11;
-}
 
 TEST(CudaTwin, EveryOpcode) {
   for (DType compute : {kFloat32, kFloat64, kInt64}) {
@@ -183,14 +120,14 @@ TEST(CudaTwin, ClippingAndUpdatingManyTensors) {
 
 TEST(CudaTwin, Products) {
   for (DType dtype : {kFloat16, kBFloat16, kFloat32, kFloat64}) {
-    const Tensors inputs = {randn({700, 650}, dtype) / 8, randn({1001, 650}, dtype) / 32,
-                            randn({1001}, dtype), randn({70000, 2, 2}, dtype)};
+    const Tensors inputs = {randn({700, 650}, dtype) / 8,   randn({1001, 650}, dtype) / 32,
+                            randn({1001}, dtype),           randn({70000, 2, 2}, dtype),
+                            randn({1001, 650}, dtype) / 32, randn({600, 650}, dtype) / 8};
     expect_twins(inputs, tolerance_of(dtype), [](const Tensors& x) {
       for (const Tensor& leaf : x) leaf.requires_grad_();
-      return with_gradients(
-          {linear(x[0], x[1], x[2]), matmul(x[1].narrow(1, 1, 600), x[0].narrow(0, 0, 600)),
-           matmul(x[3], x[3].detach())},
-          x);
+      return with_gradients({linear(x[0], x[1], x[2]), matmul(x[4].narrow(1, 1, 600), x[5]),
+                             matmul(x[3], x[3].detach())},
+                            x);
     });
   }
 }

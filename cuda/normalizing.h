@@ -1,0 +1,6 @@
+#pragma once
+
+#include "mezzo/core/primitives/normalizing.h"
+#include "mezzo/cuda/gpu.h"
+
+namespace mezzo::cuda {}  // namespace mezzo::cuda

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+
+#include "mezzo/tests/support.h"
+
+namespace mezzo::testing {
+
+/// Compares what `work` returns on the GPU with what it returns on the CPU. Without a GPU, the
+/// kernels that it needs are compiled, and not run.
+void expect_twins(const Tensors& inputs, double tolerance,
+                  const std::function<Tensors(const Tensors&)>& work);
+
+/// `results`, then the gradients of `leaves` for a fixed random weighting of them.
+Tensors with_gradients(Tensors results, const Tensors& leaves);
+
+/// A few roundings of `dtype`.
+double tolerance_of(DType dtype);
+
+}  // namespace mezzo::testing
