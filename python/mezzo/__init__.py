@@ -2,11 +2,13 @@
 
 from mezzo import _tensor as _tensor  # Completes the Tensor class.
 from mezzo import amp as amp
+from mezzo import autograd as autograd
 from mezzo import backends as backends
 from mezzo import cuda as cuda
 from mezzo import models as models
 from mezzo import nn as nn
 from mezzo import optim as optim
+from mezzo import utils as utils
 from mezzo._C import Generator as Generator
 from mezzo._C import OutOfMemoryError as OutOfMemoryError
 from mezzo._C import Tensor as Tensor
@@ -16,7 +18,10 @@ from mezzo._C.functions import *
 from mezzo._capture import capture as capture
 from mezzo._creation import *
 from mezzo._dtypes import *
+from mezzo._exchange import *
+from mezzo._functions import *
 from mezzo._grad_mode import *
+from mezzo._serialization import *
 from mezzo._support import Size as Size
 from mezzo.amp import autocast as autocast
 from mezzo.amp import is_autocast_enabled as is_autocast_enabled

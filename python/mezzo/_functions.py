@@ -1,0 +1,3 @@
+"""Top-level functions whose arguments only Python can spell."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Saving and loading."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""Gradients on request, and custom functions."""
