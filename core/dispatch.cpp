@@ -12,13 +12,20 @@ void check_device(std::string_view op, std::optional<Device>& expected, Device f
   expected = found;
 }
 
+void admit_write(const Tensor& target) {
+  MEZZO_CHECK(!target.storage()->is_sealed(), "cannot write in place to ", describe(target),
+              ": `view` had to copy it, as the strides of its base allowed no view, so the write "
+              "would not reach that base; use reshape, or call contiguous() before view");
+  target.storage()->bump_version();
+}
+
 class Admission : public Fields {
  public:
   explicit Admission(Primitive& primitive) : name_(name_of(primitive)) {
     if (const auto* transfer = std::get_if<prim::Transfer>(&primitive)) {
       const Device target = transfer->target.device();
       device_ = target.is_cpu() ? transfer->source.device() : target;
-      transfer->target.storage()->bump_version();
+      admit_write(transfer->target);
     } else {
       visit_fields(primitive, *this);
     }
@@ -29,7 +36,7 @@ class Admission : public Fields {
  private:
   void on_tensor(Tensor& tensor, Access access) final {
     check_device(name_, device_, tensor.device());
-    if (access != Access::kRead) tensor.storage()->bump_version();
+    if (access != Access::kRead) admit_write(tensor);
   }
 
   const char* name_;

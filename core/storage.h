@@ -35,6 +35,11 @@ class Storage {
   bool is_exposed() const { return exposed_; }
   void expose() { exposed_ = true; }
 
+  /// Whether this is the copy that `view` makes where strides allow no view. A write to it would
+  /// miss the tensor that it stands for, so dispatch refuses one.
+  bool is_sealed() const { return sealed_; }
+  void seal() { sealed_ = true; }
+
   /// Gives memory to a borrowing storage that was made without any.
   void bind(void* data, std::shared_ptr<void> owner);
 
@@ -47,6 +52,7 @@ class Storage {
   std::shared_ptr<void> owner_;
   bool allocated_ = false;
   bool exposed_ = false;
+  bool sealed_ = false;
 };
 
 }  // namespace mezzo

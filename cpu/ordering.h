@@ -2,4 +2,9 @@
 
 #include "mezzo/core/primitives/ordering.h"
 
-namespace mezzo::cpu {}  // namespace mezzo::cpu
+namespace mezzo::cpu {
+
+void run(const prim::Sort& sort);
+void run(const prim::Scan& scan);
+
+}  // namespace mezzo::cpu
