@@ -6,6 +6,7 @@ BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
 INSTALL := $(BIN)/python -m pip install --no-build-isolation --config-settings=build-dir=$(BUILD)
 export PATH := $(BIN):$(PATH)
+export CMAKE_EXPORT_COMPILE_COMMANDS = ON
 
 .PHONY: demo install test gpu-test lint format clean with-tests
 .SECONDARY:
@@ -30,7 +31,7 @@ test: with-tests ## Run GoogleTest and pytest, on each device present.
 gpu-test: export MEZZO_REQUIRE_GPU = 1
 gpu-test: test ## The same, but fail if there is no GPU.
 
-lint: with-tests $(BUILD)/lint.installed
+lint: with-tests $(BUILD)/lint.installed ## Run clang-format, clang-tidy, ruff and mypy.
 	BUILD=$(BUILD) tools/lint.sh
 
 format: $(BUILD)/lint.installed

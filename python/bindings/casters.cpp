@@ -19,12 +19,14 @@ std::array<py::handle, kAllDTypes.size()> dtype_objects;
 py::handle size_class;
 
 void bind_dtype(py::module_& root) {
-  py::class_<DTypeObject>(root, "dtype", "The type of a tensor's elements.")
-      .def_property_readonly("is_floating_point",
-                             [](DTypeObject self) { return is_floating(self.value); })
-      .def_property_readonly("itemsize", [](DTypeObject self) { return size_of(self.value); })
-      .def("__repr__", [](DTypeObject self) { return concat("mezzo.", self.value); })
-      .def("__reduce__", [](DTypeObject self) { return name_of(self.value); });
+  // The stub generator takes any class called "dtype" for NumPy's.
+  root.attr("dtype") =
+      py::class_<DTypeObject>(root, "DType", "The type of a tensor's elements.")
+          .def_property_readonly("is_floating_point",
+                                 [](DTypeObject self) { return is_floating(self.value); })
+          .def_property_readonly("itemsize", [](DTypeObject self) { return size_of(self.value); })
+          .def("__repr__", [](DTypeObject self) { return concat("mezzo.", self.value); })
+          .def("__reduce__", [](DTypeObject self) { return name_of(self.value); });
   for (DType dtype : kAllDTypes) {
     const py::handle object = py::cast(DTypeObject{dtype}).release();
     dtype_objects[static_cast<size_t>(dtype)] = object;

@@ -15,7 +15,7 @@ class autocast:
     """Runs products and recurrences in 16 bits, and sums and losses in float32.
 
     The dtype defaults to float16 on a GPU and bfloat16 on the CPU. Regions nest, and belong to
-    their thread. `cache_enabled` changes no result: 16-bit weights are always kept, and never stale.
+    their thread. `cache_enabled` changes nothing: 16-bit weights are always kept, and never stale.
     """
 
     def __init__(

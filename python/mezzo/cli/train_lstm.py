@@ -48,15 +48,16 @@ def add_command(models: Any) -> None:
     parser = models.add_parser(
         "lstm",
         help="an LSTM language model",
-        description="Trains a word-level LSTM language model. With --data, the recipe is the medium "
-        "one of Zaremba et al. (2014); without, a small model learns Python's language reference.",
+        description="Trains a word-level LSTM language model. With --data, the recipe is the "
+        "medium one of Zaremba et al. (2014); without, a small model learns Python's manual.",
     )
     add = parser.add_argument
     add(
         "--data",
         type=Path,
         metavar="DIR",
-        help="a folder with train, valid and test in its file names, or one file; plain or gzipped UTF-8, one sentence a line",
+        help="a folder with train, valid and test in its file names, or one file; plain or "
+        "gzipped UTF-8, one sentence a line",
     )
     add_common_options(parser)
     add(

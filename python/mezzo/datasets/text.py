@@ -61,7 +61,7 @@ def read_words(path: Path) -> list[str]:
 
 
 def find_splits(folder: Path) -> dict[str, Path]:
-    """Finds files by the words in their names, as in ptb.train.txt.gz. A lone file is for training."""
+    """Goes by the words in file names, as in ptb.train.txt.gz. A lone file is for training."""
     files = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
     found = {}
     for split, words in _SPLIT_WORDS.items():
@@ -100,6 +100,6 @@ def python_manual() -> Corpus:
 
     # Topics repeat each other, and a repeat in the held-out text would flatter the model.
     paragraphs = dict.fromkeys(p for topic in topics.values() for p in topic.split("\n\n"))
-    sentences = (re.findall(r"\w+(?:[’']\w+)?|[.,:;()]", text.lower()) for text in paragraphs)
+    sentences = (re.findall(r"\w+(?:[\u2019']\w+)?|[.,:;()]", text.lower()) for text in paragraphs)
     words = [word for sentence in sentences if sentence for word in (*sentence, END)]
     return Corpus.from_words(_hold_out({"train": words}), least_count=2)
