@@ -1,6 +1,27 @@
 #include "mezzo/amp/autocast.h"
 
+#include <mutex>
+#include <set>
+
 namespace mezzo::amp {
+namespace {
+
+/// Equal sets of overrides have one address, by which a recording knows them.
+const Rules* interned(Rules rules) {
+  static std::mutex mutex;
+  static auto& known = *new std::set<Rules>;
+  const std::scoped_lock lock(mutex);
+  return &*known.insert(std::move(rules)).first;
+}
+
+}  // namespace
+
+Rule rule_in_force(std::string_view op, Rule declared) {
+  const Rules* overrides = modes().rule_overrides;
+  if (overrides == nullptr) return declared;
+  const auto found = overrides->find(op);
+  return found != overrides->end() ? found->second : declared;
+}
 
 DType apply_rule(Rule rule, DType dtype, Device device) {
   if (rule == Rule::kFollow || !is_floating(dtype) || dtype == kFloat64) return dtype;
@@ -9,12 +30,20 @@ DType apply_rule(Rule rule, DType dtype, Device device) {
   return rule == Rule::kLow ? *low : kFloat32;
 }
 
-Autocast::Autocast(Device device, DType dtype) { set_autocast(device.type, dtype); }
+Autocast::Autocast(Device device, const Policy& policy) { set_autocast(device.type, policy); }
 
-void set_autocast(DeviceType type, DType dtype) {
-  MEZZO_CHECK_AS(ValueError, is_half(dtype) || dtype == kFloat32,
-                 "autocast: the dtype must be float16, bfloat16 or float32, but is ", dtype);
-  modes().autocast_on(type) = is_half(dtype) ? std::optional(dtype) : std::nullopt;
+Autocast::Autocast(const Policy& policy) {
+  for (Device device : {kCPU, kCUDA}) set_autocast(device.type, policy);
+}
+
+void set_autocast(DeviceType type, const Policy& policy) {
+  Modes& current = modes();
+  current.autocast_on(type) =
+      is_half(policy.dtype()) ? std::optional(policy.dtype()) : std::nullopt;
+  if (policy.overrides().empty()) return;
+  Rules merged = policy.overrides();
+  if (const Rules* outer = current.rule_overrides) merged.insert(outer->begin(), outer->end());
+  current.rule_overrides = interned(std::move(merged));
 }
 
 }  // namespace mezzo::amp

@@ -4,6 +4,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/recorder.h"
 
 namespace mezzo::amp {
 namespace {
@@ -15,7 +16,11 @@ Tensor product(const Tensor& x, const Tensor& factor) {
 
 }  // namespace
 
-GradScaler::GradScaler(const GradScalerOptions& options) : options_(options) {
+GradScaler::GradScaler(const GradScalerOptions& options) : initial_{options.init_scale} {
+  set_options(options);
+}
+
+void GradScaler::set_options(const GradScalerOptions& options) {
   MEZZO_CHECK_AS(ValueError, options.growth_factor > 1,
                  "GradScaler: growth_factor must be above 1");
   MEZZO_CHECK_AS(ValueError, options.backoff_factor > 0 && options.backoff_factor < 1,
@@ -24,15 +29,19 @@ GradScaler::GradScaler(const GradScalerOptions& options) : options_(options) {
                  "GradScaler: growth_interval must be positive");
   MEZZO_CHECK_AS(ValueError, options.min_scale > 0 && options.init_scale > 0,
                  "GradScaler: init_scale and min_scale must be positive");
+  MEZZO_CHECK_AS(ValueError, options.init_scale <= options.max_scale,
+                 "GradScaler: init_scale must not be above max_scale");
+  options_ = options;
   options_.min_scale = std::min(options.min_scale, options.init_scale);
+  if (scale_.defined()) invalidate_recordings();
 }
 
 void GradScaler::ensure_state(Device device) {
   if (scale_.defined()) return;
-  scale_ = filled({}, options_.init_scale, kFloat32, device);
-  growth_tracker_ = filled({}, initial_growth_tracker_, kInt64, device);
-  skips_ = filled({}, 0, kInt64, device);
-  skips_at_floor_ = filled({}, 0, kInt64, device);
+  scale_ = empty({}, kFloat32, device);
+  for (Tensor* count : {&growth_tracker_, &skips_, &skips_at_floor_})
+    *count = empty({}, kInt64, device);
+  set_state(initial_);
 }
 
 Tensor GradScaler::scale(const Tensor& loss) {
@@ -49,8 +58,8 @@ GradScaler::Check& GradScaler::check_of(Steppable& optimizer) {
   return checks_.emplace_back(&optimizer, Check{}).second;
 }
 
-void GradScaler::unscale_(Steppable& optimizer) {
-  if (!options_.enabled) return;
+Tensor GradScaler::unscale_(Steppable& optimizer) {
+  if (!options_.enabled) return {};
   MEZZO_CHECK(scale_.defined(), "GradScaler: call scale(loss).backward() before unscale_ or step");
   const Tensors gradients = optimizer.gradients();
   for (const Tensor& gradient : gradients) {
@@ -70,6 +79,7 @@ void GradScaler::unscale_(Steppable& optimizer) {
     each.maps.push_back({formula(unscale, gradient, scale_), {gradient}});
   }
   dispatch(std::move(each));
+  return check.overflow;
 }
 
 void GradScaler::step(Steppable& optimizer) {
@@ -93,9 +103,9 @@ void GradScaler::update() {
   MEZZO_CHECK(overflow.defined(), "GradScaler: call step before update");
 
   const auto adjust = [](Expr overflows, Expr scale, Expr clean, Expr skips, Expr at_floor,
-                         Expr growth, Expr backoff, Expr interval, Expr least) {
+                         Expr growth, Expr backoff, Expr interval, Expr least, Expr most) {
     const Expr skipped = overflows != 0, grows = clean + 1 >= interval;
-    const Expr grown = where(grows && scale * growth < 3e38, scale * growth, scale);
+    const Expr grown = where(grows, minimum(scale * growth, most), scale);
     const Expr stuck = where(skipped && scale <= least, at_floor + 1, 0);
     const Expr hopeless = stuck >= kMostSkipsAtFloor;
     return std::array{where(skipped, maximum(scale * backoff, least), grown),
@@ -106,31 +116,28 @@ void GradScaler::update() {
   store({scale_, growth_tracker_, skips_, skips_at_floor_, curable},
         formula(adjust, overflow, scale_, growth_tracker_, skips_, skips_at_floor_,
                 options_.growth_factor, options_.backoff_factor, options_.growth_interval,
-                options_.min_scale));
+                options_.min_scale, options_.max_scale));
   dispatch(
       prim::Assert{curable,
                    "GradScaler: every recent step was skipped, with the scale at its minimum; "
                    "loss scaling cannot cure this, as the loss or its gradient is not finite"});
 }
 
-double GradScaler::get_scale() const {
-  if (!options_.enabled) return 1;
-  return scale_.defined() ? scale_.item<double>() : options_.init_scale;
+GradScalerState GradScaler::state() const {
+  if (!scale_.defined()) return initial_;
+  return {scale_.item<double>(), growth_tracker_.item<int64_t>(), skips_.item<int64_t>(),
+          skips_at_floor_.item<int64_t>()};
 }
 
-int64_t GradScaler::growth_tracker() const {
-  return scale_.defined() ? growth_tracker_.item<int64_t>() : initial_growth_tracker_;
-}
-
-int64_t GradScaler::skipped_steps() const { return scale_.defined() ? skips_.item<int64_t>() : 0; }
-
-void GradScaler::set_state(double scale, int64_t growth_tracker) {
-  MEZZO_CHECK_AS(ValueError, scale > 0, "GradScaler: the scale must be positive, but is ", scale);
-  options_.init_scale = scale;
-  initial_growth_tracker_ = growth_tracker;
+void GradScaler::set_state(const GradScalerState& state) {
+  MEZZO_CHECK_AS(ValueError, state.scale > 0, "GradScaler: the scale must be positive, but is ",
+                 state.scale);
+  initial_ = state;
   if (!scale_.defined()) return;
-  fill(scale_, scale);
-  fill(growth_tracker_, growth_tracker);
+  fill(scale_, state.scale);
+  fill(growth_tracker_, state.growth_tracker);
+  fill(skips_, state.skipped_steps);
+  fill(skips_at_floor_, state.skips_at_floor);
 }
 
 }  // namespace mezzo::amp

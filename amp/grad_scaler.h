@@ -8,6 +8,7 @@ namespace mezzo::amp {
 class Steppable {
  public:
   virtual ~Steppable() = default;
+  virtual Tensors parameters() const = 0;
   virtual Tensors gradients() const = 0;
   /// Steps, unless the float32 scalar `overflow` is not zero. The device decides.
   virtual void step_unless(const Tensor& overflow) = 0;
@@ -20,7 +21,18 @@ struct GradScalerOptions {
   int64_t growth_interval = 2000;
   /// When off, every call passes straight through, so one loop serves all precisions.
   bool enabled = true;
-  double min_scale = 1;
+  /// The scale stays between these. For a static scale, make both `init_scale`.
+  double min_scale = 1, max_scale = 0x1p126;
+};
+
+/// All that a scaler needs to carry on exactly where it was.
+struct GradScalerState {
+  double scale = 1;
+  /// Clean iterations since the scale last changed.
+  int64_t growth_tracker = 0;
+  int64_t skipped_steps = 0;
+  /// Skips in a row at the lowest scale.
+  int64_t skips_at_floor = 0;
 };
 
 /// Dynamic loss scaling for float16. The scale, the overflow check, the skip and the adjustment
@@ -33,19 +45,22 @@ class GradScaler {
   explicit GradScaler(const GradScalerOptions& options = {});
 
   Tensor scale(const Tensor& loss);
-  /// Divides the gradients by the scale and checks them. Call it before clipping.
-  void unscale_(Steppable& optimizer);
+  /// Divides the gradients by the scale, and returns how many values are not finite, on the device.
+  /// Call it before clipping.
+  Tensor unscale_(Steppable& optimizer);
   /// Steps unless a gradient is not finite.
   void step(Steppable& optimizer);
   /// Adjusts the scale, once for each iteration.
   void update();
 
   const GradScalerOptions& options() const { return options_; }
-  double get_scale() const;
-  /// Clean iterations since the scale last changed.
-  int64_t growth_tracker() const;
-  int64_t skipped_steps() const;
-  void set_state(double scale, int64_t growth_tracker);
+  /// Keeps the state.
+  void set_options(const GradScalerOptions& options);
+
+  GradScalerState state() const;
+  void set_state(const GradScalerState& state);
+  double get_scale() const { return options_.enabled ? state().scale : 1; }
+  int64_t skipped_steps() const { return state().skipped_steps; }
 
  private:
   struct Check {
@@ -57,7 +72,8 @@ class GradScaler {
   Check& check_of(Steppable& optimizer);
 
   GradScalerOptions options_;
-  int64_t initial_growth_tracker_ = 0;
+  /// Until the first loss says on which device the state belongs.
+  GradScalerState initial_;
   Tensor scale_, growth_tracker_, skips_, skips_at_floor_;
   /// Of this iteration, in the order of their first use.
   std::vector<std::pair<const Steppable*, Check>> checks_;

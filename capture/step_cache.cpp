@@ -18,7 +18,8 @@ bool is_passed_by_identity(const Tensor& input) {
 }
 
 std::vector<int64_t> signature_of(const Tensors& inputs) {
-  std::vector<int64_t> signature = {modes().grad_enabled, allow_tf32().matmul, allow_tf32().cudnn};
+  std::vector<int64_t> signature = {modes().grad_enabled, allow_tf32().matmul, allow_tf32().cudnn,
+                                    std::bit_cast<int64_t>(modes().rule_overrides)};
   for (const std::optional<DType>& dtype : modes().autocast) {
     signature.push_back(dtype ? static_cast<int64_t>(*dtype) : -1);
   }

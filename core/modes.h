@@ -9,12 +9,18 @@
 
 namespace mezzo {
 
+namespace amp {
+struct Rules;
+}
+
 /// The switches, local to a thread, that change what an op does. They sit together in core/ because
 /// a recording holds for one setting of them, and a backward pass clears them all.
 struct Modes {
   bool grad_enabled = true;
   /// For each type of device, the 16-bit type of the autocast region that is open, if any.
   std::array<std::optional<DType>, kDeviceTypeCount> autocast;
+  /// The casting rules that open regions change; interned, or null.
+  const amp::Rules* rule_overrides = nullptr;
 
   std::optional<DType>& autocast_on(DeviceType type) { return autocast[static_cast<int>(type)]; }
 };

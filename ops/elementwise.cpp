@@ -59,7 +59,7 @@ Elementwise::Call Elementwise::prepare(Operands operands) const {
               dtype);
   if (domain_ == Domain::kReals && !is_floating(dtype)) dtype = kFloat32;
   if (domain_ == Domain::kLikeFirst) dtype = operands[0].tensor.dtype();
-  dtype = amp::apply_rule(rule, dtype, device);
+  dtype = dtype_for(dtype, device);
 
   Call call{{forward_, compute_type(dtype), {}}, domain_ == Domain::kPredicate ? kBool : dtype};
   bool taped = false;

@@ -14,6 +14,7 @@ std::map<std::string_view, const Op*>& registry() {
 
 Op::Op(const char* name, amp::Rule rule) : name(name), rule(rule) {
   registry().emplace(name, this);
+  amp::declared_rules().emplace(name, rule);
 }
 
 const std::map<std::string_view, const Op*>& Op::all() { return registry(); }
@@ -21,11 +22,15 @@ const std::map<std::string_view, const Op*>& Op::all() { return registry(); }
 DType Op::dtype_for(std::initializer_list<Tensor> inputs) const {
   check_same_device(name, inputs);
   const Tensor& first = *inputs.begin();
-  const DType dtype = dtype_for(first);
+  const bool may_widen =
+      amp::is_autocast_enabled(first.device().type) && is_floating(first.dtype());
+  DType dtype = dtype_for(first);
   for (const Tensor& input : inputs) {
-    MEZZO_CHECK(!input.defined() || dtype_for(input) == dtype, name,
+    if (!input.defined() || dtype_for(input) == dtype) continue;
+    MEZZO_CHECK(may_widen && is_floating(input.dtype()), name,
                 ": inputs must have one dtype, but are ", first.dtype(), ' ', first.shape(),
                 " and ", input.dtype(), ' ', input.shape());
+    dtype = promote_types(dtype, dtype_for(input));
   }
   return dtype;
 }

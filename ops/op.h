@@ -19,8 +19,12 @@ class Op {
   static const std::map<std::string_view, const Op*>& all();
 
   /// The dtype in which this op takes `x`, under any autocast.
-  DType dtype_for(const Tensor& x) const { return amp::apply_rule(rule, x.dtype(), x.device()); }
-  /// The same, for inputs that must agree in dtype and device. Undefined ones are passed over.
+  DType dtype_for(const Tensor& x) const { return dtype_for(x.dtype(), x.device()); }
+  DType dtype_for(DType dtype, Device device) const {
+    return amp::apply_rule(amp::rule_in_force(name, rule), dtype, device);
+  }
+  /// The same, for inputs that must agree in device, and outside autocast in dtype. Undefined ones
+  /// are passed over.
   DType dtype_for(std::initializer_list<Tensor> inputs) const;
   void check_floating(const Tensor& x) const;
 

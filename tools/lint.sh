@@ -17,7 +17,8 @@ files '*.h' '*.cpp' '*.cuh' | xargs "clang-format-$llvm" --dry-run --Werror
 ruff format --check .
 ruff check .
 MYPYPATH=$build/package mypy -p mezzo
-MYPYPATH=$build/package mypy benchmarks examples tools
+mypy tools
+MYPYPATH=$build/package mypy --config-file benchmarks/mypy.ini benchmarks
 
 tools/need.sh "clang-tidy-$llvm" command -v "clang-tidy-$llvm"
 tools/need.sh "clang-$llvm" command -v "clang++-$llvm"

@@ -1,39 +1,154 @@
-#include "mezzo/amp/autocast.h"
-#include "mezzo/amp/grad_scaler.h"
+#include "mezzo/amp/opt_level.h"
 #include "mezzo/optim/optimizer.h"
 #include "mezzo/python/bindings/bindings.h"
 
 namespace mezzo::python {
 namespace {
 
-using amp::GradScaler;
+using namespace mezzo::amp;
 
-const Binding kBinding([](Scopes& scopes) {
-  py::module_& root = scopes.root;
+/// An optimizer that is written in Python. Only the host can skip its step, so it must wait.
+class PythonSteppable : public Steppable {
+ public:
+  PythonSteppable(py::function list_parameters, py::function step)
+      : list_parameters_(std::move(list_parameters)), step_(std::move(step)) {}
+
+  Tensors parameters() const override { return list_parameters_().cast<Tensors>(); }
+  Tensors gradients() const override {
+    Tensors found;
+    for (const Tensor& parameter : parameters()) {
+      if (parameter.grad().defined()) found.push_back(parameter.grad());
+    }
+    return found;
+  }
+  void step_unless(const Tensor& overflow) override {
+    if (!overflow.defined() || overflow.item<double>() == 0) step_();
+  }
+
+ private:
+  py::function list_parameters_, step_;
+};
+
+Steppable& steppable(const py::handle& object) {
+  if (py::isinstance<optim::Optimizer>(object)) return object.cast<optim::Optimizer&>();
+  return object.cast<PythonSteppable&>();
+}
+
+std::vector<Steppable*> steppables(const py::list& objects) {
+  std::vector<Steppable*> found;
+  for (const py::handle object : objects) found.push_back(&steppable(object));
+  return found;
+}
+
+using RuleMap = std::map<std::string, Rule>;
+
+void bind_policies(py::module_& root) {
+  py::enum_<Rule>(root, "Rule", "What an op does with floating-point inputs under autocast.")
+      .value("FOLLOW", Rule::kFollow, "Keeps their dtype, or takes the widest.")
+      .value("LOW", Rule::kLow, "Runs in the region's 16-bit type.")
+      .value("FLOAT32", Rule::kFloat32, "Returns float32.");
+  const auto overrides_of = [](const Policy& self) {
+    return RuleMap(self.overrides().begin(), self.overrides().end());
+  };
+  py::class_<Policy>(
+      root, "Policy",
+      "A 16-bit dtype, or float32 for no casting, and the ops whose rules it changes.")
+      .def(py::init([](DType dtype, const RuleMap& overrides) {
+             return Policy(dtype, Rules(overrides.begin(), overrides.end()));
+           }),
+           "dtype"_a, "overrides"_a = RuleMap())
+      .def_property_readonly("dtype", &Policy::dtype)
+      .def_property_readonly("overrides", overrides_of)
+      .def(
+          "__eq__", [](const Policy& a, const Policy& b) { return a == b; }, py::is_operator())
+      .def("__repr__",
+           [=](const Policy& self) {
+             return py::str("Policy({}, {})").format(self.dtype(), overrides_of(self));
+           })
+      .def("__reduce__", [=](const Policy& self) {
+        return py::make_tuple(py::type::of<Policy>(),
+                              py::make_tuple(self.dtype(), overrides_of(self)));
+      });
+  root.def("declared_rules",
+           [] { return RuleMap(declared_rules().begin(), declared_rules().end()); });
+  root.def("apply_rule", &apply_rule);
+
+  py::class_<Modes>(root, "AutocastState")
+      .def(py::init([] { return modes(); }))
+      .def("restore", [](const Modes& self) {
+        const bool grad_enabled = modes().grad_enabled;
+        modes() = self;
+        modes().grad_enabled = grad_enabled;
+      });
   root.def("get_autocast", [](Device device) { return modes().autocast_on(device.type); });
   root.def("set_autocast",
-           [](Device device, DType dtype) { amp::set_autocast(device.type, dtype); });
+           [](Device device, const Policy& policy) { set_autocast(device.type, policy); });
+  root.def("set_autocast", [](Device device, DType dtype) { set_autocast(device.type, dtype); });
   root.def("get_tf32",
            [](bool cudnn) -> bool { return cudnn ? allow_tf32().cudnn : allow_tf32().matmul; });
   root.def("set_tf32", [](bool cudnn, bool allow) {
     (cudnn ? allow_tf32().cudnn : allow_tf32().matmul) = allow;
   });
+}
 
+void bind_scaling(py::module_& root) {
+  using OptionValues = std::tuple<double, double, double, int64_t, bool, double, double>;
+  using StateValues = std::tuple<double, int64_t, int64_t, int64_t>;
+  static constexpr auto kAsOptions = [](const OptionValues& values) {
+    return std::apply([](auto... x) { return GradScalerOptions{x...}; }, values);
+  };
+
+  py::class_<PythonSteppable>(root, "PythonSteppable").def(py::init<py::function, py::function>());
   py::class_<GradScaler>(root, "GradScaler")
-      .def(
-          py::init([](double scale, double growth, double backoff, int64_t interval, double least) {
-            return GradScaler({scale, growth, backoff, interval, true, least});
-          }))
+      .def(py::init([](const OptionValues& values) { return GradScaler(kAsOptions(values)); }))
       .def("scale", &GradScaler::scale)
-      .def("unscale_",
-           [](GradScaler& self, optim::Optimizer& optimizer) { self.unscale_(optimizer); })
-      .def("step", [](GradScaler& self, optim::Optimizer& optimizer) { self.step(optimizer); })
+      .def("unscale_", [](GradScaler& self,
+                          const py::object& optimizer) { self.unscale_(steppable(optimizer)); })
+      .def("step",
+           [](GradScaler& self, const py::object& optimizer) { self.step(steppable(optimizer)); })
       .def("update", &GradScaler::update)
-      .def("get_scale", &GradScaler::get_scale)
-      .def("growth_tracker", &GradScaler::growth_tracker)
-      .def("skipped_steps", &GradScaler::skipped_steps)
-      .def("set_state", &GradScaler::set_state);
-});
+      .def("options",
+           [](const GradScaler& self) {
+             const auto& [scale, growth, backoff, interval, enabled, least, most] = self.options();
+             return OptionValues(scale, growth, backoff, interval, enabled, least, most);
+           })
+      .def("set_options", [](GradScaler& self,
+                             const OptionValues& values) { self.set_options(kAsOptions(values)); })
+      .def("state",
+           [](const GradScaler& self) {
+             const auto [scale, clean, skips, at_floor] = self.state();
+             return StateValues(scale, clean, skips, at_floor);
+           })
+      .def("set_state", [](GradScaler& self, double scale, int64_t clean, int64_t skips,
+                           int64_t at_floor) { self.set_state({scale, clean, skips, at_floor}); });
+
+  py::class_<MixedPrecision>(root, "MixedPrecision")
+      .def(py::init([](const std::string& level, DType dtype, std::optional<double> scale,
+                       bool dynamic, double least, double most, int64_t losses) {
+        return MixedPrecision({level, dtype, scale, dynamic, least, most, losses});
+      }))
+      .def("policy", &MixedPrecision::policy)
+      .def("parameter_dtype", &MixedPrecision::parameter_dtype)
+      .def("input_dtype", &MixedPrecision::input_dtype)
+      .def("begin_backward",
+           [](MixedPrecision& self, const Tensor& loss, const py::list& optimizers, int64_t id) {
+             return self.begin_backward(loss, steppables(optimizers), id);
+           })
+      .def("end_backward",
+           [](MixedPrecision& self, const py::list& optimizers, int64_t id, bool succeeded) {
+             self.end_backward(steppables(optimizers), id, succeeded);
+           })
+      .def("step", [](MixedPrecision& self,
+                      const py::object& optimizer) { self.step(steppable(optimizer)); })
+      .def("scaler", &MixedPrecision::scaler, py::return_value_policy::reference_internal);
+}
+
+const Binding kBinding(
+    [](Scopes& scopes) {
+      bind_policies(scopes.root);
+      bind_scaling(scopes.root);
+    },
+    Stage::kBaseClasses);
 
 }  // namespace
 }  // namespace mezzo::python

@@ -24,6 +24,7 @@ from mezzo._grad_mode import *
 from mezzo._serialization import *
 from mezzo._support import Size as Size
 from mezzo.amp import autocast as autocast
+from mezzo.amp import get_autocast_dtype as get_autocast_dtype
 from mezzo.amp import is_autocast_enabled as is_autocast_enabled
 from mezzo.backends import get_float32_matmul_precision as get_float32_matmul_precision
 from mezzo.backends import set_float32_matmul_precision as set_float32_matmul_precision

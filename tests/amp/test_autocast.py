@@ -6,6 +6,7 @@ import pytest
 import mezzo
 import mezzo.nn.functional as F
 from mezzo import nn
+from mezzo.amp import Policy, Rule
 from tests.support import assert_close
 
 
@@ -121,3 +122,34 @@ def test_a_cast_under_no_grad_does_not_cut_the_graph(device):
             layer(x)
         layer(x).sum().backward()
     assert layer.weight.grad.tolist() == [[1, 1], [1, 1]]
+
+
+def test_a_policy_overrides_rules_and_nests(low, device):
+    layer, x = nn.Linear(4, 4, device=device), mezzo.ones(2, 4, dtype=low, device=device)
+
+    def dtypes():
+        return [layer(x).dtype, x.exp().dtype, x.tanh().dtype]
+
+    with mezzo.autocast(device, Policy(low, {"linear": Rule.FLOAT32})):
+        assert dtypes() == [mezzo.float32, mezzo.float32, low]
+        with mezzo.autocast(device, Policy(low, {"exp": Rule.FOLLOW, "tanh": Rule.FLOAT32})):
+            assert dtypes() == [mezzo.float32, low, mezzo.float32]
+        assert dtypes() == [mezzo.float32, mezzo.float32, low]
+    with mezzo.autocast(device, Policy(low, {"linear": Rule.FOLLOW})):
+        assert layer(x).dtype == mezzo.float32
+    with mezzo.autocast(device, low):
+        assert dtypes() == [low, mezzo.float32, low]
+
+
+def test_a_captured_step_follows_the_policy(device):
+    step, x = mezzo.capture(lambda x: x @ x), mezzo.ones(2, 2, device=device)
+    for rule, dtype in ((Rule.LOW, mezzo.float16), (Rule.FLOAT32, mezzo.float32)):
+        with mezzo.autocast(device, Policy(mezzo.float16, {"matmul": rule})):
+            assert [step(x).dtype for _ in range(4)] == [dtype] * 4
+
+
+def test_a_bad_policy_is_refused():
+    with pytest.raises(ValueError, match="no op is called 'lineer'"):
+        Policy(mezzo.float16, {"lineer": Rule.LOW})
+    with pytest.raises(ValueError, match="but is int64"):
+        mezzo.autocast("cpu", mezzo.int64)

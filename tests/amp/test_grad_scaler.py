@@ -78,3 +78,47 @@ def test_calls_out_of_order_are_refused():
     scaler.unscale_(optimizer)
     with pytest.raises(RuntimeError, match="already called"):
         scaler.unscale_(optimizer)
+
+
+def test_a_static_scale_never_moves(device):
+    weight = parameter(device)
+    scaler = GradScaler(init_scale=8, min_scale=8, max_scale=8, growth_interval=1)
+    optimizer = mezzo.optim.SGD([weight], lr=1)
+    for gradient in (1, math.inf, 1):
+        iterate(scaler, optimizer, weight, gradient)
+        assert scaler.get_scale() == 8
+    assert weight.tolist() == [-1, -1]
+
+
+def test_each_optimizer_skips_by_itself(device):
+    clean, broken, scaler = parameter(device), parameter(device), GradScaler(init_scale=4)
+    optimizers = [mezzo.optim.SGD([weight], lr=1) for weight in (clean, broken)]
+    for loss in scaler.scale([clean.sum(), (broken * math.inf).sum(), clean.sum()]):
+        loss.backward()
+    for optimizer in optimizers:
+        scaler.step(optimizer)
+    scaler.update()
+    assert (clean.tolist(), broken.tolist(), scaler.get_scale()) == ([-1, -1], [1, 1], 2)
+
+
+def test_an_optimizer_in_python_is_skipped_too(device):
+    class Descent(mezzo.optim.Optimizer):
+        def step(self):
+            for p in self.param_groups[0]["params"]:
+                p.data -= p.grad
+
+    weight, scaler = parameter(device), GradScaler()
+    optimizer = Descent([weight], {})
+    for gradient in (1, math.inf, 2):
+        iterate(scaler, optimizer, weight, gradient)
+    assert weight.tolist() == [-2, -2]
+
+
+def test_the_state_carries_over(device):
+    weight, first = parameter(device), GradScaler(init_scale=8, growth_interval=3)
+    optimizer, second = mezzo.optim.SGD([weight]), GradScaler()
+    for gradient in (math.inf, 1, 1):
+        iterate(first, optimizer, weight, gradient)
+    second.load_state_dict(first.state_dict())
+    iterate(second, optimizer, weight, 1)
+    assert (second.get_scale(), second.skipped_steps()) == (8, 1)

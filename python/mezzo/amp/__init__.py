@@ -1,0 +1,6 @@
+"""Mixed precision: PyTorch's `autocast` and `GradScaler`, and apex's `initialize`."""
+
+from mezzo._C import Policy as Policy
+from mezzo._C import Rule as Rule
+from mezzo.amp.autocast_mode import *
+from mezzo.amp.grad_scaler import GradScaler as GradScaler
