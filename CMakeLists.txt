@@ -39,6 +39,11 @@ target_link_libraries(mezzo PRIVATE mezzo_cpu ${CMAKE_DL_LIBS})
 target_link_options(mezzo PRIVATE LINKER:--no-undefined)
 mezzo_precompile(mezzo)
 
+# nlohmann/json comes from the system, or from its PyPI package when pip drives the build.
+find_path(MEZZO_JSON_INCLUDE nlohmann/json.hpp REQUIRED HINTS ${CMAKE_PREFIX_PATH}
+          PATH_SUFFIXES nlohmann_json/include)
+target_include_directories(mezzo SYSTEM PRIVATE ${MEZZO_JSON_INCLUDE})
+
 if(MEZZO_CUDA)
   add_subdirectory(cuda)
 endif()

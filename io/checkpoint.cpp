@@ -1,0 +1,224 @@
+#include "mezzo/io/checkpoint.h"
+
+#include <charconv>
+#include <cstring>
+
+#include "mezzo/core/backend.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/core/recorder.h"
+#include "mezzo/io/safetensors.h"
+#include "mezzo/io/structure.h"
+
+namespace mezzo::io {
+namespace {
+
+using namespace safetensors;
+
+static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
+
+constexpr const char* kVersionKey = "mezzo.version";
+constexpr const char* kStructureKey = "mezzo.structure";
+
+class Reader {
+ public:
+  explicit Reader(const Source& source) : source_(source) {}
+
+  Value run(const Placement& place) {
+    const Header header = read_header();
+    const std::string* structure = structure_of(header);
+    std::map<std::string, Device> devices;
+    if (structure != nullptr)
+      devices = as_malformed([&] { return devices_of(header, *structure); });
+    // One at a time, so that a model on a GPU never has to fit in the host's memory.
+    std::map<std::string, Tensor> tensors;
+    for (const Entry& entry : header.entries)
+      tensors[entry.name] = place(read_tensor(entry), devices[entry.name]);
+    if (structure == nullptr) return to_dict(tensors);
+    return decode_structure(*structure,
+                            [&](const std::string& name, Device) { return tensors.at(name); });
+  }
+
+ private:
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    fail<FormatError>("load: ", source_.name, ' ', parts...);
+  }
+
+  template <class Work>
+  std::invoke_result_t<Work> as_malformed(const Work& work) const {
+    try {
+      return work();
+    } catch (const Error& error) {
+      refuse("is malformed or unsupported: ", error.what());
+    }
+  }
+
+  void need(int64_t bytes, const char* what) const {
+    if (bytes > remaining())
+      refuse("is truncated: ", bytes, " bytes of ", what, " are needed, but ", remaining(),
+             " remain");
+  }
+  int64_t remaining() const { return source_.size - position_; }
+
+  void read(void* data, int64_t bytes) {
+    for (std::span rest(static_cast<std::byte*>(data), bytes); !rest.empty();) {
+      const size_t count = source_.read(rest);
+      if (count == 0) refuse("was truncated while it was read");
+      rest = rest.subspan(count);
+    }
+    position_ += bytes;
+  }
+
+  /// Says what a file is that does not start as safetensors does.
+  [[noreturn]] void refuse_foreign(std::string_view start) const {
+    const char* const advice =
+        ". Loading one can run code, so Mezzo never does; convert it with the safetensors package";
+    if (start.starts_with("PK\3\4"))
+      refuse("is a zip archive, such as the pickles that torch.save writes", advice);
+    const bool binary_pickle = start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
+    if (binary_pickle || start.starts_with("(dp") || start.starts_with("(lp") ||
+        start.starts_with("}q") || start.starts_with("]q")) {
+      refuse("is a pickle", advice);
+    }
+    if (start.starts_with("version h")) refuse("is a Git LFS pointer; fetch the file itself");
+    refuse("is malformed: it does not start as a safetensors file does");
+  }
+
+  Header read_header() {
+    if (source_.size == 0) refuse("is empty or truncated");
+    // The length, and the brace after it. A length can look like any other format's signature, so
+    // those are tried only for what is not safetensors.
+    std::array<char, kLengthBytes + 1> start{};
+    const int64_t present = std::min(std::ssize(start), source_.size);
+    read(start.data(), present);
+    uint64_t length = 0;
+    std::memcpy(&length, start.data(), kLengthBytes);
+    const bool cut_short = present <= kLengthBytes && length <= kMostHeaderBytes;
+    if (cut_short) refuse("is truncated: it has only ", present, " bytes");
+    if (start.back() != '{' || length == 0) refuse_foreign({start.data(), start.size()});
+    if (length > kMostHeaderBytes)
+      refuse("is malformed: its header claims ", length, " bytes; the limit is ", kMostHeaderBytes);
+
+    const auto rest = static_cast<int64_t>(length) - 1;
+    need(rest, "header");
+    std::string json(length, '{');
+    read(json.data() + 1, rest);
+    Header header = as_malformed([&] { return parse_header(json); });
+    check_version(header);
+    need(header.data_bytes(), "tensors");
+    if (remaining() > header.data_bytes())
+      refuse("is malformed: ", remaining() - header.data_bytes(), " bytes follow its last tensor");
+    return header;
+  }
+
+  void check_version(const Header& header) const {
+    const auto found = header.metadata.find(kVersionKey);
+    if (found == header.metadata.end()) return;
+    const std::string& text = found->second;
+    int version = 0;
+    const char* end = text.data() + text.size();
+    if (std::from_chars(text.data(), end, version).ptr != end || version < 1)
+      refuse("is malformed: its format version is '", text, "'");
+    if (version > kFormatVersion) {
+      refuse("has format version ", version, ", but this release reads only up to ", kFormatVersion,
+             "; upgrade Mezzo");
+    }
+  }
+
+  /// Null for a file that Mezzo did not write.
+  const std::string* structure_of(const Header& header) const {
+    const auto found = header.metadata.find(kStructureKey);
+    const bool present = found != header.metadata.end();
+    if (present != header.metadata.contains(kVersionKey))
+      refuse("is malformed: it has only one of ", kVersionKey, " and ", kStructureKey);
+    return present ? &found->second : nullptr;
+  }
+
+  /// Also checks the whole structure, before any tensor is read.
+  static std::map<std::string, Device> devices_of(const Header& header, const std::string& json) {
+    std::map<std::string, Device> devices;
+    decode_structure(json, [&](const std::string& name, Device device) {
+      MEZZO_CHECK(devices.emplace(name, device).second, "the structure uses '", name, "' twice");
+      return Tensor();
+    });
+    for (const Entry& entry : header.entries)
+      MEZZO_CHECK(devices.contains(entry.name), "the structure has no place for '", entry.name,
+                  "'");
+    MEZZO_CHECK(devices.size() == header.entries.size(), "the structure names a missing tensor");
+    return devices;
+  }
+
+  Tensor read_tensor(const Entry& entry) {
+    Tensor tensor = empty(entry.shape, entry.dtype);
+    const std::span bytes(tensor.data<uint8_t>(), entry.end - entry.begin);
+    read(bytes.data(), std::ssize(bytes));
+    if (entry.dtype == kBool && std::ranges::any_of(bytes, [](uint8_t byte) { return byte > 1; }))
+      refuse("is malformed: '", entry.name, "' holds a boolean that is neither 0 nor 1");
+    return tensor;
+  }
+
+  const Source& source_;
+  int64_t position_ = 0;
+};
+
+/// Raises for whatever cannot be stored, before anything is written.
+std::string header_for(Structure& structure) {
+  // What could not be loaded must not replace a good file.
+  decode_structure(structure.json, [](const std::string&, Device) { return Tensor(); });
+  // Wide types first, so that every tensor is aligned for readers that map the file.
+  std::ranges::stable_sort(structure.tensors, std::greater(),
+                           [](const auto& named) { return size_of(named.second.dtype()); });
+  // Hugging Face's loaders look for "format".
+  Header header{.metadata = {{"format", "pt"},
+                             {kVersionKey, std::to_string(kFormatVersion)},
+                             {kStructureKey, std::move(structure.json)}}};
+  for (const auto& [name, x] : structure.tensors) {
+    const int64_t begin = header.data_bytes();
+    header.entries.push_back(
+        {name, x.dtype(), x.shape(), begin, begin + x.numel() * size_of(x.dtype())});
+  }
+  return format_header(header);
+}
+
+}  // namespace
+
+void save(const Value& value, const Sink& sink) {
+  abandon_recording("saves a checkpoint");
+  Structure structure;
+  std::string json;
+  try {
+    structure = encode_structure(value);
+    json = header_for(structure);
+  } catch (const Error& error) {
+    fail<ValueError>("save: ", error.what());
+  }
+  const uint64_t length = json.size();
+  sink(std::as_bytes(std::span(&length, 1)));
+  sink(std::as_bytes(std::span(json)));
+  for (const auto& [name, tensor] : structure.tensors) {
+    if (tensor.numel() == 0) continue;
+    const Tensor host = to_host(tensor);
+    sink(std::span(host.data<std::byte>(), host.numel() * size_of(host.dtype())));
+  }
+}
+
+void save(const Value& value, const std::filesystem::path& path) {
+  write_atomically(path, [&](const Sink& sink) { save(value, sink); });
+}
+
+Tensor restore_device(const Tensor& tensor, Device saved_on) {
+  return saved_on.index < device_count(saved_on.type) ? on_device(tensor, saved_on) : tensor;
+}
+
+Value load(const Source& source, const Placement& place) {
+  abandon_recording("loads a checkpoint");
+  return Reader(source).run(place);
+}
+
+Value load(const std::filesystem::path& path, std::optional<Device> map_location) {
+  if (!map_location) return load(open_file(path));
+  return load(open_file(path),
+              [&](const Tensor& tensor, Device) { return on_device(tensor, *map_location); });
+}
+
+}  // namespace mezzo::io

@@ -1,0 +1,157 @@
+#include "mezzo/io/checkpoint.h"
+
+#include "mezzo/io/structure.h"
+#include "mezzo/python/bindings/bindings.h"
+
+namespace mezzo::python {
+namespace {
+
+using namespace mezzo::io;
+
+/// Turns Python's objects into a Value, and names the place of one that it cannot.
+class Converter {
+ public:
+  Value convert(py::handle object) {
+    if (object.is_none()) return {};
+    if (is_tensor(object)) return object.cast<Tensor>();
+    if (py::isinstance<py::bool_>(object)) return object.cast<bool>();
+    if (py::isinstance<py::int_>(object)) return integer(object);
+    if (py::isinstance<py::float_>(object)) return object.cast<double>();
+    if (py::isinstance<py::str>(object)) return text(object);
+    if (py::isinstance<py::list>(object)) return items(object);
+    if (py::isinstance<py::tuple>(object)) return Tuple{items(object)};
+    if (py::isinstance(object, mapping_)) return entries(object);
+    if (py::isinstance(object, numpy_.attr("generic"))) {
+      const py::object plain = object.attr("item")();
+      if (!py::isinstance(plain, numpy_.attr("generic"))) return convert(plain);
+    }
+    refuse("is of type ", type_name(object),
+           ", but a checkpoint holds only tensors, None, bools, numbers, strings, lists, tuples "
+           "and dictionaries",
+           py::hasattr(object, "state_dict") ? "; save its state_dict()" : "");
+  }
+
+ private:
+  static std::string type_name(py::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    std::string place = "obj";
+    for (py::handle key : path_) place += concat('[', std::string(py::repr(key)), ']');
+    throw py::type_error(concat("save: ", place, ' ', parts...));
+  }
+
+  static Value integer(py::handle object) {
+    int overflow = 0;
+    const int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+    if (overflow == 0) return value;
+    return BigInt{py::str("{:d}").format(object)};
+  }
+
+  std::string text(py::handle object) const {
+    Py_ssize_t size = 0;
+    if (const char* data = PyUnicode_AsUTF8AndSize(object.ptr(), &size)) return {data, data + size};
+    PyErr_Clear();
+    refuse("has a string that is not valid Unicode");
+  }
+
+  Value child(py::handle key, py::handle object) {
+    path_.push_back(key);
+    MEZZO_CHECK_AS(ValueError, path_.size() <= kMostNesting, "save: obj[",
+                   std::string(py::repr(path_[0])), "] contains itself, or is nested more than ",
+                   kMostNesting, " deep");
+    Value value = convert(object);
+    path_.pop_back();
+    return value;
+  }
+
+  List items(py::handle sequence) {
+    List list;
+    for (py::handle item : sequence) list.push_back(child(py::int_(list.size()), item));
+    return list;
+  }
+
+  Key key_from(py::handle key) {
+    if (py::isinstance<py::str>(key)) return text(key);
+    if (py::isinstance<py::int_>(key) || py::isinstance(key, numpy_.attr("integer"))) {
+      const Value index = convert(key);
+      if (index.get_if<int64_t>() != nullptr) return index.as<int64_t>();
+    }
+    refuse("has the key ", std::string(py::repr(key)), ", but keys are strings or 64-bit integers");
+  }
+
+  Dict entries(py::handle mapping) {
+    Dict dict;
+    for (py::handle key : mapping) {
+      Key converted = key_from(key);
+      dict.emplace_back(std::move(converted), child(key, py::object(mapping[key])));
+    }
+    return dict;
+  }
+
+  py::object numpy_ = py::module_::import("numpy");
+  py::object mapping_ = py::module_::import("collections.abc").attr("Mapping");
+  std::vector<py::handle> path_;
+};
+
+py::object object_from(const Value& value) {
+  if (const auto* flag = value.get_if<bool>()) return py::bool_(*flag);
+  if (const auto* integer = value.get_if<int64_t>()) return py::int_(*integer);
+  if (const auto* big = value.get_if<BigInt>()) return py::int_(py::str(big->digits));
+  if (const auto* number = value.get_if<double>()) return py::float_(*number);
+  if (const auto* text = value.get_if<std::string>()) return py::str(*text);
+  if (const auto* tensor = value.get_if<Tensor>()) return py::cast(*tensor);
+  if (value.get_if<None>() != nullptr) return py::none();
+  if (const auto* entries = value.get_if<Dict>()) {
+    py::dict dict;
+    for (const auto& [key, item] : *entries) dict[py::cast(key)] = object_from(item);
+    return dict;
+  }
+  py::list list;
+  for (const Value& item : value.items()) list.append(object_from(item));
+  return value.get_if<Tuple>() != nullptr ? py::object(py::tuple(list)) : py::object(list);
+}
+
+/// `target` is an encoded path, or a function that writes all the bytes that it is given.
+void save_object(const py::object& object, const py::object& target) {
+  const Value value = Converter().convert(object);
+  if (py::isinstance<py::bytes>(target)) {
+    const std::filesystem::path path = target.cast<std::string>();
+    const py::gil_scoped_release unlocked;
+    save(value, path);
+    return;
+  }
+  save(value, [&](std::span<const std::byte> bytes) {
+    target(py::bytes(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+  });
+}
+
+/// `origin` is an encoded path, or a function that reads at most as many bytes as it is asked to.
+py::object load_object(const py::object& origin, int64_t size, const py::object& place) {
+  const auto read = [&](std::span<std::byte> buffer) {
+    const py::bytes chunk = origin(buffer.size());
+    return open_memory(std::as_bytes(std::span(std::string_view(chunk)))).read(buffer);
+  };
+  const Source source = py::isinstance<py::bytes>(origin) ? open_file(origin.cast<std::string>())
+                                                          : Source{"the file", size, read};
+  return object_from(load(source, [&](const Tensor& tensor, Device saved_on) {
+    const py::object placed = place(tensor, concat(saved_on));
+    return placed.is_none() ? restore_device(tensor, saved_on) : placed.cast<Tensor>();
+  }));
+}
+
+const Binding kBinding([](Scopes& scopes) {
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(std::move(thrown));
+    } catch (const FileError& error) {
+      errno = error.code;
+      PyErr_SetFromErrnoWithFilename(PyExc_OSError, error.path.c_str());
+    }
+  });
+  scopes.root.def("save", &save_object);
+  scopes.root.def("load", &load_object);
+});
+
+}  // namespace
+}  // namespace mezzo::python
