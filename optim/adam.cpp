@@ -1,32 +1,18 @@
 #include "mezzo/optim/adam.h"
 
+#include "mezzo/optim/terms.h"
+
 namespace mezzo::optim {
 
 namespace {
 
 Expr adam(const Options& options, UpdateRule& rule) {
   const double lr = options.number("lr"), decay = options.number("weight_decay");
-  const std::array<double, 2> betas = options.decay_rates("betas");
-
-  Expr p = rule.parameter();
-  Expr g = options.flag("maximize") ? -rule.gradient() : rule.gradient();
-  if (decay != 0 && options.flag("decoupled_weight_decay")) {
-    p = p * rule.coefficient(1 - lr * decay);
-  } else if (decay != 0) {
-    g = g + rule.coefficient(decay) * p;
-  }
-
-  // 1 - beta is worked out on the host, since float32 would lose most of its digits.
-  const Expr rate1 = rule.coefficient(1 - betas[0]), rate2 = rule.coefficient(1 - betas[1]);
-  const Expr mean = rule.state("exp_avg", [&](Expr old) { return old + rate1 * (g - old); });
-  Expr power = rule.state("exp_avg_sq", [&](Expr old) { return old + rate2 * (g * g - old); });
-  if (options.flag("amsgrad"))
-    power = rule.state("max_exp_avg_sq", [&](Expr old) { return maximum(old, power); });
-
-  const Expr step_size =
-      rule.factor([&](Expr step) { return rule.coefficient(lr) / (1 - pow(1 - rate1, step)); });
-  const Expr unbias = rule.factor([&](Expr step) { return 1 / sqrt(1 - pow(1 - rate2, step)); });
-  return p - step_size * mean / (sqrt(power) * unbias + rule.coefficient(options.number("eps")));
+  const bool shrinks = decay != 0 && options.flag("decoupled_weight_decay");
+  const Expr p = shrinks ? rule.parameter() * rule.coefficient(1 - lr * decay) : rule.parameter();
+  const Expr g = shrinks ? signed_gradient(options, rule) : penalised_gradient(options, rule);
+  const Expr direction = adam_direction(options, rule, g, options.flag("amsgrad"));
+  return p - rule.coefficient(lr) * direction;
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ using Kind = UpdateRule::Symbol::Kind;
 /// The tensors behind a rule's symbols, for one parameter.
 struct Bindings {
   Tensor parameter, gradient, step;
-  Tensors states, coefficients, factors;
+  Tensors states, coefficients, factors, sums;
 
   const Tensor& operator[](const UpdateRule::Symbol& symbol) const {
     switch (symbol.kind) {
@@ -33,6 +33,8 @@ struct Bindings {
         return states[symbol.index];
       case Kind::kCoefficient:
         return coefficients[symbol.index];
+      case Kind::kSum:
+        return sums[symbol.index];
       default:
         return factors[symbol.index];
     }
@@ -54,10 +56,10 @@ Tensors elements_of(const Tensor& vector) {
 }
 
 /// Makes a state, or brings one that a user or a checkpoint supplied to its parameter's device.
-const Tensor& ready(Tensor& state, const Tensor& model, DType dtype) {
+const Tensor& ready(Tensor& state, const Tensor& model, DType dtype, double initial) {
   if (!state.defined()) {
     state = empty_like(model, dtype);
-    fill(state, 0);
+    fill(state, initial);
   }
   MEZZO_CHECK(state.shape() == model.shape(), "the optimizer holds a state of shape ",
               state.shape(), " where ", model.shape(), " is needed");
@@ -69,6 +71,7 @@ const Tensor& ready(Tensor& state, const Tensor& model, DType dtype) {
 struct Launches {
   Device device;
   prim::MapEach counts, updates;
+  std::vector<prim::Reduce> sums;
 };
 
 Launches& launches_for(std::vector<Launches>& all, Device device) {
@@ -125,13 +128,19 @@ struct Optimizer::Group {
     if (programs.count != nullptr) {
       for (size_t i = 0; i < rule.factor_count(); ++i)
         bound.factors.push_back(empty({}, wide, launches.device));
-      bound.step = ready(state["step"], bound.factors[0], kFloat32);
+      bound.step = ready(state["step"], bound.coefficients[0], kFloat32, 0);
       Tensors outputs = bound.factors;
       outputs.insert(outputs.begin(), bound.step);
       launches.counts.maps.push_back({bound.formula(rule, programs.count, kFloat64), outputs});
     }
-    for (const std::string& name : rule.state_names())
-      bound.states.push_back(ready(state[name], parameter, wide));
+    for (const auto& [name, initial] : rule.states())
+      bound.states.push_back(ready(state[name], parameter, wide, initial));
+    if (programs.terms != nullptr) {
+      for (size_t i = 0; i < rule.sum_count(); ++i)
+        bound.sums.push_back(empty(Shape::filled(parameter.dim(), 1), wide, launches.device));
+      launches.sums.push_back({prim::Reduction::kSum, bound.formula(rule, programs.terms, wide),
+                               parameter.shape(), bound.sums});
+    }
     Tensors outputs = bound.states;
     outputs.insert(outputs.begin(), parameter);
     const Tensor half_copy = amp::fresh_half_copy(parameter);
@@ -196,6 +205,11 @@ Optimizer::State& Optimizer::state(const Tensor& parameter) {
   return found->second;
 }
 
+void Optimizer::set_state(const Tensor& parameter, State state) {
+  this->state(parameter) = std::move(state);
+  invalidate_recordings();
+}
+
 Tensors Optimizer::parameters() const {
   Tensors all;
   for (const auto& group : groups_)
@@ -227,12 +241,27 @@ void Optimizer::step_unless(const Tensor& overflow) {
     }
   }
   for (Launches& launches : all) {
-    for (prim::MapEach* each : {&launches.counts, &launches.updates}) {
-      if (overflow.defined()) each->unless = on_device(overflow, launches.device);
-      if (!each->maps.empty()) dispatch(std::move(*each));
-    }
+    if (overflow.defined())
+      launches.counts.unless = launches.updates.unless = on_device(overflow, launches.device);
+    if (!launches.counts.maps.empty()) dispatch(std::move(launches.counts));
+    // These run in a skipped step too, but nothing then reads them.
+    for (prim::Reduce& sums : launches.sums) dispatch(std::move(sums));
+    dispatch(std::move(launches.updates));
   }
   for (const Tensor& parameter : with_fresh_copies) amp::mark_half_copy_fresh(parameter);
+}
+
+Optimizer::State copy_of_state(const Tensor& parameter, const Optimizer::State& saved) {
+  Optimizer::State state;
+  for (const auto& [name, value] : saved) {
+    const Tensor fresh = name == "step" ? empty({}, kFloat32, parameter.device())
+                                        : empty_like(parameter, compute_type(parameter.dtype()));
+    MEZZO_CHECK_AS(ValueError, value.shape() == fresh.shape(), "load_state_dict: the saved ", name,
+                   " has shape ", value.shape(), " where ", fresh.shape(), " is needed");
+    copy(fresh, value);
+    state[name] = fresh;
+  }
+  return state;
 }
 
 }  // namespace mezzo::optim

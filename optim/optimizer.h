@@ -33,6 +33,8 @@ class Optimizer : public amp::Steppable {
   void set_lr(double lr);
 
   State& state(const Tensor& parameter);
+  /// Replaces a state, in a way that captured steps notice.
+  void set_state(const Tensor& parameter, State state);
   Tensors parameters() const;
 
   void zero_grad(bool set_to_none = true);
@@ -51,5 +53,8 @@ class Optimizer : public amp::Steppable {
   std::vector<std::shared_ptr<Group>> groups_;
   std::map<const TensorImpl*, State> states_;
 };
+
+/// A copy of a saved state, placed and laid out as a step would have left it for `parameter`.
+Optimizer::State copy_of_state(const Tensor& parameter, const Optimizer::State& saved);
 
 }  // namespace mezzo::optim

@@ -1,5 +1,7 @@
 #include "mezzo/optim/sgd.h"
 
+#include "mezzo/optim/terms.h"
+
 namespace mezzo::optim {
 
 namespace {
@@ -11,9 +13,7 @@ Expr sgd(const Options& options, UpdateRule& rule) {
                  "SGD: nesterov needs a momentum and no dampening");
 
   const Expr p = rule.parameter();
-  Expr g = options.flag("maximize") ? -rule.gradient() : rule.gradient();
-  if (const double decay = options.number("weight_decay"); decay != 0)
-    g = g + rule.coefficient(decay) * p;
+  Expr g = penalised_gradient(options, rule);
   if (has_momentum) {
     const Expr momentum = rule.coefficient(options.number("momentum"));
     // The first step is not dampened.

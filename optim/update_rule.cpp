@@ -18,14 +18,24 @@ Expr UpdateRule::coefficient(double value) {
   return symbol(Symbol::Kind::kCoefficient, coefficients_.size() - 1);
 }
 
-Expr UpdateRule::state(const std::string& name, const std::function<Expr(Expr)>& next) {
-  new_states_.push_back(next(symbol(Symbol::Kind::kState, state_names_.size())));
-  state_names_.push_back(name);
+Expr UpdateRule::state(const std::string& name, const std::function<Expr(Expr)>& next,
+                       double initial) {
+  new_states_.push_back(next(symbol(Symbol::Kind::kState, states_.size())));
+  states_.emplace_back(name, initial);
   return new_states_.back();
 }
 
-Expr UpdateRule::factor(const std::function<Expr(Expr)>& of_step) {
+void UpdateRule::count_steps() {
   if (counted_.empty()) counted_.push_back(symbol(Symbol::Kind::kStep) + 1);
+}
+
+Expr UpdateRule::sum(const Expr& term) {
+  terms_.push_back(term);
+  return symbol(Symbol::Kind::kSum, terms_.size() - 1);
+}
+
+Expr UpdateRule::factor(const std::function<Expr(Expr)>& of_step) {
+  count_steps();
   counted_.push_back(of_step(counted_[0]));
   return symbol(Symbol::Kind::kFactor, factor_count() - 1);
 }
@@ -35,7 +45,8 @@ UpdateRule::Programs UpdateRule::compile(const Expr& new_parameter) const {
   results.insert(results.begin(), new_parameter);
   const Program& update = Program::compile(results);
   results.push_back(new_parameter);
-  return {counted_.empty() ? nullptr : &Program::compile(counted_), &update,
+  return {counted_.empty() ? nullptr : &Program::compile(counted_),
+          terms_.empty() ? nullptr : &Program::compile(terms_), &update,
           &Program::compile(results)};
 }
 

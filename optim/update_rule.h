@@ -12,9 +12,9 @@ class UpdateRule {
  public:
   /// What a symbol stands for.
   struct Symbol {
-    enum class Kind : uint8_t { kParameter, kGradient, kState, kCoefficient, kStep, kFactor };
+    enum class Kind : uint8_t { kParameter, kGradient, kState, kCoefficient, kStep, kFactor, kSum };
     Kind kind;
-    /// Which state, coefficient or factor.
+    /// Which state, coefficient, factor or sum.
     size_t index = 0;
   };
 
@@ -22,6 +22,8 @@ class UpdateRule {
   struct Programs {
     /// Gives the new step count and the factors. Null if the rule counts no steps.
     const Program* count = nullptr;
+    /// Gives the terms of the sums. Null if the rule has none.
+    const Program* terms = nullptr;
     /// Gives the new parameter and states; the second then gives the parameter again.
     const Program* update = nullptr;
     const Program* update_with_copy = nullptr;
@@ -34,17 +36,26 @@ class UpdateRule {
   /// A number that lives on the device, so that a captured step follows changes to it.
   Expr coefficient(double value);
 
-  /// Keeps a tensor of each parameter's shape, which starts as zeros. Returns its new value.
-  Expr state(const std::string& name, const std::function<Expr(Expr old)>& next);
+  /// Keeps a tensor of each parameter's shape, filled with `initial` at first. Returns its new
+  /// value.
+  Expr state(const std::string& name, const std::function<Expr(Expr old)>& next,
+             double initial = 0);
   /// A value that is worked out once for each parameter, in float64, from coefficients and the
   /// number of the step, which counts from 1 and leaves out skipped steps.
   Expr factor(const std::function<Expr(Expr step)>& of_step);
+
+  /// Keeps the state "step", as any factor does too.
+  void count_steps();
+  /// The sum of `term` over a parameter's elements. It costs a pass that stores nothing else.
+  Expr sum(const Expr& term);
 
   Programs compile(const Expr& new_parameter) const;
 
   const std::vector<Symbol>& symbols() const { return symbols_; }
   const std::vector<double>& coefficients() const { return coefficients_; }
-  const std::vector<std::string>& state_names() const { return state_names_; }
+  /// Names and initial values.
+  const std::vector<std::pair<std::string, double>>& states() const { return states_; }
+  size_t sum_count() const { return terms_.size(); }
   size_t factor_count() const { return counted_.empty() ? 0 : counted_.size() - 1; }
 
  private:
@@ -52,8 +63,8 @@ class UpdateRule {
 
   std::vector<Symbol> symbols_;
   std::vector<double> coefficients_;
-  std::vector<std::string> state_names_;
-  std::vector<Expr> new_states_;
+  std::vector<std::pair<std::string, double>> states_;
+  std::vector<Expr> new_states_, terms_;
   /// The new step count, then the factors.
   std::vector<Expr> counted_;
 };

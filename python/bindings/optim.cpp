@@ -1,5 +1,7 @@
-#include "mezzo/core/recorder.h"
+#include "mezzo/optim/adagrad.h"
 #include "mezzo/optim/adam.h"
+#include "mezzo/optim/lamb.h"
+#include "mezzo/optim/rmsprop.h"
 #include "mezzo/optim/sgd.h"
 #include "mezzo/python/bindings/bindings.h"
 
@@ -34,15 +36,16 @@ const Binding kBinding(
                })
           .def("state",
                [](Optimizer& self, const Tensor& parameter) { return self.state(parameter); })
-          .def("set_state",
-               [](Optimizer& self, const Tensor& parameter, Optimizer::State state) {
-                 self.state(parameter) = std::move(state);
-                 invalidate_recordings();
-               })
+          .def("set_state", &Optimizer::set_state)
+          .def("parameters", &Optimizer::parameters)
           .def("zero_grad", &Optimizer::zero_grad)
           .def("step", &Optimizer::step);
       bind_optimizer<SGD, SGDOptions>(scopes, "sgd");
       bind_optimizer<Adam, AdamOptions>(scopes, "adam");
+      bind_optimizer<RMSprop, RMSpropOptions>(scopes, "rmsprop");
+      bind_optimizer<Adagrad, AdagradOptions>(scopes, "adagrad");
+      bind_optimizer<LAMB, LAMBOptions>(scopes, "lamb");
+      scopes.optim.def("copy_of_state", &copy_of_state);
     },
     Stage::kBaseClasses);
 

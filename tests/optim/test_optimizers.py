@@ -13,6 +13,9 @@ CASES = [
     ("Adam", {"amsgrad": True, "betas": (0.5, 0.7), "maximize": True}),
     ("AdamW", {}),
     ("AdamW", {"weight_decay": 0.3, "eps": 1e-3}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+    ("Adagrad", {"lr_decay": 0.2, "initial_accumulator_value": 0.5, "maximize": True}),
 ]
 
 

@@ -4,10 +4,9 @@
 only implementation is all three.
 """
 
-from mezzo import _C
 from mezzo.optim.optimizer import FusedOptimizer, Params
 
-__all__ = ["SGD", "Adam", "AdamW"]
+__all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "Lamb", "RMSprop"]
 
 
 class SGD(FusedOptimizer):
@@ -34,7 +33,7 @@ class SGD(FusedOptimizer):
             nesterov=nesterov,
             maximize=maximize,
         )
-        super().__init__(_C.optim.sgd(), params, defaults)
+        super().__init__("sgd", params, defaults)
 
 
 class Adam(FusedOptimizer):
@@ -64,7 +63,7 @@ class Adam(FusedOptimizer):
             maximize=maximize,
             decoupled_weight_decay=decoupled_weight_decay,
         )
-        super().__init__(_C.optim.adam(), params, defaults)
+        super().__init__("adam", params, defaults)
 
 
 class AdamW(Adam):
@@ -94,3 +93,78 @@ class AdamW(Adam):
             maximize=maximize,
             decoupled_weight_decay=True,
         )
+
+
+class RMSprop(FusedOptimizer):
+    """Divides the gradient by a moving root mean square, or if `centered` by its deviation."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        capturable: bool = False,
+        foreach: bool | None = None,
+        maximize: bool = False,
+    ) -> None:
+        defaults = dict(
+            lr=lr,
+            alpha=alpha,
+            eps=eps,
+            weight_decay=weight_decay,
+            momentum=momentum,
+            centered=centered,
+            maximize=maximize,
+        )
+        super().__init__("rmsprop", params, defaults)
+
+
+class Adagrad(FusedOptimizer):
+    """Divides the gradient by the root of its summed squares (Duchi et al., 2011)."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        defaults = dict(
+            lr=lr,
+            lr_decay=lr_decay,
+            weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value,
+            eps=eps,
+            maximize=maximize,
+        )
+        super().__init__("adagrad", params, defaults)
+
+
+class LAMB(FusedOptimizer):
+    """AdamW whose step is scaled to the norm of each parameter (You et al., 2020)."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-6,
+        weight_decay: float = 1e-2,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        defaults = dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, maximize=maximize)
+        super().__init__("lamb", params, defaults)
+
+
+Lamb = LAMB

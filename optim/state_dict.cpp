@@ -1,0 +1,78 @@
+#include "mezzo/optim/state_dict.h"
+
+namespace mezzo::optim {
+
+namespace {
+
+using Pair = std::array<double, 2>;
+
+io::Value stored(const OptionValue& option) {
+  if (const auto* pair = std::get_if<Pair>(&option)) return io::Tuple{{(*pair)[0], (*pair)[1]}};
+  if (const auto* flag = std::get_if<bool>(&option)) return *flag;
+  return std::get<double>(option);
+}
+
+OptionValue restored(const io::Value& value, const OptionValue& model) {
+  if (std::holds_alternative<bool>(model)) return value.as<bool>();
+  if (std::holds_alternative<double>(model)) return value.number();
+  const io::List& items = value.items();
+  MEZZO_CHECK_AS(ValueError, items.size() == 2, "load_state_dict: an option needs two numbers");
+  return Pair{items[0].number(), items[1].number()};
+}
+
+Options restored(const io::Value& group, Options options) {
+  if (const io::Value* lr = group.find("initial_lr")) options.set("initial_lr", lr->number());
+  for (const auto& [name, model] : options.values()) {
+    if (const io::Value* value = group.find(name)) options.set(name, restored(*value, model));
+  }
+  return options;
+}
+
+}  // namespace
+
+io::Value state_dict(Optimizer& optimizer) {
+  io::Dict states;
+  io::List groups;
+  int64_t next_id = 0;
+  for (size_t i = 0; i < optimizer.group_count(); ++i) {
+    io::Dict group;
+    for (const auto& [name, value] : optimizer.group(i).options.values())
+      group.emplace_back(name, stored(value));
+    io::List ids;
+    for (const Tensor& parameter : optimizer.group(i).params) {
+      const Optimizer::State& state = optimizer.state(parameter);
+      if (!state.empty()) states.emplace_back(next_id, io::to_dict(state));
+      ids.emplace_back(next_id++);
+    }
+    group.emplace_back("params", std::move(ids));
+    groups.emplace_back(std::move(group));
+  }
+  return io::Dict{{"state", std::move(states)}, {"param_groups", std::move(groups)}};
+}
+
+void load_state_dict(Optimizer& optimizer, const io::Value& saved) {
+  const io::List& groups = saved["param_groups"].items();
+  MEZZO_CHECK_AS(ValueError, groups.size() == optimizer.group_count(),
+                 "load_state_dict: ", groups.size(), " groups were saved, but the optimizer has ",
+                 optimizer.group_count());
+  std::vector<Options> options;
+  std::vector<std::pair<Tensor, Optimizer::State>> states;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    const Tensors& params = optimizer.group(i).params;
+    const io::List& ids = groups[i]["params"].items();
+    MEZZO_CHECK_AS(ValueError, ids.size() == params.size(), "load_state_dict: group ", i,
+                   " was saved with ", ids.size(), " parameters, but has ", params.size());
+    options.push_back(restored(groups[i], optimizer.group(i).options));
+    for (size_t j = 0; j < ids.size(); ++j) {
+      Optimizer::State state;
+      if (const io::Value* found = saved["state"].find(ids[j].as<int64_t>())) {
+        for (auto& named : io::named_tensors(*found)) state.insert(std::move(named));
+      }
+      states.emplace_back(params[j], copy_of_state(params[j], state));
+    }
+  }
+  for (size_t i = 0; i < options.size(); ++i) optimizer.group(i).options = options[i];
+  for (auto& [parameter, state] : states) optimizer.set_state(parameter, std::move(state));
+}
+
+}  // namespace mezzo::optim

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "mezzo/io/value.h"
+#include "mezzo/optim/optimizer.h"
+
+/// An optimizer's state and options in PyTorch's layout, which Python reads and writes too.
+namespace mezzo::optim {
+
+/// Shares its tensors with the optimizer.
+io::Value state_dict(Optimizer& optimizer);
+/// Copies. If it raises, nothing has changed.
+void load_state_dict(Optimizer& optimizer, const io::Value& saved);
+
+}  // namespace mezzo::optim

@@ -1,0 +1,35 @@
+#include "mezzo/optim/terms.h"
+
+namespace mezzo::optim {
+
+Expr signed_gradient(const Options& options, UpdateRule& rule) {
+  return options.flag("maximize") ? -rule.gradient() : rule.gradient();
+}
+
+Expr penalised_gradient(const Options& options, UpdateRule& rule) {
+  const Expr g = signed_gradient(options, rule);
+  const double decay = options.number("weight_decay");
+  return decay == 0 ? g : g + rule.coefficient(decay) * rule.parameter();
+}
+
+Expr moving_average(UpdateRule& rule, const std::string& name, double decay, const Expr& value) {
+  // 1 - decay is worked out on the host, since float32 would lose most of its digits.
+  const Expr rate = rule.coefficient(1 - decay);
+  return rule.state(name, [&](Expr old) { return old + rate * (value - old); });
+}
+
+Expr adam_direction(const Options& options, UpdateRule& rule, const Expr& g, bool amsgrad) {
+  const std::array<double, 2> betas = options.decay_rates("betas");
+  const Expr mean = moving_average(rule, "exp_avg", betas[0], g);
+  Expr power = moving_average(rule, "exp_avg_sq", betas[1], g * g);
+  if (amsgrad) power = rule.state("max_exp_avg_sq", [&](Expr old) { return maximum(old, power); });
+
+  const auto bias = [&](double beta, const Expr& step) {
+    return 1 - pow(1 - rule.coefficient(1 - beta), step);
+  };
+  const Expr unbias_mean = rule.factor([&](Expr step) { return 1 / bias(betas[0], step); });
+  const Expr unbias_root = rule.factor([&](Expr step) { return 1 / sqrt(bias(betas[1], step)); });
+  return unbias_mean * mean / (sqrt(power) * unbias_root + rule.coefficient(options.number("eps")));
+}
+
+}  // namespace mezzo::optim

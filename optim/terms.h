@@ -1,0 +1,20 @@
+#pragma once
+
+#include "mezzo/optim/options.h"
+#include "mezzo/optim/update_rule.h"
+
+/// Arithmetic that several optimizers share.
+namespace mezzo::optim {
+
+/// Follows the option "maximize".
+Expr signed_gradient(const Options& options, UpdateRule& rule);
+/// Adds the penalty of "weight_decay" too.
+Expr penalised_gradient(const Options& options, UpdateRule& rule);
+
+/// Keeps an average of `value` under `name`, and returns it.
+Expr moving_average(UpdateRule& rule, const std::string& name, double decay, const Expr& value);
+
+/// The mean of `g` over its root mean square, each free of the bias of starting from zero.
+Expr adam_direction(const Options& options, UpdateRule& rule, const Expr& g, bool amsgrad);
+
+}  // namespace mezzo::optim
