@@ -61,6 +61,7 @@ Stream& Backend::new_stream() { fail(name(), " has no streams"); }
 std::unique_ptr<Event> Backend::new_event() { fail(name(), " has no events"); }
 Stream& Backend::current_stream() { return new_stream(); }
 void Backend::set_current_stream(Stream& /*stream*/) { new_stream(); }
+PinnedAllocator& Backend::pinned_allocator() { fail(name(), " has no pinned memory"); }
 
 Backend& backend(Device device) {
   return device.is_cpu() ? cpu_backend() : CudaDevices::get().at(device.index);

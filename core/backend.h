@@ -10,6 +10,8 @@
 
 namespace mezzo {
 
+class PinnedAllocator;
+
 /// One device. Everything above core/ reaches hardware through this interface alone.
 class Backend {
  public:
@@ -42,6 +44,13 @@ class Backend {
   /// The stream on which this thread's work is queued.
   virtual Stream& current_stream();
   virtual void set_current_stream(Stream& stream);
+  virtual PinnedAllocator& pinned_allocator();
+
+  // For memory that another library shares. They do nothing on a device without streams.
+  /// Makes that library's stream wait for the work queued so far on this thread's.
+  virtual void order_before(uintptr_t /*foreign_stream*/) {}
+  /// Waits for all the work on the device, whoever queued it, and leaves errors for later.
+  virtual void drain() noexcept {}
 };
 
 /// Raises, with the reason, if the device cannot be used.

@@ -1,5 +1,6 @@
 #include "mezzo/core/backend.h"
 
+#include "mezzo/core/pinned.h"
 #include "mezzo/core/stepwise_recurrence.h"
 #include "mezzo/cpu/allocator.h"
 #include "mezzo/cpu/attention.h"
@@ -20,6 +21,7 @@ void run(const prim::Transfer& /*transfer*/) { fail("transfer: both tensors are 
 void run(const prim::Assert& check) { MEZZO_CHECK(*check.condition.data<bool>(), check.message); }
 
 void run_any(const Primitive& primitive) {
+  wait_for_uploads(primitive);
   std::visit([](const auto& specific) { run(specific); }, primitive);
 }
 

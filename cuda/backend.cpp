@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "mezzo/cuda/pinned_pool.h"
 #include "mezzo/cuda/primitives.h"
 
 namespace mezzo::cuda {
@@ -9,15 +10,32 @@ namespace {
 
 using cuda::run;
 
+bool is_page_locked(const void* data) {
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, data), "describe memory");
+  return attributes.type == cudaMemoryTypeHost;
+}
+
+/// The driver stages pageable memory before it returns, but reads page-locked memory later. Mezzo's
+/// own writes then wait for the upload; where others can write, the upload must be waited for now.
+bool upload_must_finish(const Storage& source, cudaStream_t stream) {
+  if (source.bytes() == 0) return false;
+  if (source.is_exposed()) return is_page_locked(source.data());
+  PinnedPool::get().note_upload(source.data(), stream);
+  return false;
+}
+
 void run(Gpu& gpu, const prim::Transfer& transfer) {
   const Tensor &source = transfer.source, &target = transfer.target;
   // Between two GPUs the copy is queued on the target's stream, unseen by the source's allocator.
   const bool between_gpus = source.device().is_cuda() && target.device().is_cuda();
   if (between_gpus) backend(source.device()).current_stream().synchronize();
+  if (target.device().is_cpu()) wait_for_uploads(*target.storage());
   check(cudaMemcpyAsync(target.data(), source.data(), source.numel() * size_of(source.dtype()),
                         cudaMemcpyDefault, gpu.stream().get()),
         "copy between devices");
-  if (between_gpus || target.device().is_cpu()) gpu.stream().synchronize();
+  if (source.device().is_cuda() || upload_must_finish(*source.storage(), gpu.stream().get()))
+    gpu.stream().synchronize();
 }
 
 void run_any(Gpu& gpu, const Primitive& primitive) {
@@ -97,7 +115,10 @@ class CudaBackend : public Backend {
   void release(void* data) noexcept override { gpu_.allocator().release(data); }
   MemoryStats memory_stats() const override { return gpu_.allocator().stats(); }
   void reset_peak_memory() override { gpu_.allocator().reset_peak(); }
-  void empty_cache() override { gpu_.allocator().empty_cache(); }
+  void empty_cache() override {
+    gpu_.allocator().empty_cache();
+    PinnedPool::get().empty_cache();
+  }
 
   void run(const Primitive& primitive) override {
     const Turn turn(gpu_);
@@ -139,6 +160,19 @@ class CudaBackend : public Backend {
     MEZZO_CHECK(stream.device() == gpu_.device(), "a stream of ", stream.device(),
                 " cannot run the work of ", gpu_.device());
     gpu_.set_stream(static_cast<CudaStream&>(stream));
+  }
+  PinnedAllocator& pinned_allocator() override { return PinnedPool::get(); }
+
+  void order_before(uintptr_t foreign_stream) override {
+    const Turn turn(gpu_);
+    CudaEvent queued;
+    queued.record(gpu_.stream());
+    check(cudaStreamWaitEvent(reinterpret_cast<cudaStream_t>(foreign_stream), queued.get()),
+          "order another library's stream");
+  }
+  void drain() noexcept override {
+    const Turn turn(gpu_);
+    cudaDeviceSynchronize();
   }
 
  private:

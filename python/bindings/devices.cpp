@@ -1,4 +1,6 @@
 #include "mezzo/core/backend.h"
+#include "mezzo/core/pinned.h"
+#include "mezzo/ops/convert.h"
 #include "mezzo/python/bindings/bindings.h"
 
 namespace mezzo::python {
@@ -20,6 +22,12 @@ void bind_streams(py::module_& root) {
       .def("milliseconds_until", &Event::milliseconds_until);
 }
 
+Tensor pin_memory(const Tensor& x) {
+  MEZZO_CHECK(x.device().is_cpu(), "pin_memory: only a CPU tensor can be pinned, not ",
+              describe(x));
+  return is_pinned(x) ? x : copy_(empty_pinned_like(x), x);
+}
+
 const Binding kBinding([](Scopes& scopes) {
   py::module_& root = scopes.root;
   bind_streams(root);
@@ -36,9 +44,12 @@ const Binding kBinding([](Scopes& scopes) {
       .def("new_stream", &Backend::new_stream, kBorrowed)
       .def("new_event", &Backend::new_event)
       .def("current_stream", &Backend::current_stream, kBorrowed)
-      .def("set_current_stream", &Backend::set_current_stream);
+      .def("set_current_stream", &Backend::set_current_stream)
+      .def("order_before", &Backend::order_before);
   root.def("backend", &backend, "device"_a, kBorrowed);
   root.def("cuda_device_count", [] { return device_count(DeviceType::kCUDA); });
+  scopes.method("pin_memory", &pin_memory, "A copy that uploads without holding up the host.");
+  scopes.method("is_pinned", &is_pinned, "Whether the memory came from pin_memory.");
   scopes.function("get_num_threads", &get_num_threads);
   scopes.function("set_num_threads", &set_num_threads, "count"_a);
 });

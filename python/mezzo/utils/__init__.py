@@ -1,1 +1,4 @@
-"""Data loading and activation checkpointing."""
+"""Data loading, DLPack and activation checkpointing."""
+
+from mezzo.utils import data as data
+from mezzo.utils import dlpack as dlpack
