@@ -1,5 +1,6 @@
 #include "mezzo/autograd/aliasing.h"
 
+#include "mezzo/autograd/hooks.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 
@@ -21,6 +22,15 @@ struct Window {
   }
 };
 
+/// Runs `change`, which gives `tensor` a new producer, and lets `retain_grad` follow it there.
+template <class Change>
+void change_producer(const Tensor& tensor, const Change& change) {
+  const bool retained = retains_grad(tensor);
+  if (retained) hooks_at(history_of(tensor).producer).retained.reset();
+  change();
+  if (retained) retain_grad(tensor);
+}
+
 }  // namespace
 
 void mark_view(const Tensor& view, const Tensor& source) {
@@ -30,6 +40,19 @@ void mark_view(const Tensor& view, const Tensor& source) {
   history.base = of_view ? parent->base : source;
   history.follows_base = is_grad_enabled() && (!of_view || parent->follows_base);
   if (const History* base = history.base.impl().history.get()) history.rewrites = base->rewrites;
+}
+
+void mark_if_view(const Tensor& result, const Tensors& sources) {
+  const auto source = std::ranges::find_if(sources, [&](const Tensor& x) {
+    return x.defined() && x.storage() == result.storage() && x.dtype() == result.dtype();
+  });
+  if (source != sources.end()) mark_view(result, *source);
+}
+
+const Tensor& detach_(const Tensor& tensor) {
+  if (is_leaf(tensor)) return tensor.requires_grad_(false);
+  history_of(tensor) = {.rewrites = history_of(tensor).rewrites + 1};
+  return tensor;
 }
 
 void check_writable(const char* op, const Tensor& target, bool taped) {
@@ -49,7 +72,7 @@ void adopt_history(const Tensor& target, const Tensor& result) {
   if (!result.requires_grad()) return;
   History& history = history_of(target);
   if (!history.base.defined()) {
-    history.producer = edge_of(result);
+    change_producer(target, [&] { history.producer = edge_of(result); });
     ++history.rewrites;
     return;
   }
@@ -82,7 +105,9 @@ void refresh_view(const Tensor& view) {
     copy(whole.alias(distinct), sum_to(distinct.shape, value_of(grad), grad.dtype()));
     return whole;
   };
-  attach("view", {&view, 1}, {&base, 1}, as_backward(backward), /*reusable=*/true);
+  change_producer(view, [&] {
+    attach("view", {&view, 1}, {&base, 1}, as_backward(backward), /*reusable=*/true);
+  });
 }
 
 }  // namespace mezzo::autograd

@@ -9,6 +9,12 @@ namespace mezzo::autograd {
 /// Declares `view` to be a view of `source`. Call it after the view's op is recorded.
 void mark_view(const Tensor& view, const Tensor& source);
 
+/// As `mark_view`, for the first of `sources` whose memory `result` shares, if any.
+void mark_if_view(const Tensor& result, const Tensors& sources);
+
+/// Cuts `tensor` off from its history, in place.
+const Tensor& detach_(const Tensor& tensor);
+
 /// Raises if `op` may not write to `target`. `taped` says whether the write will be recorded.
 void check_writable(const char* op, const Tensor& target, bool taped);
 

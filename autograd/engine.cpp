@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "mezzo/autograd/hooks.h"
 #include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
@@ -33,8 +34,7 @@ void add_gradient(Tensor& total, Tensor gradient) {
   }
 }
 
-void accumulate_into_leaf(const Tensor& leaf, const Tensor& gradient) {
-  if (!leaf.requires_grad()) return;
+void add_to_grad(const Tensor& leaf, const Tensor& gradient) {
   if (const Tensor& total = leaf.grad(); total.defined()) {
     store(total, sum_of(total, gradient));
     return;
@@ -50,6 +50,14 @@ void accumulate_into_leaf(const Tensor& leaf, const Tensor& gradient) {
   const Tensor own = empty_like(leaf);
   copy(own, gradient);
   leaf.set_grad(own);
+}
+
+void accumulate(const Tensor& tensor, const Tensor& gradient) {
+  if (!tensor.requires_grad()) return;
+  add_to_grad(tensor, gradient);
+  if (const auto hooks = history_of(tensor).hooks) {
+    for (const auto& hook : hooks->after_accumulation.entries()) (*hook)(tensor);
+  }
 }
 
 Tensor conform(Tensor gradient, const Node::Output& wanted, const char* op) {
@@ -75,6 +83,8 @@ class Pass {
   ~Pass() { current = outer_; }
 
   void seed(const Tensors& outputs, const Tensors& seeds) {
+    MEZZO_CHECK(seeds.size() <= outputs.size(), "backward: got ", seeds.size(), " gradients for ",
+                outputs.size(), " tensors");
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor& output = outputs[i];
       MEZZO_CHECK(output.requires_grad(), "backward: the tensor does not require grad");
@@ -103,16 +113,28 @@ class Pass {
     }
   }
 
+  /// Ends the pass at `exits`, whose gradients it then collects. It meets no other leaf that
+  /// lasts, unless the work of `op` has changed.
+  void stop_at(const std::vector<Edge>& exits, const char* op) {
+    targets_ = exits;
+    collected_.resize(targets_.size());
+    nested_in_ = op;
+  }
+
   Tensors run() {
     while (!pending_.empty()) {
       Pending next = std::move(pending_.extract(std::prev(pending_.end())).mapped());
-      for (size_t i = 0; i < targets_.size(); ++i) {
-        if (targets_[i].node == next.node) collected_[i] = next.grads[targets_[i].output];
-      }
-      if (!next.node->leaf.defined()) {
-        differentiate(*next.node, std::move(next.grads));
+      Node& node = *next.node;
+      if (nested_in_ != nullptr && collect(next)) continue;
+      run_hooks(next);
+      if (useful_) collect(next);
+      if (!node.leaf.defined()) {
+        differentiate(node, std::move(next.grads));
+      } else if (nested_in_ != nullptr) {
+        MEZZO_CHECK(!node.leaf.impl().is_parameter, nested_in_,
+                    ": the function used other parameters when it ran again");
       } else if (!useful_) {
-        accumulate_into_leaf(next.node->leaf, next.grads[0]);
+        accumulate(node.leaf, next.grads[0]);
       }
     }
     return std::move(collected_);
@@ -126,6 +148,28 @@ class Pass {
     std::shared_ptr<Node> node;
     Tensors grads;
   };
+
+  /// Returns whether the node is a target.
+  bool collect(const Pending& next) {
+    bool found = false;
+    for (size_t i = 0; i < targets_.size(); ++i) {
+      if (targets_[i].node != next.node) continue;
+      collected_[i] = next.grads[targets_[i].output];
+      found = true;
+    }
+    return found;
+  }
+
+  void run_hooks(Pending& next) const {
+    for (size_t i = 0; i < next.grads.size(); ++i) {
+      const auto hooks = find_hooks(*next.node, i);
+      if (!hooks || !next.grads[i].defined()) continue;
+      hooks->filter(next.grads[i]);
+      // Through a second handle, so that `.grad` does not take memory that the pass still uses.
+      if (const Tensor kept(hooks->retained.lock()); kept.defined() && !useful_)
+        add_to_grad(kept, next.grads[i].detach());
+    }
+  }
 
   static bool leads_somewhere(const Needs& needs) {
     return std::find(needs.begin(), needs.end(), true) != needs.end();
@@ -177,6 +221,7 @@ class Pass {
   bool retain_graph_;
   const Pass* outer_;
   const char* node_name_ = "backward";
+  const char* nested_in_ = nullptr;
   std::map<uint64_t, Pending> pending_;
   std::vector<Edge> targets_;
   Tensors collected_;
@@ -188,10 +233,17 @@ thread_local const Pass* Pass::current = nullptr;
 
 }  // namespace
 
-void backward(const Tensors& outputs, const Tensors& seeds, bool retain_graph) {
+void backward(const Tensors& outputs, const Tensors& seeds, bool retain_graph,
+              const Tensors& inputs) {
   Pass pass(retain_graph);
   pass.seed(outputs, seeds);
-  pass.run();
+  if (!inputs.empty()) pass.aim_at(inputs);
+  const Tensors gradients = pass.run();
+  std::unordered_set<const TensorImpl*> done;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (gradients[i].defined() && done.insert(&inputs[i].impl()).second)
+      accumulate(inputs[i], gradients[i]);
+  }
 }
 
 Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& seeds,
@@ -199,6 +251,14 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& seeds
   Pass pass(retain_graph);
   pass.seed(outputs, seeds);
   pass.aim_at(inputs);
+  return pass.run();
+}
+
+Tensors grad_up_to(const std::vector<Edge>& exits, const Tensors& outputs, const Tensors& seeds,
+                   const char* op) {
+  Pass pass(/*retain_graph=*/false);
+  pass.seed(outputs, seeds);
+  pass.stop_at(exits, op);
   return pass.run();
 }
 

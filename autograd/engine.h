@@ -1,17 +1,23 @@
 #pragma once
 
-#include "mezzo/core/tensor.h"
+#include "mezzo/autograd/node.h"
 
 namespace mezzo::autograd {
 
 /// Adds the gradients of `outputs` to the `.grad` of every leaf that they depend on. An undefined
-/// or missing seed is 1, for an output of one element.
-void backward(const Tensors& outputs, const Tensors& seeds = {}, bool retain_graph = false);
+/// or missing seed is 1, for an output of one element. With `inputs`, only their `.grad` changes.
+void backward(const Tensors& outputs, const Tensors& seeds = {}, bool retain_graph = false,
+              const Tensors& inputs = {});
 
 /// Returns the gradients of `outputs` with respect to `inputs`, undefined for an input that they do
 /// not depend on, and leaves every `.grad` alone.
 Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& seeds = {},
              bool retain_graph = false);
+
+/// For a backward function that has taped its work anew: the gradients that arrive at `exits`,
+/// which are older than that work. Nothing beyond them runs, nor do their hooks.
+Tensors grad_up_to(const std::vector<Edge>& exits, const Tensors& outputs, const Tensors& seeds,
+                   const char* op);
 
 /// Drops the gradients of `leaves`, or fills them with zeros.
 void zero_grad(const Tensors& leaves, bool set_to_none = true);

@@ -38,6 +38,8 @@ Node::~Node() {
   remains_to_release = nullptr;
 }
 
+uint64_t Node::latest_order() { return node_count; }
+
 History& history_of(const Tensor& tensor) {
   std::shared_ptr<History>& history = tensor.impl().history;
   if (!history) history = std::make_shared<History>();

@@ -8,6 +8,7 @@
 namespace mezzo::autograd {
 
 class Node;
+struct Hooks;
 
 /// One output of a node, which is where the gradient of a tensor goes. Null if it needs none.
 struct Edge {
@@ -22,6 +23,9 @@ using Needs = std::vector<bool>;
 /// The engine sums a result down to its input's shape and converts it to its dtype and device.
 using Backward = std::function<Tensors(const Tensors& grads, const Needs& needs)>;
 
+/// A calculation from tensors to tensors.
+using Forward = std::function<Tensors(const Tensors& inputs)>;
+
 /// An entry on the tape.
 class Node {
  public:
@@ -29,6 +33,7 @@ class Node {
     Shape shape;
     DType dtype;
     Device device;
+    std::shared_ptr<Hooks> hooks = nullptr;
   };
 
   Node(const char* name, std::vector<Edge> inputs, std::span<const Tensor> outputs);
@@ -36,6 +41,9 @@ class Node {
   Node& operator=(const Node&) = delete;
   /// Iterative, as a tape may be millions of nodes deep.
   ~Node();
+
+  /// No node that exists has a larger `order`, and every later one has.
+  static uint64_t latest_order();
 
   const char* const name;
   /// Grows with each node, and edges lead only to older nodes, so it sorts the tape.
@@ -55,6 +63,8 @@ struct History {
   Edge producer;
   bool leaf_requires_grad = false;
   std::weak_ptr<Node> accumulator;
+  /// A leaf's, which outlast its accumulators. Any other tensor's are on its producer.
+  std::shared_ptr<Hooks> hooks;
 
   /// For a view: the tensor that owns the memory.
   Tensor base;

@@ -5,6 +5,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/recorder.h"
+#include "mezzo/core/repeated_draws.h"
 #include "mezzo/core/views.h"
 
 namespace mezzo {
@@ -101,12 +102,14 @@ void Generator::set_state(uint64_t seed, int64_t draws) const {
 }
 
 Operand Generator::draw() const {
-  State& state = *state_;
-  const std::scoped_lock lock(state.mutex);
-  if (Recorder* recorder = Recorder::current())
-    return recorder->watch<Watch>(&state, state_).draw();
-  if (!state.eager_key.defined()) state.eager_key = make_key(state.seed, 0, state.device);
-  return {Operand::Kind::kRandom, state.eager_key, state.draws++};
+  return RepeatedDraws::next([this]() -> Operand {
+    State& state = *state_;
+    const std::scoped_lock lock(state.mutex);
+    if (Recorder* recorder = Recorder::current())
+      return recorder->watch<Watch>(&state, state_).draw();
+    if (!state.eager_key.defined()) state.eager_key = make_key(state.seed, 0, state.device);
+    return {Operand::Kind::kRandom, state.eager_key, state.draws++};
+  });
 }
 
 Generator default_generator(Device device) {

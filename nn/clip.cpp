@@ -1,34 +1,71 @@
 #include "mezzo/nn/clip.h"
 
+#include <cmath>
+
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/views.h"
 
 namespace mezzo::nn {
+namespace {
 
-Tensor clip_grad_norm_(const Tensors& parameters, double max_norm) {
+Tensors gradients_of(const Tensors& parameters) {
   Tensors gradients;
-  DType dtype = kFloat32;
   for (const Tensor& parameter : parameters) {
-    if (!parameter.grad().defined()) continue;
-    gradients.push_back(parameter.grad());
-    dtype = promote_types(dtype, parameter.dtype());
+    if (parameter.grad().defined()) gradients.push_back(parameter.grad());
   }
+  return gradients;
+}
+
+Tensor sum_of_powers(const Tensors& gradients, double power, DType dtype) {
+  Tensor total = empty({}, dtype, gradients[0].device());
+  prim::MapEach measure{.total = total};
+  for (const Tensor& gradient : gradients) {
+    measure.maps.push_back(
+        {power == 2 ? formula([](Expr g) { return g * g; }, gradient)
+                    : formula([](Expr g, Expr p) { return pow(abs(g), p); }, gradient, power),
+         {}});
+  }
+  dispatch(std::move(measure));
+  return total;
+}
+
+Tensor largest_magnitude(const Tensors& gradients, DType dtype) {
+  const auto largest = [dtype](const Tensor& x) {
+    return reduce_to({}, prim::Reduction::kMax, formula([](Expr g) { return abs(g); }, x), dtype);
+  };
+  const Tensor each = filled({std::ssize(gradients)}, 0, dtype, gradients[0].device());
+  for (int64_t i = 0; i < each.numel(); ++i) {
+    if (gradients[i].numel() > 0) copy(views::select(each, 0, i), largest(gradients[i]));
+  }
+  return largest(each);
+}
+
+}  // namespace
+
+Tensor clip_grad_norm_(const Tensors& parameters, double max_norm, double norm_type,
+                       bool error_if_nonfinite) {
+  MEZZO_CHECK_AS(ValueError, norm_type > 0, "clip_grad_norm_: norm_type must be positive, but is ",
+                 norm_type);
+  const Tensors gradients = gradients_of(parameters);
+  DType dtype = kFloat32;
+  for (const Tensor& gradient : gradients) dtype = promote_types(dtype, gradient.dtype());
   if (gradients.empty()) return filled({}, 0, dtype, kCPU);
 
-  const Tensor squares = empty({}, dtype, gradients[0].device());
-  prim::MapEach measure{.total = squares};
-  for (const Tensor& gradient : gradients)
-    measure.maps.push_back({formula([](Expr g) { return g * g; }, gradient), {}});
-  dispatch(std::move(measure));
-
-  Tensor norm = empty_like(squares);
-  const Tensor factor = empty_like(squares), within_limit = empty_like(squares, kFloat32);
-  const auto judge = [](Expr total, Expr limit) {
-    const Expr shrink = limit / (sqrt(total) + 1e-6);
-    return std::array{sqrt(total), shrink, shrink >= 1};
+  const bool by_maximum = std::isinf(norm_type);
+  const Tensor total =
+      by_maximum ? largest_magnitude(gradients, dtype) : sum_of_powers(gradients, norm_type, dtype);
+  Tensor norm = empty_like(total);
+  const Tensor factor = empty_like(total), within_limit = empty_like(total, kFloat32);
+  const auto judge = [](Expr sum, Expr root, Expr limit) {
+    const Expr size = where(root == 0.5, sqrt(sum), pow(sum, root)), shrink = limit / (size + 1e-6);
+    return std::array{size, shrink, shrink >= 1};
   };
-  store({norm, factor, within_limit}, formula(judge, squares, max_norm));
+  store({norm, factor, within_limit},
+        formula(judge, total, by_maximum ? 1 : 1 / norm_type, max_norm));
+  MEZZO_CHECK(!error_if_nonfinite || std::isfinite(to_vector<double>(norm)[0]),
+              "clip_grad_norm_: the norm of the gradients is non-finite");
 
   prim::MapEach scale{.unless = within_limit};
   for (const Tensor& gradient : gradients)
@@ -36,6 +73,14 @@ Tensor clip_grad_norm_(const Tensors& parameters, double max_norm) {
         {formula([](Expr g, Expr f) { return g * f; }, gradient, factor), {gradient}});
   dispatch(std::move(scale));
   return norm;
+}
+
+void clip_grad_value_(const Tensors& parameters, double limit) {
+  const auto clamp = [](Expr g, Expr most) { return minimum(maximum(g, -most), most); };
+  prim::MapEach clip;
+  for (const Tensor& gradient : gradients_of(parameters))
+    clip.maps.push_back({formula(clamp, gradient, limit), {gradient}});
+  if (!clip.maps.empty()) dispatch(std::move(clip));
 }
 
 }  // namespace mezzo::nn

@@ -8,7 +8,7 @@ namespace mezzo::nn {
 class Layer : public Module {
  public:
   virtual Tensor forward(const Tensor& input) = 0;
-  Tensor operator()(const Tensor& input) { return forward(input); }
+  Tensor operator()(const Tensor& input) { return call(*this, input); }
 };
 
 }  // namespace mezzo::nn

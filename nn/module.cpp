@@ -37,6 +37,36 @@ std::string listed(const char* label, const std::vector<std::string>& keys) {
   return text;
 }
 
+/// The leading components, each with its dot, that all the keys have in common: "a.", "a.b.".
+std::vector<std::string> shared_prefixes(const Named<Tensor>& state) {
+  std::vector<std::string> prefixes;
+  for (size_t end = 0; !state.empty() && end < state[0].first.size(); ++end) {
+    if (state[0].first[end] != '.') continue;
+    const std::string prefix = state[0].first.substr(0, end + 1);
+    if (std::ranges::all_of(state, [&](const auto& x) { return x.first.starts_with(prefix); }))
+      prefixes.push_back(prefix);
+  }
+  return prefixes;
+}
+
+/// Takes a prefix off all keys of `state`, or puts one on, if more of them then match `own`.
+Named<Tensor> with_fitting_prefix(const Named<Tensor>& state, const Named<Tensor>& own) {
+  const std::map<std::string, Tensor> wanted(own.begin(), own.end());
+  const auto matches = [&](const Named<Tensor>& candidate) {
+    return std::ranges::count_if(candidate,
+                                 [&](const auto& x) { return wanted.contains(x.first); });
+  };
+  Named<Tensor> best = state;
+  const auto consider = [&](size_t cut, const std::string& added) {
+    Named<Tensor> renamed = state;
+    for (auto& [name, value] : renamed) name.replace(0, cut, added);
+    if (matches(renamed) > matches(best)) best = std::move(renamed);
+  };
+  for (const std::string& prefix : shared_prefixes(state)) consider(prefix.size(), "");
+  for (const std::string& prefix : shared_prefixes(own)) consider(0, prefix);
+  return best;
+}
+
 }  // namespace
 
 Tensor Parameter(const Tensor& data, bool requires_grad) {
@@ -100,21 +130,21 @@ void Module::each_tensor(const std::string& prefix, bool recurse, const Visit& v
   }
 }
 
-Named<Tensor> Module::distinct(Member::Kind kind, bool recurse) const {
+Named<Tensor> Module::named(Member::Kind kind, bool recurse, bool remove_duplicate) const {
   Named<Tensor> found;
   std::set<const TensorImpl*> seen;
   each_tensor("", recurse, [&](const std::string& name, const Member& member) {
-    if (member.kind == kind && seen.insert(&member.tensor.impl()).second)
+    if (member.kind == kind && (!remove_duplicate || seen.insert(&member.tensor.impl()).second))
       found.emplace_back(name, member.tensor);
   });
   return found;
 }
 
-Named<Tensor> Module::named_parameters(bool recurse) const {
-  return distinct(Member::Kind::kParameter, recurse);
+Named<Tensor> Module::named_parameters(bool recurse, bool remove_duplicate) const {
+  return named(Member::Kind::kParameter, recurse, remove_duplicate);
 }
-Named<Tensor> Module::named_buffers(bool recurse) const {
-  return distinct(Member::Kind::kBuffer, recurse);
+Named<Tensor> Module::named_buffers(bool recurse, bool remove_duplicate) const {
+  return named(Member::Kind::kBuffer, recurse, remove_duplicate);
 }
 
 Tensors Module::parameters() const {
@@ -123,19 +153,44 @@ Tensors Module::parameters() const {
   return found;
 }
 
-Named<Tensor> Module::state_dict() const {
+Module& Module::get_submodule(const std::string& path) {
+  if (path.empty()) return *this;
+  const size_t dot = path.find('.');
+  const Member* member = find(path.substr(0, dot));
+  MEZZO_CHECK(member != nullptr && member->child, "get_submodule: there is no module '",
+              path.substr(0, dot), "'");
+  return member->child->get_submodule(dot == std::string::npos ? "" : path.substr(dot + 1));
+}
+
+Tensor Module::get_parameter(const std::string& path) {
+  for (const auto& [name, parameter] : named_parameters(true, /*remove_duplicate=*/false)) {
+    if (name == path) return parameter;
+  }
+  fail("get_parameter: there is no parameter '", path, "'");
+}
+
+void Module::apply(const std::function<void(Module&)>& visit) {
+  for (const Member& member : members_) {
+    if (member.child) member.child->apply(visit);
+  }
+  visit(*this);
+}
+
+Named<Tensor> Module::state_dict(const std::string& prefix, bool keep_vars) const {
   Named<Tensor> state;
-  each_tensor("", true, [&](const std::string& name, const Member& member) {
-    if (member.persistent) state.emplace_back(name, member.tensor.detach());
+  each_tensor(prefix, true, [&](const std::string& name, const Member& member) {
+    if (member.persistent)
+      state.emplace_back(name, keep_vars ? member.tensor : member.tensor.detach());
   });
   return state;
 }
 
 LoadReport Module::load_state_dict(const Named<Tensor>& state, bool strict) {
-  std::map<std::string, Tensor> given(state.begin(), state.end());
+  const Named<Tensor> targets = state_dict(), sources = with_fitting_prefix(state, targets);
+  std::map<std::string, Tensor> given(sources.begin(), sources.end());
   std::vector<std::pair<Tensor, Tensor>> copies;
   LoadReport report;
-  for (const auto& [name, own] : state_dict()) {
+  for (const auto& [name, own] : targets) {
     const auto entry = given.extract(name);
     if (entry.empty()) {
       report.missing_keys.push_back(name);
@@ -145,12 +200,13 @@ LoadReport Module::load_state_dict(const Named<Tensor>& state, bool strict) {
                 entry.mapped().shape(), ", but the module's has ", own.shape());
     copies.emplace_back(own, entry.mapped());
   }
-  for (const auto& [name, value] : state) {
+  for (const auto& [name, value] : sources) {
     if (given.contains(name)) report.unexpected_keys.push_back(name);
   }
   const std::string problems =
       listed("; missing: ", report.missing_keys) + listed("; unexpected: ", report.unexpected_keys);
-  MEZZO_CHECK(!strict || problems.empty(), "load_state_dict: the keys do not match", problems);
+  MEZZO_CHECK(problems.empty() || (!strict && !copies.empty()),
+              "load_state_dict: ", strict ? "the keys do not match" : "no key matches", problems);
   for (const auto& [own, value] : copies) copy(own, value);
   return report;
 }
@@ -194,5 +250,9 @@ void Module::to(DType dtype) {
 }
 
 void Module::zero_grad(bool set_to_none) { autograd::zero_grad(parameters(), set_to_none); }
+
+void Module::requires_grad_(bool required) {
+  for (const Tensor& parameter : parameters()) parameter.requires_grad_(required);
+}
 
 }  // namespace mezzo::nn

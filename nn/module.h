@@ -4,7 +4,8 @@
 #include <list>
 #include <string>
 
-#include "mezzo/core/tensor.h"
+#include "mezzo/autograd/hook_list.h"
+#include "mezzo/nn/tensor_slots.h"
 
 namespace mezzo::nn {
 
@@ -34,6 +35,10 @@ struct Member {
   bool (*accepts)(const Module*) = nullptr;
 };
 
+/// Runs a module's `forward` and its hooks.
+template <class M, class... Arguments>
+auto call(M& module, Arguments&&... arguments);
+
 /// A submodule, as its parent holds it.
 template <class M>
 class Child {
@@ -44,7 +49,7 @@ class Child {
   M& operator*() const { return *operator->(); }
   template <class... Arguments>
   auto operator()(Arguments&&... arguments) const {
-    return (*this)->forward(std::forward<Arguments>(arguments)...);
+    return call(**this, std::forward<Arguments>(arguments)...);
   }
 
  private:
@@ -93,13 +98,21 @@ class Module {
   const std::list<Member>& members() const { return members_; }
 
   /// A tensor that is tied appears once, under its first name.
-  Named<Tensor> named_parameters(bool recurse = true) const;
-  Named<Tensor> named_buffers(bool recurse = true) const;
+  Named<Tensor> named_parameters(bool recurse = true, bool remove_duplicate = true) const;
+  Named<Tensor> named_buffers(bool recurse = true, bool remove_duplicate = true) const;
   Tensors parameters() const;
 
-  /// Parameters and persistent buffers, sharing their memory.
-  Named<Tensor> state_dict() const;
-  /// Copies values in. If it raises, nothing has changed.
+  /// These take a dotted path, as in "encoder.layers.0".
+  Module& get_submodule(const std::string& path);
+  Tensor get_parameter(const std::string& path);
+  /// Visits every module below this one, and then this one.
+  void apply(const std::function<void(Module&)>& visit);
+
+  /// Parameters and persistent buffers, sharing their memory; with `keep_vars`, the tensors
+  /// themselves.
+  Named<Tensor> state_dict(const std::string& prefix = "", bool keep_vars = false) const;
+  /// Copies values in. The keys may all have, or all lack, a prefix such as "module.". Raises if
+  /// none matches, even when not `strict`. If it raises, nothing has changed.
   LoadReport load_state_dict(const Named<Tensor>& state, bool strict = true);
 
   bool is_training() const;
@@ -116,16 +129,63 @@ class Module {
   void transform(const std::function<Tensor(const Tensor&)>& convert);
 
   void zero_grad(bool set_to_none = true);
+  void requires_grad_(bool required = true);
+
+  // Hooks run when C++ calls the module, but not its `forward`. They see the tensors among the
+  // arguments and results, and may replace those that they are given to write.
+  using PreHook = std::function<void(Tensors& inputs)>;
+  using ForwardHook = std::function<void(const Tensors& inputs, Tensors& outputs)>;
+  using BackwardHook = std::function<void(Tensors& input_grads, const Tensors& output_grads)>;
+  HookHandle register_forward_pre_hook(PreHook hook);
+  HookHandle register_forward_hook(ForwardHook hook);
+  HookHandle register_full_backward_hook(BackwardHook hook);
+
+  using Forward = std::function<Tensors(const Tensors& inputs)>;
+  using Delegate = std::function<Tensors(const Tensors& inputs, const Forward& forward)>;
+  /// Lets another language stand in for `forward`, with hooks or an override of its own.
+  void set_delegate(Delegate delegate);
 
  private:
+  template <class M, class... Arguments>
+  friend auto call(M& module, Arguments&&... arguments);
+  struct Interception;
+  Interception& interception();
+  Tensors call_with_hooks(Tensors inputs, const Forward& forward);
+
   using Visit = std::function<void(const std::string& name, const Member& member)>;
   /// Parameters, then buffers, then each child's.
   void each_tensor(const std::string& prefix, bool recurse, const Visit& visit) const;
-  Named<Tensor> distinct(Member::Kind kind, bool recurse) const;
+  Named<Tensor> named(Member::Kind kind, bool recurse, bool remove_duplicate) const;
 
   std::list<Member> members_;
   /// Shared with the recordings that depend on it.
   std::shared_ptr<bool> training_ = std::make_shared<bool>(true);
+  /// Null until a hook is added.
+  std::shared_ptr<Interception> interception_;
 };
+
+template <class M, class... Arguments>
+auto call(M& module, Arguments&&... arguments) {
+  Module& base = module;
+  const auto forward = [&](auto&&... given) {
+    return module.forward(std::forward<decltype(given)>(given)...);
+  };
+  if (!base.interception_) return forward(std::forward<Arguments>(arguments)...);
+
+  std::tuple<TensorSlots::Own<Arguments>...> own(arguments...);
+  using Result = decltype(forward(arguments...));
+  std::conditional_t<std::is_void_v<Result>, std::tuple<>, Result> result{};
+  const TensorSlots inputs(own), outputs(result);
+  outputs.set(base.call_with_hooks(inputs.get(), [&](const Tensors& given) {
+    inputs.set(given);
+    if constexpr (std::is_void_v<Result>) {
+      std::apply(forward, own);
+    } else {
+      result = std::apply(forward, own);
+    }
+    return outputs.get();
+  }));
+  return static_cast<Result>(result);
+}
 
 }  // namespace mezzo::nn

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tuple>
+
 #include "mezzo/core/primitives/recurrent.h"
 
 namespace mezzo {
@@ -13,6 +15,8 @@ struct RecurrentResult {
   /// [steps, batch, hidden], from the last layer.
   Tensor output;
   RecurrentState state;
+
+  auto tensors() { return std::tie(output, state); }
 };
 
 /// Runs stacked layers over `input` [steps, batch, features]. `weights` holds weight_ih, weight_hh,

@@ -1,6 +1,6 @@
 #include "mezzo/nn/clip.h"
 #include "mezzo/nn/layer.h"
-#include "mezzo/python/bindings/bindings.h"
+#include "mezzo/python/bindings/callbacks.h"
 
 namespace mezzo::python {
 namespace {
@@ -51,8 +51,28 @@ void bind_members(py::class_<Module, std::shared_ptr<Module>>& bound) {
            [](Module& self, const std::string& name, std::optional<std::shared_ptr<Module>> child) {
              self.set({name, Member::Kind::kChild, {}, child.value_or(nullptr)});
            })
+      .def("_is_called_by_cpp",
+           [](const Module& self, const std::string& name) {
+             const Member* member = self.find(name);
+             return member != nullptr && member->pinned;
+           })
       .def("_remove", &Module::remove)
       .def("_options", [](const Module& /*self*/) { return py::dict(); });
+}
+
+/// Sends calls from C++ to the Python object's `_call_from_cpp`, for as long as that object lives.
+void delegate_to_python(const py::object& self, bool enabled) {
+  auto& module = self.cast<Module&>();
+  if (!enabled) return module.set_delegate(nullptr);
+  module.set_delegate([owner = keep_alive(py::weakref(self))](const Tensors& inputs,
+                                                              const Module::Forward& forward) {
+    const py::gil_scoped_acquire lock;
+    const py::object found = (*owner)();
+    if (found.is_none()) return forward(inputs);
+    const py::cpp_function inner(
+        [&forward](const py::object& given) { return forward(tensors_from(given)); });
+    return tensors_from(found.attr("_call_from_cpp")(inputs, inner));
+  });
 }
 
 const Binding kBinding(
@@ -64,6 +84,7 @@ const Binding kBinding(
       bound.def(py::init<>())
           .def_property("training", &Module::is_training, &Module::set_training)
           .def("zero_grad", &Module::zero_grad, "set_to_none"_a = true)
+          .def("_delegate_to_python", &delegate_to_python)
           .def("_named_parameters", &Module::named_parameters)
           .def("_named_buffers", &Module::named_buffers)
           .def("_state_dict", &Module::state_dict)
@@ -79,6 +100,7 @@ const Binding kBinding(
       py::class_<nn::Layer, Module, std::shared_ptr<nn::Layer>>(scopes.nn, "_Layer")
           .def("forward", &nn::Layer::forward, "input"_a);
       scopes.root.def("clip_grad_norm_", &nn::clip_grad_norm_);
+      scopes.root.def("clip_grad_value_", &nn::clip_grad_value_);
     },
     Stage::kBaseClasses);
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from mezzo import _C
 
-__all__ = ["enable_grad", "no_grad", "set_grad_enabled"]
+__all__ = ["enable_grad", "inference_mode", "no_grad", "set_grad_enabled"]
 
 
 class _GradMode:
@@ -32,18 +32,32 @@ class _GradMode:
         return wrapped
 
 
-class no_grad(_GradMode):
+class _BareDecorator(_GradMode):
+    """A mode that also decorates without parentheses."""
+
+    def __new__(cls, mode: Any = True) -> Any:
+        return cls()(mode) if callable(mode) else super().__new__(cls)
+
+
+class no_grad(_BareDecorator):
     """Records nothing for a backward pass."""
 
     def __init__(self) -> None:
         super().__init__(False)
 
 
-class enable_grad(_GradMode):
+class enable_grad(_BareDecorator):
     """Records again inside `no_grad`."""
 
     def __init__(self) -> None:
         super().__init__(True)
+
+
+class inference_mode(_BareDecorator):
+    """The same as `no_grad`, which already costs nothing; with `mode` off, as `enable_grad`."""
+
+    def __init__(self, mode: bool = True) -> None:
+        super().__init__(not mode)
 
 
 class set_grad_enabled(_GradMode):

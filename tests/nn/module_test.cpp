@@ -1,4 +1,6 @@
+#include "mezzo/nn/init.h"
 #include "mezzo/nn/nn.h"
+#include "mezzo/nn/sequential.h"
 #include "mezzo/tests/support.h"
 
 namespace mezzo::testing {
@@ -43,6 +45,31 @@ TEST(Module, AFailedLoadChangesNothing) {
             }),
             "load_state_dict: out.bias has shape [4], but the module's has [5]");
   EXPECT_EQ(model.gain.item<float>(), 1);
+}
+
+TEST(Module, HooksRunAroundAChildUntilRemoved) {
+  nn::Sequential net;
+  net.append<nn::Linear>(2, 2, false).append<nn::Dropout>(0.0);
+  nn::init::eye_(net.get_parameter("0.weight"));
+  const Tensor x = ones({2}).requires_grad_();
+  const std::array handles = {
+      net[0].register_forward_pre_hook([](Tensors& inputs) { inputs[0] = inputs[0] * 2; }),
+      net[-1].register_forward_hook([](const Tensors&, Tensors& y) { y[0] = y[0] + 1; }),
+      net.register_full_backward_hook(
+          [](Tensors& grads, const Tensors&) { grads[0] = -grads[0]; })};
+  const Tensor y = net(x);
+  y.sum().backward();
+  EXPECT_TRUE(close(y, full({2}, 3)));
+  EXPECT_TRUE(close(x.grad(), full({2}, -2)));
+  for (const HookHandle& handle : handles) handle.remove();
+  EXPECT_TRUE(close(net(x), x));
+}
+
+TEST(Module, ApplyVisitsChildrenFirst) {
+  Tied model;
+  std::vector<nn::Module*> visited;
+  model.apply([&](nn::Module& module) { visited.push_back(&module); });
+  EXPECT_EQ(visited, (std::vector<nn::Module*>{&*model.word, &model.get_submodule("out"), &model}));
 }
 
 }  // namespace

@@ -6,12 +6,15 @@ ordinary attribute access, and keeps a Python subclass and its attributes alive.
 
 import typing
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 
 from mezzo import _C
 from mezzo._C import Tensor
 from mezzo._C.nn import Module, Parameter
 from mezzo._support import method_of
+from mezzo.nn import _copying as _copying  # Completes the Module class.
+from mezzo.nn import _recurrent as _recurrent
+from mezzo.nn._hooks import update_delegate
 
 method = method_of(Module)
 
@@ -19,6 +22,55 @@ method = method_of(Module)
 class IncompatibleKeys(typing.NamedTuple):
     missing_keys: list[str]
     unexpected_keys: list[str]
+
+
+class _BufferType(type):
+    def __call__(cls, data: Tensor, *, persistent: bool = True) -> Tensor:
+        buffer = data.detach().requires_grad_(data.requires_grad)
+        vars(buffer)["_persistent_buffer"] = persistent
+        return buffer
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and hasattr(instance, "_persistent_buffer")
+
+
+class Buffer(metaclass=_BufferType):
+    """A tensor that a module registers as a buffer when it is assigned to an attribute."""
+
+
+class Members(MutableMapping[str, typing.Any]):
+    """A live view of a module's own parameters, buffers or submodules."""
+
+    def __init__(self, module: Module, kind: str) -> None:
+        self._module, self._kind = module, kind
+
+    def __getitem__(self, name: str) -> typing.Any:
+        if not isinstance(name, str) or self._module._kind_of(name) != self._kind:
+            raise KeyError(name)
+        return getattr(self._module, name)
+
+    def __setitem__(self, name: str, value: typing.Any) -> None:
+        extra = (self._module._is_persistent(name),) if self._kind == "buffer" else ()
+        getattr(self._module, f"register_{self._kind}")(name, value, *extra)
+
+    def __delitem__(self, name: str) -> None:
+        if name not in self:
+            raise KeyError(name)
+        delattr(self._module, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._module._names(self._kind))
+
+    def __len__(self) -> int:
+        return len(self._module._names(self._kind))
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+Module._parameters = property(lambda self: Members(self, "parameter"))
+Module._buffers = property(lambda self: Members(self, "buffer"))
+Module._modules = property(lambda self: Members(self, "module"))
 
 
 def _check_new_member(module: Module, name: str, kind: str) -> None:
@@ -57,6 +109,13 @@ def add_module(self: Module, name: str, module: Module | None) -> None:
         raise TypeError(f"'{name}' must be a Module or None, not {type(module).__name__}")
     self._set_child(name, module)
     vars(self)[name] = module
+    if module is not None and self._is_called_by_cpp(name):
+        update_delegate(module)
+
+
+@method
+def register_module(self: Module, name: str, module: Module | None) -> None:
+    self.add_module(name, module)
 
 
 @method
@@ -67,12 +126,16 @@ def __setattr__(self: Module, name: str, value: typing.Any) -> None:
         self.register_parameter(name, value)
     elif isinstance(value, Module) or kind == "module":
         self.add_module(name, value)
+    elif isinstance(value, Buffer):
+        self.register_buffer(name, value, vars(value)["_persistent_buffer"])
     elif kind == "buffer":
         self.register_buffer(name, value, self._is_persistent(name))
     elif constructed and name in self._options():
         self._set_option(name, value)
     else:
         object.__setattr__(self, name, value)
+        if name == "forward" and constructed:
+            update_delegate(self)
 
 
 @method
@@ -95,8 +158,50 @@ def __delattr__(self: Module, name: str) -> None:
 
 
 @method
-def __call__(self: Module, *args: typing.Any, **kwargs: typing.Any) -> typing.Any:
-    return self.forward(*args, **kwargs)
+def __dir__(self: Module) -> list[str]:
+    names = {*object.__dir__(self), *self._options(), *self._parameters, *self._buffers}
+    return sorted(name for name in names.union(self._modules) if name.isidentifier())
+
+
+@method
+def forward(self: Module, *args: typing.Any, **kwargs: typing.Any) -> typing.Any:
+    """The calculation, which a subclass defines. Call the module itself, so that hooks run."""
+    raise NotImplementedError(f'Module [{type(self).__name__}] is missing a "forward" method')
+
+
+def _follow(module: Module, target: str, kind: str) -> typing.Any:
+    *path, last = target.split(".")
+    for name, wanted in (*((name, "module") for name in path), (last, kind)):
+        found: typing.Any = Members(module, wanted).get(name)
+        if found is None:
+            raise AttributeError(f"{type(module).__name__} has no {wanted} '{name}'")
+        module = found
+    return module
+
+
+@method
+def get_submodule(self: Module, target: str) -> typing.Any:
+    """The module at a dotted path."""
+    return _follow(self, target, "module") if target else self
+
+
+@method
+def set_submodule(self: Module, target: str, module: Module) -> None:
+    """Puts a module at a dotted path."""
+    path, _, name = target.rpartition(".")
+    self.get_submodule(path).add_module(name, module)
+
+
+@method
+def get_parameter(self: Module, target: str) -> typing.Any:
+    """The parameter at a dotted path."""
+    return _follow(self, target, "parameter")
+
+
+@method
+def get_buffer(self: Module, target: str) -> typing.Any:
+    """The buffer at a dotted path."""
+    return _follow(self, target, "buffer")
 
 
 def _join(prefix: str, name: str) -> str:
@@ -105,26 +210,28 @@ def _join(prefix: str, name: str) -> str:
 
 @method
 def named_parameters(
-    self: Module, prefix: str = "", recurse: bool = True
+    self: Module, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
 ) -> Iterator[tuple[str, Tensor]]:
-    return ((_join(prefix, name), tensor) for name, tensor in self._named_parameters(recurse))
+    found = self._named_parameters(recurse, remove_duplicate)
+    return ((_join(prefix, name), tensor) for name, tensor in found)
 
 
 @method
 def parameters(self: Module, recurse: bool = True) -> Iterator[Tensor]:
-    return (tensor for _, tensor in self._named_parameters(recurse))
+    return (tensor for _, tensor in self._named_parameters(recurse, True))
 
 
 @method
 def named_buffers(
-    self: Module, prefix: str = "", recurse: bool = True
+    self: Module, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
 ) -> Iterator[tuple[str, Tensor]]:
-    return ((_join(prefix, name), tensor) for name, tensor in self._named_buffers(recurse))
+    found = self._named_buffers(recurse, remove_duplicate)
+    return ((_join(prefix, name), tensor) for name, tensor in found)
 
 
 @method
 def buffers(self: Module, recurse: bool = True) -> Iterator[Tensor]:
-    return (tensor for _, tensor in self._named_buffers(recurse))
+    return (tensor for _, tensor in self._named_buffers(recurse, True))
 
 
 @method
@@ -144,14 +251,17 @@ def children(self: Module) -> Iterator[Module]:
 
 @method
 def named_modules(
-    self: Module, memo: set[Module] | None = None, prefix: str = ""
+    self: Module, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
 ) -> Iterator[tuple[str, Module]]:
     memo = set() if memo is None else memo
-    if self not in memo:
+    if self in memo:
+        return
+    if remove_duplicate:
         memo.add(self)
-        yield prefix, self
-        for name, child in self.named_children():
-            yield from child.named_modules(memo, _join(prefix, name))
+    yield prefix, self
+    for name in self._names("module"):
+        if (child := getattr(self, name)) is not None:
+            yield from child.named_modules(memo, _join(prefix, name), remove_duplicate)
 
 
 @method
@@ -160,15 +270,42 @@ def modules(self: Module) -> Iterator[Module]:
 
 
 @method
-def state_dict(self: Module) -> dict[str, Tensor]:
-    return OrderedDict(self._state_dict())
+def apply(self: Module, fn: Callable[[typing.Any], object]) -> typing.Any:
+    """Calls `fn` on every module below this one, and then on this one."""
+    for child in self.children():
+        child.apply(fn)
+    fn(self)
+    return self
+
+
+@method
+def requires_grad_(self: Module, requires_grad: bool = True) -> typing.Any:
+    for parameter in self.parameters():
+        parameter.requires_grad_(requires_grad)
+    return self
+
+
+@method
+def state_dict(
+    self: Module,
+    destination: dict[str, Tensor] | None = None,
+    prefix: str = "",
+    keep_vars: bool = False,
+) -> dict[str, Tensor]:
+    """Parameters and persistent buffers, sharing their memory."""
+    state = OrderedDict() if destination is None else destination
+    state.update(self._state_dict(prefix, keep_vars))
+    return state
 
 
 @method
 def load_state_dict(
     self: Module, state_dict: Mapping[str, Tensor], strict: bool = True
 ) -> tuple[list[str], list[str]]:
-    """Copies values in. If it raises, nothing has changed."""
+    """Copies values in, whether or not all keys have a prefix such as "module.".
+
+    If it raises, nothing has changed.
+    """
     for name, value in state_dict.items():
         if not isinstance(value, Tensor):
             raise TypeError(f"load_state_dict: {name} is a {type(value).__name__}, not a Tensor")
@@ -194,8 +331,13 @@ def to(
     device: typing.Any = None,
     dtype: _C.dtype | None = None,
     non_blocking: bool = False,
+    *,
+    memory_format: typing.Any = None,
 ) -> typing.Any:
-    """Moves or converts parameters and buffers in place. Takes a device, a dtype or a tensor."""
+    """Moves or converts parameters and buffers in place. Takes a device, a dtype or a tensor.
+
+    Any `memory_format` is met already: layers keep volumes in the order that suits the device.
+    """
     if isinstance(device, _C.dtype):
         device, dtype = None, device
     elif isinstance(device, Tensor):
@@ -214,6 +356,20 @@ def cpu(self: Module) -> typing.Any:
     return self.to("cpu")
 
 
+def _conversion(name: str, dtype: _C.dtype) -> None:
+    def convert(self: Module) -> typing.Any:
+        return self.to(dtype)
+
+    convert.__name__, convert.__doc__ = name, f"Converts floating-point members to {dtype}."
+    method(convert)
+
+
+_conversion("float", _C.float32)
+_conversion("double", _C.float64)
+_conversion("half", _C.float16)
+_conversion("bfloat16", _C.bfloat16)
+
+
 @method
 def extra_repr(self: Module) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in self._options().items())
@@ -226,3 +382,7 @@ def __repr__(self: Module) -> str:
         return f"{type(self).__name__}({self.extra_repr()})"
     body = "\n".join(self.extra_repr().splitlines() + children).replace("\n", "\n  ")
     return f"{type(self).__name__}(\n  {body}\n)"
+
+
+# At the top level of a file, Python would take these two for the file's own.
+del __getattr__, __dir__

@@ -1,0 +1,105 @@
+#include "mezzo/autograd/checkpoint.h"
+
+#include <set>
+
+#include "mezzo/autograd/aliasing.h"
+#include "mezzo/autograd/engine.h"
+#include "mezzo/core/repeated_draws.h"
+
+namespace mezzo::autograd {
+namespace {
+
+/// The part of the tape that one run of the function added.
+struct Segment {
+  uint64_t start = Node::latest_order();
+
+  bool contains(const Edge& edge) const {
+    return edge.node && edge.node->order > start && !edge.node->leaf.defined();
+  }
+
+  /// The edges by which gradients leave the segment, starting from `ahead`.
+  std::vector<Edge> exits(std::vector<Edge> ahead) const {
+    std::vector<Edge> found;
+    std::set<std::pair<const Node*, int>> seen;
+    while (!ahead.empty()) {
+      const Edge edge = std::move(ahead.back());
+      ahead.pop_back();
+      if (!edge.node || !seen.emplace(edge.node.get(), edge.output).second) continue;
+      if (contains(edge)) {
+        ahead.insert(ahead.end(), edge.node->inputs.begin(), edge.node->inputs.end());
+      } else {
+        found.push_back(edge);
+      }
+    }
+    return found;
+  }
+};
+
+/// All that it takes to run the function again.
+struct Rerun {
+  Forward forward;
+  Tensors inputs;
+  Modes modes = mezzo::modes();
+  Operands draws = {};
+  /// The inputs and leaves, which must not change in between.
+  std::vector<Saved> sources = {};
+  std::vector<Edge> exits = {};
+
+  Tensors run() {
+    const ModesGuard restore;
+    mezzo::modes() = modes;
+    const RepeatedDraws repeated(draws);
+    return forward(inputs);
+  }
+
+  Tensors operator()(const Tensors& grads, const Needs& /*needs*/) {
+    for (const Saved& source : sources) source.get();
+    const Tensors again = run();
+    Tensors outputs, seeds;
+    for (size_t i = 0; i < grads.size(); ++i) {
+      if (!grads[i].defined()) continue;
+      MEZZO_CHECK(again.size() == grads.size() && again[i].defined() &&
+                      again[i].shape() == grads[i].shape() && again[i].requires_grad(),
+                  "checkpoint: the function returned something else when it ran again");
+      outputs.push_back(again[i]);
+      seeds.push_back(grads[i]);
+    }
+    return grad_up_to(exits, outputs, seeds, "checkpoint");
+  }
+};
+
+}  // namespace
+
+Tensors checkpoint(Forward forward, const Tensors& inputs) {
+  if (!is_grad_enabled()) return forward(inputs);
+  Rerun rerun{std::move(forward), inputs};
+  for (const Tensor& x : inputs) {
+    rerun.sources.emplace_back(x);
+    edge_of(x);  // A view's producer is made on demand, and belongs outside the segment.
+  }
+  // The first run is taped as well, for that shows which tensors the function uses.
+  const Segment segment;
+  Tensors outputs = rerun.run();
+
+  std::vector<Edge> ends;
+  Tensors results(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Edge edge = edge_of(outputs[i]);
+    if (!segment.contains(edge)) continue;
+    ends.push_back(std::move(edge));
+    outputs[i] = results[i] = outputs[i].detach();
+  }
+  const std::vector<Edge> exits = rerun.exits = segment.exits(std::move(ends));
+  for (const Edge& exit : exits) rerun.sources.emplace_back(exit.node->leaf);
+
+  const auto node = std::make_shared<Node>("checkpoint", exits, results);
+  node->backward = std::move(rerun);
+  for (int i = 0; i < std::ssize(results); ++i) {
+    if (!results[i].defined()) continue;
+    history_of(results[i]).producer = {node, i};
+    mark_if_view(results[i], inputs);
+  }
+  return outputs;
+}
+
+}  // namespace mezzo::autograd

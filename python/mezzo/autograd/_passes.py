@@ -1,0 +1,119 @@
+"""Starting a backward pass, and listening to one."""
+
+import typing
+from collections.abc import Callable, Iterable
+
+from mezzo import _C
+from mezzo._C import Tensor
+from mezzo._support import method_of
+
+Tensors = Tensor | Iterable[Tensor]
+Seeds = Tensor | Iterable[Tensor | None] | None
+
+
+def _listed(tensors: Seeds) -> list[typing.Any]:
+    if tensors is None:
+        return []
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _refuse_second_derivatives(op: str, create_graph: bool) -> None:
+    if create_graph:
+        raise NotImplementedError(
+            f"{op}: create_graph=True is not supported, as Mezzo has no second derivatives"
+        )
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
+) -> None:
+    """Adds the gradients of `tensors` to the `grad` of every leaf, or of `inputs` alone."""
+    _refuse_second_derivatives("backward", create_graph)
+    targets = _listed(inputs)
+    if inputs is not None and not targets:
+        raise RuntimeError("backward: inputs must not be empty")
+    _C.backward(_listed(tensors), _listed(grad_tensors), bool(retain_graph), targets)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: typing.Literal[True] = True,
+    allow_unused: bool | None = None,
+    *,
+    materialize_grads: bool = False,
+) -> tuple[Tensor, ...]:
+    """Returns the gradients of `outputs` with respect to `inputs`, and changes no `grad`."""
+    _refuse_second_derivatives("grad", create_graph)
+    if not only_inputs:
+        raise NotImplementedError("grad: only_inputs=False is not supported; use backward")
+    targets = _listed(inputs)
+    found = _C.grad(_listed(outputs), _listed(grad_outputs), bool(retain_graph), targets)
+    for position in (i for i, gradient in enumerate(found) if gradient is None):
+        if materialize_grads:
+            found[position] = _C.functions.zeros_like(targets[position])
+        elif not allow_unused:
+            raise RuntimeError(
+                f"grad: the outputs do not depend on input {position}; "
+                "pass allow_unused=True to get None for it"
+            )
+    return tuple(found)
+
+
+class _VariableType(type):
+    def __call__(cls, data: Tensor, requires_grad: bool = False) -> Tensor:
+        return data.detach().requires_grad_(requires_grad)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_VariableType):
+    """The old way to make a leaf of a tensor."""
+
+
+def _tensor_backward(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensor | Iterable[Tensor] | None = None,
+) -> None:
+    """Adds this tensor's gradients to the `grad` of every leaf, or of `inputs` alone."""
+    backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+
+_tensor_backward.__name__ = "backward"
+method_of(Tensor)(_tensor_backward)
+
+
+@method_of(Tensor)
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> _C.HookHandle:
+    """Shows `hook` each gradient of this tensor. It may return a replacement."""
+    return _C.register_hook(self, lambda given: [hook(*given)])
+
+
+@method_of(Tensor)
+def register_post_accumulate_grad_hook(
+    self: Tensor, hook: Callable[[Tensor], None]
+) -> _C.HookHandle:
+    """Calls `hook` with this leaf whenever its `grad` is complete."""
+    return _C.register_leaf_hook(self, lambda given: [hook(*given)])
+
+
+@method_of(_C.HookHandle)
+def __enter__(self: _C.HookHandle) -> _C.HookHandle:
+    return self
+
+
+@method_of(_C.HookHandle)
+def __exit__(self: _C.HookHandle, *error: object) -> None:
+    self.remove()
