@@ -1,6 +1,10 @@
 #pragma once
 
 #include "mezzo/core/primitives/normalizing.h"
-#include "mezzo/cuda/gpu.h"
+#include "mezzo/cuda/launcher.h"
 
-namespace mezzo::cuda {}  // namespace mezzo::cuda
+namespace mezzo::cuda {
+
+void run(Launcher& gpu, const prim::RowPasses& passes);
+
+}  // namespace mezzo::cuda

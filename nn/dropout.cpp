@@ -1,16 +1,9 @@
 #include "mezzo/nn/dropout.h"
 
-#include "mezzo/ops/random.h"
-
 namespace mezzo::nn {
 
-Dropout::Dropout(const DropoutOptions& options) : options(options) {
-  check_probability("dropout", options.p);
-}
-
-Tensor Dropout::forward(const Tensor& input) {
-  return options.inplace ? dropout_(input, options.p, is_training())
-                         : dropout(input, options.p, is_training());
+Tensor drop_elements(const Tensor& x, double p, bool training, bool inplace) {
+  return inplace ? dropout_(x, p, training) : dropout(x, p, training);
 }
 
 }  // namespace mezzo::nn

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "mezzo/nn/layer.h"
+#include "mezzo/ops/channel_dropout.h"
+#include "mezzo/ops/random.h"
 
 namespace mezzo::nn {
 
@@ -9,14 +11,26 @@ struct DropoutOptions {
   bool inplace = false;
 };
 
-class Dropout : public Layer {
+template <Tensor (*kDrop)(const Tensor& x, double p, bool training, bool inplace)>
+class DropoutLayer : public Layer {
  public:
-  explicit Dropout(const DropoutOptions& options);
-  explicit Dropout(double p = 0.5) : Dropout(DropoutOptions{p}) {}
+  explicit DropoutLayer(const DropoutOptions& options) : options(options) {
+    check_probability("dropout", options.p);
+  }
+  explicit DropoutLayer(double p = 0.5) : DropoutLayer(DropoutOptions{p}) {}
 
-  Tensor forward(const Tensor& input) override;
+  Tensor forward(const Tensor& input) override {
+    return kDrop(input, options.p, is_training(), options.inplace);
+  }
 
   DropoutOptions options;
 };
+
+Tensor drop_elements(const Tensor& x, double p, bool training, bool inplace);
+
+using Dropout = DropoutLayer<drop_elements>;
+using Dropout1d = DropoutLayer<dropout1d>;
+using Dropout2d = DropoutLayer<dropout2d>;
+using Dropout3d = DropoutLayer<dropout3d>;
 
 }  // namespace mezzo::nn

@@ -5,12 +5,23 @@
 #include "mezzo/ops/random.h"
 
 namespace mezzo::nn {
+namespace {
+
+Tensor table_for(const EmbeddingOptions& options) {
+  const Shape shape{options.num_embeddings, options.embedding_dim};
+  if (!options.weight.defined()) return empty(shape);
+  MEZZO_CHECK(options.weight.shape() == shape, "Embedding: the given weight is ",
+              options.weight.shape(), ", not ", shape);
+  return options.weight;
+}
+
+}  // namespace
 
 Embedding::Embedding(const EmbeddingOptions& options)
-    : options(options),
-      weight(register_parameter("weight", empty({options.num_embeddings, options.embedding_dim}))) {
-  this->options.padding_idx = resolve_padding_idx(options.padding_idx, options.num_embeddings);
-  reset_parameters();
+    : options{options.num_embeddings, options.embedding_dim,
+              resolve_padding_idx(options.padding_idx, options.num_embeddings)},
+      weight(register_parameter("weight", Parameter(table_for(options), !options.freeze))) {
+  if (!options.weight.defined()) reset_parameters();
 }
 
 void Embedding::reset_parameters() {

@@ -8,6 +8,9 @@ struct EmbeddingOptions {
   int64_t num_embeddings = 0, embedding_dim = 0;
   /// A row that starts as zeros and gets no gradient.
   std::optional<int64_t> padding_idx;
+  /// Optional: a table whose memory the layer takes as it is, in place of a random one.
+  Tensor weight;
+  bool freeze = false;
 };
 
 class Embedding : public Layer {

@@ -1,19 +1,27 @@
 #pragma once
 
-#include "mezzo/core/tensor.h"
+#include "mezzo/ops/loss.h"
 
+/// Losses over classes. The input is [classes], or [batch, classes, ...]; int64 targets have its
+/// shape without the classes.
 namespace mezzo {
-
-enum class LossReduction : uint8_t { kNone, kMean, kSum };
 
 struct CrossEntropyOptions {
   int64_t ignore_index = -100;
   LossReduction reduction = LossReduction::kMean;
+  /// Optional, one for each class. A mean then divides by the sum of the targets' weights.
+  Tensor weight;
+  /// The share of each target that is spread evenly over all classes.
+  double label_smoothing = 0;
 };
 
-/// For logits [rows, classes] and int64 targets [rows]. Each pass reads the logits once, in their
-/// own dtype; no softmax is stored.
+/// `targets` may instead be probabilities of the logits' shape. For a matrix of logits without
+/// weights or smoothing, each pass reads them once, in their own dtype, and no softmax is stored.
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                      const CrossEntropyOptions& options = {});
+
+/// The same, for inputs that have been through `log_softmax`.
+Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets,
+                const CrossEntropyOptions& options = {});
 
 }  // namespace mezzo

@@ -1,9 +1,23 @@
 #pragma once
 
-#include "mezzo/core/fields.h"
+#include "mezzo/core/primitives/basic.h"
 
 namespace mezzo::prim {
 
-using NormalizingFamily = Family<>;
+/// Sums or maxima along the same dimensions of one shape, in order, and then a map over that shape:
+/// softmax, layer norm and their gradients. Each pass may read the totals of those before it. As a
+/// row needs only its own totals, a GPU runs all the passes in one launch, with the row in cache.
+struct RowPasses {
+  static constexpr const char* kName = "row_passes";
+  std::vector<Reduce> reductions;
+  Map map;
+
+  void visit(Fields& fields) {
+    for (Reduce& reduce : reductions) reduce.visit(fields);
+    map.visit(fields);
+  }
+};
+
+using NormalizingFamily = Family<RowPasses>;
 
 }  // namespace mezzo::prim

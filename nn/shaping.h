@@ -1,0 +1,19 @@
+#pragma once
+
+#include "mezzo/nn/stateless.h"
+#include "mezzo/ops/view.h"
+
+namespace mezzo::nn {
+
+class Identity : public Layer {
+ public:
+  Tensor forward(const Tensor& input) override { return input; }
+};
+
+struct FlattenOptions {
+  int64_t start_dim = 1, end_dim = -1;
+};
+using Flatten =
+    Stateless<FlattenOptions, flatten, &FlattenOptions::start_dim, &FlattenOptions::end_dim>;
+
+}  // namespace mezzo::nn

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "mezzo/nn/layer.h"
+
+namespace mezzo::nn {
+
+struct NoOptions {};
+
+/// A layer that calls `kFunction` on its input and on the fields `kArguments` of its options.
+template <class Options, auto kFunction, auto... kArguments>
+class Stateless : public Layer {
+ public:
+  explicit Stateless(Options options = {}) : options(std::move(options)) {}
+
+  Tensor forward(const Tensor& input) override { return kFunction(input, options.*kArguments...); }
+
+  Options options;
+};
+
+}  // namespace mezzo::nn

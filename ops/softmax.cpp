@@ -1,0 +1,64 @@
+#include "mezzo/ops/softmax.h"
+
+#include "mezzo/ops/convert.h"
+#include "mezzo/ops/op.h"
+#include "mezzo/ops/rows.h"
+#include "mezzo/ops/view.h"
+
+namespace mezzo {
+namespace {
+
+const Op kSoftmax("softmax"), kLogSoftmax("log_softmax", amp::Rule::kFloat32);
+
+Tensor softmax_gradient(const Tensor& y, const Tensor& grad, int dim, DType dtype) {
+  Rows rows(y, dim);
+  const Tensor overlap = rows.sum(formula([](Expr p, Expr g) { return p * g; }, y, grad));
+  return rows.finish(formula([](Expr p, Expr g, Expr s) { return p * (g - s); }, y, grad, overlap),
+                     dtype);
+}
+
+Tensor log_softmax_gradient(const Tensor& y, const Tensor& grad, int dim, DType dtype) {
+  Rows rows(y, dim);
+  const Tensor total = rows.sum(value_of(grad));
+  return rows.finish(
+      formula([](Expr log_p, Expr g, Expr s) { return g - exp(log_p) * s; }, y, grad, total),
+      dtype);
+}
+
+Tensor normalized_exponentials(const Op& op, const Tensor& input, int64_t dim,
+                               std::optional<DType> dtype) {
+  const int along = wrap_dim(op.name, dim, input.dim());
+  if (input.dim() == 0) return view(normalized_exponentials(op, view(input, {1}), 0, dtype), {});
+  const DType result = dtype.value_or(op.dtype_for(input));
+  MEZZO_CHECK(is_floating(result), op.name, ": expected a floating-point tensor or dtype, but got ",
+              result);
+  // A conversion that loses nothing happens as the kernel loads.
+  const bool widens = is_floating(input.dtype()) && promote_types(input.dtype(), result) == result;
+  const Tensor x = widens ? input : to(input, result);
+  const bool logarithm = &op == &kLogSoftmax;
+
+  Rows rows(x.shape(), x.shape().with(along, 1), result, x.device());
+  const Tensor peak = rows.max(value_of(x));
+  const Tensor total = rows.sum(formula([](Expr v, Expr m) { return exp(v - m); }, x, peak));
+  const Tensor y = rows.finish(
+      logarithm
+          ? formula([](Expr v, Expr m, Expr s) { return v - m - log(s); }, x, peak, total)
+          : formula([](Expr v, Expr m, Expr s) { return exp(v - m) * (1 / s); }, x, peak, total),
+      result);
+  return record(
+      op.name, y, {x},
+      [gradient = logarithm ? log_softmax_gradient : softmax_gradient, y = save(y), along,
+       x_type = x.dtype()](const Tensor& grad) { return gradient(y.get(), grad, along, x_type); });
+}
+
+}  // namespace
+
+Tensor softmax(const Tensor& x, int64_t dim, std::optional<DType> dtype) {
+  return normalized_exponentials(kSoftmax, x, dim, dtype);
+}
+
+Tensor log_softmax(const Tensor& x, int64_t dim, std::optional<DType> dtype) {
+  return normalized_exponentials(kLogSoftmax, x, dim, dtype);
+}
+
+}  // namespace mezzo
