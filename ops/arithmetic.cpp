@@ -51,6 +51,67 @@ const Elementwise kMinimum(
 const Elementwise kMaximum(
     "maximum", Domain::kAny, [](Expr a, Expr b) { return maximum(a, b); },
     [](Expr g, Expr a, Expr b) { return share(g, a > b, a == b); });
+const Elementwise kTruncDivide(
+    "trunc_divide", Domain::kNumbers, [](Expr a, Expr b) { return trunc(a / b); },
+    [](Expr) { return std::array<Expr, 2>{0, 0}; });
+const Elementwise kFmod(
+    "fmod", Domain::kNumbers, [](Expr a, Expr b) { return fmod(a, b); },
+    [](Expr g, Expr a, Expr b) { return std::array{g, -g * trunc(a / b)}; });
+const Elementwise kAtan2(
+    "atan2", Domain::kReals, [](Expr y, Expr x) { return atan2(y, x); },
+    [](Expr g, Expr y, Expr x) {
+      const Expr share = where(x == 0 && y == 0, 0, g / (x * x + y * y));
+      return std::array{share * x, -share * y};
+    });
+const Elementwise kLogaddexp(
+    "logaddexp", Domain::kReals,
+    [](Expr a, Expr b) { return maximum(a, b) + log1p(where(a == b, 1, exp(-abs(a - b)))); },
+    [](Expr g, Expr a, Expr b) { return std::array{g * sigmoid(a - b), g * sigmoid(b - a)}; });
+const Elementwise kXlogy(
+    "xlogy", Domain::kReals,
+    [](Expr x, Expr y) { return where(x == 0 && !isnan(y), 0, x * log(y)); },
+    [](Expr g, Expr x, Expr y) {
+      return std::array{where(x == 0 && y <= 0, 0, g * log(y)), g * x / y};
+    });
+
+// At a bound, the input has the whole gradient.
+const Elementwise kClampMin(
+    "clamp_min", Domain::kNumbers, [](Expr x, Expr low) { return maximum(x, low); },
+    [](Expr g, Expr x, Expr low) {
+      return std::array{where(x >= low, g, 0), where(x < low, g, 0)};
+    });
+const Elementwise kClampMax(
+    "clamp_max", Domain::kNumbers, [](Expr x, Expr high) { return minimum(x, high); },
+    [](Expr g, Expr x, Expr high) {
+      return std::array{where(x <= high, g, 0), where(x > high, g, 0)};
+    });
+const Elementwise kClamp(
+    "clamp", Domain::kNumbers,
+    [](Expr x, Expr low, Expr high) { return minimum(maximum(x, low), high); },
+    [](Expr g, Expr x, Expr low, Expr high) {
+      return std::array{where(x >= low && x <= high, g, 0), where(x < low && low < high, g, 0),
+                        where(x > high || high < low, g, 0)};
+    });
+// Measured from the nearer end, so that both ends are exact.
+const Elementwise kLerp(
+    "lerp", Domain::kReals,
+    [](Expr a, Expr b, Expr w) { return where(w < 0.5, a + w * (b - a), b - (1 - w) * (b - a)); },
+    [](Expr g, Expr a, Expr b, Expr w) { return std::array{g * (1 - w), g * w, g * (b - a)}; });
+const Elementwise kAddcmul(
+    "addcmul", Domain::kNumbers, [](Expr x, Expr a, Expr b, Expr k) { return x + k * a * b; },
+    [](Expr g, Expr, Expr a, Expr b, Expr k) { return std::array{g, g * k * b, g * k * a}; });
+const Elementwise kAddcdiv(
+    "addcdiv", Domain::kReals, [](Expr x, Expr a, Expr b, Expr k) { return x + k * (a / b); },
+    [](Expr g, Expr, Expr a, Expr b, Expr k) {
+      return std::array{g, g * k / b, -g * k * (a / b / b)};
+    });
+
+std::pair<const Elementwise&, Operands> clamping(const Tensor& x, const std::optional<Operand>& low,
+                                                 const std::optional<Operand>& high) {
+  MEZZO_CHECK(low || high, "clamp: at least one of min and max must be given");
+  if (low && high) return {kClamp, {x, *low, *high}};
+  return {low ? kClampMin : kClampMax, {x, low ? *low : *high}};
+}
 
 bool is_one(Scalar x) { return x.to<double>() == 1; }
 Scalar negated(Scalar x) {
@@ -69,6 +130,11 @@ Tensor mul(const Operand& a, const Operand& b) { return kMul(a, b); }
 Tensor div(const Operand& a, const Operand& b) { return kDiv(a, b); }
 Tensor floor_divide(const Operand& a, const Operand& b) { return kFloorDivide(a, b); }
 Tensor remainder(const Operand& a, const Operand& b) { return kRemainder(a, b); }
+Tensor trunc_divide(const Operand& a, const Operand& b) { return kTruncDivide(a, b); }
+Tensor fmod(const Operand& a, const Operand& b) { return kFmod(a, b); }
+Tensor atan2(const Operand& y, const Operand& x) { return kAtan2(y, x); }
+Tensor logaddexp(const Operand& a, const Operand& b) { return kLogaddexp(a, b); }
+Tensor xlogy(const Operand& x, const Operand& y) { return kXlogy(x, y); }
 Tensor minimum(const Operand& a, const Operand& b) { return kMinimum(a, b); }
 Tensor maximum(const Operand& a, const Operand& b) { return kMaximum(a, b); }
 
@@ -79,6 +145,27 @@ Tensor pow(const Operand& base, const Operand& exponent) {
   return squares && is_floating(base.tensor.dtype()) ? square(base.tensor) : kPow(base, exponent);
 }
 
+Tensor clamp(const Tensor& x, const std::optional<Operand>& low,
+             const std::optional<Operand>& high) {
+  auto [op, operands] = clamping(x, low, high);
+  return op(std::move(operands));
+}
+Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight) {
+  return kLerp(start, end, weight);
+}
+Tensor addcmul(const Tensor& x, const Tensor& a, const Tensor& b, Scalar value) {
+  return kAddcmul(x, a, b, value);
+}
+Tensor addcdiv(const Tensor& x, const Tensor& a, const Tensor& b, Scalar value) {
+  return kAddcdiv(x, a, b, value);
+}
+
+const Tensor& clamp_(const Tensor& x, const std::optional<Operand>& low,
+                     const std::optional<Operand>& high) {
+  auto [op, operands] = clamping(x, low, high);
+  op.in_place(std::move(operands));
+  return x;
+}
 const Tensor& add_(const Tensor& x, const Operand& other, Scalar alpha) {
   return is_one(alpha) ? kAdd.in_place(x, other) : kAddScaled.in_place(x, other, alpha);
 }

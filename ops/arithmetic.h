@@ -14,10 +14,26 @@ Tensor div(const Operand& a, const Operand& b);
 Tensor floor_divide(const Operand& a, const Operand& b);
 /// Has the sign of `b`, as Python's % does.
 Tensor remainder(const Operand& a, const Operand& b);
+Tensor trunc_divide(const Operand& a, const Operand& b);
+/// Has the sign of `a`.
+Tensor fmod(const Operand& a, const Operand& b);
+Tensor atan2(const Operand& y, const Operand& x);
+Tensor logaddexp(const Operand& a, const Operand& b);
+/// x log(y), which is 0 where x is.
+Tensor xlogy(const Operand& x, const Operand& y);
 Tensor pow(const Operand& base, const Operand& exponent);
 Tensor minimum(const Operand& a, const Operand& b);
 Tensor maximum(const Operand& a, const Operand& b);
+/// At least one bound must be given.
+Tensor clamp(const Tensor& x, const std::optional<Operand>& low,
+             const std::optional<Operand>& high = {});
+Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight);
+/// x + value a b, and x + value a / b.
+Tensor addcmul(const Tensor& x, const Tensor& a, const Tensor& b, Scalar value = 1);
+Tensor addcdiv(const Tensor& x, const Tensor& a, const Tensor& b, Scalar value = 1);
 
+const Tensor& clamp_(const Tensor& x, const std::optional<Operand>& low,
+                     const std::optional<Operand>& high = {});
 const Tensor& add_(const Tensor& x, const Operand& other, Scalar alpha = 1);
 const Tensor& sub_(const Tensor& x, const Operand& other, Scalar alpha = 1);
 const Tensor& mul_(const Tensor& x, const Operand& other);

@@ -18,6 +18,13 @@ Tensor record_copy(const Op& op, const Tensor& result, const Tensor& x) {
   return result.is(x) ? x : record(op.name, result, {x}, kPassThrough);
 }
 
+Tensor copy_in_format(const Op& op, const Tensor& x, MemoryFormat format) {
+  const Tensor result =
+      empty_strided(x.shape(), strides_for(x.layout(), format), x.dtype(), x.device());
+  copy(result, x);
+  return record_copy(op, result, x);
+}
+
 template <class Write>
 const Tensor& replace_contents(const char* op, const Tensor& target, const Tensor& source,
                                const Write& write) {
@@ -39,8 +46,12 @@ const Tensor& replace_contents(const char* op, const Tensor& target, const Tenso
 
 Tensor to(const Tensor& x, DType dtype) { return record_copy(kTo, cast(x, dtype), x); }
 Tensor to(const Tensor& x, Device device) { return record_copy(kTo, on_device(x, device), x); }
-Tensor contiguous(const Tensor& x) { return record_copy(kContiguous, packed(x), x); }
-Tensor clone(const Tensor& x) { return record_copy(kClone, copy_of(x), x); }
+
+Tensor contiguous(const Tensor& x, MemoryFormat format) {
+  return is_contiguous(x, format) ? x : copy_in_format(kContiguous, x, format);
+}
+
+Tensor clone(const Tensor& x, MemoryFormat format) { return copy_in_format(kClone, x, format); }
 
 const Tensor& copy_(const Tensor& target, const Tensor& source) {
   MEZZO_CHECK(broadcasts_to(source.shape(), target.shape()), "copy_: shape ", source.shape(),

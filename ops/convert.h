@@ -1,15 +1,16 @@
 #pragma once
 
 #include "mezzo/core/formula.h"
+#include "mezzo/ops/memory_format.h"
 
 namespace mezzo {
 
 /// These return `x` itself when there is nothing to change.
 Tensor to(const Tensor& x, DType dtype);
 Tensor to(const Tensor& x, Device device);
-Tensor contiguous(const Tensor& x);
+Tensor contiguous(const Tensor& x, MemoryFormat format = MemoryFormat::kContiguous);
 
-Tensor clone(const Tensor& x);
+Tensor clone(const Tensor& x, MemoryFormat format = MemoryFormat::kPreserve);
 
 /// Broadcasts, converts and crosses devices.
 const Tensor& copy_(const Tensor& target, const Tensor& source);

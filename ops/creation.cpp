@@ -46,4 +46,25 @@ Tensor arange(Scalar start, Scalar end, Scalar step, std::optional<DType> dtype,
   return result;
 }
 
+Tensor linspace(double start, double end, int64_t count, DType dtype, Device device) {
+  Tensor result = empty({count}, dtype, device);
+  // Measured from the nearer end, so that both ends are exact.
+  const auto point = [](Expr i, Expr first, Expr last, Expr gaps) {
+    const Expr step = (last - first) / gaps;
+    return where(2 * i <= gaps, first + i * step, last - (gaps - i) * step);
+  };
+  Formula values =
+      formula(point, Operand::coordinate(0), start, end, std::max<int64_t>(count - 1, 1));
+  values.compute = kFloat64;
+  store(result, std::move(values));
+  return result;
+}
+
+Tensor eye(int64_t rows, int64_t columns, DType dtype, Device device) {
+  Tensor result = empty({rows, columns}, dtype, device);
+  store(result, formula([](Expr row, Expr column) { return row == column; }, Operand::coordinate(0),
+                        Operand::coordinate(1)));
+  return result;
+}
+
 }  // namespace mezzo

@@ -15,4 +15,9 @@ Tensor ones_like(const Tensor& model, std::optional<DType> dtype = {});
 Tensor arange(Scalar start, Scalar end, Scalar step = 1, std::optional<DType> dtype = {},
               Device device = kCPU);
 
+/// `count` evenly spaced numbers, with both ends among them.
+Tensor linspace(double start, double end, int64_t count, DType dtype = kFloat32,
+                Device device = kCPU);
+Tensor eye(int64_t rows, int64_t columns, DType dtype = kFloat32, Device device = kCPU);
+
 }  // namespace mezzo

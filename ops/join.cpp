@@ -1,17 +1,46 @@
 #include "mezzo/ops/join.h"
 
+#include "mezzo/autograd/aliasing.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/view.h"
 
 namespace mezzo {
 namespace {
 
-const Op kCat("cat");
+const Op kCat("cat"), kSplit("split"), kUnbind("unbind");
 
 /// PyTorch lets a tensor of shape [0] join any others.
 bool is_placeholder(const Tensor& x) { return x.dim() == 1 && x.numel() == 0; }
+
+int dim_to_cut(const Op& op, const Tensor& x, int64_t dim) {
+  MEZZO_CHECK(x.dim() > 0, op.name, ": a scalar tensor cannot be cut into pieces");
+  return wrap_dim(op.name, dim, x.dim());
+}
+
+/// `cut` divides any tensor of the shape of `x` into views that cover it.
+Tensors record_pieces(const Op& op, const Tensor& x, std::function<Tensors(const Tensor&)> cut) {
+  Tensors pieces = cut(x);
+  const auto join = [layout = x.layout(), cut = std::move(cut)](const Tensors& grads,
+                                                                const Needs& /*needs*/) {
+    const auto some = std::ranges::find_if(grads, &Tensor::defined);
+    if (some == grads.end()) return Tensors(1);
+    const Tensor whole = empty_in_order(layout.shape, layout, *some);
+    const Tensors parts = cut(whole);
+    prim::MapEach copies;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      if (parts[i].numel() > 0)
+        copies.maps.push_back({value_of(Operand::optional(grads[i], 0.0)), {parts[i]}});
+    }
+    dispatch(std::move(copies));
+    return Tensors{whole};
+  };
+  if (needs_tape({x})) autograd::attach(op.name, pieces, {&x, 1}, join, /*reusable=*/true);
+  for (const Tensor& piece : pieces) autograd::mark_view(piece, x);
+  return pieces;
+}
 
 }  // namespace
 
@@ -37,9 +66,10 @@ Tensor cat(const Tensors& tensors, int64_t dim) {
   };
 
   const Shape shape = model.shape().with(d, starts.back());
-  const Shape strides =
-      model.is_contiguous() ? contiguous_strides(shape) : strides_like(shape, model.strides());
-  const Tensor result = empty_strided(shape, strides, dtype, model.device());
+  // One channel, or one row, looks contiguous in every memory order, so the longest has the say.
+  const Tensor& longest = *std::ranges::max_element(tensors, {}, &Tensor::numel);
+  const Layout& order = (longest.numel() > 0 ? longest : model).layout();
+  const Tensor result = empty_strided(shape, strides_in_order(shape, order), dtype, model.device());
   prim::MapEach copies;
   Needs has_elements;
   for (size_t i = 0; i < tensors.size(); ++i) {
@@ -66,6 +96,48 @@ Tensor stack(const Tensors& tensors, int64_t dim) {
     slices.push_back(unsqueeze(x, dim));
   }
   return cat(slices, dim);
+}
+
+Tensors split_with_sizes(const Tensor& x, const std::vector<int64_t>& sizes, int64_t dim) {
+  const int d = dim_to_cut(kSplit, x, dim);
+  int64_t total = 0;
+  for (int64_t size : sizes) {
+    MEZZO_CHECK(size >= 0 && !__builtin_add_overflow(total, size, &total),
+                "split: no piece can have size ", size);
+  }
+  MEZZO_CHECK(total == x.size(d), "split: the sizes add up to ", total, ", but dimension ", d,
+              " of shape ", x.shape(), " has ", x.size(d), " entries");
+  return record_pieces(kSplit, x, [d, sizes](const Tensor& whole) {
+    Tensors pieces;
+    int64_t start = 0;
+    for (int64_t size : sizes)
+      pieces.push_back(views::slice(whole, d, std::exchange(start, start + size), size));
+    return pieces;
+  });
+}
+
+Tensors split(const Tensor& x, int64_t size, int64_t dim) {
+  const int64_t total = x.size(dim_to_cut(kSplit, x, dim));
+  if (total == 0 && size >= 0) return split_with_sizes(x, {0}, dim);
+  MEZZO_CHECK(size > 0, "split: the size must be positive, but is ", size);
+  std::vector<int64_t> sizes(total / size, size);
+  if (total % size > 0) sizes.push_back(total % size);
+  return split_with_sizes(x, sizes, dim);
+}
+
+Tensors chunk(const Tensor& x, int64_t count, int64_t dim) {
+  MEZZO_CHECK(count > 0, "chunk: the number of chunks must be positive, but is ", count);
+  const int64_t total = x.size(dim_to_cut(kSplit, x, dim));
+  if (total == 0) return split_with_sizes(x, std::vector<int64_t>(count), dim);
+  return split(x, (total - 1) / count + 1, dim);
+}
+
+Tensors unbind(const Tensor& x, int64_t dim) {
+  return record_pieces(kUnbind, x, [d = dim_to_cut(kUnbind, x, dim)](const Tensor& whole) {
+    Tensors pieces;
+    for (int64_t i = 0; i < whole.size(d); ++i) pieces.push_back(views::select(whole, d, i));
+    return pieces;
+  });
 }
 
 }  // namespace mezzo

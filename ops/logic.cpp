@@ -28,6 +28,11 @@ const Elementwise kIsnan("isnan", Domain::kPredicate, [](Expr x) { return isnan(
 const Elementwise kIsinf("isinf", Domain::kPredicate,
                          [](Expr x) { return !isfinite(x) && !isnan(x); });
 const Elementwise kIsfinite("isfinite", Domain::kPredicate, [](Expr x) { return isfinite(x); });
+const Elementwise kIsclose("isclose", Domain::kPredicate,
+                           [](Expr a, Expr b, Expr rtol, Expr atol, Expr equal_nan) {
+                             return a == b || (equal_nan && isnan(a) && isnan(b)) ||
+                                    (isfinite(a - b) && abs(a - b) <= atol + rtol * abs(b));
+                           });
 
 const Elementwise kWhere(
     "where", Domain::kAny, [](Expr a, Expr b, Expr condition) { return where(condition, a, b); },
@@ -63,6 +68,13 @@ Tensor logical_not(const Tensor& x) { return kLogicalNot(x); }
 Tensor isnan(const Tensor& x) { return kIsnan(x); }
 Tensor isinf(const Tensor& x) { return kIsinf(x); }
 Tensor isfinite(const Tensor& x) { return kIsfinite(x); }
+
+Tensor isclose(const Tensor& a, const Tensor& b, double rtol, double atol, bool equal_nan) {
+  kIsclose.dtype_for({a, b});
+  MEZZO_CHECK(rtol >= 0 && atol >= 0, "isclose: tolerances must not be negative, but are ", rtol,
+              " and ", atol);
+  return kIsclose(a, b, rtol, atol, equal_nan);
+}
 
 Tensor where(const Tensor& condition, const Operand& if_true, const Operand& if_false) {
   return kWhere(if_true, if_false, checked_mask(kWhere, condition));

@@ -21,6 +21,8 @@ Tensor logical_not(const Tensor& x);
 Tensor isnan(const Tensor& x);
 Tensor isinf(const Tensor& x);
 Tensor isfinite(const Tensor& x);
+Tensor isclose(const Tensor& a, const Tensor& b, double rtol = 1e-5, double atol = 1e-8,
+               bool equal_nan = false);
 
 Tensor where(const Tensor& condition, const Operand& if_true, const Operand& if_false);
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value);

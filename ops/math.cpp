@@ -1,5 +1,6 @@
 #include "mezzo/ops/math.h"
 
+#include <limits>
 #include <numbers>
 
 #include "mezzo/ops/elementwise.h"
@@ -8,6 +9,24 @@ namespace mezzo {
 namespace {
 
 using std::numbers::inv_sqrtpi, std::numbers::ln10, std::numbers::ln2;
+
+/// Winitzki's closed form, good to three digits, then Halley's steps, each of which triples them.
+Expr inverse_erf(const Expr& x) {
+  constexpr double kFit = 0.147;
+  const Expr tail = log((1 - x) * (1 + x)), offset = 2 / (std::numbers::pi * kFit) + tail / 2;
+  Expr y = sign(x) * sqrt(maximum(sqrt(offset * offset - tail / kFit) - offset, 0));
+  for (int step = 0; step < 2; ++step) {
+    const Expr excess = erf(y) - x;
+    y = y - excess / (2 * inv_sqrtpi * exp(-y * y) + y * excess);
+  }
+  return where(abs(x) == 1, x / 0, y);
+}
+
+/// log(x + sqrt(x x + 1)), in a form that neither cancels near 0 nor overflows.
+Expr inverse_sinh(const Expr& x) {
+  const Expr a = abs(x);
+  return sign(x) * where(a > 1e9, log(a) + ln2, log1p(a + a * a / (1 + sqrt(1 + a * a))));
+}
 
 const Elementwise kAbs(
     "abs", Domain::kAny, [](Expr x) { return abs(x); }, [](Expr g, Expr x) { return g * sign(x); });
@@ -78,6 +97,28 @@ const Elementwise kSigmoid(
 const Elementwise kErf(
     "erf", Domain::kReals, [](Expr x) { return erf(x); },
     [](Expr g, Expr x) { return g * (2 * inv_sqrtpi) * exp(-x * x); });
+const Elementwise kErfinv(
+    "erfinv", Domain::kReals, inverse_erf,
+    [](Expr g, Expr, Expr y) { return g * exp(y * y) / (2 * inv_sqrtpi); }, amp::Rule::kFloat32);
+const Elementwise kExp2(
+    "exp2", Domain::kReals, [](Expr x) { return pow(2, x); },
+    [](Expr g, Expr, Expr y) { return g * y * ln2; }, amp::Rule::kFloat32);
+const Elementwise kAsinh("asinh", Domain::kReals, inverse_sinh,
+                         [](Expr g, Expr x) { return g / sqrt(x * x + 1); });
+const Elementwise kAcosh(
+    "acosh", Domain::kReals, [](Expr x) { return log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)); },
+    [](Expr g, Expr x) { return g / sqrt((x - 1) * (x + 1)); });
+const Elementwise kAtanh(
+    "atanh", Domain::kReals, [](Expr x) { return (log1p(x) - log1p(-x)) / 2; },
+    [](Expr g, Expr x) { return g / (1 - x * x); });
+const Elementwise kFrac(
+    "frac", Domain::kNumbers, [](Expr x) { return x - trunc(x); }, [](Expr g) { return g; });
+const Elementwise kNanToNum(
+    "nan_to_num", Domain::kLikeFirst,
+    [](Expr x, Expr nan, Expr positive, Expr negative) {
+      return where(isfinite(x), x, where(x > 0, positive, where(x < 0, negative, nan)));
+    },
+    [](Expr g, Expr x) { return where(isfinite(x), g, 0); });
 const Elementwise kFloor(
     "floor", Domain::kNumbers, [](Expr x) { return floor(x); }, [](Expr) { return Expr(0); });
 const Elementwise kCeil(
@@ -86,6 +127,15 @@ const Elementwise kRound(
     "round", Domain::kNumbers, [](Expr x) { return round(x); }, [](Expr) { return Expr(0); });
 const Elementwise kTrunc(
     "trunc", Domain::kNumbers, [](Expr x) { return trunc(x); }, [](Expr) { return Expr(0); });
+
+Operands replacements(const Tensor& x, double nan, std::optional<double> positive,
+                      std::optional<double> negative) {
+  if (!is_floating(x.dtype())) return {x, 0, 0, 0};
+  constexpr std::array<double, 4> kLargest = {65504, 0x1.FEp127, std::numeric_limits<float>::max(),
+                                              std::numeric_limits<double>::max()};
+  const double largest = kLargest[static_cast<size_t>(x.dtype()) - static_cast<size_t>(kFloat16)];
+  return {x, nan, positive.value_or(largest), negative.value_or(-largest)};
+}
 
 }  // namespace
 
@@ -113,9 +163,26 @@ Tensor cosh(const Tensor& x) { return kCosh(x); }
 Tensor tanh(const Tensor& x) { return kTanh(x); }
 Tensor sigmoid(const Tensor& x) { return kSigmoid(x); }
 Tensor erf(const Tensor& x) { return kErf(x); }
+Tensor erfinv(const Tensor& x) { return kErfinv(x); }
+Tensor exp2(const Tensor& x) { return kExp2(x); }
+Tensor asinh(const Tensor& x) { return kAsinh(x); }
+Tensor acosh(const Tensor& x) { return kAcosh(x); }
+Tensor atanh(const Tensor& x) { return kAtanh(x); }
+Tensor frac(const Tensor& x) { return kFrac(x); }
 Tensor floor(const Tensor& x) { return kFloor(x); }
 Tensor ceil(const Tensor& x) { return kCeil(x); }
 Tensor round(const Tensor& x) { return kRound(x); }
 Tensor trunc(const Tensor& x) { return kTrunc(x); }
+
+Tensor nan_to_num(const Tensor& x, double nan, std::optional<double> positive,
+                  std::optional<double> negative) {
+  return kNanToNum(replacements(x, nan, positive, negative));
+}
+
+const Tensor& nan_to_num_(const Tensor& x, double nan, std::optional<double> positive,
+                          std::optional<double> negative) {
+  kNanToNum.in_place(replacements(x, nan, positive, negative));
+  return x;
+}
 
 }  // namespace mezzo

@@ -28,9 +28,21 @@ Tensor cosh(const Tensor& x);
 Tensor tanh(const Tensor& x);
 Tensor sigmoid(const Tensor& x);
 Tensor erf(const Tensor& x);
+Tensor erfinv(const Tensor& x);
+Tensor exp2(const Tensor& x);
+Tensor asinh(const Tensor& x);
+Tensor acosh(const Tensor& x);
+Tensor atanh(const Tensor& x);
+Tensor frac(const Tensor& x);
 Tensor floor(const Tensor& x);
 Tensor ceil(const Tensor& x);
 Tensor round(const Tensor& x);
 Tensor trunc(const Tensor& x);
+
+/// By default an infinity becomes the nearest finite value of the dtype.
+Tensor nan_to_num(const Tensor& x, double nan = 0, std::optional<double> positive = {},
+                  std::optional<double> negative = {});
+const Tensor& nan_to_num_(const Tensor& x, double nan = 0, std::optional<double> positive = {},
+                          std::optional<double> negative = {});
 
 }  // namespace mezzo

@@ -2,6 +2,8 @@
 
 #include <numbers>
 
+#include "mezzo/core/dispatch.h"
+#include "mezzo/core/map.h"
 #include "mezzo/ops/convert.h"
 #include "mezzo/ops/elementwise.h"
 
@@ -80,6 +82,30 @@ const Tensor& random_(const Tensor& x, int64_t low, int64_t high,
   Formula values = formula(in_range, upper, lower, low, range);
   values.compute = kInt64;
   return overwrite("randint", x, std::move(values));
+}
+
+const Tensor& exponential_(const Tensor& x, double rate, const OptionalGenerator& generator) {
+  check_real("exponential_", x);
+  MEZZO_CHECK(rate > 0, "exponential_: the rate must be positive, but is ", rate);
+  Formula values =
+      formula([](Expr noise, Expr lambda) { return maximum(-log1p(-noise), 0x1p-24) / lambda; },
+              generator_for("exponential_", x, generator).draw(), rate);
+  values.compute = compute_type(x.dtype());
+  return overwrite("exponential_", x, std::move(values));
+}
+
+const Tensor& bernoulli_(const Tensor& x, const Operand& p, const OptionalGenerator& generator) {
+  if (p.is_tensor()) {
+    const auto valid = [](Expr chance) { return chance >= 0 && chance <= 1; };
+    dispatch(prim::Assert{reduce_to({}, prim::Reduction::kProduct, formula(valid, p), kBool),
+                          "bernoulli: every probability must be from 0 to 1"});
+  } else {
+    check_probability("bernoulli", p.scalar.to<double>());
+  }
+  Formula values = formula([](Expr noise, Expr chance) { return noise < chance; },
+                           generator_for("bernoulli", x, generator).draw(), p);
+  values.compute = kFloat32;
+  return overwrite("bernoulli", x, std::move(values));
 }
 
 Tensor rand(const Shape& shape, DType dtype, Device device) {

@@ -14,6 +14,12 @@ const Tensor& normal_(const Tensor& x, double mean = 0, double deviation = 1,
 /// Integers from `low` up to, but not including, `high`.
 const Tensor& random_(const Tensor& x, int64_t low, int64_t high,
                       const OptionalGenerator& generator = {});
+/// Always above zero.
+const Tensor& exponential_(const Tensor& x, double rate = 1,
+                           const OptionalGenerator& generator = {});
+/// Ones with probability `p`, which is a number or is broadcast, and else zeros.
+const Tensor& bernoulli_(const Tensor& x, const Operand& p = 0.5,
+                         const OptionalGenerator& generator = {});
 
 Tensor rand(const Shape& shape, DType dtype = kFloat32, Device device = kCPU);
 Tensor randn(const Shape& shape, DType dtype = kFloat32, Device device = kCPU);

@@ -18,6 +18,11 @@ struct ReducedShape {
     }
   }
 
+  void check_not_empty(const char* op) const {
+    MEZZO_CHECK_AS(IndexError, count > 0, op, ": a reduced dimension of shape ", input,
+                   " is empty");
+  }
+
   /// `kept` has size 1 in the reduced dimensions; `result` is what the user gets.
   Shape input, kept, result;
   /// How many elements each output stands for.

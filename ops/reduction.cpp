@@ -12,8 +12,9 @@ namespace {
 
 using prim::Reduction;
 
-const Op kSum("sum", amp::Rule::kFloat32), kMean("mean"), kAmax("amax"), kAmin("amin"), kAny("any"),
-    kAll("all"), kArgmax("argmax"), kArgmin("argmin");
+const Op kSum("sum", amp::Rule::kFloat32), kMean("mean"), kProd("prod", amp::Rule::kFloat32),
+    kCountNonzero("count_nonzero"), kAmax("amax"), kAmin("amin"), kAny("any"), kAll("all"),
+    kArgmax("argmax"), kArgmin("argmin");
 
 Tensor scaled_sum(const Op& op, const Tensor& x, const ReducedShape& shape, DType dtype,
                   double scale) {
@@ -33,15 +34,10 @@ Tensor scaled_sum(const Op& op, const Tensor& x, const ReducedShape& shape, DTyp
                 });
 }
 
-void check_not_empty(const Op& op, const ReducedShape& shape) {
-  MEZZO_CHECK_AS(IndexError, shape.count > 0, op.name, ": a reduced dimension of shape ",
-                 shape.input, " is empty");
-}
-
 Tensor extreme(const Op& op, Reduction reduction, const Tensor& x, const Shape& dims,
                bool keepdim) {
   const ReducedShape shape(op.name, x, dims, keepdim);
-  check_not_empty(op, shape);
+  shape.check_not_empty(op.name);
   const Tensor best = reduce_to(shape.kept, reduction, value_of(x), x.dtype());
   return record(op.name, views::reshape(best, shape.result), {x},
                 [shape, x = save(x), best = save(best)](const Tensor& grad) {
@@ -57,7 +53,7 @@ Tensor position_of_extreme(const Op& op, Reduction reduction, const Tensor& x,
                            std::optional<int64_t> dim, bool keepdim) {
   MEZZO_CHECK(x.dtype() != kBool, op.name, ": is not defined for bool");
   const ReducedShape shape(op.name, x, dim ? Shape{*dim} : Shape{}, keepdim);
-  check_not_empty(op, shape);
+  shape.check_not_empty(op.name);
   const Tensor source = dim ? x : views::reshape(x, {x.numel()});
   const Tensor positions = empty(dim ? shape.kept : Shape{1}, kInt64, x.device());
   dispatch(prim::Reduce{
@@ -80,6 +76,32 @@ Tensor mean(const Tensor& x, const Shape& dims, bool keepdim, std::optional<DTyp
               result);
   const ReducedShape shape(kMean.name, x, dims, keepdim);
   return scaled_sum(kMean, x, shape, result, 1 / static_cast<double>(shape.count));
+}
+
+Tensor prod(const Tensor& x, const Shape& dims, bool keepdim, std::optional<DType> dtype) {
+  const DType result = dtype.value_or(is_floating(x.dtype()) ? kProd.dtype_for(x) : kInt64);
+  const ReducedShape shape(kProd.name, x, dims, keepdim);
+  Formula factors = value_of(x);
+  factors.compute = compute_type(result);
+  const Tensor product = reduce_to(shape.kept, Reduction::kProduct, std::move(factors), result);
+  const auto backward = [kept = shape.kept, x = save(x)](const Tensor& grad) {
+    // Dividing a factor out fails for a zero, so zeros are counted and not multiplied.
+    const Tensor input = x.get();
+    const Tensor zeros = sum_to(kept, formula([](Expr v) { return v == 0; }, input), kInt64);
+    const Tensor rest =
+        reduce_to(kept, Reduction::kProduct, formula([](Expr v) { return v + (v == 0); }, input),
+                  compute_type(input.dtype()));
+    return map([](Expr v, Expr g, Expr n,
+                  Expr others) { return where(n == (v == 0), g * others / (v + (v == 0)), 0); },
+               input, views::reshape(grad, kept), zeros, rest);
+  };
+  return record(kProd.name, views::reshape(product, shape.result), {x}, backward);
+}
+
+Tensor count_nonzero(const Tensor& x, const Shape& dims) {
+  const ReducedShape shape(kCountNonzero.name, x, dims, false);
+  // Through bool, so that the count is kept in integers.
+  return views::reshape(sum_to(shape.kept, value_of(cast(x, kBool)), kInt64), shape.result);
 }
 
 Tensor amax(const Tensor& x, const Shape& dims, bool keepdim) {

@@ -9,6 +9,9 @@ Tensor sum(const Tensor& x, const Shape& dims = {}, bool keepdim = false,
            std::optional<DType> dtype = {});
 Tensor mean(const Tensor& x, const Shape& dims = {}, bool keepdim = false,
             std::optional<DType> dtype = {});
+Tensor prod(const Tensor& x, const Shape& dims = {}, bool keepdim = false,
+            std::optional<DType> dtype = {});
+Tensor count_nonzero(const Tensor& x, const Shape& dims = {});
 /// Equal extremes share the gradient.
 Tensor amax(const Tensor& x, const Shape& dims = {}, bool keepdim = false);
 Tensor amin(const Tensor& x, const Shape& dims = {}, bool keepdim = false);

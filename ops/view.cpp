@@ -6,13 +6,16 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/primitives/basic.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/creation.h"
+#include "mezzo/ops/gather.h"
+#include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/op.h"
 
 namespace mezzo {
 namespace {
 
 const Op kView("view"), kReshape("reshape"), kPermute("permute"), kExpand("expand"),
-    kSlice("slice"), kSelect("select");
+    kSlice("slice"), kSelect("select"), kDiagonal("diagonal"), kUnfold("unfold");
 
 template <class Backward>
 Tensor record_view(const Op& op, const Tensor& result, const Tensor& x, Backward backward) {
@@ -24,8 +27,9 @@ Tensor record_view(const Op& op, const Tensor& result, const Tensor& x, Backward
 /// For a view of a part of `x`. `pick` takes the same part of any tensor of that shape.
 template <class Pick>
 Tensor record_part(const Op& op, const Tensor& x, Pick pick) {
-  return record_view(op, pick(x), x, [shape = x.shape(), pick](const Tensor& grad) {
-    Tensor whole = filled(shape, 0, grad.dtype(), grad.device());
+  return record_view(op, pick(x), x, [layout = x.layout(), pick](const Tensor& grad) {
+    Tensor whole = empty_in_order(layout.shape, layout, grad);
+    fill(whole, 0);
     copy(pick(whole), grad);
     return whole;
   });
@@ -35,7 +39,7 @@ auto reshape_back(const Tensor& x) {
   return [shape = x.shape()](const Tensor& grad) { return views::reshape(grad, shape); };
 }
 
-Shape resolved(const Op& op, const Tensor& x, const Shape& wanted) {
+Shape resolved(const char* op, const Shape& old, const Shape& wanted) {
   Shape shape = wanted;
   int64_t* unknown = std::find(shape.begin(), shape.end(), -1);
   if (unknown != shape.end()) *unknown = 1;
@@ -44,12 +48,17 @@ Shape resolved(const Op& op, const Tensor& x, const Shape& wanted) {
   for (int64_t size : shape) valid &= size >= 0 && !__builtin_mul_overflow(known, size, &known);
   if (valid && unknown != shape.end()) {
     valid = known != 0;
-    *unknown = valid ? x.numel() / known : 0;
+    *unknown = valid ? old.numel() / known : 0;
   }
-  MEZZO_CHECK(valid && shape.numel() == x.numel(), op.name, ": shape ", wanted,
-              " does not fit a tensor of shape ", x.shape(), ", which has ", x.numel(),
-              " elements");
+  MEZZO_CHECK(valid && shape.numel() == old.numel(), op, ": shape ", wanted,
+              " does not fit a tensor of shape ", old, ", which has ", old.numel(), " elements");
   return shape;
+}
+
+Tensor reshaped(const Op& op, const Tensor& x, const Shape& shape) {
+  const Tensor result = views::reshape(x, resolved(op.name, x.shape(), shape));
+  if (result.storage() == x.storage()) return record_view(op, result, x, reshape_back(x));
+  return record(op.name, result, {x}, reshape_back(x));
 }
 
 int dim_to_index(const Op& op, const Tensor& x, int64_t dim) {
@@ -60,18 +69,12 @@ int dim_to_index(const Op& op, const Tensor& x, int64_t dim) {
 }  // namespace
 
 Tensor view(const Tensor& x, const Shape& shape) {
-  const std::optional<Tensor> result = views::try_reshape(x, resolved(kView, x, shape));
-  if (!result)
-    fail("view: a tensor of shape ", x.shape(), " with strides ", x.strides(),
-         " cannot be viewed as ", shape, "; use reshape");
-  return record_view(kView, *result, x, reshape_back(x));
+  Tensor result = reshaped(kView, x, shape);
+  if (result.storage() != x.storage()) result.storage()->seal();
+  return result;
 }
 
-Tensor reshape(const Tensor& x, const Shape& shape) {
-  const Tensor result = views::reshape(x, resolved(kReshape, x, shape));
-  if (result.storage() == x.storage()) return record_view(kReshape, result, x, reshape_back(x));
-  return record(kReshape.name, result, {x}, reshape_back(x));
-}
+Tensor reshape(const Tensor& x, const Shape& shape) { return reshaped(kReshape, x, shape); }
 
 Tensor flatten(const Tensor& x, int64_t start_dim, int64_t end_dim) {
   const int first = wrap_dim("flatten", start_dim, x.dim()),
@@ -83,6 +86,15 @@ Tensor flatten(const Tensor& x, int64_t start_dim, int64_t end_dim) {
     shape.erase(d);
   }
   return reshape(x, shape);
+}
+
+Tensor unflatten(const Tensor& x, int64_t dim, const Shape& sizes) {
+  const int d = dim_to_index(kView, x, dim);
+  Shape shape = x.shape();
+  const Shape parts = resolved("unflatten", {shape[d]}, sizes);
+  shape.erase(d);
+  for (int i = 0; i < parts.size(); ++i) shape.insert(d + i, parts[i]);
+  return view(x, shape);
 }
 
 Tensor unsqueeze(const Tensor& x, int64_t dim) {
@@ -114,6 +126,21 @@ Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1) {
   std::iota(order.begin(), order.end(), 0);
   std::swap(order[wrap_dim("transpose", dim0, x.dim())],
             order[wrap_dim("transpose", dim1, x.dim())]);
+  return permute(x, order);
+}
+
+Tensor movedim(const Tensor& x, const Shape& source, const Shape& destination) {
+  MEZZO_CHECK(source.size() == destination.size(), "movedim: dimensions ", source,
+              " do not pair with places ", destination);
+  const Shape from = wrap_dims("movedim", source, x.dim()),
+              to = wrap_dims("movedim", destination, x.dim());
+  Shape order = x.shape();
+  for (int i = 0; i < from.size(); ++i) order[to[i]] = from[i];
+  for (int place = 0, next = 0; place < x.dim(); ++place) {
+    if (to.contains(place)) continue;
+    while (from.contains(next)) ++next;
+    order[place] = next++;
+  }
   return permute(x, order);
 }
 
@@ -161,6 +188,61 @@ Tensor select(const Tensor& x, int64_t dim, int64_t index) {
   const int64_t position = index < 0 ? index + size : index;
   return record_part(kSelect, x,
                      [=](const Tensor& whole) { return views::select(whole, d, position); });
+}
+
+Tensor diagonal(const Tensor& x, int64_t offset, int64_t dim1, int64_t dim2) {
+  const Shape dims = wrap_dims(kDiagonal.name, {dim1, dim2}, x.dim());
+  const int64_t down = dims[0], across = dims[1], rows = x.size(down), columns = x.size(across);
+  const int64_t row = -std::clamp<int64_t>(offset, -rows, 0),
+                column = std::clamp<int64_t>(offset, 0, columns);
+  return record_part(kDiagonal, x, [=](const Tensor& whole) {
+    Layout layout = whole.layout();
+    const int64_t row_step = layout.strides[down], column_step = layout.strides[across];
+    for (int64_t d : {std::max(down, across), std::min(down, across)}) {
+      layout.shape.erase(d);
+      layout.strides.erase(d);
+    }
+    layout.shape.push_back(std::min(rows - row, columns - column));
+    layout.strides.push_back(row_step + column_step);
+    layout.offset += row * row_step + column * column_step;
+    return whole.alias(layout);
+  });
+}
+
+Tensor unfold(const Tensor& x, int64_t dim, int64_t size, int64_t step) {
+  const int d = dim_to_index(kUnfold, x, dim);
+  MEZZO_CHECK(size >= 0 && size <= x.size(d) && step > 0, "unfold: windows of ", size, " every ",
+              step, " do not fit dimension ", d, " of shape ", x.shape());
+  const int64_t count = (x.size(d) - size) / step + 1;
+  const auto windows = [=](const Tensor& whole, int along) {
+    Layout layout = views::slice(whole, along, 0, count, step).layout();
+    layout.shape.push_back(size);
+    layout.strides.push_back(whole.stride(along));
+    return whole.alias(layout);
+  };
+  if (step >= size || count == 1)
+    return record_part(kUnfold, x, [=](const Tensor& whole) { return windows(whole, d); });
+  // The tape cannot follow a view whose elements overlap.
+  const Tensor positions = windows(arange(0, x.size(d), 1, {}, x.device()), 0);
+  const Tensor copied = index_select(x, d, views::reshape(positions, {count * size}));
+  copied.storage()->seal();
+  return movedim(unflatten(copied, d, {count, size}), {d + 1}, {-1});
+}
+
+const Tensor& become_view(const Tensor& x, const std::function<Tensor(const Tensor&)>& view_of) {
+  autograd::check_writable(kView.name, x, needs_tape({x}));
+  MEZZO_CHECK(is_grad_enabled() || is_leaf(x),
+              "view: the shape of a recorded result cannot change in place under no_grad");
+  const Tensor result = view_of(x);
+  TensorImpl& self = x.impl();
+  self.layout = result.layout();
+  if (self.history && self.history->base.defined()) {
+    self.history->producer = autograd::edge_of(result);
+  } else {
+    autograd::adopt_history(x, result);
+  }
+  self.half_copy = nullptr;
+  return x;
 }
 
 }  // namespace mezzo

@@ -6,27 +6,29 @@ namespace mezzo::python {
 namespace {
 
 Tensor converted(const Tensor& x, OptionalDevice device, OptionalDType dtype, bool /*non_blocking*/,
-                 bool copy) {
-  const Tensor result = to(to(x, device.value_or(x.device())), dtype.value_or(x.dtype()));
+                 bool copy, OptionalFormat format) {
+  Tensor result = to(to(x, device.value_or(x.device())), dtype.value_or(x.dtype()));
+  if (format && format != MemoryFormat::kPreserve) result = contiguous(result, *format);
   return copy && result.is(x) ? clone(x) : result;
 }
 
 const Binding kBinding([](Scopes& scopes) {
-  const auto non_blocking = "non_blocking"_a = false, copy = "copy"_a = false;
+  const auto non_blocking = "non_blocking"_a = false, copy = "copy"_a = false,
+             format = "memory_format"_a = py::none();
   scopes.method(
       "to",
-      [](const Tensor& x, DType dtype, bool async, bool fresh) {
-        return converted(x, {}, dtype, async, fresh);
+      [](const Tensor& x, DType dtype, bool async, bool fresh, OptionalFormat order) {
+        return converted(x, {}, dtype, async, fresh, order);
       },
-      "dtype"_a, non_blocking, copy);
+      "dtype"_a, non_blocking, copy, py::kw_only(), format);
   scopes.method("to", &converted, "device"_a = py::none(), "dtype"_a = py::none(), non_blocking,
-                copy);
+                copy, py::kw_only(), format);
   scopes.method(
       "to",
-      [](const Tensor& x, const Tensor& other, bool async, bool fresh) {
-        return converted(x, other.device(), other.dtype(), async, fresh);
+      [](const Tensor& x, const Tensor& other, bool async, bool fresh, OptionalFormat order) {
+        return converted(x, other.device(), other.dtype(), async, fresh, order);
       },
-      "other"_a, non_blocking, copy);
+      "other"_a, non_blocking, copy, py::kw_only(), format);
   for (const auto& [name, dtype] : {std::pair("double", kFloat64),
                                     {"float", kFloat32},
                                     {"half", kFloat16},
@@ -44,8 +46,22 @@ const Binding kBinding([](Scopes& scopes) {
         return to(x, device.value_or(x.device().is_cuda() ? x.device() : kCUDA));
       },
       "device"_a = py::none(), non_blocking);
-  scopes.method("contiguous", &contiguous);
-  scopes.function_and_method("clone", &clone);
+  scopes.method(
+      "type_as",
+      [](const Tensor& x, const Tensor& other) { return to(to(x, other.device()), other.dtype()); },
+      "other"_a);
+  scopes.method(
+      "contiguous",
+      [](const Tensor& x, OptionalFormat order) {
+        return contiguous(x, order.value_or(MemoryFormat::kContiguous));
+      },
+      format);
+  scopes.function_and_method(
+      "clone",
+      [](const Tensor& x, OptionalFormat order) {
+        return clone(x, order.value_or(MemoryFormat::kPreserve));
+      },
+      py::kw_only(), format);
   scopes.method(
       "copy_",
       [](const Tensor& x, const Tensor& source, bool /*non_blocking*/) { return copy_(x, source); },

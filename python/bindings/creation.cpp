@@ -2,6 +2,7 @@
 
 #include "mezzo/ops/convert.h"
 #include "mezzo/ops/random.h"
+#include "mezzo/ops/sampling.h"
 #include "mezzo/python/bindings/factory.h"
 
 namespace mezzo::python {
@@ -13,10 +14,11 @@ using Initialise = const Tensor& (*)(const Tensor&);
 void bind_filled(Scopes& scopes, const std::string& name, Initialise initialise, bool sized) {
   bind_factory(
       scopes, (name + "_like").c_str(),
-      [=](const Tensor& model, OptionalDType dtype, OptionalDevice device, bool grad) {
-        return Tensor(initialise(blank_like(model, dtype, device)).requires_grad_(grad));
+      [=](const Tensor& model, OptionalFormat format, OptionalDType dtype, OptionalDevice device,
+          bool grad) {
+        return Tensor(initialise(blank_like(model, format, dtype, device)).requires_grad_(grad));
       },
-      "input"_a, py::kw_only());
+      "input"_a, py::kw_only(), "memory_format"_a = py::none());
   if (!sized) return;
   bind_factory(
       scopes, name.c_str(),
@@ -42,10 +44,11 @@ void bind_constants(Scopes& scopes) {
       "size"_a, "fill_value"_a, py::kw_only());
   bind_factory(
       scopes, "full_like",
-      [](const Tensor& model, Scalar value, OptionalDType dtype, OptionalDevice device, bool grad) {
-        return Tensor(fill_(blank_like(model, dtype, device), value).requires_grad_(grad));
+      [](const Tensor& model, Scalar value, OptionalFormat format, OptionalDType dtype,
+         OptionalDevice device, bool grad) {
+        return Tensor(fill_(blank_like(model, format, dtype, device), value).requires_grad_(grad));
       },
-      "input"_a, "fill_value"_a, py::kw_only());
+      "input"_a, "fill_value"_a, py::kw_only(), "memory_format"_a = py::none());
   bind_factory(
       scopes, "arange",
       [](Scalar start, std::optional<Scalar> end, Scalar step, OptionalDType dtype,
@@ -55,6 +58,22 @@ void bind_constants(Scopes& scopes) {
                 .requires_grad_(grad));
       },
       "start"_a, "end"_a = py::none(), "step"_a = 1, py::kw_only());
+  bind_factory(
+      scopes, "linspace",
+      [](double start, double end, int64_t steps, OptionalDType dtype, OptionalDevice device,
+         bool grad) {
+        return Tensor(linspace(start, end, steps, dtype.value_or(kFloat32), device.value_or(kCPU))
+                          .requires_grad_(grad));
+      },
+      "start"_a, "end"_a, "steps"_a, py::kw_only());
+  bind_factory(
+      scopes, "eye",
+      [](int64_t n, std::optional<int64_t> m, OptionalDType dtype, OptionalDevice device,
+         bool grad) {
+        return Tensor(eye(n, m.value_or(n), dtype.value_or(kFloat32), device.value_or(kCPU))
+                          .requires_grad_(grad));
+      },
+      "n"_a, "m"_a = py::none(), py::kw_only());
 }
 
 void bind_random(Scopes& scopes) {
@@ -93,6 +112,31 @@ void bind_random(Scopes& scopes) {
 
   scopes.method("uniform_", &uniform_, "a"_a = 0.0, "b"_a = 1.0, py::kw_only(), generator);
   scopes.method("normal_", &normal_, "mean"_a = 0.0, "std"_a = 1.0, py::kw_only(), generator);
+  scopes.method("exponential_", &exponential_, "lambd"_a = 1.0, py::kw_only(), generator);
+  scopes.method("bernoulli_", &bernoulli_, "p"_a = 0.5, py::kw_only(), generator);
+  scopes.method(
+      "random_",
+      [](const Tensor& x, int64_t first, std::optional<int64_t> to,
+         const OptionalGenerator& source) {
+        return random_(x, to ? first : 0, to.value_or(first), source);
+      },
+      "start"_a, "to"_a = py::none(), py::kw_only(), generator);
+  scopes.function_and_method(
+      "bernoulli",
+      [](const Tensor& x, std::optional<double> p, const OptionalGenerator& source) {
+        return Tensor(bernoulli_(empty_like(x), p ? Operand(*p) : Operand(x), source));
+      },
+      "p"_a = py::none(), py::kw_only(), generator);
+  scopes.function_and_method("multinomial", &multinomial, "num_samples"_a, "replacement"_a = false,
+                             py::kw_only(), generator);
+  bind_factory(
+      scopes, "randperm",
+      [](int64_t n, const OptionalGenerator& source, OptionalDType dtype, OptionalDevice device,
+         bool grad) {
+        return Tensor(randperm(n, dtype.value_or(kInt64), device.value_or(kCPU), source)
+                          .requires_grad_(grad));
+      },
+      "n"_a, py::kw_only(), generator);
 }
 
 const Binding kBinding([](Scopes& scopes) {

@@ -1,7 +1,10 @@
 #include "mezzo/python/bindings/elementwise.h"
 
 #include "mezzo/ops/arithmetic.h"
+#include "mezzo/ops/index.h"
+#include "mezzo/ops/join.h"
 #include "mezzo/ops/logic.h"
+#include "mezzo/python/bindings/synonyms.h"
 
 namespace mezzo::python {
 namespace {
@@ -41,17 +44,127 @@ void bind_operators(Scopes& scopes) {
   scopes.method("__invert__", &bitwise_not);
 }
 
+void bind_two_operands(Scopes& scopes, const std::string& name, const char* keyword) {
+  const Elementwise* op = &elementwise(name);
+  scopes.function_and_method(
+      name.c_str(), [op](const Operand& a, const Operand& b) { return (*op)(a, b); },
+      py::arg(keyword));
+  scopes.method((name + '_').c_str(),
+                [op](const Tensor& a, const Operand& b) { return op->in_place(a, b); },
+                py::arg(keyword));
+}
+
+const Elementwise& division(const std::optional<std::string_view>& rounding) {
+  MEZZO_CHECK(!rounding || rounding == "trunc" || rounding == "floor",
+              "div: rounding_mode must be None, 'trunc' or 'floor', but is '", *rounding, '\'');
+  static const std::array kOps = {&elementwise("div"), &elementwise("trunc_divide"),
+                                  &elementwise("floor_divide")};
+  return *kOps[rounding ? 1 + static_cast<int>(rounding == "floor") : 0];
+}
+
+/// Adds `name` and `name_` from one lambda, which `make` returns for each of the two.
+template <class Make, class... Extra>
+void bind_both_forms(Scopes& scopes, const std::string& name, Make make, const Extra&... extra) {
+  scopes.function_and_method(name.c_str(), make(false), extra...);
+  scopes.method((name + '_').c_str(), make(true), extra...);
+}
+
+Tensor call(const Elementwise& op, bool in_place, Operands operands) {
+  if (!in_place) return op(std::move(operands));
+  Tensor target = operands[0].tensor;
+  op.in_place(std::move(operands));
+  return target;
+}
+
+void bind_with_options(Scopes& scopes) {
+  using Bound = const std::optional<Operand>&;
+  using Limit = std::optional<double>;
+  bind_both_forms(
+      scopes, "div",
+      [](bool in_place) {
+        return [=](const Operand& a, const Operand& b, std::optional<std::string_view> rounding) {
+          return call(division(rounding), in_place, {a, b});
+        };
+      },
+      "other"_a, py::kw_only(), "rounding_mode"_a = py::none());
+  bind_both_forms(
+      scopes, "clamp",
+      [](bool in_place) {
+        return [=](const Tensor& x, Bound low, Bound high) {
+          return in_place ? clamp_(x, low, high) : clamp(x, low, high);
+        };
+      },
+      "min"_a = py::none(), "max"_a = py::none());
+  bind_two_operands(scopes, "clamp_min", "min");
+  bind_two_operands(scopes, "clamp_max", "max");
+  bind_both_forms(
+      scopes, "lerp",
+      [](bool in_place) {
+        return [in_place, op = &elementwise("lerp")](const Tensor& a, const Tensor& b,
+                                                     const Operand& weight) {
+          return call(*op, in_place, {a, b, weight});
+        };
+      },
+      "end"_a, "weight"_a);
+  for (const char* name : {"addcmul", "addcdiv"}) {
+    bind_both_forms(
+        scopes, name,
+        [op = &elementwise(name)](bool in_place) {
+          return [=](const Tensor& x, const Tensor& a, const Tensor& b, Scalar value) {
+            return call(*op, in_place, {x, a, b, value});
+          };
+        },
+        "tensor1"_a, "tensor2"_a, py::kw_only(), "value"_a = 1);
+  }
+  bind_both_forms(
+      scopes, "nan_to_num",
+      [](bool in_place) {
+        return [=](const Tensor& x, double nan, Limit positive, Limit negative) {
+          return in_place ? nan_to_num_(x, nan, positive, negative)
+                          : nan_to_num(x, nan, positive, negative);
+        };
+      },
+      "nan"_a = 0.0, "posinf"_a = py::none(), "neginf"_a = py::none());
+  scopes.function_and_method("isclose", &isclose, "other"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8,
+                             "equal_nan"_a = false);
+}
+
+void bind_synonyms(Scopes& scopes) {
+  for (const auto& [synonym, name] : {std::pair("clip", "clamp"),
+                                      {"absolute", "abs"},
+                                      {"negative", "neg"},
+                                      {"multiply", "mul"},
+                                      {"divide", "div"},
+                                      {"true_divide", "div"},
+                                      {"subtract", "sub"},
+                                      {"fix", "trunc"},
+                                      {"arcsin", "asin"},
+                                      {"arccos", "acos"},
+                                      {"arctan", "atan"},
+                                      {"arctan2", "atan2"},
+                                      {"not_equal", "ne"},
+                                      {"less", "lt"},
+                                      {"less_equal", "le"},
+                                      {"greater", "gt"},
+                                      {"greater_equal", "ge"}}) {
+    add_synonym(scopes, synonym, name);
+  }
+}
+
 const Binding kBinding([](Scopes& scopes) {
-  for (const char* name : {"abs",  "neg",         "sign",  "square", "reciprocal", "sqrt",  "rsqrt",
-                           "exp",  "expm1",       "log",   "log1p",  "log2",       "log10", "sin",
-                           "cos",  "tan",         "asin",  "acos",   "atan",       "sinh",  "cosh",
-                           "tanh", "sigmoid",     "erf",   "floor",  "ceil",       "round", "trunc",
-                           "relu", "logical_not", "isnan", "isinf",  "isfinite"}) {
+  for (const char* name :
+       {"abs",      "neg",    "sign",  "square", "reciprocal", "sqrt",        "rsqrt",   "exp",
+        "expm1",    "log",    "log1p", "log2",   "log10",      "sin",         "cos",     "tan",
+        "asin",     "acos",   "atan",  "sinh",   "cosh",       "tanh",        "sigmoid", "erf",
+        "floor",    "ceil",   "round", "trunc",  "relu",       "logical_not", "isnan",   "isinf",
+        "isfinite", "erfinv", "exp2",  "asinh",  "acosh",      "atanh",       "frac"}) {
     bind_unary(scopes, name);
   }
-  for (const char* name : {"mul", "div", "floor_divide", "remainder", "minimum", "maximum", "eq",
-                           "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_xor",
-                           "bitwise_and", "bitwise_or", "bitwise_xor"}) {
+  for (const char* name :
+       {"mul",         "fmod",       "atan2",      "logaddexp",   "xlogy",      "floor_divide",
+        "remainder",   "minimum",    "maximum",    "eq",          "ne",         "lt",
+        "le",          "gt",         "ge",         "logical_and", "logical_or", "logical_xor",
+        "bitwise_and", "bitwise_or", "bitwise_xor"}) {
     bind_binary(scopes, name);
   }
   bind_operators(scopes);
@@ -82,8 +195,14 @@ const Binding kBinding([](Scopes& scopes) {
         return where(condition, a, b);
       },
       "condition"_a, "other"_a);
+  scopes.function(
+      "where",
+      [](const Tensor& condition) { return py::tuple(py::cast(unbind(nonzero(condition), 1))); },
+      "condition"_a);
   scopes.function_and_method("masked_fill", &masked_fill, "mask"_a, "value"_a);
   scopes.method("masked_fill_", &masked_fill_, "mask"_a, "value"_a);
+  bind_with_options(scopes);
+  bind_synonyms(scopes);
 
   scopes.root.def("op_names", [] {
     std::vector<std::string_view> names;
@@ -105,11 +224,7 @@ void bind_unary(Scopes& scopes, const std::string& name) {
 }
 
 void bind_binary(Scopes& scopes, const std::string& name) {
-  const Elementwise* op = &elementwise(name);
-  scopes.function_and_method(
-      name.c_str(), [op](const Operand& a, const Operand& b) { return (*op)(a, b); }, "other"_a);
-  scopes.method((name + '_').c_str(),
-                [op](const Tensor& a, const Operand& b) { return op->in_place(a, b); }, "other"_a);
+  bind_two_operands(scopes, name, "other");
 }
 
 }  // namespace mezzo::python

@@ -1,10 +1,12 @@
 #pragma once
 
+#include "mezzo/ops/memory_format.h"
 #include "mezzo/python/bindings/bindings.h"
 
 namespace mezzo::python {
 
 using OptionalDType = std::optional<DType>;
+using OptionalFormat = std::optional<MemoryFormat>;
 using OptionalDevice = std::optional<Device>;
 
 /// Binds a function that makes a tensor. `body` ends with the arguments dtype, device and
@@ -16,8 +18,10 @@ void bind_factory(Scopes& scopes, const char* name, Function body, const Extra&.
 }
 
 /// Uninitialised, with the dtype, device and layout of `model` unless others are given.
-inline Tensor blank_like(const Tensor& model, OptionalDType dtype, OptionalDevice device) {
-  return empty_strided(model.shape(), strides_like(model.shape(), model.strides()),
+inline Tensor blank_like(const Tensor& model, OptionalFormat format, OptionalDType dtype,
+                         OptionalDevice device) {
+  return empty_strided(model.shape(),
+                       strides_for(model.layout(), format.value_or(MemoryFormat::kPreserve)),
                        dtype.value_or(model.dtype()), device.value_or(model.device()));
 }
 

@@ -1,5 +1,7 @@
 #include "mezzo/ops/matmul.h"
 
+#include "mezzo/ops/einsum.h"
+#include "mezzo/ops/products.h"
 #include "mezzo/python/bindings/bindings.h"
 
 namespace mezzo::python {
@@ -16,6 +18,16 @@ const Binding kBinding([](Scopes& scopes) {
         return linear(x, weight, or_undefined(bias));
       },
       "input"_a, "weight"_a, "bias"_a = py::none());
+  scopes.function_and_method("dot", &dot, "tensor"_a);
+  scopes.function_and_method("mv", &mv, "vec"_a);
+  scopes.function_and_method("outer", &outer, "vec2"_a);
+  const auto beta = "beta"_a = 1, alpha = "alpha"_a = 1;
+  scopes.function_and_method("addmm", &addmm, "mat1"_a, "mat2"_a, py::kw_only(), beta, alpha);
+  scopes.function_and_method("baddbmm", &baddbmm, "batch1"_a, "batch2"_a, py::kw_only(), beta,
+                             alpha);
+  scopes.root.def("einsum", &einsum);
+  scopes.root.def("tensordot", &tensordot);
+  scopes.root.def("cdist", &cdist);
 });
 
 }  // namespace

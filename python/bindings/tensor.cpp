@@ -1,14 +1,29 @@
+#include <pybind11/native_enum.h>
+
 #include "mezzo/autograd/engine.h"
 #include "mezzo/autograd/tape.h"
 #include "mezzo/nn/module.h"
-#include "mezzo/python/bindings/bindings.h"
+#include "mezzo/python/bindings/factory.h"
+#include "mezzo/python/bindings/synonyms.h"
 
 namespace mezzo::python {
 namespace {
 
 void bind_classes(Scopes& scopes) {
   py::class_<TensorImpl, std::shared_ptr<TensorImpl>>(scopes.root, "Tensor", py::dynamic_attr(),
-                                                      "A strided array on one device.");
+                                                      "A strided array on one device.")
+      .def(py::init([](const py::args& arguments) {
+        const py::object made =
+            py::module_::import("mezzo._legacy").attr("construct")(kFloat32, *arguments);
+        return std::make_shared<TensorImpl>(made.cast<Tensor>().impl());
+      }));
+  py::native_enum<MemoryFormat>(scopes.root, "memory_format", "enum.Enum",
+                                "The order in which dimensions lie in memory.")
+      .value("contiguous_format", MemoryFormat::kContiguous)
+      .value("preserve_format", MemoryFormat::kPreserve)
+      .value("channels_last", MemoryFormat::kChannelsLast)
+      .value("channels_last_3d", MemoryFormat::kChannelsLast3d)
+      .finalize();
   py::class_<ParameterImpl, TensorImpl, std::shared_ptr<ParameterImpl>>(
       scopes.nn, "Parameter", "A tensor that a module lists among its parameters.")
       .def(py::init([](const OptionalTensor& data, bool requires_grad) {
@@ -24,11 +39,16 @@ void bind_geometry(Scopes& scopes) {
   scopes.property("device", [](const Tensor& x) { return x.device(); });
   scopes.property("ndim", [](const Tensor& x) { return x.dim(); });
   scopes.property("is_cuda", [](const Tensor& x) { return x.device().is_cuda(); });
+  scopes.property("is_cpu", [](const Tensor& x) { return x.device().is_cpu(); });
+  scopes.property("nbytes", [](const Tensor& x) { return x.numel() * size_of(x.dtype()); });
   scopes.property("_version", [](const Tensor& x) { return x.storage()->version(); });
 
   using Count = int64_t (*)(const Tensor&);
   scopes.method("dim", Count{[](const Tensor& x) -> int64_t { return x.dim(); }});
   scopes.function_and_method("numel", Count{[](const Tensor& x) { return x.numel(); }});
+  scopes.method("get_device", Count{[](const Tensor& x) -> int64_t {
+                  return x.device().is_cpu() ? -1 : x.device().index;
+                }});
   scopes.method("element_size", Count{[](const Tensor& x) { return size_of(x.dtype()); }});
   scopes.method("storage_offset", Count{[](const Tensor& x) { return x.layout().offset; }});
   scopes.method("data_ptr",
@@ -37,11 +57,23 @@ void bind_geometry(Scopes& scopes) {
                   if (x.dim() == 0) throw py::type_error("a scalar tensor has no length");
                   return x.size(0);
                 }});
+  add_synonym(scopes, "ndimension", "dim");
+  add_synonym(scopes, "nelement", "numel");
   scopes.method("size", [](const Tensor& x, int64_t dim) { return x.size(dim); }, "dim"_a);
   scopes.method("size", [](const Tensor& x) { return x.shape(); });
   scopes.method("stride", [](const Tensor& x, int64_t dim) { return x.stride(dim); }, "dim"_a);
   scopes.method("stride", [](const Tensor& x) { return py::tuple(to_python(x.strides())); });
-  scopes.method("is_contiguous", [](const Tensor& x) { return x.is_contiguous(); });
+  scopes.method(
+      "is_contiguous",
+      [](const Tensor& x, OptionalFormat format) {
+        return is_contiguous(x, format.value_or(MemoryFormat::kContiguous));
+      },
+      "memory_format"_a = py::none());
+  scopes.root.def("broadcast_shapes", [](const std::vector<Shape>& shapes) {
+    Shape common;
+    for (const Shape& shape : shapes) common = broadcast_shapes("broadcast_shapes", common, shape);
+    return common;
+  });
   scopes.function_and_method("is_floating_point",
                              [](const Tensor& x) { return is_floating(x.dtype()); });
   scopes.method(

@@ -1,5 +1,6 @@
 """Tensors from Python and NumPy data."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,15 @@ def tensor(
     """Copies a number, a nested sequence, an array or a tensor. Python floats give float32."""
     if isinstance(data, Tensor):
         return data.detach().to(device, dtype, copy=True).requires_grad_(requires_grad)
+    if _starts_with_tensor(data):
+        pieces = [tensor(entry, dtype=dtype, device=device) for entry in data]
+        if all(piece.numel() == 1 for piece in pieces) and isinstance(data[0], Tensor):
+            pieces = [piece.view(()) for piece in pieces]
+        joined = _C.functions.stack([piece.to(device or "cpu") for piece in pieces])
+        return joined.requires_grad_(requires_grad)
     array = np.asarray(data)
+    if dtype is None and array.dtype in (np.int8, np.int16, np.uint16):
+        dtype = _C.int32
     if dtype is None and array.dtype == np.float64 and not _holds_doubles(data):
         dtype = _C.float32
     if dtype is not None and dtype is not _C.bfloat16:
@@ -31,16 +40,23 @@ def tensor(
     return result.to(dtype or result.dtype).requires_grad_(requires_grad)
 
 
+def _starts_with_tensor(data: Any) -> bool:
+    if not isinstance(data, list | tuple) or not data:
+        return False
+    return isinstance(data[0], Tensor) or _starts_with_tensor(data[0])
+
+
 def _holds_doubles(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return len(data) > 0 and _holds_doubles(data[0])
-    return isinstance(data, np.ndarray | np.float64 | Tensor)
+    return isinstance(data, np.ndarray | np.float64)
 
 
 def as_tensor(data: Any, dtype: _C.dtype | None = None, device: Device | None = None) -> Tensor:
     """As `tensor`, but shares the memory of a tensor or an array where it can."""
     if isinstance(data, np.ndarray) and data.flags.writeable and data.flags.c_contiguous:
-        data = _C.functions.from_numpy(data)
+        with contextlib.suppress(TypeError):  # Of a dtype that has to be converted.
+            data = _C.functions.from_numpy(data)
     if isinstance(data, Tensor):
         return data.to(device, dtype)
     return tensor(data, dtype=dtype, device=device)
@@ -48,3 +64,14 @@ def as_tensor(data: Any, dtype: _C.dtype | None = None, device: Device | None = 
 
 def is_tensor(obj: object) -> bool:
     return isinstance(obj, Tensor)
+
+
+def index_from(data: Any) -> Tensor:
+    """The tensor that a list, an array or a bool means between square brackets."""
+    if not isinstance(data, list | tuple | range | np.ndarray | bool | np.bool_):
+        raise IndexError(
+            "a tensor is indexed by integers, slices, None, an ellipsis, and tensors, arrays or "
+            f"lists of integers or bools, not by {type(data).__name__}"
+        )
+    index = tensor(data)
+    return index.long() if index.numel() == 0 and index.is_floating_point() else index

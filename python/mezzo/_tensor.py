@@ -2,11 +2,13 @@
 
 import typing
 from collections.abc import Iterator
-
-import numpy as np
+from copy import deepcopy
 
 from mezzo import _C
 from mezzo._C import Tensor
+from mezzo._C.nn import Parameter
+from mezzo._creation import tensor
+from mezzo._printing import text_of
 from mezzo._support import method_of
 
 # Makes `array * tensor` reach the tensor's operator.
@@ -50,7 +52,22 @@ def __index__(self: Tensor) -> int:
 
 @method_of(Tensor)
 def __iter__(self: Tensor) -> Iterator[Tensor]:
-    return (self.select(0, i) for i in range(len(self)))
+    return iter(self.unbind() if len(self) else ())
+
+
+@method_of(Tensor)
+def __reversed__(self: Tensor) -> Tensor:
+    return self.flip(0)
+
+
+@method_of(Tensor)
+def __contains__(self: Tensor, element: Tensor | float) -> bool:
+    return bool(self.eq(element).any())
+
+
+@method_of(Tensor)
+def __pos__(self: Tensor) -> Tensor:
+    return self
 
 
 @method_of(Tensor)
@@ -60,16 +77,87 @@ def __format__(self: Tensor, spec: str) -> str:
 
 @method_of(Tensor)
 def __repr__(self: Tensor) -> str:
-    values = np.array2string(
-        _C.values_of(self), precision=4, separator=", ", prefix="tensor(", floatmode="maxprec_equal"
-    )
-    notes = [values]
-    if self.numel() == 0 and self.ndim != 1:
-        notes.append(f"size={tuple(self.shape)}")
-    if self.is_cuda:
-        notes.append(f"device='{self.device}'")
-    if self.dtype not in (_C.float32, _C.int64, _C.bool):
-        notes.append(f"dtype={self.dtype}")
-    if self.requires_grad:
-        notes.append("requires_grad=True")
-    return f"tensor({', '.join(notes)})"
+    return ("Parameter containing:\n" if isinstance(self, Parameter) else "") + text_of(self)
+
+
+def _as_kind(kind: type[Tensor], data: Tensor, requires_grad: bool) -> Tensor:
+    if not issubclass(kind, Parameter):
+        return data.requires_grad_(requires_grad)
+    parameter = kind.__new__(kind)
+    Parameter.__init__(parameter, data, requires_grad)
+    return parameter
+
+
+@method_of(Tensor)
+def __copy__(self: Tensor) -> Tensor:
+    result = _as_kind(type(self), self.detach(), self.requires_grad)
+    vars(result).update(vars(self))
+    return result
+
+
+@method_of(Tensor)
+def __deepcopy__(self: Tensor, memo: dict[int, typing.Any]) -> Tensor:
+    if not self.is_leaf:
+        raise RuntimeError("only a leaf tensor can be deep-copied; use detach() or clone()")
+    result = memo[id(self)] = _as_kind(type(self), self.detach().clone(), self.requires_grad)
+    if self.grad is not None and not isinstance(self, Parameter):
+        result.grad = self.grad.clone()
+    vars(result).update(deepcopy(vars(self), memo))
+    return result
+
+
+def _unpickle(
+    kind: type[Tensor], values: typing.Any, dtype: _C.dtype, device: str, requires_grad: bool
+) -> Tensor:
+    return _as_kind(kind, tensor(values, dtype=dtype, device=device), requires_grad)
+
+
+@method_of(Tensor)
+def __reduce__(self: Tensor) -> tuple[typing.Any, ...]:
+    fields = type(self), _C.values_of(self), self.dtype, str(self.device), self.requires_grad
+    return _unpickle, fields, vars(self) or None
+
+
+def _like(model: Tensor, options: dict[str, typing.Any]) -> dict[str, typing.Any]:
+    given = {name: value for name, value in options.items() if value is not None}
+    return {"dtype": model.dtype, "device": model.device} | given
+
+
+@method_of(Tensor)
+def new_tensor(self: Tensor, data: typing.Any, **options: typing.Any) -> Tensor:
+    """As `mezzo.tensor`, by default with this tensor's dtype and device."""
+    return tensor(data, **_like(self, options))
+
+
+def _add_factory(name: str) -> None:
+    factory = getattr(_C.functions, name)
+
+    def new(self: Tensor, *args: typing.Any, **options: typing.Any) -> Tensor:
+        result: Tensor = factory(*args, **_like(self, options))
+        return result
+
+    new.__name__ = f"new_{name}"
+    new.__doc__ = f"As `mezzo.{name}`, by default with this tensor's dtype and device."
+    method_of(Tensor)(new)
+
+
+for _name in ("empty", "zeros", "ones", "full"):
+    _add_factory(_name)
+
+
+@method_of(Tensor)
+def tril_(self: Tensor, diagonal: int = 0) -> Tensor:
+    return self.copy_(self.tril(diagonal))
+
+
+@method_of(Tensor)
+def triu_(self: Tensor, diagonal: int = 0) -> Tensor:
+    return self.copy_(self.triu(diagonal))
+
+
+@method_of(Tensor)
+def fill_diagonal_(self: Tensor, fill_value: float) -> Tensor:
+    if self.ndim != 2:
+        raise RuntimeError(f"fill_diagonal_: expected a matrix, but got shape {list(self.shape)}")
+    self.diagonal().fill_(fill_value)
+    return self

@@ -1,4 +1,6 @@
+import copy
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -59,7 +61,87 @@ def test_numpy_shares_memory_both_ways():
     assert tensor[0, 0].item() == 7
 
 
-def test_printing():
-    assert repr(mezzo.tensor([[1, 2], [3, 4]])) == "tensor([[1, 2],\n        [3, 4]])"
-    assert repr(mezzo.tensor([0.5]).half()) == "tensor([0.5], dtype=mezzo.float16)"
+PRINTED = [
+    lambda t: t.tensor([[1, 2], [3, 400]]),
+    lambda t: t.tensor([0.5, -12.25, 0]).half(),
+    lambda t: t.tensor([1.0, t.inf, t.nan, -20]),
+    lambda t: t.tensor([1e-6, 0, 2]),
+    lambda t: t.tensor([True, False]),
+    lambda t: t.tensor(2.0, requires_grad=True),
+    lambda t: t.arange(50.0).double(),
+    lambda t: t.arange(2400).view(2, 30, 40) / 8,
+    lambda t: t.zeros(0, 3).long(),
+    lambda t: t.nn.Parameter(t.ones(2, 1, 2)),
+]
+
+
+@pytest.mark.parametrize("make", PRINTED)
+def test_printing_follows_pytorch(make):
+    assert repr(make(mezzo)) == repr(make(torch)).replace("torch.", "mezzo.")
+
+
+def test_a_scalar_formats_as_a_number():
     assert f"{mezzo.tensor(0.123):.2f}" == "0.12"
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_copies_keep_everything_but_memory(duplicate, device):
+    weight = mezzo.nn.Parameter(mezzo.randn(2, 3, device=device).bfloat16())
+    weight.note = ["frozen"]
+    labels = mezzo.arange(6, device=device)[::2]
+    first, tied, other = duplicate([weight, weight, labels])
+    assert first is tied and type(first) is mezzo.nn.Parameter and first.requires_grad
+    assert first.note == ["frozen"] and first.note is not weight.note
+    for new, old in ((first, weight), (other, labels)):
+        assert (new.dtype, new.device) == (old.dtype, old.device)
+        assert new.equal(old) and new.data_ptr() != old.data_ptr()
+
+
+def test_tensors_hash_by_identity():
+    a, b = mezzo.ones(2), mezzo.ones(2)
+    assert {a: 1, b: 2}[a] == 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda t: t.eye(2, 3),
+        lambda t: t.linspace(-1, 2, 7),
+        lambda t: t.linspace(3, 9, 1),
+        lambda t: t.Tensor([1, 2]),
+        lambda t: t.Tensor(2, 3).zero_(),
+        lambda t: t.LongTensor([[1, 2]]).type(t.FloatTensor),
+        lambda t: t.ones(2).int().new_full((3,), 7),
+        lambda t: t.ones(2).double().new_tensor([1, 2]).type_as(t.ones(1).long()),
+        lambda t: t.tensor([t.tensor(1.5), t.tensor(2.0)]),
+        lambda t: t.tensor([t.inf, -t.inf]).bfloat16().nan_to_num(),
+        lambda t: t.arange(6).view(2, 3).sum(axis=1, keepdims=True),
+        lambda t: t.tensor([1, 4, 9]).diff(),
+        lambda t: t.tensor([0, 0.25]).logit(0.1),
+    ],
+)
+def test_spellings_follow_pytorch(make):
+    assert dtype_name(make(mezzo)) == dtype_name(make(torch))
+    assert_close(make(mezzo), make(torch))
+
+
+def test_limits_of_dtypes():
+    for name in EVERY[:-1]:
+        kind, fields = (
+            ("finfo", ("eps", "tiny", "resolution")) if "float" in name else ("iinfo", ())
+        )
+        ours, theirs = (getattr(t, kind)(getattr(t, name)) for t in (mezzo, torch))
+        for field in ("min", "max", "bits", *fields):
+            assert getattr(ours, field) == getattr(theirs, field)
+
+
+def test_channels_last_survives_and_flattens(device):
+    plain = mezzo.randn(2, 3, 4, 5, device=device)
+    x = plain.to(memory_format=mezzo.channels_last)
+    assert x.stride() == (60, 1, 15, 3) and not x.is_contiguous()
+    pad = mezzo.nn.functional.pad
+    kept = [x.clone(), mezzo.zeros_like(x), mezzo.cat([x[:, :1], x], 1), x.flip(3), x.roll(1, 2)]
+    for y in [*kept, pad(x, (1, 1, 1, 1)), pad(x, (1, 1, 1, 1), "reflect")]:
+        assert y.is_contiguous(memory_format=mezzo.channels_last)
+    assert x.view(2, -1).equal(plain.view(2, -1))
+    assert x.view(2, -1).clone().zero_().sum() == 0

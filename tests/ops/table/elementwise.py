@@ -106,4 +106,48 @@ ROWS = [
         lambda t, x: (t.nn.functional.dropout(x, 1.0), t.nn.functional.dropout(x, 0.5, False)),
         [X],
     ),
+    *(unary(name) for name in ("exp2", "asinh")),
+    *(unary(name, UNIT) for name in ("erfinv", "atanh")),
+    unary("acosh", In(N, 5, low=1.1, high=9), FLOATS),
+    unary("frac", dtypes=FLOATS),
+    Row(
+        "nan_to_num",
+        lambda t, x: (t.cat([x, x.detach() / 0, x.detach() * t.nan]).nan_to_num(1, 2, -3),),
+        [X],
+    ),
+    binary("atan2", dtypes=NUMBERS, roundings=2),
+    binary("logaddexp", dtypes=FLOATS),
+    binary("xlogy", ROW, POSITIVE, NUMBERS),
+    binary("fmod", In(5, low=-9, high=9), POSITIVE, NUMBERS),
+    Row(
+        "trunc_divide",
+        lambda t, a: [a.div(-4, rounding_mode=mode) for mode in ("trunc", "floor", None)],
+        [In(N, 5, low=-9, high=9)],
+        (*FLOATS, "int64"),
+    ),
+    Row(
+        "clamp",
+        lambda t, x, a, b: (x.clamp(0, 1), t.clip(x, a, b), x.clone().clamp_(min=0, max=1)),
+        [X, ROW, ROW],
+        NUMBERS,
+        roundings=2,
+    ),
+    Row("clamp_min", lambda t, x, a: (x.clamp(min=0.5), x.clamp_min(a)), [X, ROW], NUMBERS),
+    Row("clamp_max", lambda t, x, a: (x.clamp(max=a), x.clone().clamp_max_(1)), [X, ROW], NUMBERS),
+    Row(
+        "lerp",
+        lambda t, a, b, w: (a.lerp(b, w), a.clone().lerp_(b, 0.25)),
+        [X, ROW, UNIT],
+        roundings=2,
+    ),
+    Row("addcmul", lambda t, x, a, b: x.clone().addcmul_(a, b, value=2), [X, ROW, X], NUMBERS),
+    Row("addcdiv", lambda t, x, a, b: t.addcdiv(x, a, b, value=-0.5), [X, ROW, POSITIVE]),
+    Row(
+        "isclose",
+        lambda t, x: [
+            with_specials(t, x).isclose(with_specials(t, x.round()), 0, 0.25, nan)
+            for nan in (False, True)
+        ],
+        [X],
+    ),
 ]

@@ -1,4 +1,4 @@
-from tests.ops.rows import EVERY, In, N, Row
+from tests.ops.rows import EVERY, NUMBERS, In, N, Row
 
 X = In(N, 4, 6)
 
@@ -17,6 +17,15 @@ def write_into_constant(t, x):
     spread = room[1].unsqueeze(0).expand(2, *x.shape)
     room[1].copy_(x)
     return room, spread
+
+
+def write_through_pieces(t, x):
+    base = x.clone()
+    # PyTorch refuses to write through the views that one op returns together.
+    pieces = base.unbind(1) if t.__name__ == "mezzo" else [base[:, i] for i in range(4)]
+    pieces[1].mul_(2)
+    base += 1
+    return base, pieces[0], pieces[1]
 
 
 ROWS = [
@@ -53,4 +62,75 @@ ROWS = [
     Row("copy_", lambda t, x, y: x.clone().copy_(y), [X, In(6)], EVERY, roundings=2),
     Row("copy_ through views", write_through_views, [X, In(6)], EVERY, roundings=4),
     Row("copy_ into a constant", write_into_constant, [X], EVERY, roundings=2),
+    Row("view of several", lambda t, x: (x.unflatten(2, (2, -1)), x.view_as(x.mT)), [X], EVERY),
+    Row("view in place", lambda t, x: x.clone().unsqueeze_(1)[:, :, :1].squeeze_(2), [X], EVERY),
+    Row(
+        "permute by moving",
+        lambda t, x: (x.movedim(0, -1), t.moveaxis(x, (2, 0), (0, 1)), x[:, 0].T, x.swapaxes(0, 1)),
+        [X],
+        EVERY,
+        roundings=2,
+    ),
+    Row("diagonal", lambda t, x: (x.diagonal(1, 2, 1), x.diagonal(-2), x.diagonal(9)), [X], EVERY),
+    Row(
+        "diagonal matrices",
+        lambda t, x: (t.diag(x[0], -1), x.diag(1), t.diag_embed(x), x.trace()),
+        [In(3, 4)],
+        ("float64", "float32", "int64"),
+    ),
+    Row("unfold", lambda t, x: (x.unfold(2, 2, 3), x.unfold(1, 3, 1)), [X], EVERY, roundings=2),
+    Row(
+        "split",
+        lambda t, x: (
+            *x.split(4, -1),
+            t.split(x, [1, 0, 3], 1)[2],
+            *x.chunk(3, 1),
+            *x.tensor_split(4, 2),
+        ),
+        [X],
+        EVERY,
+        roundings=2,
+    ),
+    Row("unbind", lambda t, x: (*x.unbind(1)[1:], *x.mT.movedim(1, 0)), [X], EVERY),
+    Row("unbind and write", write_through_pieces, [X], NUMBERS, roundings=2),
+    Row("flip", lambda t, x: (x.flip(1, -1), t.flip(x, [0])), [X], EVERY),
+    Row("cat by rolling", lambda t, x: (x.roll(5), x.roll((-1, 7), (1, 2))), [X], EVERY),
+    Row(
+        "cat by other names",
+        lambda t, x: (t.hstack([x, x]), t.vstack([x[0], x]), t.concat([x, x], axis=1)),
+        [In(2, 3)],
+        EVERY,
+        roundings=4,
+    ),
+    Row(
+        "expand by repeating",
+        lambda t, x: (x.repeat(2, 1, 1, 2), x.tile(2)),
+        [X],
+        EVERY,
+        roundings=4,
+    ),
+    Row(
+        "expand by interleaving",
+        lambda t, x: (
+            x.repeat_interleave(2),
+            x.repeat_interleave(t.tensor([2, 0, 1, 3], device=x.device), dim=1),
+        ),
+        [X],
+        EVERY,
+        roundings=4,
+    ),
+    Row(
+        "expand to a grid",
+        lambda t, a, b: (*t.meshgrid(a, b, indexing="xy"), *t.broadcast_tensors(a[:, None], b)),
+        [In(3), In(4)],
+        EVERY,
+        roundings=4,
+    ),
+    Row(
+        "masked_fill to a triangle",
+        lambda t, x: (x.tril(), x.triu(1), x.clone().tril_(-2)),
+        [X],
+        EVERY,
+        roundings=2,
+    ),
 ]

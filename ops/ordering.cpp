@@ -1,0 +1,148 @@
+#include "mezzo/ops/ordering.h"
+
+#include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
+#include "mezzo/core/lookup.h"
+#include "mezzo/core/map.h"
+#include "mezzo/core/views.h"
+#include "mezzo/ops/op.h"
+#include "mezzo/ops/picking.h"
+#include "mezzo/ops/reduced_shape.h"
+#include "mezzo/ops/view.h"
+
+namespace mezzo {
+namespace {
+
+const Op kSort("sort"), kTopk("topk"), kKthvalue("kthvalue"), kMedian("median"), kMax("max"),
+    kMin("min"), kSearchsorted("searchsorted");
+
+/// The dimension along which an op ranks values. A scalar counts as a vector of one.
+struct Axis {
+  Axis(const Op& op, const Tensor& input, int64_t wanted)
+      : op(op.name),
+        is_scalar(input.dim() == 0),
+        x(is_scalar ? unsqueeze(input, 0) : input),
+        dim(wrap_dim(op.name, wanted, input.dim())),
+        length(x.size(dim)) {}
+
+  ValuesAndIndices sorted(bool descending) const {
+    const int last = x.dim() - 1;
+    const Tensor lines = packed(views::transpose(x, dim, last));
+    const Tensor values = empty_like(lines), positions = empty_like(lines, kInt64);
+    dispatch(prim::Sort{views::as_rows(lines), descending, views::as_rows(values),
+                        views::as_rows(positions)});
+    return {views::transpose(values, dim, last), views::transpose(positions, dim, last)};
+  }
+
+  ValuesAndIndices part(const ValuesAndIndices& all, int64_t start, int64_t count) const {
+    const auto own = [&](const Tensor& whole) {
+      const Tensor kept = views::slice(whole, dim, start, count);
+      const Tensor result = empty(kept.shape(), kept.dtype(), kept.device());
+      copy(result, kept);
+      return result;
+    };
+    return {own(all.values), own(all.indices)};
+  }
+
+  ValuesAndIndices extreme(bool largest) const {
+    ReducedShape(op, x, {dim}, true).check_not_empty(op);
+    const Tensor values = empty(x.shape().with(dim, 1), x.dtype(), x.device());
+    const Tensor positions = empty_like(values, kInt64);
+    dispatch(prim::Reduce{largest ? prim::Reduction::kArgMax : prim::Reduction::kArgMin,
+                          value_of(x),
+                          x.shape(),
+                          {values, positions}});
+    return {values, positions};
+  }
+
+  /// Puts what was found on the tape, in the shape that the user gets.
+  ValuesAndIndices result(const ValuesAndIndices& found, bool keepdim = true) const {
+    Shape shape = found.values.shape();
+    if (!keepdim || (is_scalar && shape[0] == 1)) shape.erase(dim);
+    return {record_picked(views::reshape(found.values, shape), x, {op, dim, found.indices}),
+            views::reshape(found.indices, shape)};
+  }
+
+  const char* op;
+  bool is_scalar;
+  Tensor x;
+  int dim;
+  int64_t length;
+};
+
+}  // namespace
+
+ValuesAndIndices sort(const Tensor& x, int64_t dim, bool descending) {
+  const Axis axis(kSort, x, dim);
+  const auto [values, positions] = axis.sorted(descending);
+  return axis.result({packed(values), packed(positions)});
+}
+
+Tensor argsort(const Tensor& x, int64_t dim, bool descending) {
+  return sort(x.detach(), dim, descending).indices;
+}
+
+ValuesAndIndices topk(const Tensor& x, int64_t k, int64_t dim, bool largest) {
+  const Axis axis(kTopk, x, dim);
+  MEZZO_CHECK(k >= 0 && k <= axis.length, "topk: k is ", k, ", but dimension ", axis.dim,
+              " of shape ", x.shape(), " has ", axis.length, " entries");
+  // A reduction would count NaN as the smallest value too.
+  return axis.result(k == 1 && largest ? axis.extreme(true)
+                                       : axis.part(axis.sorted(largest), 0, k));
+}
+
+ValuesAndIndices kthvalue(const Tensor& x, int64_t k, int64_t dim, bool keepdim) {
+  const Axis axis(kKthvalue, x, dim);
+  MEZZO_CHECK(k >= 1 && k <= axis.length, "kthvalue: k must be from 1 to ", axis.length,
+              ", but is ", k);
+  return axis.result(axis.part(axis.sorted(false), k - 1, 1), keepdim);
+}
+
+ValuesAndIndices median(const Tensor& x, int64_t dim, bool keepdim) {
+  const Axis axis(kMedian, x, dim);
+  ReducedShape(kMedian.name, x, {dim}, keepdim).check_not_empty(kMedian.name);
+  const ValuesAndIndices all = axis.sorted(false);
+  const Tensor last = views::slice(all.values, axis.dim, axis.length - 1, 1);
+  const Tensor spoilt = evaluate(formula([](Expr v) { return isnan(v); }, last), kBool);
+  const Tensor ranks =
+      map([](Expr nan, Expr end) { return where(nan, end, end / 2); }, spoilt, axis.length - 1);
+  const prim::Lookup middle{kMedian.name, axis.dim, ranks};
+  return axis.result({gathered(all.values, middle), gathered(all.indices, middle)}, keepdim);
+}
+
+ValuesAndIndices max(const Tensor& x, int64_t dim, bool keepdim) {
+  const Axis axis(kMax, x, dim);
+  return axis.result(axis.extreme(true), keepdim);
+}
+
+ValuesAndIndices min(const Tensor& x, int64_t dim, bool keepdim) {
+  const Axis axis(kMin, x, dim);
+  return axis.result(axis.extreme(false), keepdim);
+}
+
+Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool right) {
+  const int last = sorted.dim() - 1;
+  MEZZO_CHECK(last == 0 || (last > 0 && values.dim() == sorted.dim() &&
+                            values.shape().with(last, 0) == sorted.shape().with(last, 0)),
+              "searchsorted: the sequence ", sorted.shape(), " must be a vector, or differ from ",
+              "the values ", values.shape(), " only in its last size");
+  check_same_device(kSearchsorted.name, {sorted, values});
+  const Tensor wanted = last == 0 ? views::reshape(values, {values.numel()}) : values;
+  const int64_t length = sorted.size(last);
+  // All values bisect together: each round settles one bit of every count.
+  Tensor counts = filled(wanted.shape(), 0, kInt64, values.device());
+  for (auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(length)); step > 0; step /= 2) {
+    const Tensor probes =
+        map([](Expr count, Expr more, Expr n) { return minimum(count + more, n) - 1; }, counts,
+            step, length);
+    const Tensor passed = evaluate(
+        formula([](Expr entry, Expr v, Expr ties) { return !where(ties, entry > v, entry >= v); },
+                gathered(sorted, {kSearchsorted.name, last, probes}), wanted, right),
+        kBool);
+    counts = map([](Expr count, Expr probe, Expr pass) { return where(pass, probe + 1, count); },
+                 counts, probes, passed);
+  }
+  return views::reshape(counts, values.shape());
+}
+
+}  // namespace mezzo

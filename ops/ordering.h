@@ -1,0 +1,27 @@
+#pragma once
+
+#include "mezzo/core/tensor.h"
+
+/// Ops that depend on the order of values. Equal values keep their order, and NaN is the largest.
+namespace mezzo {
+
+struct ValuesAndIndices {
+  Tensor values, indices;
+};
+
+ValuesAndIndices sort(const Tensor& x, int64_t dim = -1, bool descending = false);
+Tensor argsort(const Tensor& x, int64_t dim = -1, bool descending = false);
+ValuesAndIndices topk(const Tensor& x, int64_t k, int64_t dim = -1, bool largest = true);
+/// The `k`th smallest, counting from 1.
+ValuesAndIndices kthvalue(const Tensor& x, int64_t k, int64_t dim = -1, bool keepdim = false);
+/// The lower of two middle values, or NaN if there is one.
+ValuesAndIndices median(const Tensor& x, int64_t dim, bool keepdim = false);
+/// The first extreme alone gets the gradient.
+ValuesAndIndices max(const Tensor& x, int64_t dim, bool keepdim = false);
+ValuesAndIndices min(const Tensor& x, int64_t dim, bool keepdim = false);
+
+/// How many entries of `sorted` are below each value, or with `right` not above it. `sorted` is
+/// one vector, or has a row for each row of `values`.
+Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool right = false);
+
+}  // namespace mezzo

@@ -1,0 +1,100 @@
+#include "mezzo/ops/pad.h"
+
+#include "mezzo/core/dispatch.h"
+#include "mezzo/core/map.h"
+#include "mezzo/core/views.h"
+#include "mezzo/ops/gather.h"
+#include "mezzo/ops/memory_format.h"
+#include "mezzo/ops/op.h"
+#include "mezzo/ops/view.h"
+
+namespace mezzo {
+namespace {
+
+const Op kPad("pad");
+
+/// Writes each element once: the margins, slab by slab, and what they leave in the middle.
+Tensor pad_with_constant(const Tensor& x, const Shape& before, const Shape& after,
+                         const Layout& model, Scalar value) {
+  Shape shape = x.shape();
+  for (int d = 0; d < x.dim(); ++d) shape[d] += before[d] + after[d];
+  const Tensor result = empty_in_order(shape, model, x);
+  Formula constant = value_of(value);
+  if (is_floating(x.dtype())) constant.compute = compute_type(x.dtype());
+
+  prim::MapEach margins;
+  Tensor middle = result;
+  for (int d = 0; d < x.dim(); ++d) {
+    for (const Tensor& slab : {views::slice(middle, d, 0, before[d]),
+                               views::slice(middle, d, shape[d] - after[d], after[d])}) {
+      if (slab.numel() > 0) margins.maps.push_back({constant, {slab}});
+    }
+    middle = views::slice(middle, d, before[d], x.size(d));
+  }
+  dispatch(std::move(margins));
+  store(middle, value_of(x));
+  return record(kPad.name, result, {x}, [before, inner = x.shape()](const Tensor& grad) {
+    Tensor part = grad;
+    for (int d = 0; d < inner.size(); ++d) part = views::slice(part, d, before[d], inner[d]);
+    return part;
+  });
+}
+
+Tensor pad_with_own_entries(const Tensor& x, int dim, int64_t before, int64_t after, PadMode mode) {
+  const int64_t size = x.size(dim), widest = std::max(before, after);
+  const bool reaches = mode == PadMode::kReflect    ? widest < size
+                       : mode == PadMode::kCircular ? widest <= size
+                                                    : size > 0;
+  MEZZO_CHECK(reaches, "pad: dimension ", dim, " of shape ", x.shape(),
+              " is too short to supply a margin of ", widest);
+  const auto source = [](Expr i, Expr margin, Expr n, Expr reflects, Expr wraps) {
+    const Expr place = i - margin, last = n - 1;
+    return where(reflects, last - abs(last - abs(place)),
+                 where(wraps, fmod(place + n, n), minimum(maximum(place, 0), last)));
+  };
+  const Tensor positions = empty({before + size + after}, kInt64, x.device());
+  store(positions, formula(source, Operand::coordinate(0), before, size, mode == PadMode::kReflect,
+                           mode == PadMode::kCircular));
+  return index_select(x, dim, positions);
+}
+
+}  // namespace
+
+PadMode parse_pad_mode(std::string_view name) {
+  static constexpr std::array<std::string_view, 4> kNames = {"constant", "reflect", "replicate",
+                                                             "circular"};
+  const auto* found = std::find(kNames.begin(), kNames.end(), name);
+  MEZZO_CHECK_AS(ValueError, found != kNames.end(), "pad: the mode must be constant, reflect, ",
+                 "replicate or circular, but is '", name, '\'');
+  return static_cast<PadMode>(found - kNames.begin());
+}
+
+Tensor pad(const Tensor& x, const Shape& amounts, PadMode mode, Scalar value) {
+  MEZZO_CHECK(amounts.size() % 2 == 0 && amounts.size() <= 2 * x.dim(), "pad: ", amounts,
+              " must hold pairs, and at most one for each dimension of shape ", x.shape());
+  MEZZO_CHECK(mode == PadMode::kConstant || value.to<double>() == 0,
+              "pad: only constant padding takes a value");
+  Tensor result = x;
+  Shape before = Shape::filled(x.dim(), 0), after = before;
+  for (int i = 0, d = x.dim() - 1; i < amounts.size(); i += 2, --d) {
+    const int64_t left = amounts[i], right = amounts[i + 1], size = x.size(d);
+    const int64_t start = -std::clamp<int64_t>(left, -size - 1, 0),
+                  kept = size - start + std::clamp<int64_t>(right, -size - 1, 0);
+    MEZZO_CHECK(kept >= 0 && std::max(left, right) < int64_t{1} << 60, "pad: ", amounts,
+                " does not fit dimension ", d, " of shape ", x.shape());
+    if (mode == PadMode::kConstant || mode == PadMode::kCircular) {
+      if (kept < size) result = narrow(result, d, start, kept);
+      before[d] = std::max<int64_t>(left, 0);
+      after[d] = std::max<int64_t>(right, 0);
+    } else {
+      before[d] = left;
+      after[d] = right;
+    }
+    if (mode != PadMode::kConstant && (before[d] != 0 || after[d] != 0))
+      result = pad_with_own_entries(result, d, before[d], after[d], mode);
+  }
+  const bool is_new = result.storage() != x.storage();
+  return is_new ? result : pad_with_constant(result, before, after, x.layout(), value);
+}
+
+}  // namespace mezzo

@@ -1,0 +1,122 @@
+#include "mezzo/ops/statistics.h"
+
+#include <cmath>
+
+#include "mezzo/core/copy.h"
+#include "mezzo/core/map.h"
+#include "mezzo/core/views.h"
+#include "mezzo/ops/convert.h"
+#include "mezzo/ops/math.h"
+#include "mezzo/ops/op.h"
+#include "mezzo/ops/reduced_shape.h"
+#include "mezzo/ops/reduction.h"
+
+namespace mezzo {
+namespace {
+
+using prim::Reduction;
+
+const Op kVar("var"), kStd("std"), kNorm("norm", amp::Rule::kFloat32),
+    kLogsumexp("logsumexp", amp::Rule::kFloat32);
+
+/// Stays in the compute type, so that only the op's last step rounds.
+Tensor wide_sum(const ReducedShape& shape, Formula terms, double scale = 1) {
+  const DType dtype = terms.compute;
+  return reduce_to(shape.kept, Reduction::kSum, std::move(terms), dtype, scale);
+}
+
+/// Records `result` for a gradient that `slopes` builds from the result's gradient and from `x`.
+template <class Slopes>
+Tensor record_reduced(const Op& op, const ReducedShape& shape, const Tensor& result,
+                      const Tensor& x, Slopes slopes) {
+  return record(op.name, views::reshape(result, shape.result), {x},
+                [kept = shape.kept, x = save(x), slopes](const Tensor& grad) {
+                  const Tensor input = x.get();
+                  return evaluate(slopes(input, views::reshape(grad, kept)), input.dtype());
+                });
+}
+
+Tensor spread(const Op& op, const Tensor& x, const Shape& dims, double correction, bool keepdim) {
+  op.check_floating(x);
+  const ReducedShape shape(op.name, x, dims, keepdim);
+  const auto count = static_cast<double>(shape.count);
+  const double scale = 1 / std::max(count - correction, 0.0);
+  // Two passes, as the mean of squares less the squared mean cancels badly.
+  const Tensor centre = wide_sum(shape, value_of(x), 1 / count);
+  const Tensor variance =
+      wide_sum(shape, formula([](Expr v, Expr m) { return (v - m) * (v - m); }, x, centre), scale);
+  if (&op == &kVar) {
+    return record_reduced(
+        op, shape, cast(variance, x.dtype()), x, [=](const Tensor& input, const Tensor& grad) {
+          return formula([](Expr v, Expr g, Expr m, Expr s) { return 2 * s * g * (v - m); }, input,
+                         grad, centre, scale);
+        });
+  }
+  const Tensor root = evaluate(formula([](Expr v) { return sqrt(v); }, variance), x.dtype());
+  return record_reduced(op, shape, root, x, [=](const Tensor& input, const Tensor& grad) {
+    return formula(
+        [](Expr v, Expr g, Expr m, Expr s, Expr square) {
+          return where(square == 0, 0, s * g * (v - m) / sqrt(square));
+        },
+        input, grad, centre, scale, variance);
+  });
+}
+
+}  // namespace
+
+Tensor var(const Tensor& x, const Shape& dims, double correction, bool keepdim) {
+  return spread(kVar, x, dims, correction, keepdim);
+}
+
+Tensor stddev(const Tensor& x, const Shape& dims, double correction, bool keepdim) {
+  return spread(kStd, x, dims, correction, keepdim);
+}
+
+Tensor vector_norm(const Tensor& x, double order, const Shape& dims, bool keepdim) {
+  kNorm.check_floating(x);
+  const DType dtype = kNorm.dtype_for(x);
+  if (order == 0) return sum(abs(sign(x)), dims, keepdim, dtype);
+  if (order == 1) return sum(abs(x), dims, keepdim, dtype);
+  if (std::isinf(order)) return to((order > 0 ? amax : amin)(abs(x), dims, keepdim), dtype);
+
+  const ReducedShape shape(kNorm.name, x, dims, keepdim);
+  if (order == 2) {
+    const Tensor squares = wide_sum(shape, formula([](Expr v) { return v * v; }, x));
+    const Tensor root = evaluate(formula([](Expr s) { return sqrt(s); }, squares), dtype);
+    return record_reduced(kNorm, shape, root, x, [=](const Tensor& input, const Tensor& grad) {
+      return formula([](Expr v, Expr g, Expr s) { return where(s == 0, 0, g * v / sqrt(s)); },
+                     input, grad, squares);
+    });
+  }
+  const Tensor powers =
+      wide_sum(shape, formula([](Expr v, Expr p) { return pow(abs(v), p); }, x, order));
+  const Tensor root =
+      evaluate(formula([](Expr s, Expr p) { return pow(s, 1 / p); }, powers, order), dtype);
+  return record_reduced(kNorm, shape, root, x, [=](const Tensor& input, const Tensor& grad) {
+    const auto slope = [](Expr v, Expr g, Expr s, Expr p) {
+      return where(v == 0, 0, g * sign(v) * pow(abs(v), p - 1) * pow(s, 1 / p - 1));
+    };
+    return formula(slope, input, grad, powers, order);
+  });
+}
+
+Tensor logsumexp(const Tensor& x, const Shape& dims, bool keepdim) {
+  if (!is_floating(x.dtype())) return logsumexp(to(x, kFloat32), dims, keepdim);
+  const ReducedShape shape(kLogsumexp.name, x, dims, keepdim);
+  const DType wide = compute_type(x.dtype());
+  // An infinite peak is not subtracted, as that would make NaN of it.
+  const Tensor shift = shape.count == 0
+                           ? filled(shape.kept, 0, wide, x.device())
+                           : map([](Expr peak) { return where(isfinite(peak), peak, 0); },
+                                 reduce_to(shape.kept, Reduction::kMax, value_of(x), wide));
+  const Tensor total =
+      wide_sum(shape, formula([](Expr v, Expr m) { return exp(v - m); }, x, shift));
+  const Tensor result = evaluate(formula([](Expr s, Expr m) { return log(s) + m; }, total, shift),
+                                 kLogsumexp.dtype_for(x));
+  return record_reduced(kLogsumexp, shape, result, x, [=](const Tensor& input, const Tensor& grad) {
+    return formula([](Expr v, Expr g, Expr m, Expr s) { return g * exp(v - m) / s; }, input, grad,
+                   shift, total);
+  });
+}
+
+}  // namespace mezzo

@@ -1,0 +1,34 @@
+#include "mezzo/python/bindings/synonyms.h"
+
+namespace mezzo::python {
+
+void accept_numpy_keywords(Scopes& scopes, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    const py::handle function = scopes.functions.attr(name);
+    for (const auto& [numpy, own] : {std::pair("axis", "dim"), {"keepdims", "keepdim"}}) {
+      // An overload that needs the keyword, so that no other call is slowed or misreported.
+      const auto renamed = [function, own = own](const py::object& input, const py::args& rest,
+                                                 const py::object& value, py::kwargs others) {
+        if (others.contains(own)) throw py::type_error(concat(own, " was given twice"));
+        others[own] = value;
+        return function(input, *rest, **others);
+      };
+      scopes.function(name, renamed, "input"_a, py::arg(numpy));
+      if (py::hasattr(scopes.tensor_class(), name)) scopes.method(name, renamed, py::arg(numpy));
+    }
+  }
+}
+
+void add_synonym(Scopes& scopes, const std::string& synonym, const std::string& name) {
+  const py::object tensor = scopes.tensor_class();
+  const std::string in_place = name + '_', in_place_synonym = synonym + '_';
+  for (const auto& [scope, from, to] : {std::tuple<py::handle, const char*, const char*>(
+                                            scopes.functions, name.c_str(), synonym.c_str()),
+                                        {tensor, name.c_str(), synonym.c_str()},
+                                        {tensor, in_place.c_str(), in_place_synonym.c_str()}}) {
+    const py::object found = scope.attr("__dict__").attr("get")(from);
+    if (!found.is_none()) scope.attr(to) = found;
+  }
+}
+
+}  // namespace mezzo::python
