@@ -1,49 +1,115 @@
 #pragma once
 
 #include "mezzo/nn/module.h"
-#include "mezzo/ops/recurrent.h"
+#include "mezzo/ops/recurrent_layers.h"
 
 namespace mezzo::nn {
 
+/// A cell has no use for the options that concern layers and sequences.
 struct RecurrentOptions {
   int64_t input_size = 0, hidden_size = 0, num_layers = 1;
   bool bias = true;
   bool batch_first = false;
   double dropout = 0;
+  bool bidirectional = false;
+  /// Only 0 is supported.
+  int64_t proj_size = 0;
+  /// For RNN and RNNCell: "tanh" or "relu".
+  std::string nonlinearity = "tanh";
 };
 
-/// What LSTM and GRU share.
-class Recurrent : public Module {
+/// The parameters of recurrent layers or of a cell.
+class RecurrentBase : public Module {
  public:
   void reset_parameters();
-  /// Takes [steps, batch, features], or [steps, features] with states that have no batch either.
-  RecurrentResult forward(const Tensor& input, const RecurrentState& state = {});
 
   RecurrentOptions options;
 
  protected:
-  Recurrent(prim::Cell cell, const RecurrentOptions& options);
-
- private:
+  /// Without `gated`, the cell is Elman's.
+  RecurrentBase(std::optional<CellKind> gated, const RecurrentOptions& options);
+  /// Registers the parameters of one layer and direction, with `suffix` after their names.
+  void add_weights(int64_t input_size, const std::string& suffix, bool list_absent_biases);
+  CellKind kind() const;
   Tensors weights() const;
 
-  prim::Cell cell_;
-  /// In the order that `recurrent` takes them; null for a bias that is off.
+ private:
+  std::optional<CellKind> gated_;
+  /// In the order that `recurrent_layers` takes them; null for a bias that is off.
   std::vector<const Tensor*> slots_;
+};
+
+struct PackedResult {
+  PackedSequence output;
+  RecurrentState state;
+
+  auto tensors() { return std::tie(output.data, state); }
+};
+
+/// What LSTM, GRU and RNN share. States are [layers * directions, batch, hidden].
+class Recurrent : public RecurrentBase {
+ public:
+  /// Takes [steps, batch, features], or [steps, features] with states that have no batch either.
+  RecurrentResult forward(const Tensor& input, const RecurrentState& state = {});
+  PackedResult forward(const PackedSequence& input, const RecurrentState& state = {});
+
+ protected:
+  Recurrent(std::optional<CellKind> gated, const RecurrentOptions& options);
+
+ private:
+  RecurrentResult run(const Tensor& input, const RecurrentState& state, Lengths lengths = {});
+};
+
+/// What LSTMCell, GRUCell and RNNCell share.
+class RecurrentCell : public RecurrentBase {
+ public:
+  /// One step. Takes [batch, features] with states [batch, hidden], or both without the batch.
+  RecurrentState forward(const Tensor& input, const RecurrentState& state = {});
+
+ protected:
+  RecurrentCell(std::optional<CellKind> gated, const RecurrentOptions& options);
 };
 
 class LSTM : public Recurrent {
  public:
-  explicit LSTM(const RecurrentOptions& options) : Recurrent(prim::Cell::kLstm, options) {}
+  explicit LSTM(const RecurrentOptions& options) : Recurrent(CellKind::kLstm, options) {}
   LSTM(int64_t input_size, int64_t hidden_size, int64_t num_layers = 1)
       : LSTM(RecurrentOptions{input_size, hidden_size, num_layers}) {}
 };
 
+class LSTMCell : public RecurrentCell {
+ public:
+  explicit LSTMCell(const RecurrentOptions& options) : RecurrentCell(CellKind::kLstm, options) {}
+  LSTMCell(int64_t input_size, int64_t hidden_size)
+      : LSTMCell(RecurrentOptions{input_size, hidden_size}) {}
+};
+
 class GRU : public Recurrent {
  public:
-  explicit GRU(const RecurrentOptions& options) : Recurrent(prim::Cell::kGru, options) {}
+  explicit GRU(const RecurrentOptions& options) : Recurrent(CellKind::kGru, options) {}
   GRU(int64_t input_size, int64_t hidden_size, int64_t num_layers = 1)
       : GRU(RecurrentOptions{input_size, hidden_size, num_layers}) {}
+};
+
+class GRUCell : public RecurrentCell {
+ public:
+  explicit GRUCell(const RecurrentOptions& options) : RecurrentCell(CellKind::kGru, options) {}
+  GRUCell(int64_t input_size, int64_t hidden_size)
+      : GRUCell(RecurrentOptions{input_size, hidden_size}) {}
+};
+
+class RNN : public Recurrent {
+ public:
+  explicit RNN(const RecurrentOptions& options) : Recurrent(std::nullopt, options) {}
+  RNN(int64_t input_size, int64_t hidden_size, int64_t num_layers = 1)
+      : RNN(RecurrentOptions{input_size, hidden_size, num_layers}) {}
+};
+
+class RNNCell : public RecurrentCell {
+ public:
+  explicit RNNCell(const RecurrentOptions& options) : RecurrentCell(std::nullopt, options) {}
+  RNNCell(int64_t input_size, int64_t hidden_size)
+      : RNNCell(RecurrentOptions{input_size, hidden_size}) {}
 };
 
 }  // namespace mezzo::nn

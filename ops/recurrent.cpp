@@ -4,10 +4,7 @@
 #include "mezzo/core/backend.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
-#include "mezzo/ops/join.h"
 #include "mezzo/ops/op.h"
-#include "mezzo/ops/random.h"
-#include "mezzo/ops/view.h"
 
 namespace mezzo {
 namespace {
@@ -48,11 +45,7 @@ RecurrentStack checked_stack(const Op& op, Cell cell, const Tensor& input,
                 " is expected");
     op.dtype_for({input, weights[i]});
   }
-  const Shape state_shape{stack.layers, stack.batch, stack.hidden_size};
-  for (const Tensor& x : {state.hidden, state.cell}) {
-    MEZZO_CHECK(!x.defined() || x.shape() == state_shape, op.name, ": expected a state of shape ",
-                state_shape, ", but got ", x.shape());
-  }
+  check_state_shape(op.name, state, {stack.layers, stack.batch, stack.hidden_size});
   return stack;
 }
 
@@ -96,28 +89,17 @@ RecurrentResult run_stack(const Op& op, RecurrentStack stack, const Tensor& inpu
 
 }  // namespace
 
-RecurrentResult recurrent(Cell cell, const Tensor& input, const RecurrentState& state,
-                          const Tensors& weights, double dropout) {
-  const Op& op = cell == Cell::kLstm ? kLstm : kGru;
-  RecurrentStack stack = checked_stack(op, cell, input, state, weights);
-  // A backend overlaps the layers of one stack, so they are split only when noise lies between.
-  if (dropout == 0 || stack.layers == 1) return run_stack(op, stack, input, state, weights);
-
-  Tensor sequence = input;
-  Tensors hidden, cells;
-  const int64_t layers = std::exchange(stack.layers, 1);
-  for (int64_t l = 0; l < layers; ++l) {
-    const auto own = [l](const Tensor& x) { return x.defined() ? narrow(x, 0, l, 1) : x; };
-    stack.input_size = sequence.size(2);
-    const RecurrentResult result =
-        run_stack(op, stack, mezzo::dropout(sequence, dropout, /*training=*/l > 0),
-                  {own(state.hidden), own(state.cell)},
-                  Tensors(weights.begin() + l * kPerLayer, weights.begin() + (l + 1) * kPerLayer));
-    sequence = result.output;
-    hidden.push_back(result.state.hidden);
-    cells.push_back(result.state.cell);
+void check_state_shape(const char* op, const RecurrentState& state, const Shape& expected) {
+  for (const Tensor& x : {state.hidden, state.cell}) {
+    MEZZO_CHECK(!x.defined() || x.shape() == expected, op, ": expected a state of shape ", expected,
+                ", but got ", x.shape());
   }
-  return {sequence, {cat(hidden), cell == Cell::kLstm ? cat(cells) : Tensor()}};
+}
+
+RecurrentResult recurrent(Cell cell, const Tensor& input, const RecurrentState& state,
+                          const Tensors& weights) {
+  const Op& op = cell == Cell::kLstm ? kLstm : kGru;
+  return run_stack(op, checked_stack(op, cell, input, state, weights), input, state, weights);
 }
 
 }  // namespace mezzo

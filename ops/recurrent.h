@@ -19,10 +19,11 @@ struct RecurrentResult {
   auto tensors() { return std::tie(output, state); }
 };
 
+void check_state_shape(const char* op, const RecurrentState& state, const Shape& expected);
+
 /// Runs stacked layers over `input` [steps, batch, features]. `weights` holds weight_ih, weight_hh,
-/// bias_ih and bias_hh for each layer, as in PyTorch; biases may be undefined. `dropout` acts
-/// between layers.
+/// bias_ih and bias_hh for each layer, as in PyTorch; biases may be undefined.
 RecurrentResult recurrent(prim::Cell cell, const Tensor& input, const RecurrentState& state,
-                          const Tensors& weights, double dropout = 0);
+                          const Tensors& weights);
 
 }  // namespace mezzo

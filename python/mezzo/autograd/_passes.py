@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from mezzo import _C
 from mezzo._C import Tensor
 from mezzo._support import method_of
+from mezzo._naming import named
 
 Tensors = Tensor | Iterable[Tensor]
 Seeds = Tensor | Iterable[Tensor | None] | None
@@ -80,6 +81,8 @@ class Variable(metaclass=_VariableType):
     """The old way to make a leaf of a tensor."""
 
 
+@method_of(Tensor)
+@named("backward")
 def _tensor_backward(
     self: Tensor,
     gradient: Tensor | None = None,
@@ -89,10 +92,6 @@ def _tensor_backward(
 ) -> None:
     """Adds this tensor's gradients to the `grad` of every leaf, or of `inputs` alone."""
     backward(self, gradient, retain_graph, create_graph, inputs=inputs)
-
-
-_tensor_backward.__name__ = "backward"
-method_of(Tensor)(_tensor_backward)
 
 
 @method_of(Tensor)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from mezzo import _C
 from mezzo._C import Tensor
+from mezzo.nn.utils import rnn as rnn
 
 
 def _listed(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:

@@ -1,0 +1,13 @@
+"""For a method whose name something else in its file has already."""
+
+from collections.abc import Callable
+
+from mezzo._support import Function
+
+
+def named(name: str) -> Callable[[Function], Function]:
+    def rename(function: Function) -> Function:
+        function.__name__ = name
+        return function
+
+    return rename
