@@ -2,4 +2,15 @@
 
 #include "mezzo/core/primitives/spatial.h"
 
-namespace mezzo::cpu {}  // namespace mezzo::cpu
+namespace mezzo::cpu {
+
+void convolve(prim::ConvolutionPass pass, const prim::Convolution& convolution);
+template <prim::ConvolutionPass kPass>
+void run(const prim::Convolve<kPass>& convolution) {
+  convolve(kPass, convolution);
+}
+
+void run(const prim::Resample& resample);
+void run(const prim::MaxPool& pool);
+
+}  // namespace mezzo::cpu

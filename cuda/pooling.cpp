@@ -1,0 +1,113 @@
+#include <limits>
+
+#include "mezzo/cuda/loop_arguments.h"
+#include "mezzo/cuda/spatial.h"
+
+namespace mezzo::cuda {
+namespace {
+
+using prim::Window;
+using Kind = Window::Kind;
+
+/// The name of a window's type in kernels/windows.cuh.
+std::string window_type(const Window& w, const std::string& types) {
+  if (w.kind == Kind::kAdaptive) return concat("Adaptive<", types, '>');
+  if (w.kind == Kind::kSliding) {
+    return concat("Sliding<", types, ", ", w.size, ", ", w.stride, ", ", w.padding, ", ",
+                  w.dilation, ", ", w.counts_padding, '>');
+  }
+  const int taps = 1 << (static_cast<int>(w.kind) - static_cast<int>(Kind::kNearest));
+  return concat("Interpolating<", types, ", ", taps, ", ", w.centred, '>');
+}
+
+/// Whether runs of `lanes` channels can be moved as aligned packs.
+bool holds_packs(const Tensor& x, int lanes) {
+  if (!x.defined()) return true;
+  const auto first =
+      static_cast<int64_t>(reinterpret_cast<uintptr_t>(x.data())) / size_of(x.dtype());
+  bool holds = x.stride(1) == 1 && x.size(1) % lanes == 0 && first % lanes == 0;
+  for (int d : {0, 2, 3, 4}) holds = holds && (x.size(d) == 1 || x.stride(d) % lanes == 0);
+  return holds;
+}
+
+bool needs_wide_offsets(const Tensor& x) {
+  // With room to spare, for the positions of windows that overhang the volume.
+  return x.defined() &&
+         std::max(x.numel(), x.layout().span()) > std::numeric_limits<int32_t>::max() / 2;
+}
+
+/// Launches `kernel`<Site, element type, compute type, `options`> of kernels/pooling.cuh.
+template <class Primitive>
+void launch(Launcher& gpu, const char* kernel, const Primitive& work, const Tensor& positions,
+            const std::string& options) {
+  const std::array tensors = {work.source, work.target, positions};
+  const DType dtype = work.target.dtype();
+  const bool channels_last = work.target.stride(1) == 1;
+  const bool wide = std::ranges::any_of(tensors, needs_wide_offsets);
+  int lanes = static_cast<int>(16 / size_of(dtype));
+  for (const Tensor& x : tensors) {
+    while (lanes > 1 && !holds_packs(x, lanes)) lanes /= 2;
+  }
+
+  KernelKey key(kernel, dtype, channels_last, wide, lanes);
+  for (const Window& w : work.windows)
+    key.add(w.kind, w.size, w.stride, w.padding, w.dilation, w.counts_padding, w.centred);
+  for (char letter : options) key.add(letter);
+  const auto source = [&] {
+    const std::string real = source_type(dtype == kFloat64 ? kFloat64 : kFloat32);
+    std::string site = concat("Site<", index_type(wide), ", ", lanes, ", ", channels_last);
+    for (const Window& window : work.windows)
+      site += ", " + window_type(window, concat(index_type(wide), ", ", real));
+    return KernelSource{include("pooling.cuh"), concat(kernel, '<', site, ">, ", source_type(dtype),
+                                                       ", ", real, ", ", options, '>')};
+  };
+
+  Arguments arguments;
+  const Tensor &input = tensors[work.backward ? 1 : 0], &output = tensors[work.backward ? 0 : 1];
+  for (int a = 0; a < prim::kVolumeAxes; ++a)
+    arguments.add(input.size(a + 2), output.size(a + 2), work.windows[a].scale);
+  const auto in_loop_order = [&](Shape values) {
+    if (channels_last) std::rotate(values.begin() + 1, values.begin() + 2, values.end());
+    return values;
+  };
+  add_sizes(arguments, {in_loop_order(work.target.shape())}, lanes);
+  for (const Tensor& tensor : tensors) {
+    const Tensor& x = tensor.defined() ? tensor : work.target;
+    add_slot(arguments, x, in_loop_order(x.strides()), kInt64);
+  }
+  const int64_t threads = work.target.numel() / lanes;
+  gpu.launch(key, source, {ceil_div(threads, Grid().threads)}, arguments.add(threads));
+}
+
+/// What every sum is divided by, or 0 if that varies.
+int64_t common_divisor(const prim::Resample& resample) {
+  if (resample.divisor != 0) return resample.divisor;
+  const Tensor& input = resample.backward ? resample.target : resample.source;
+  const Tensor& output = resample.backward ? resample.source : resample.target;
+  int64_t divisor = 1;
+  for (int a = 0; a < prim::kVolumeAxes; ++a) {
+    const Window& w = resample.windows[a];
+    if (w.interpolates()) continue;
+    const bool overhangs =
+        (output.size(a + 2) - 1) * w.stride + w.size > input.size(a + 2) + 2 * w.padding;
+    if (w.kind == Kind::kAdaptive || overhangs || (w.padding > 0 && !w.counts_padding)) return 0;
+    divisor *= w.size;
+  }
+  return divisor;
+}
+
+}  // namespace
+
+void run(Launcher& gpu, const prim::Resample& resample) {
+  launch(gpu, "resample", resample, {},
+         (resample.backward ? "true, " : "false, ") + std::to_string(common_divisor(resample)));
+}
+
+void run(Launcher& gpu, const prim::MaxPool& pool) {
+  const bool has_positions = pool.positions.defined();
+  std::string options = has_positions && pool.positions.dtype() == kInt32 ? "int" : "int64";
+  if (!pool.backward) options += has_positions ? ", true" : ", false";
+  launch(gpu, pool.backward ? "max_pool_backward" : "max_pool", pool, pool.positions, options);
+}
+
+}  // namespace mezzo::cuda

@@ -1,0 +1,101 @@
+#include "mezzo/nn/convolution.h"
+
+#include <cmath>
+
+#include "mezzo/core/channels_last.h"
+#include "mezzo/ops/random.h"
+#include "mezzo/ops/volumes.h"
+
+namespace mezzo::nn {
+namespace {
+
+std::string layer_name(int axes, bool transposed) {
+  return concat(transposed ? "ConvTranspose" : "Conv", axes, 'd');
+}
+
+/// With an entry for each axis in every Shape.
+ConvOptions checked(ConvOptions options, int axes, bool transposed) {
+  const std::string name = layer_name(axes, transposed);
+  options.kernel_size = per_axis(name, "kernel_size", options.kernel_size, axes);
+  options.stride = per_axis(name, "stride", options.stride, axes);
+  options.padding.sizes = per_axis(name, "padding", options.padding.sizes, axes);
+  options.dilation = per_axis(name, "dilation", options.dilation, axes);
+  options.output_padding = per_axis(name, "output_padding", options.output_padding, axes);
+
+  const int64_t groups = options.groups;
+  MEZZO_CHECK_AS(
+      ValueError,
+      groups > 0 && options.in_channels % groups == 0 && options.out_channels % groups == 0, name,
+      ": ", groups, " groups must divide both in_channels ", options.in_channels,
+      " and out_channels ", options.out_channels);
+  MEZZO_CHECK_AS(ValueError,
+                 !options.padding.same || (!transposed && options.stride == Shape::filled(axes, 1)),
+                 name, ": padding 'same' is for plain convolutions with a stride of 1");
+  MEZZO_CHECK_AS(ValueError, transposed || options.output_padding == Shape::filled(axes, 0), name,
+                 ": output_padding is for transposed convolutions");
+  const std::string& mode = options.padding_mode;
+  MEZZO_CHECK_AS(ValueError, mode == "zeros", name, ": the padding_mode '", mode,
+                 "' is not supported");
+  return options;
+}
+
+Tensor empty_weight(const ConvOptions& options, bool transposed) {
+  Shape shape = options.kernel_size;
+  shape.insert(0, (transposed ? options.out_channels : options.in_channels) / options.groups);
+  shape.insert(0, transposed ? options.in_channels : options.out_channels);
+  return channels_last::empty(shape, kFloat32, kCPU);
+}
+
+ConvTransposeFunction::Options transposed_options(const ConvOptions& options,
+                                                  const Shape& output_padding) {
+  return {options.stride, options.padding.sizes, output_padding, options.groups, options.dilation};
+}
+
+}  // namespace
+
+Convolution::Convolution(int axes, bool transposed, const ConvOptions& options)
+    : axes(axes),
+      transposed(transposed),
+      options(checked(options, axes, transposed)),
+      weight(register_parameter("weight", empty_weight(this->options, transposed))),
+      bias(register_parameter("bias", options.bias ? empty({options.out_channels}) : Tensor())) {
+  reset_parameters();
+}
+
+void Convolution::reset_parameters() {
+  const double bound = weight.numel() > 0 ? 1 / std::sqrt(weight.numel() / weight.size(0)) : 0;
+  uniform_(weight.detach(), -bound, bound);
+  if (bias.defined()) uniform_(bias.detach(), -bound, bound);
+}
+
+Tensor Convolution::convolve(const Tensor& input, const Tensor& kernel, const Tensor& shift) const {
+  if (transposed) {
+    return ConvTransposeFunction{axes}(input, kernel, shift,
+                                       transposed_options(options, options.output_padding));
+  }
+  return ConvFunction{axes}(input, kernel, shift,
+                            {options.stride, options.padding, options.dilation, options.groups});
+}
+
+Tensor Convolution::forward_to_size(const Tensor& input, const Shape& output_size) const {
+  const std::string name = layer_name(axes, transposed);
+  MEZZO_CHECK(transposed, name, ": output_size is for transposed convolutions");
+  MEZZO_CHECK_AS(
+      ValueError,
+      input.dim() > axes && (output_size.size() == axes || output_size.size() == input.dim()), name,
+      ": output_size ", output_size, " does not fit input ", input.shape());
+  const ConvOptions all = checked(options, axes, transposed);
+  Shape extra;
+  for (int a = 0; a < axes; ++a) {
+    const int64_t least =
+        transposed_size(input.size(a - axes), dilated_span(weight.size(a - axes), all.dilation[a]),
+                        all.stride[a], all.padding.sizes[a]);
+    extra.push_back(output_size[output_size.size() - axes + a] - least);
+    MEZZO_CHECK_AS(ValueError, extra[a] >= 0 && extra[a] < all.stride[a], name, ": for input ",
+                   input.shape(), " axis ", a, " of output_size must be from ", least, " to ",
+                   least + all.stride[a] - 1, ", but output_size is ", output_size);
+  }
+  return ConvTransposeFunction{axes}(input, weight, bias, transposed_options(all, extra));
+}
+
+}  // namespace mezzo::nn

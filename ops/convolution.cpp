@@ -1,0 +1,191 @@
+#include "mezzo/ops/convolution.h"
+
+#include "mezzo/amp/half_copy.h"
+#include "mezzo/core/channels_last.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
+#include "mezzo/core/map.h"
+#include "mezzo/core/views.h"
+#include "mezzo/ops/op.h"
+#include "mezzo/ops/volumes.h"
+
+namespace mezzo {
+namespace {
+
+using amp::Rule;
+using Pass = prim::ConvolutionPass;
+
+const std::array kConv = {Op("conv1d", Rule::kLow), Op("conv2d", Rule::kLow),
+                          Op("conv3d", Rule::kLow)};
+const std::array kConvTranspose = {Op("conv_transpose1d", Rule::kLow),
+                                   Op("conv_transpose2d", Rule::kLow),
+                                   Op("conv_transpose3d", Rule::kLow)};
+
+template <Pass kPass>
+Tensor compute(const Tensor& input, const Tensor& weight, const Tensor& output,
+               const prim::ConvolutionGeometry& geometry) {
+  const bool tf32 = input.dtype() == kFloat32 && allow_tf32().cudnn;
+  prim::Convolve<kPass> pass{{input, weight, output, geometry, tf32}};
+  Tensor result = pass.result(kPass);
+  if (input.numel() == 0 || output.numel() == 0) {
+    fill(result, 0);
+  } else {
+    dispatch(std::move(pass));
+  }
+  return result;
+}
+
+/// One call of either kind, since each kind is the other's gradient.
+struct Call {
+  Call(const Op& op, int axes, bool transposed, const Tensor& x, const Tensor& weight,
+       const Tensor& bias, int64_t groups)
+      : name(op.name),
+        volumes(op.name, x, axes),
+        transposed(transposed),
+        dtype(op.dtype_for({x, weight, bias})),
+        x_shape(volumes.of(x).shape()),
+        extended(x_shape),
+        y_shape(x_shape) {
+    op.check_floating(x);
+    MEZZO_CHECK(weight.dim() == axes + 2, name, ": expected a weight of ", axes + 2,
+                " dimensions, but got shape ", weight.shape());
+    MEZZO_CHECK(groups > 0 && weight.size(0) % groups == 0 && weight.numel() > 0, name, ": weight ",
+                weight.shape(), " cannot be split into ", groups, " groups that are not empty");
+    weight_shape = volumes.of(weight).shape();
+    const int64_t first = weight.size(0), second = weight.size(1) * groups;
+    MEZZO_CHECK(x_shape[1] == (transposed ? first : second), name, ": input ", x.shape(), " has ",
+                x_shape[1], " channels, but weight ", weight.shape(),
+                groups > 1 ? concat(" in ", groups, " groups") : "", " expects ",
+                transposed ? first : second);
+    y_shape[1] = transposed ? second : first;
+    MEZZO_CHECK(!bias.defined() || bias.shape() == Shape{y_shape[1]}, name, ": bias ", bias.shape(),
+                " does not fit ", y_shape[1], " output channels");
+  }
+
+  int64_t span(int axis) const {
+    return dilated_span(weight_shape[axis + 2], geometry.dilation[axis]);
+  }
+
+  /// Applies the convolution to `from`, or else its transpose.
+  Tensor apply(bool transpose, const Tensor& from, const Tensor& weight, const Shape& to) const {
+    const Tensor result = channels_last::empty(to, dtype, from.device());
+    return transpose ? compute<Pass::kInputGradient>(result, weight, from, geometry)
+                     : compute<Pass::kOutput>(from, weight, result, geometry);
+  }
+
+  Tensor weight_gradient(const Tensor& input, const Tensor& grad, DType result_type) const {
+    return compute<Pass::kWeightGradient>(
+        transposed ? grad : input, channels_last::empty(weight_shape, result_type, grad.device()),
+        transposed ? input : grad, geometry);
+  }
+
+  Tensor run(const Tensor& x, const Tensor& weight, const Tensor& bias) const {
+    const Tensor input = channels_last::zero_padded(volumes.of(x), extended, dtype);
+    const Tensor kernel = channels_last::packed(volumes.of(amp::operand_for(weight, dtype)), dtype);
+    const Tensor y = apply(transposed, input, kernel, y_shape);
+    if (bias.defined()) {
+      const Tensor rows = channels_last::rows(y);
+      store(rows, formula([](Expr sum, Expr added) { return sum + added; }, rows, bias));
+    }
+
+    const auto backward = [call = *this, input = weight.requires_grad() ? save(input) : Saved(),
+                           kernel = x.requires_grad() ? save(kernel) : Saved(),
+                           weight_type = weight.dtype() == kFloat32 ? kFloat32 : dtype](
+                              const Tensor& given, const Needs& needs) {
+      const Tensor grad = channels_last::packed(call.volumes.of(given), call.dtype);
+      Tensors grads(3);
+      if (needs[0]) {
+        const Tensor whole = call.apply(!call.transposed, grad, kernel.get(), call.extended);
+        grads[0] = call.volumes.restore(views::corner(whole, call.x_shape));
+      }
+      if (needs[1])
+        grads[1] = call.volumes.restore(call.weight_gradient(input.get(), grad, weight_type), true);
+      if (needs[2]) {
+        grads[2] = reduce_to({call.y_shape[1]}, prim::Reduction::kSum,
+                             value_of(channels_last::rows(grad)), compute_type(call.dtype));
+      }
+      return grads;
+    };
+    return record(name, volumes.restore(y), {x, weight, bias}, backward);
+  }
+
+  const char* name;
+  Volumes volumes;
+  bool transposed;
+  DType dtype;
+  /// As volumes. The input is extended with zeros where the primitive's padding cannot say it all.
+  Shape x_shape, extended, y_shape, weight_shape;
+  prim::ConvolutionGeometry geometry;
+};
+
+}  // namespace
+
+ConvPadding ConvPadding::named(std::string_view name) {
+  MEZZO_CHECK_AS(ValueError, name == "valid" || name == "same",
+                 "padding must be numbers, 'valid' or 'same', but is '", name, "'");
+  ConvPadding padding;
+  padding.same = name == "same";
+  return padding;
+}
+
+std::pair<int64_t, int64_t> ConvPadding::around(int axis, int64_t span) const {
+  if (same) return {(span - 1) / 2, span / 2};
+  const int64_t size = sizes[sizes.size() == 1 ? 0 : axis];
+  return {size, size};
+}
+
+Tensor ConvFunction::operator()(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                                const Options& options) const {
+  Call call(kConv.at(axes - 1), axes, false, x, weight, bias, options.groups);
+  prim::ConvolutionGeometry& geometry = call.geometry;
+  geometry = {call.volumes.option("stride", options.stride, 1),
+              call.volumes.option("padding", options.padding.sizes, 0),
+              call.volumes.option("dilation", options.dilation, 1), options.groups};
+  MEZZO_CHECK(!options.padding.same || geometry.stride == Shape({1, 1, 1}), call.name,
+              ": padding 'same' needs a stride of 1, but it is ", options.stride);
+  for (int a = call.volumes.first_axis(); a < prim::kVolumeAxes; ++a) {
+    const auto [before, after] =
+        options.padding.around(a - call.volumes.first_axis(), call.span(a));
+    geometry.padding[a] = before;
+    call.extended[a + 2] += after - before;
+    const int64_t room = call.x_shape[a + 2] + before + after - call.span(a);
+    MEZZO_CHECK(room >= 0, call.name, ": input ", x.shape(), " with padding ",
+                options.padding.sizes, " is smaller than the kernel of weight ", weight.shape(),
+                " with dilation ", options.dilation);
+    call.y_shape[a + 2] = room / geometry.stride[a] + 1;
+  }
+  return call.run(x, weight, bias);
+}
+
+Tensor ConvFunction::operator()(const Tensor& x, const Tensor& weight, const Tensor& bias) const {
+  return (*this)(x, weight, bias, {});
+}
+
+Tensor ConvTransposeFunction::operator()(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                                         const Options& options) const {
+  Call call(kConvTranspose.at(axes - 1), axes, true, x, weight, bias, options.groups);
+  prim::ConvolutionGeometry& geometry = call.geometry;
+  geometry = {call.volumes.option("stride", options.stride, 1),
+              call.volumes.option("padding", options.padding, 0),
+              call.volumes.option("dilation", options.dilation, 1), options.groups};
+  const Shape extra = call.volumes.option("output_padding", options.output_padding, 0);
+  for (int a = 0; a < prim::kVolumeAxes; ++a) {
+    const int64_t stride = geometry.stride[a];
+    MEZZO_CHECK(extra[a] < std::max(stride, geometry.dilation[a]), call.name, ": output_padding ",
+                options.output_padding, " must be less than stride ", options.stride,
+                " or dilation ", options.dilation);
+    call.extended[a + 2] += extra[a] / stride;
+    call.y_shape[a + 2] =
+        transposed_size(call.x_shape[a + 2], call.span(a), stride, geometry.padding[a]) + extra[a];
+    MEZZO_CHECK(call.y_shape[a + 2] > 0, call.name, ": padding ", options.padding,
+                " leaves no output for input ", x.shape(), " and weight ", weight.shape());
+  }
+  return call.run(x, weight, bias);
+}
+
+Tensor ConvTransposeFunction::operator()(const Tensor& x, const Tensor& weight,
+                                         const Tensor& bias) const {
+  return (*this)(x, weight, bias, {});
+}
+
+}  // namespace mezzo

@@ -1,0 +1,134 @@
+#include "mezzo/ops/interpolate.h"
+
+#include <cmath>
+
+#include "mezzo/core/channels_last.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/core/views.h"
+#include "mezzo/ops/windowed.h"
+
+namespace mezzo {
+namespace {
+
+using prim::Window;
+using Kind = Window::Kind;
+
+const Op kInterpolate("interpolate"), kPixelShuffle("pixel_shuffle"),
+    kPixelUnshuffle("pixel_unshuffle");
+
+struct Mode {
+  std::string_view name;
+  Kind kind;
+  /// The number of spatial axes that it is for, or 0 for any.
+  int axes;
+  bool centred;
+
+  bool blends() const { return kind > Kind::kNearest; }
+};
+
+constexpr std::array<Mode, 7> kModes = {{{"nearest", Kind::kNearest, 0, false},
+                                         {"nearest-exact", Kind::kNearest, 0, true},
+                                         {"area", Kind::kAdaptive, 0, false},
+                                         {"linear", Kind::kLinear, 1, true},
+                                         {"bilinear", Kind::kLinear, 2, true},
+                                         {"trilinear", Kind::kLinear, 3, true},
+                                         {"bicubic", Kind::kCubic, 2, true}}};
+
+const Mode& checked_mode(const Tensor& x, const InterpolateOptions& options) {
+  const auto* mode = std::ranges::find(kModes, options.mode, &Mode::name);
+  MEZZO_CHECK_AS(ValueError, mode != kModes.end(), "interpolate: the mode '", options.mode,
+                 "' is not supported");
+  const int axes = x.dim() - 2;
+  MEZZO_CHECK(mode->axes == 0 ? axes >= 1 && axes <= prim::kVolumeAxes : axes == mode->axes,
+              "interpolate: mode '", mode->name, "' needs an input of ",
+              mode->axes == 0 ? "3 to 5" : concat(mode->axes + 2), " dimensions, but got shape ",
+              x.shape());
+  MEZZO_CHECK_AS(ValueError, !options.align_corners || mode->blends(),
+                 "interpolate: align_corners has no meaning for mode '", mode->name, "'");
+  MEZZO_CHECK_AS(ValueError, options.size.has_value() != options.scale_factor.has_value(),
+                 "interpolate: give either size or scale_factor");
+  MEZZO_CHECK_AS(ValueError, !options.size || options.recompute_scale_factor != true,
+                 "interpolate: recompute_scale_factor has no meaning with a size");
+  if (x.dtype() != kUInt8 || mode->kind != Kind::kNearest) kInterpolate.check_floating(x);
+  return *mode;
+}
+
+double factor_of(const std::vector<double>& factors, int axis, int axes) {
+  MEZZO_CHECK_AS(ValueError, factors.size() == 1 || std::ssize(factors) == axes,
+                 "interpolate: scale_factor must be one number, or one for each of ", axes,
+                 " axes, but has ", factors.size());
+  const double factor = factors[factors.size() == 1 ? 0 : axis];
+  constexpr double kMostFactor = 1 << 24;
+  MEZZO_CHECK_AS(ValueError, factor > 0 && factor <= kMostFactor,
+                 "interpolate: scale_factor must be positive and at most 2^24, but is ", factor);
+  return factor;
+}
+
+/// Moves each pixel's channels out into a square of pixels, or back. Keeps `x` channels-last.
+Tensor shuffled(const Tensor& x, int64_t factor, bool spreads) {
+  const int c = x.dim() - 3;
+  Shape shape = x.shape();
+  shape[c] = spreads ? shape[c] / factor / factor : shape[c] * factor * factor;
+  for (int d : {c + 1, c + 2}) shape[d] = spreads ? shape[d] * factor : shape[d] / factor;
+  Tensor y =
+      (c == 1 && x.stride(1) == 1 ? channels_last::empty : empty)(shape, x.dtype(), x.device());
+  if (y.numel() == 0) return y;
+
+  const Tensor &deep = spreads ? x : y, &wide = spreads ? y : x;
+  const int64_t channels = wide.size(c), height = deep.size(c + 1), width = deep.size(c + 2);
+  const int64_t batch = wide.numel() / (channels * height * width * factor * factor);
+  const Tensor from_deep = views::reshape(deep, {batch, channels, factor, factor, height, width});
+  const Tensor from_wide = views::permute(
+      views::reshape(wide, {batch, channels, height, factor, width, factor}), {0, 1, 3, 5, 2, 4});
+  spreads ? copy(from_wide, from_deep) : copy(from_deep, from_wide);
+  return y;
+}
+
+Tensor shuffle(const Op& op, const Tensor& x, int64_t factor, bool spreads) {
+  MEZZO_CHECK(x.dim() >= 3 && factor > 0, op.name, ": expected at least 3 dimensions and a ",
+              "positive factor, but got shape ", x.shape(), " and ", factor);
+  MEZZO_CHECK(spreads ? x.size(-3) % factor == 0 && x.size(-3) / factor % factor == 0
+                      : x.size(-2) % factor == 0 && x.size(-1) % factor == 0,
+              op.name, ": the ", spreads ? "channels" : "height and width", " of input ", x.shape(),
+              " must be divisible by ", factor, spreads ? " squared" : "");
+  return record(op.name, shuffled(x, factor, spreads), {x},
+                [=](const Tensor& grad) { return shuffled(grad, factor, !spreads); });
+}
+
+}  // namespace
+
+Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
+  const Mode& mode = checked_mode(x, options);
+  const int axes = x.dim() - 2;
+  Windowed call(kInterpolate, x, axes);
+  for (int given = 0; given < axes; ++given) {
+    const int a = call.volumes().first_axis() + given;
+    const auto inputs = static_cast<double>(call.input_size(a));
+    const double factor = options.size ? 0 : factor_of(*options.scale_factor, given, axes);
+    const int64_t size = options.size
+                             ? per_axis(kInterpolate.name, "size", *options.size, axes)[given]
+                             : static_cast<int64_t>(inputs * factor);
+    if (size == call.input_size(a)) continue;
+
+    const auto outputs = static_cast<double>(size);
+    Window window{.kind = mode.kind, .scale = inputs / outputs, .centred = mode.centred};
+    if (options.align_corners == true) {
+      window.scale = size > 1 ? (inputs - 1) / (outputs - 1) : 0;
+      window.centred = false;
+    } else if (!options.size && options.recompute_scale_factor != true) {
+      window.scale = 1 / factor;
+    }
+    call.set_axis(a, window, size);
+  }
+  return call.resampled();
+}
+
+Tensor pixel_shuffle(const Tensor& x, int64_t factor) {
+  return shuffle(kPixelShuffle, x, factor, true);
+}
+
+Tensor pixel_unshuffle(const Tensor& x, int64_t factor) {
+  return shuffle(kPixelUnshuffle, x, factor, false);
+}
+
+}  // namespace mezzo

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "mezzo/core/tensor.h"
+
+/// In all options, a Shape has an entry for each spatial axis, or one for all. An input is
+/// [batch, channels, ...] or [channels, ...].
+namespace mezzo {
+
+struct MaxPoolOptions {
+  Shape kernel_size;
+  /// By default the kernel's size.
+  std::optional<Shape> stride;
+  Shape padding = {0}, dilation = {1};
+  bool ceil_mode = false;
+};
+
+struct AvgPoolOptions {
+  Shape kernel_size;
+  /// By default the kernel's size.
+  std::optional<Shape> stride;
+  Shape padding = {0};
+  bool ceil_mode = false, count_include_pad = true;
+  std::optional<int64_t> divisor_override;
+};
+
+/// An entry for each spatial axis, or one for all. An absent one keeps the input's size.
+using AdaptiveSize = std::vector<std::optional<int64_t>>;
+
+/// Indices are row-major positions among the input's spatial axes.
+template <class Options>
+struct MaxPoolFunction {
+  Tensor operator()(const Tensor& x, const Options& options) const {
+    return with_indices(x, options, false).first;
+  }
+  std::pair<Tensor, Tensor> with_indices(const Tensor& x, const Options& options,
+                                         bool wanted = true) const;
+  int axes;
+};
+
+struct AvgPoolFunction {
+  Tensor operator()(const Tensor& x, const AvgPoolOptions& options) const;
+  int axes;
+};
+
+struct AdaptiveAvgPoolFunction {
+  Tensor operator()(const Tensor& x, const AdaptiveSize& output_size) const;
+  int axes;
+};
+
+inline constexpr MaxPoolFunction<MaxPoolOptions> max_pool1d{1}, max_pool2d{2}, max_pool3d{3};
+inline constexpr AvgPoolFunction avg_pool1d{1}, avg_pool2d{2}, avg_pool3d{3};
+inline constexpr MaxPoolFunction<AdaptiveSize> adaptive_max_pool1d{1}, adaptive_max_pool2d{2},
+    adaptive_max_pool3d{3};
+inline constexpr AdaptiveAvgPoolFunction adaptive_avg_pool1d{1}, adaptive_avg_pool2d{2},
+    adaptive_avg_pool3d{3};
+
+}  // namespace mezzo

@@ -1,0 +1,111 @@
+#include "mezzo/nn/pooling.h"
+
+#include "mezzo/python/bindings/per_axis.h"
+
+namespace mezzo::python {
+namespace {
+
+using namespace mezzo::nn;
+using OutputSize = OneOrMany<std::optional<int64_t>>;
+using OptionalShape = std::optional<Shape>;
+
+/// The result's type depends on an argument's value, which a stub cannot say.
+py::object maxima(const std::pair<Tensor, Tensor>& found) {
+  return found.second.defined() ? py::cast(found) : py::cast(found.first);
+}
+
+template <class Pool>
+void bind_max_pool(Scopes& scopes, const char* name, const char* doc, std::vector<Field> fields) {
+  bind_module<Pool>(scopes.nn, name, doc, std::move(fields))
+      .def(
+          "forward",
+          [](Pool& self, const Tensor& x) {
+            return maxima(self.options.return_indices ? self.forward_with_indices(x)
+                                                      : std::pair(self.forward(x), Tensor()));
+          },
+          "input"_a);
+}
+
+std::vector<Field> max_pool_fields() {
+  using Options = MaxPoolLayerOptions;
+  return {per_axis(required<Options, Shape>("kernel_size", &Options::kernel_size)),
+          per_axis(field<Options, OptionalShape>("stride", &Options::stride)),
+          per_axis(field<Options, Shape>("padding", &Options::padding)),
+          per_axis(field<Options, Shape>("dilation", &Options::dilation)),
+          field("return_indices", &Options::return_indices),
+          field<Options, bool>("ceil_mode", &Options::ceil_mode)};
+}
+
+std::vector<Field> avg_pool_fields() {
+  using Options = AvgPoolOptions;
+  return {per_axis(required("kernel_size", &Options::kernel_size)),
+          per_axis(field("stride", &Options::stride)),
+          per_axis(field("padding", &Options::padding)),
+          field("ceil_mode", &Options::ceil_mode),
+          field("count_include_pad", &Options::count_include_pad),
+          field("divisor_override", &Options::divisor_override)};
+}
+
+constexpr const char *kMaxDoc = "The largest value in each sliding window.",
+                     *kAvgDoc = "The mean of each sliding window.",
+                     *kAdaptiveMaxDoc = "The largest value in each of a given number of windows.",
+                     *kAdaptiveAvgDoc = "The mean of each of a given number of windows.";
+
+template <int kAxes>
+void bind_layers(Scopes& scopes) {
+  bind_max_pool<MaxPool<kAxes>>(scopes, name_with_axes("MaxPool", kAxes), kMaxDoc,
+                                max_pool_fields());
+  bind_module<AvgPool<kAxes>>(scopes.nn, name_with_axes("AvgPool", kAxes), kAvgDoc,
+                              avg_pool_fields());
+  bind_max_pool<AdaptiveMaxPool<kAxes>>(
+      scopes, name_with_axes("AdaptiveMaxPool", kAxes), kAdaptiveMaxDoc,
+      {per_axis(required("output_size", &AdaptiveMaxPoolOptions::output_size)),
+       field("return_indices", &AdaptiveMaxPoolOptions::return_indices)});
+  bind_module<AdaptiveAvgPool<kAxes>>(
+      scopes.nn, name_with_axes("AdaptiveAvgPool", kAxes), kAdaptiveAvgDoc,
+      {per_axis(required("output_size", &AdaptiveAvgPoolOptions::output_size))});
+}
+
+void bind_functions(Scopes& scopes, int axes) {
+  scopes.nn_function(
+      name_with_axes("max_pool", axes),
+      [axes](const Tensor& x, const Shape& size, const OptionalShape& stride, const Shape& padding,
+             const Shape& dilation, bool ceil_mode, bool return_indices) {
+        return maxima(MaxPoolFunction<MaxPoolOptions>{axes}.with_indices(
+            x, {size, stride, padding, dilation, ceil_mode}, return_indices));
+      },
+      "input"_a, "kernel_size"_a, "stride"_a = py::none(), "padding"_a = 0, "dilation"_a = 1,
+      "ceil_mode"_a = false, "return_indices"_a = false, kMaxDoc);
+  scopes.nn_function(
+      name_with_axes("avg_pool", axes),
+      [axes](const Tensor& x, const Shape& size, const OptionalShape& stride, const Shape& padding,
+             bool ceil_mode, bool count_include_pad, std::optional<int64_t> divisor) {
+        return AvgPoolFunction{axes}(
+            x, {size, stride, padding, ceil_mode, count_include_pad, divisor});
+      },
+      "input"_a, "kernel_size"_a, "stride"_a = py::none(), "padding"_a = 0, "ceil_mode"_a = false,
+      "count_include_pad"_a = true, "divisor_override"_a = py::none(), kAvgDoc);
+  scopes.nn_function(
+      name_with_axes("adaptive_max_pool", axes),
+      [axes](const Tensor& x, const OutputSize& size, bool return_indices) {
+        return maxima(
+            MaxPoolFunction<AdaptiveSize>{axes}.with_indices(x, as_many(size), return_indices));
+      },
+      "input"_a, "output_size"_a, "return_indices"_a = false, kAdaptiveMaxDoc);
+  scopes.nn_function(
+      name_with_axes("adaptive_avg_pool", axes),
+      [axes](const Tensor& x, const OutputSize& size) {
+        return AdaptiveAvgPoolFunction{axes}(x, as_many(size));
+      },
+      "input"_a, "output_size"_a, kAdaptiveAvgDoc);
+}
+
+const Binding kBinding([](Scopes& scopes) {
+  bind_layers<1>(scopes);
+  bind_layers<2>(scopes);
+  bind_layers<3>(scopes);
+  for (int axes : {1, 2, 3}) bind_functions(scopes, axes);
+});
+
+}  // namespace
+}  // namespace mezzo::python
