@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "mezzo/core/channels_last.h"
+#include "mezzo/ops/pad.h"
 #include "mezzo/ops/random.h"
 #include "mezzo/ops/volumes.h"
 
@@ -34,8 +35,9 @@ ConvOptions checked(ConvOptions options, int axes, bool transposed) {
   MEZZO_CHECK_AS(ValueError, transposed || options.output_padding == Shape::filled(axes, 0), name,
                  ": output_padding is for transposed convolutions");
   const std::string& mode = options.padding_mode;
-  MEZZO_CHECK_AS(ValueError, mode == "zeros", name, ": the padding_mode '", mode,
-                 "' is not supported");
+  const bool copies_border = mode == "reflect" || mode == "replicate" || mode == "circular";
+  MEZZO_CHECK_AS(ValueError, mode == "zeros" || (copies_border && !transposed), name,
+                 ": the padding_mode '", mode, "' is not supported");
   return options;
 }
 
@@ -73,8 +75,20 @@ Tensor Convolution::convolve(const Tensor& input, const Tensor& kernel, const Te
     return ConvTransposeFunction{axes}(input, kernel, shift,
                                        transposed_options(options, options.output_padding));
   }
-  return ConvFunction{axes}(input, kernel, shift,
-                            {options.stride, options.padding, options.dilation, options.groups});
+  ConvFunction::Options plain{options.stride, options.padding, options.dilation, options.groups};
+  if (options.padding_mode == "zeros") return ConvFunction{axes}(input, kernel, shift, plain);
+
+  const ConvOptions all = checked(options, axes, transposed);
+  Shape amounts;
+  for (int a = axes - 1; a >= 0; --a) {
+    const auto [before, after] =
+        all.padding.around(a, dilated_span(kernel.size(a - axes), all.dilation[a]));
+    amounts.push_back(before);
+    amounts.push_back(after);
+  }
+  plain.padding = {0};
+  return ConvFunction{axes}(pad(input, amounts, parse_pad_mode(all.padding_mode)), kernel, shift,
+                            plain);
 }
 
 Tensor Convolution::forward_to_size(const Tensor& input, const Shape& output_size) const {

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 
@@ -11,6 +13,13 @@ LAYERS = [
     ("Conv1d", SEQUENCE, (4, 6, 4), {"padding": "same", "dilation": 3}),
     ("Conv2d", IMAGE, (4, 6, (3, 2), 2, 1, 1, 2, False), {}),
     ("Conv3d", VOLUME, (4, 2, 3), {"padding": (1, 0, 1)}),
+    ("Conv1d", SEQUENCE, (4, 2, 4), {"padding": "same", "padding_mode": "circular"}),
+    ("Conv2d", IMAGE, (4, 2, 3), {"padding": (1, 2), "padding_mode": "reflect"}),
+    ("Conv3d", VOLUME, (4, 2, 3, 2, 1), {"padding_mode": "replicate"}),
+    ("ZeroPad2d", IMAGE, ((0, 1, 2, 3),), {}),
+    ("ConstantPad1d", SEQUENCE, ((2, 0), 1.5), {}),
+    ("ReflectionPad2d", IMAGE, (3,), {}),
+    ("ReplicationPad3d", VOLUME, (1,), {}),
     ("ConvTranspose1d", SEQUENCE, (4, 6, 3, 2, 1, 1, 2, False, 2), {}),
     ("ConvTranspose2d", IMAGE, (4, 3), {"kernel_size": 2, "stride": 2}),
     ("ConvTranspose3d", VOLUME, (4, 2, 4, 2, 1), {}),
@@ -39,13 +48,23 @@ def test_layers_match_pytorch(name, shape, arguments, options, device):
     for option in OPTIONS:
         assert getattr(ours, option, None) == getattr(theirs, option, None)
     x = torch.randn(shape)
-    assert_close(ours(to_mezzo(x, device)), theirs(x))
+    for layer in (ours, copy.deepcopy(ours)):
+        assert_close(layer(to_mezzo(x, device)), theirs(x))
 
 
 @pytest.mark.parametrize("name", ["Conv2d", "ConvTranspose2d"])
 def test_initial_weights_fill_the_same_range(name):
     ours, theirs = (getattr(t.nn, name)(32, 64, 3, groups=2) for t in (mezzo, torch))
     assert ours.weight.abs().amax().item() == pytest.approx(theirs.weight.abs().amax().item(), 0.01)
+
+
+def test_channels_last_weights_and_results_can_be_viewed_as_rows():
+    ours, theirs = (t.nn.Conv2d(4, 3, 3) for t in (mezzo, torch))
+    copy_weights(ours, theirs)
+    x = torch.randn(IMAGE)
+    for layer, given in ((ours, to_mezzo(x)), (theirs, x)):
+        (layer(given).view(2, -1)[:, 5:40].sum() + layer.weight.view(3, -1)[:, 7].sum()).backward()
+    assert_close(ours.weight.grad, theirs.weight.grad)
 
 
 def test_output_size_chooses_the_output_padding():
