@@ -5,6 +5,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/nn/init.h"
 #include "mezzo/ops/arithmetic.h"
+#include "mezzo/ops/join.h"
 #include "mezzo/ops/logic.h"
 #include "mezzo/ops/matmul.h"
 #include "mezzo/ops/random.h"
@@ -31,11 +32,6 @@ bool is_stacked(const MultiheadAttentionOptions& options) {
 
 Tensor separate_weight(const MultiheadAttentionOptions& options, std::optional<int64_t> features) {
   return is_stacked(options) ? Tensor() : empty({options.embed_dim, features.value_or(0)});
-}
-
-Tensors thirds(const Tensor& x, int dim) {
-  const int64_t size = x.size(dim) / 3;
-  return {narrow(x, dim, 0, size), narrow(x, dim, size, size), narrow(x, dim, 2 * size, size)};
 }
 
 /// A mask as numbers to add to the scores.
@@ -95,11 +91,11 @@ void MultiheadAttention::reset_parameters() {
 Tensors MultiheadAttention::project(const Tensor& query, const Tensor& key,
                                     const Tensor& value) const {
   if (in_proj_weight.defined() && query.is(key) && key.is(value))
-    return thirds(linear(query, in_proj_weight, in_proj_bias), -1);
+    return chunk(linear(query, in_proj_weight, in_proj_bias), 3, -1);
   const Tensors weights = in_proj_weight.defined()
-                              ? thirds(in_proj_weight, 0)
+                              ? chunk(in_proj_weight, 3)
                               : Tensors{q_proj_weight, k_proj_weight, v_proj_weight};
-  const Tensors biases = in_proj_bias.defined() ? thirds(in_proj_bias, 0) : Tensors(3);
+  const Tensors biases = in_proj_bias.defined() ? chunk(in_proj_bias, 3) : Tensors(3);
   return {linear(query, weights.at(0), biases.at(0)), linear(key, weights.at(1), biases.at(1)),
           linear(value, weights.at(2), biases.at(2))};
 }
@@ -116,8 +112,8 @@ AttentionResult MultiheadAttention::forward(const Tensor& query, const Tensor& k
               "got ", query.shape(), ", ", key.shape(), " and ", value.shape());
   Tensors heads = project(query, key, value);
   for (Tensor& x : heads) {
-    x = reshape(x, {batched ? x.size(0) : 1, x.size(-2), options.num_heads,
-                    options.embed_dim / std::max<int64_t>(options.num_heads, 1)});
+    x = unflatten(batched ? x : unsqueeze(x, 0), -1,
+                  {options.num_heads, options.embed_dim / std::max<int64_t>(options.num_heads, 1)});
     x = permute(x, {batch_dim, 2, 1 - batch_dim, 3});
   }
   const Shape scores = heads.at(0).shape().with(3, heads.at(1).size(2));

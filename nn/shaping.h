@@ -16,4 +16,11 @@ struct FlattenOptions {
 using Flatten =
     Stateless<FlattenOptions, flatten, &FlattenOptions::start_dim, &FlattenOptions::end_dim>;
 
+struct UnflattenOptions {
+  int64_t dim = 0;
+  Shape unflattened_size;
+};
+using Unflatten = Stateless<UnflattenOptions, unflatten, &UnflattenOptions::dim,
+                            &UnflattenOptions::unflattened_size>;
+
 }  // namespace mezzo::nn

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tuple>
+
 #include "mezzo/core/tensor.h"
 
 namespace mezzo {
@@ -21,6 +23,8 @@ struct AttentionResult {
   Tensor output;
   /// [..., queries, keys], after dropout.
   Tensor weights;
+
+  auto tensors() { return std::tie(output, weights); }
 };
 
 /// softmax(query key' scale + mask) value, for [..., length, features] tensors. Scores stay in at

@@ -26,6 +26,12 @@ struct Grouping {
   Operand per_channel(const Tensor& vector, Scalar fallback = 0) const {
     return vector.defined() ? Operand(views::reshape(vector, channel)) : Operand(fallback);
   }
+  /// Uninitialised, in the type in which `x` is calculated.
+  Tensors new_cells(size_t number, const Tensor& x) const {
+    Tensors cells(number);
+    for (Tensor& values : cells) values = empty(cell, compute_type(x.dtype()), x.device());
+    return cells;
+  }
   /// Sums of cells, weighted and joined into sums of groups.
   Tensors joined(const Tensors& sums, const Operand& weight) const {
     const auto weighted = [](Expr a, Expr b, Expr w) { return std::array{a * w, b * w}; };
@@ -56,15 +62,16 @@ Moments measure(const Tensor& x, const Grouping& grouping) {
   return {shift, sums[0], sums[1]};
 }
 
-/// For each cell: the output is (x - mean) * gain + bias, where gain = inverse_deviation * weight.
+/// For each cell. The output is x * gain + offset: a pass over a channels-last volume loads every
+/// such operand anew for each element, so they are made as few as can be.
 struct Coefficients {
-  Tensor mean, inverse_deviation, gain;
+  Tensor mean, inverse_deviation, gain, offset;
 };
 
-std::array<Expr, 3> coefficients(const std::array<Expr, 2>& statistics, const Expr& weight,
-                                 const Expr& eps) {
-  const Expr inverse = 1 / sqrt(statistics[1] + eps);
-  return {statistics[0], inverse, inverse * weight};
+std::array<Expr, 4> coefficients(const std::array<Expr, 2>& statistics, const Expr& weight,
+                                 const Expr& bias, const Expr& eps) {
+  const Expr inverse = 1 / sqrt(statistics[1] + eps), gain = inverse * weight;
+  return {statistics[0], inverse, gain, bias - statistics[0] * gain};
 }
 
 /// `correction` makes the variance unbiased, and `limit` is the most that the buffers hold.
@@ -86,39 +93,40 @@ double limit_of(const RunningStatistics& running) {
 }
 
 Coefficients find_coefficients(const Tensor& x, const Grouping& grouping, const Operand& weight,
-                               const RunningStatistics& running, bool from_input, double eps) {
-  const DType wide = compute_type(x.dtype());
-  Tensors found(3);
-  for (Tensor& values : found) values = empty(grouping.cell, wide, x.device());
-  const auto find = [&](Tensors outputs, Formula values) {
-    values.compute = wide;
-    store(std::move(outputs), std::move(values));
-    return Coefficients{found[0], found[1], found[2]};
+                               const Operand& bias, const RunningStatistics& running,
+                               bool from_input, double eps) {
+  Tensors found = grouping.new_cells(4, x);
+  const auto find = [&](Formula values) {
+    values.compute = found[0].dtype();
+    store(found, std::move(values));
+    return Coefficients{found[0], found[1], found[2], found[3]};
   };
   const Operand mean = grouping.per_channel(running.mean),
                 variance = grouping.per_channel(running.variance);
   if (!from_input) {
-    const auto stored = [](Expr m, Expr v, Expr w, Expr e) { return coefficients({m, v}, w, e); };
-    return find(found, formula(stored, mean, variance, weight, eps));
+    const auto stored = [](Expr m, Expr v, Expr w, Expr b, Expr e) {
+      return coefficients({m, v}, w, b, e);
+    };
+    return find(formula(stored, mean, variance, weight, bias, eps));
   }
 
   const auto [shift, first, second] = measure(x, grouping);
   const double correction = grouping.count / (grouping.count - 1);
   const Operand batches = Operand::optional(running.batches, 1);
   if (running.mean.defined() && grouping.cell == grouping.channel) {
-    const auto with_update = [](Expr s, Expr a, Expr b, Expr w, Expr e, Expr m, Expr v,
+    const auto with_update = [](Expr s, Expr m1, Expr m2, Expr w, Expr b, Expr e, Expr m, Expr v,
                                 Expr momentum, Expr n, Expr c, Expr limit) {
-      const auto statistics = mean_and_variance(s, a, b);
-      const auto [centre, inverse, gain] = coefficients(statistics, w, e);
+      const auto statistics = mean_and_variance(s, m1, m2);
+      const auto [centre, inverse, gain, offset] = coefficients(statistics, w, b, e);
       const auto [new_mean, new_variance] = moved(statistics, m, v, momentum / n, c, limit);
-      return std::array{centre, inverse, gain, new_mean, new_variance};
+      return std::array{centre, inverse, gain, offset, new_mean, new_variance};
     };
-    return find({found[0], found[1], found[2], mean.tensor, variance.tensor},
-                formula(with_update, shift, first, second, weight, eps, mean, variance,
+    found.insert(found.end(), {mean.tensor, variance.tensor});
+    return find(formula(with_update, shift, first, second, weight, bias, eps, mean, variance,
                         running.momentum, batches, correction, limit_of(running)));
   }
   if (running.mean.defined() && x.numel() > 0) {
-    const auto each = [](Expr s, Expr a, Expr b) { return mean_and_variance(s, a, b); };
+    const auto each = [](Expr s, Expr m1, Expr m2) { return mean_and_variance(s, m1, m2); };
     const Tensors averages = sums_to(grouping.channel, formula(each, shift, first, second),
                                      1 / static_cast<double>(x.size(0)));
     const auto update = [](Expr a, Expr b, Expr m, Expr v, Expr momentum, Expr n, Expr c,
@@ -127,10 +135,33 @@ Coefficients find_coefficients(const Tensor& x, const Grouping& grouping, const 
           formula(update, averages[0], averages[1], mean, variance, running.momentum, batches,
                   correction, limit_of(running)));
   }
-  const auto measured = [](Expr s, Expr a, Expr b, Expr w, Expr e) {
-    return coefficients(mean_and_variance(s, a, b), w, e);
+  const auto measured = [](Expr s, Expr m1, Expr m2, Expr w, Expr b, Expr e) {
+    return coefficients(mean_and_variance(s, m1, m2), w, b, e);
   };
-  return find(found, formula(measured, shift, first, second, weight, eps));
+  return find(formula(measured, shift, first, second, weight, bias, eps));
+}
+
+/// For each cell: the input's gradient is grad * gain + x * slope + offset, and the other two are
+/// the cell's shares of the parameters' gradients.
+struct GradientTerms {
+  Tensor slope, offset, of_weight, of_bias;
+};
+
+GradientTerms find_gradient_terms(const Tensor& x, const Tensor& grad, const Operand& weight,
+                                  const Grouping& grouping, const Coefficients& used) {
+  const auto products = [](Expr v, Expr g, Expr m) { return std::array{g * (v - m), g}; };
+  const Tensors sums = sums_to(grouping.cell, formula(products, x, grad, used.mean));
+  // Where the weight varies within a group, it has to go inside the group's sums.
+  const bool alone = grouping.cell == grouping.group;
+  const Tensors joined = alone ? sums : grouping.joined(sums, weight);
+  const auto terms = [](Expr own, Expr overlap, Expr total, Expr w, Expr m, Expr r, Expr count) {
+    const Expr share = -w * r / count, slope = share * (overlap * r) * r;
+    return std::array{slope, share * total - slope * m, where(count == 0, 0, own * r)};
+  };
+  const Tensors found = grouping.new_cells(3, x);
+  store(found, formula(terms, sums[0], joined[0], joined[1], alone ? weight : Operand(1), used.mean,
+                       used.inverse_deviation, grouping.count));
+  return {found[0], found[1], found[2], sums[1]};
 }
 
 /// The gradients of the input, the weight and the bias.
@@ -138,42 +169,25 @@ Tensors gradients(const Tensor& input, const Tensor& grad, const Tensor& weight,
                   const Grouping& grouping, const Coefficients& used, bool from_input,
                   const Needs& needs) {
   const Tensor x = grouping.of(input), g = grouping.of(grad);
-  Tensors grads(3), sums;
-  if (from_input || needs[1] || needs[2]) {
-    const auto terms = [](Expr v, Expr d, Expr m, Expr r) {
-      return std::array{d * (v - m) * r, d};
-    };
-    sums = sums_to(grouping.cell, formula(terms, x, g, used.mean, used.inverse_deviation));
-  }
-  if (needs[1] || needs[2]) {
+  const bool learns = needs[1] || needs[2];
+  GradientTerms terms;
+  if (from_input || learns)
+    terms = find_gradient_terms(x, g, grouping.per_channel(weight, 1), grouping, used);
+  Tensors grads(3);
+  if (learns) {
+    Tensors totals{terms.of_weight, terms.of_bias};
     const auto both = [](Expr a, Expr b) { return std::array{a, b}; };
-    const Tensors totals = grouping.cell == grouping.channel
-                               ? sums
-                               : sums_to(grouping.channel, formula(both, sums[0], sums[1]));
+    if (grouping.cell != grouping.channel)
+      totals = sums_to(grouping.channel, formula(both, totals[0], totals[1]));
     for (int i : {0, 1}) grads[i + 1] = views::reshape(totals[i], {input.size(1)});
   }
-  if (!needs[0]) return grads;
-
-  Formula values;
-  if (!from_input) {
-    values = formula([](Expr d, Expr k) { return d * k; }, g, used.gain);
-  } else if (grouping.cell == grouping.group) {
-    const auto remainder = [](Expr v, Expr d, Expr m, Expr r, Expr k, Expr b, Expr a, Expr share) {
-      return k * (d - (a + (v - m) * r * b) * share);
-    };
-    values = formula(remainder, x, g, used.mean, used.inverse_deviation, used.gain, sums[0],
-                     sums[1], 1 / grouping.count);
-  } else {
-    // The weight varies within a group, so it goes inside the sums.
-    sums = grouping.joined(sums, grouping.per_channel(weight, 1));
-    const auto remainder = [](Expr v, Expr d, Expr m, Expr r, Expr k, Expr b, Expr a, Expr share) {
-      return k * d - r * (a + (v - m) * r * b) * share;
-    };
-    values = formula(remainder, x, g, used.mean, used.inverse_deviation, used.gain, sums[0],
-                     sums[1], 1 / grouping.count);
+  if (needs[0]) {
+    const auto whole = [](Expr d, Expr k, Expr v, Expr a, Expr b) { return d * k + (v * a + b); };
+    grads[0] = empty_like(input);
+    store(grouping.of(grads[0]), from_input
+                                     ? formula(whole, g, used.gain, x, terms.slope, terms.offset)
+                                     : formula([](Expr d, Expr k) { return d * k; }, g, used.gain));
   }
-  grads[0] = empty_like(input);
-  store(grouping.of(grads[0]), std::move(values));
   return grads;
 }
 
@@ -193,11 +207,11 @@ void check_inputs(const Op& op, const Tensor& x, std::initializer_list<Tensor> v
 Tensor channel_norm(const Op& op, const Tensor& x, const Grouping& grouping,
                     const RunningStatistics& running, const Tensor& weight, const Tensor& bias,
                     bool from_input, double eps) {
-  const Tensor volume = grouping.of(x), y = empty_like(x);
+  const Tensor volume = grouping.of(x), y = empty_like(x, op.dtype_for(x));
   const Coefficients used = find_coefficients(volume, grouping, grouping.per_channel(weight, 1),
-                                              running, from_input, eps);
-  store(grouping.of(y), formula([](Expr v, Expr m, Expr k, Expr b) { return (v - m) * k + b; },
-                                volume, used.mean, used.gain, grouping.per_channel(bias)));
+                                              grouping.per_channel(bias), running, from_input, eps);
+  store(grouping.of(y),
+        formula([](Expr v, Expr k, Expr b) { return v * k + b; }, volume, used.gain, used.offset));
   return record(op.name, y, {x, weight, bias},
                 [=, x = save(x), weight = save(weight)](const Tensor& grad, const Needs& needs) {
                   return gradients(x.get(), grad, weight.get(), grouping, used, from_input, needs);

@@ -26,7 +26,7 @@ class PointwiseLoss : public Op {
                     const Operand& setting = 0, const Tensor& weight = {}) const {
     const Shape shape = checked_shape(x, y, {setting.tensor, weight});
     const DType promoted = promote_types(x.dtype(), y.dtype());
-    const DType dtype = amp::apply_rule(rule, promoted, x.device()), wide = compute_type(dtype);
+    const DType dtype = dtype_for(promoted, x.device()), wide = compute_type(dtype);
     int64_t count = reduction == LossReduction::kMean ? shape.numel() : 1;
     if (reduction == LossReduction::kBatchMean && x.dim() > 0) count = x.size(0);
     const double scale = 1 / static_cast<double>(count);

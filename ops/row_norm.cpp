@@ -79,7 +79,7 @@ Tensor row_norm(const Op& op, const Tensor& x, const Shape& shape, const Tensor&
   };
   const Tensor y = rows.finish(formula(affine, x, centre, statistics.variance, eps,
                                        Operand::optional(weight, 1), Operand::optional(bias, 0)),
-                               x.dtype());
+                               op.dtype_for(x));
 
   const auto backward = [statistics, shape, x = save(x), weight = save(weight)](
                             const Tensor& grad, const Needs& needs) {
@@ -117,7 +117,7 @@ Tensor normalize(const Tensor& x, double p, int64_t dim, double eps) {
       rows.sum(p == 2 ? formula([](Expr v) { return v * v; }, x)
                       : formula([](Expr v, Expr q) { return pow(abs(v), q); }, x, p));
   const auto unit = [](Expr v, Expr s, Expr q, Expr e) { return v / maximum(pow(s, 1 / q), e); };
-  const Tensor y = rows.finish(formula(unit, x, total, p, eps), x.dtype());
+  const Tensor y = rows.finish(formula(unit, x, total, p, eps), kNormalize.dtype_for(x));
   return record(kNormalize.name, y, {x}, [=, saved = save(x)](const Tensor& grad) {
     const Tensor input = saved.get();
     Rows back(input, along);

@@ -41,13 +41,17 @@ struct RowLoop {
     typename Formula::Place chunk{{}, 1};
     if (!team.active) return chunk;
     chunk.template locate<0, kKept>(team.row, loop.sizes, loop.length);
-#pragma unroll 2
-    for (int64 number = team.member; number < chunks; number += team.size) {
-      chunk.template locate<kKept, Formula::kRank>(number, loop.sizes, loop.length);
-      typename Formula::Results results;
-      Formula::evaluate(results, loop.slots, chunk);
-      use(results, chunk);
-    }
+    const auto visit_share = [&](bool whole) {
+      for (int64 number = team.member; number < chunks; number += team.size) {
+        chunk.template locate<kKept, Formula::kRank>(number, loop.sizes, loop.length);
+        if (whole) chunk.count = Formula::kLanes;
+        typename Formula::Results results;
+        Formula::evaluate(results, loop.slots, chunk);
+        use(results, chunk);
+      }
+    };
+    // Compiled twice: where every chunk is known to be whole, no branch separates the loads.
+    loop.length % Formula::kLanes == 0 ? visit_share(true) : visit_share(false);
     return chunk;
   }
 };

@@ -60,6 +60,10 @@ Field activation_field() {
                                value.equal(py::str("gelu")),
                            "activation must be 'relu', 'gelu' or a callable, but is ",
                            std::string(py::repr(value)));
+            MEZZO_CHECK_AS(
+                ValueError,
+                !py::isinstance<Module>(value) || value.cast<const Module&>().parameters().empty(),
+                "an activation with parameters is not supported");
             static_cast<TransformerLayerOptions*>(options)->activation =
                 GivenActivation{keep_alive(py::reinterpret_borrow<py::object>(value))};
           }};

@@ -82,6 +82,9 @@ const Binding kBinding([](Scopes& scopes) {
   bind_module<Flatten>(
       scopes.nn, "Flatten", "Joins a range of dimensions into one.",
       {field("start_dim", &FlattenOptions::start_dim), field("end_dim", &FlattenOptions::end_dim)});
+  bind_module<Unflatten>(scopes.nn, "Unflatten", "Splits one dimension into several.",
+                         {required("dim", &UnflattenOptions::dim),
+                          required("unflattened_size", &UnflattenOptions::unflattened_size)});
 });
 
 }  // namespace

@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import pytest
 import torch
@@ -6,6 +7,7 @@ import torch
 import mezzo
 import mezzo.nn.functional as F
 from mezzo import nn
+from mezzo.nn import transformer
 from tests.nn.twins import compare_step, make, twins
 from tests.support import assert_close, to_mezzo, to_torch
 
@@ -97,12 +99,34 @@ def test_decoder_layer(device):
     compare_step(*pair, device, torch.randn(5, 3, 8), torch.randn(7, 3, 8), **masks)
 
 
+def test_whole_transformer(device):
+    def build(t):
+        kind = transformer.Transformer if t is mezzo else torch.nn.Transformer
+        return kind(8, 2, 2, 2, 16, 0.0, batch_first=True)
+
+    module, reference = twins(build, device)
+    mask = reference.generate_square_subsequent_mask(5)
+    assert_close(module.generate_square_subsequent_mask(5, device), mask)
+    masks = {"tgt_mask": mask, "src_key_padding_mask": padding(3, 7)}
+    compare_step(module, reference, device, torch.randn(3, 7, 8), torch.randn(3, 5, 8), **masks)
+
+
+@pytest.mark.parametrize(
+    "activation", ["gelu", F.gelu, nn.GELU()], ids=["name", "function", "layer"]
+)
+def test_a_pickled_layer_keeps_its_activation(activation):
+    layer, x = nn.TransformerEncoderLayer(8, 2, 16, activation=activation).eval(), mezzo.randn(5, 8)
+    assert_close(pickle.loads(pickle.dumps(layer))(x), layer(x), 0)
+
+
 def test_mistakes_are_explained():
     x, layer = mezzo.zeros(5, 3, 8), nn.MultiheadAttention(8, 2)
     with pytest.raises(ValueError, match="does not divide into 3 heads"):
         nn.MultiheadAttention(8, 3)
     with pytest.raises(ValueError, match="add_bias_kv=True is not supported"):
         nn.MultiheadAttention(8, 2, add_bias_kv=True)
+    with pytest.raises(ValueError, match="activation with parameters"):
+        nn.TransformerEncoderLayer(8, 2, activation=nn.PReLU())
     with pytest.raises(RuntimeError, match=r"key_padding_mask is \[5, 3\], but must be \[3, 5\]"):
         layer(x, x, x, key_padding_mask=mezzo.zeros(5, 3))
     with pytest.raises(RuntimeError, match="does not broadcast to the scores"):

@@ -1,5 +1,6 @@
 """Activations, norms, dropouts and losses as modules, against PyTorch's from the same state."""
 
+import copy
 import math
 
 import pytest
@@ -19,6 +20,7 @@ LAYERS = {
     **{name: (make(name), (3, 4, 6)) for name in DEFAULT.split()},
     "LeakyReLU 0.3": (make("LeakyReLU", 0.3), (5,)),
     "GELU tanh": (make("GELU", "tanh"), (5,)),
+    "Unflatten": (make("Unflatten", 1, (2, -1)), (3, 4, 6)),
     "Softmax": (make("Softmax", 1), (3, 4, 6)),
     "LogSoftmax": (make("LogSoftmax", dim=-1), (3, 4, 6)),
     "LayerNorm": (make("LayerNorm", [4, 6], 1e-3), (3, 4, 6)),
@@ -41,6 +43,7 @@ def test_layers_match_in_training_and_evaluation(name, device):
     for mine, theirs in zip(*(build(t).state_dict().values() for t in (mezzo, torch)), strict=True):
         assert_close(mine, theirs)
     module, reference = twins(build, device)
+    module = copy.deepcopy(module)
     for training in (True, True, False):
         compare_step(module.train(training), reference.train(training), device, torch.randn(shape))
 
@@ -66,7 +69,8 @@ LOSSES = {
 def test_losses_match(name, device):
     of_classes = name in ("NLLLoss", "CrossEntropyLoss")
     target = torch.randint(3, (8,)) if of_classes else torch.rand(8, 3)
-    compare_step(*twins(LOSSES[name], device), device, torch.rand(8, 3) * 0.9 + 0.05, target)
+    loss, reference = twins(LOSSES[name], device)
+    compare_step(copy.deepcopy(loss), reference, device, torch.rand(8, 3) * 0.9 + 0.05, target)
 
 
 def test_a_float32_mask_constant_gives_exact_zeros_in_float16(device):
