@@ -10,6 +10,7 @@
 #include "mezzo/ops/logic.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/picking.h"
+#include "mezzo/ops/reduction.h"
 #include "mezzo/ops/scan.h"
 #include "mezzo/ops/view.h"
 
@@ -181,6 +182,17 @@ Tensor masked_select(const Tensor& x, const Tensor& mask) {
   MEZZO_CHECK(mask.dtype() == kBool, "masked_select: the mask must be bool, but is ", mask.dtype());
   const Shape shape = broadcast_shapes(kMaskedSelect.name, x.shape(), mask.shape());
   return index(expand(x, shape), {views::expand(mask, shape)});
+}
+
+const Tensor& masked_scatter_(const Tensor& x, const Tensor& mask, const Tensor& source) {
+  MEZZO_CHECK(mask.dtype() == kBool && broadcasts_to(mask.shape(), x.shape()),
+              "masked_scatter: ", "expected a bool mask for shape ", x.shape(), ", but got ",
+              describe(mask));
+  const Tensor everywhere = views::expand(mask, x.shape());
+  const auto count = sum(everywhere).item<int64_t>();
+  MEZZO_CHECK(count <= source.numel(), "masked_scatter: the mask picks ", count,
+              " elements, but source ", source.shape(), " has fewer");
+  return index_put_(x, {everywhere}, narrow(flatten(source), 0, 0, count));
 }
 
 }  // namespace mezzo

@@ -23,4 +23,7 @@ Tensor without_leading_ones(Tensor values, int rank);
 Tensor nonzero(const Tensor& x);
 Tensor masked_select(const Tensor& x, const Tensor& mask);
 
+/// Writes the leading elements of `source`, in order, where `mask` is true.
+const Tensor& masked_scatter_(const Tensor& x, const Tensor& mask, const Tensor& source);
+
 }  // namespace mezzo

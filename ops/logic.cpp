@@ -22,6 +22,13 @@ const Elementwise kBitwiseAnd("bitwise_and", Domain::kIntegers,
 const Elementwise kBitwiseOr("bitwise_or", Domain::kIntegers, [](Expr a, Expr b) { return a | b; });
 const Elementwise kBitwiseXor("bitwise_xor", Domain::kIntegers,
                               [](Expr a, Expr b) { return a ^ b; });
+const Elementwise kLeftShift("bitwise_left_shift", Domain::kIntegers,
+                             [](Expr a, Expr bits) { return a * pow(2, bits); });
+// Any 64-bit value is gone after 63 places, but 2^63 itself does not fit.
+const Elementwise kRightShift("bitwise_right_shift", Domain::kIntegers, [](Expr a, Expr bits) {
+  const Expr unit = pow(2, minimum(bits, 62));
+  return where(bits > 62 || bits < 0, -(a < 0), a / unit - (fmod(a, unit) < 0));
+});
 const Elementwise kBitwiseNot("bitwise_not", Domain::kIntegers, [](Expr x) { return -x - 1; });
 const Elementwise kLogicalNot("logical_not", Domain::kPredicate, [](Expr x) { return !x; });
 const Elementwise kIsnan("isnan", Domain::kPredicate, [](Expr x) { return isnan(x); });
@@ -63,6 +70,8 @@ Tensor logical_xor(const Operand& a, const Operand& b) { return kLogicalXor(a, b
 Tensor bitwise_and(const Operand& a, const Operand& b) { return kBitwiseAnd(a, b); }
 Tensor bitwise_or(const Operand& a, const Operand& b) { return kBitwiseOr(a, b); }
 Tensor bitwise_xor(const Operand& a, const Operand& b) { return kBitwiseXor(a, b); }
+Tensor bitwise_left_shift(const Operand& a, const Operand& bits) { return kLeftShift(a, bits); }
+Tensor bitwise_right_shift(const Operand& a, const Operand& bits) { return kRightShift(a, bits); }
 Tensor bitwise_not(const Tensor& x) { return x.dtype() == kBool ? logical_not(x) : kBitwiseNot(x); }
 Tensor logical_not(const Tensor& x) { return kLogicalNot(x); }
 Tensor isnan(const Tensor& x) { return kIsnan(x); }

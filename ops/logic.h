@@ -16,6 +16,8 @@ Tensor logical_xor(const Operand& a, const Operand& b);
 Tensor bitwise_and(const Operand& a, const Operand& b);
 Tensor bitwise_or(const Operand& a, const Operand& b);
 Tensor bitwise_xor(const Operand& a, const Operand& b);
+Tensor bitwise_left_shift(const Operand& a, const Operand& bits);
+Tensor bitwise_right_shift(const Operand& a, const Operand& bits);
 Tensor bitwise_not(const Tensor& x);
 Tensor logical_not(const Tensor& x);
 Tensor isnan(const Tensor& x);

@@ -1,5 +1,6 @@
 #include "mezzo/ops/math.h"
 
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -125,6 +126,9 @@ const Elementwise kCeil(
     "ceil", Domain::kNumbers, [](Expr x) { return ceil(x); }, [](Expr) { return Expr(0); });
 const Elementwise kRound(
     "round", Domain::kNumbers, [](Expr x) { return round(x); }, [](Expr) { return Expr(0); });
+const Elementwise kRoundDecimals(
+    "round_decimals", Domain::kLikeFirst,
+    [](Expr x, Expr scale) { return round(x * scale) / scale; }, [](Expr) { return Expr(0); });
 const Elementwise kTrunc(
     "trunc", Domain::kNumbers, [](Expr x) { return trunc(x); }, [](Expr) { return Expr(0); });
 
@@ -172,6 +176,10 @@ Tensor frac(const Tensor& x) { return kFrac(x); }
 Tensor floor(const Tensor& x) { return kFloor(x); }
 Tensor ceil(const Tensor& x) { return kCeil(x); }
 Tensor round(const Tensor& x) { return kRound(x); }
+Tensor round(const Tensor& x, int decimals) {
+  kRoundDecimals.check_floating(x);
+  return kRoundDecimals(x, std::pow(10.0, decimals));
+}
 Tensor trunc(const Tensor& x) { return kTrunc(x); }
 
 Tensor nan_to_num(const Tensor& x, double nan, std::optional<double> positive,

@@ -37,6 +37,7 @@ Tensor frac(const Tensor& x);
 Tensor floor(const Tensor& x);
 Tensor ceil(const Tensor& x);
 Tensor round(const Tensor& x);
+Tensor round(const Tensor& x, int decimals);
 Tensor trunc(const Tensor& x);
 
 /// By default an infinity becomes the nearest finite value of the dtype.

@@ -5,16 +5,20 @@
 #include "mezzo/core/lookup.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/arithmetic.h"
+#include "mezzo/ops/gather.h"
+#include "mezzo/ops/logic.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/picking.h"
 #include "mezzo/ops/reduced_shape.h"
+#include "mezzo/ops/reduction.h"
 #include "mezzo/ops/view.h"
 
 namespace mezzo {
 namespace {
 
-const Op kSort("sort"), kTopk("topk"), kKthvalue("kthvalue"), kMedian("median"), kMax("max"),
-    kMin("min"), kSearchsorted("searchsorted");
+const Op kSort("sort"), kTopk("topk"), kKthvalue("kthvalue"), kMedian("median"),
+    kQuantile("quantile"), kIsin("isin"), kMax("max"), kMin("min"), kSearchsorted("searchsorted");
 
 /// The dimension along which an op ranks values. A scalar counts as a vector of one.
 struct Axis {
@@ -110,6 +114,31 @@ ValuesAndIndices median(const Tensor& x, int64_t dim, bool keepdim) {
   return axis.result({gathered(all.values, middle), gathered(all.indices, middle)}, keepdim);
 }
 
+Tensor quantile(const Tensor& x, const Operand& q, std::optional<int64_t> dim, bool keepdim) {
+  kQuantile.check_floating(x);
+  const ReducedShape shape(kQuantile.name, x, dim ? Shape{*dim} : Shape{}, keepdim);
+  shape.check_not_empty(kQuantile.name);
+  const Tensor levels = q.is_tensor() ? cast(on_device(q.tensor, x.device()), kFloat64)
+                                      : filled({}, q.scalar, kFloat64, x.device());
+  MEZZO_CHECK(levels.dim() <= 1 && !needs_tape({q.tensor}),
+              "quantile: q must be a number or a vector, and need no gradient");
+  dispatch(
+      prim::Assert{all(logical_and(levels >= 0, levels <= 1)), "quantile: q must be from 0 to 1"});
+
+  const Tensor sorted = sort(dim ? movedim(x, {*dim}, {-1}) : flatten(x)).values;
+  const Tensor lines = reshape(sorted, {shape.kept.numel(), shape.count});
+  // A NaN, which sorts last, becomes every quantile of its line.
+  const Tensor ranks =
+      where(isnan(narrow(lines, 1, -1, 1)), shape.count - 1, mul(flatten(levels), shape.count - 1));
+  const Tensor below = floor(ranks);
+  const Tensor found =
+      lerp(gather(lines, 1, cast(below, kInt64)), gather(lines, 1, cast(ceil(ranks), kInt64)),
+           cast(ranks - below, x.dtype()));
+  Shape result = shape.result;
+  if (levels.dim() == 1) result.insert(0, levels.numel());
+  return reshape(transpose(found, 0, 1), result);
+}
+
 ValuesAndIndices max(const Tensor& x, int64_t dim, bool keepdim) {
   const Axis axis(kMax, x, dim);
   return axis.result(axis.extreme(true), keepdim);
@@ -135,14 +164,24 @@ Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool right) {
     const Tensor probes =
         map([](Expr count, Expr more, Expr n) { return minimum(count + more, n) - 1; }, counts,
             step, length);
-    const Tensor passed = evaluate(
-        formula([](Expr entry, Expr v, Expr ties) { return !where(ties, entry > v, entry >= v); },
-                gathered(sorted, {kSearchsorted.name, last, probes}), wanted, right),
-        kBool);
+    const Tensor passed =
+        evaluate(formula([](Expr entry, Expr v,
+                            Expr ties) { return isnan(v) || where(ties, entry <= v, entry < v); },
+                         gathered(sorted, {kSearchsorted.name, last, probes}), wanted, right),
+                 kBool);
     counts = map([](Expr count, Expr probe, Expr pass) { return where(pass, probe + 1, count); },
                  counts, probes, passed);
   }
   return views::reshape(counts, values.shape());
+}
+
+Tensor isin(const Tensor& x, const Tensor& candidates) {
+  check_same_device(kIsin.name, {x, candidates});
+  if (candidates.numel() == 0) return filled(x.shape(), false, kBool, x.device());
+  const Tensor sorted = sort(flatten(candidates.detach())).values;
+  const Tensor wanted = flatten(x.detach());
+  const Tensor nearest = minimum(searchsorted(sorted, wanted), sorted.numel() - 1);
+  return view(eq(gather(sorted, 0, nearest), wanted), x.shape());
 }
 
 }  // namespace mezzo

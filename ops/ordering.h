@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/core/tensor.h"
+#include "mezzo/core/formula.h"
 
 /// Ops that depend on the order of values. Equal values keep their order, and NaN is the largest.
 namespace mezzo {
@@ -16,6 +16,9 @@ ValuesAndIndices topk(const Tensor& x, int64_t k, int64_t dim = -1, bool largest
 ValuesAndIndices kthvalue(const Tensor& x, int64_t k, int64_t dim = -1, bool keepdim = false);
 /// The lower of two middle values, or NaN if there is one.
 ValuesAndIndices median(const Tensor& x, int64_t dim, bool keepdim = false);
+/// Interpolates linearly. `q` is a number, or a vector that gives the result a first dimension.
+Tensor quantile(const Tensor& x, const Operand& q, std::optional<int64_t> dim = {},
+                bool keepdim = false);
 /// The first extreme alone gets the gradient.
 ValuesAndIndices max(const Tensor& x, int64_t dim, bool keepdim = false);
 ValuesAndIndices min(const Tensor& x, int64_t dim, bool keepdim = false);
@@ -23,5 +26,8 @@ ValuesAndIndices min(const Tensor& x, int64_t dim, bool keepdim = false);
 /// How many entries of `sorted` are below each value, or with `right` not above it. `sorted` is
 /// one vector, or has a row for each row of `values`.
 Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool right = false);
+
+/// Whether each element of `x` is among `candidates`.
+Tensor isin(const Tensor& x, const Tensor& candidates);
 
 }  // namespace mezzo

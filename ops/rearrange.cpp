@@ -56,6 +56,14 @@ Tensor flip(const Tensor& x, const Shape& dims) {
   return record(kFlip.name, flipped(x), {x}, flipped);
 }
 
+Tensor rot90(const Tensor& x, int64_t quarters, const Shape& dims) {
+  MEZZO_CHECK(x.dim() >= 2 && wrap_dims("rot90", dims, x.dim()).size() == 2, "rot90: ", dims,
+              " must name two dimensions of shape ", x.shape());
+  const int64_t turns = (quarters % 4 + 4) % 4;
+  if (turns % 2 == 0) return flip(x, turns == 0 ? Shape() : dims);
+  return transpose(flip(x, {dims[turns == 1 ? 1 : 0]}), dims[0], dims[1]);
+}
+
 Tensor roll(const Tensor& x, const Shape& shifts, const Shape& dims) {
   MEZZO_CHECK(shifts.size() == std::max(dims.size(), 1), "roll: shifts ", shifts,
               " do not pair with dimensions ", dims);

@@ -6,6 +6,8 @@
 namespace mezzo {
 
 Tensor flip(const Tensor& x, const Shape& dims);
+/// Turns `quarters` times from the first of two dimensions towards the second.
+Tensor rot90(const Tensor& x, int64_t quarters = 1, const Shape& dims = {0, 1});
 /// Without `dims`, rolls the flattened tensor.
 Tensor roll(const Tensor& x, const Shape& shifts, const Shape& dims = {});
 Tensor repeat(const Tensor& x, const Shape& counts);

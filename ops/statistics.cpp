@@ -5,7 +5,9 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/convert.h"
+#include "mezzo/ops/logic.h"
 #include "mezzo/ops/math.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/reduced_shape.h"
@@ -117,6 +119,18 @@ Tensor logsumexp(const Tensor& x, const Shape& dims, bool keepdim) {
     return formula([](Expr v, Expr g, Expr m, Expr s) { return g * exp(v - m) / s; }, input, grad,
                    shift, total);
   });
+}
+
+Tensor nansum(const Tensor& x, const Shape& dims, bool keepdim) {
+  return sum(masked_fill(x, isnan(x), 0), dims, keepdim);
+}
+
+Tensor nanmean(const Tensor& x, const Shape& dims, bool keepdim) {
+  MEZZO_CHECK(is_floating(x.dtype()), "nanmean: expected a floating-point tensor, but got ",
+              x.dtype());
+  return to(nansum(to(x, compute_type(x.dtype())), dims, keepdim) /
+                sum(logical_not(isnan(x)), dims, keepdim),
+            x.dtype());
 }
 
 }  // namespace mezzo

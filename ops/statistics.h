@@ -12,4 +12,8 @@ Tensor stddev(const Tensor& x, const Shape& dims = {}, double correction = 1, bo
 Tensor vector_norm(const Tensor& x, double order = 2, const Shape& dims = {}, bool keepdim = false);
 Tensor logsumexp(const Tensor& x, const Shape& dims = {}, bool keepdim = false);
 
+/// As sum and mean, passing over NaN.
+Tensor nansum(const Tensor& x, const Shape& dims = {}, bool keepdim = false);
+Tensor nanmean(const Tensor& x, const Shape& dims = {}, bool keepdim = false);
+
 }  // namespace mezzo

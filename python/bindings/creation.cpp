@@ -51,13 +51,14 @@ void bind_constants(Scopes& scopes) {
       "input"_a, "fill_value"_a, py::kw_only(), "memory_format"_a = py::none());
   bind_factory(
       scopes, "arange",
-      [](Scalar start, std::optional<Scalar> end, Scalar step, OptionalDType dtype,
+      [](std::optional<Scalar> start, std::optional<Scalar> end, Scalar step, OptionalDType dtype,
          OptionalDevice device, bool grad) {
-        return Tensor(
-            arange(end ? start : 0, end.value_or(start), step, dtype, device.value_or(kCPU))
-                .requires_grad_(grad));
+        if (!start && !end) throw py::type_error("arange: the end must be given");
+        return Tensor(arange(end ? start.value_or(0) : 0, end ? *end : *start, step, dtype,
+                             device.value_or(kCPU))
+                          .requires_grad_(grad));
       },
-      "start"_a, "end"_a = py::none(), "step"_a = 1, py::kw_only());
+      "start"_a = py::none(), "end"_a = py::none(), "step"_a = 1, py::kw_only());
   bind_factory(
       scopes, "linspace",
       [](double start, double end, int64_t steps, OptionalDType dtype, OptionalDevice device,

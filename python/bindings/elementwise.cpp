@@ -29,6 +29,8 @@ void bind_operators(Scopes& scopes) {
   for (const char* name : {"add", "sub", "mul", "pow"}) bind_operator(scopes, name, name);
   bind_operator(scopes, "truediv", "div");
   bind_operator(scopes, "floordiv", "floor_divide");
+  bind_operator(scopes, "lshift", "bitwise_left_shift");
+  bind_operator(scopes, "rshift", "bitwise_right_shift");
   bind_operator(scopes, "mod", "remainder");
   for (const char* name : {"and", "or", "xor"})
     bind_operator(scopes, name, concat("bitwise_", name));
@@ -125,6 +127,8 @@ void bind_with_options(Scopes& scopes) {
         };
       },
       "nan"_a = 0.0, "posinf"_a = py::none(), "neginf"_a = py::none());
+  scopes.function_and_method("round", static_cast<Tensor (*)(const Tensor&, int)>(&round),
+                             py::kw_only(), "decimals"_a);
   scopes.function_and_method("isclose", &isclose, "other"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8,
                              "equal_nan"_a = false);
 }
@@ -160,11 +164,29 @@ const Binding kBinding([](Scopes& scopes) {
         "isfinite", "erfinv", "exp2",  "asinh",  "acosh",      "atanh",       "frac"}) {
     bind_unary(scopes, name);
   }
-  for (const char* name :
-       {"mul",         "fmod",       "atan2",      "logaddexp",   "xlogy",      "floor_divide",
-        "remainder",   "minimum",    "maximum",    "eq",          "ne",         "lt",
-        "le",          "gt",         "ge",         "logical_and", "logical_or", "logical_xor",
-        "bitwise_and", "bitwise_or", "bitwise_xor"}) {
+  for (const char* name : {"mul",
+                           "fmod",
+                           "atan2",
+                           "logaddexp",
+                           "xlogy",
+                           "floor_divide",
+                           "remainder",
+                           "minimum",
+                           "maximum",
+                           "eq",
+                           "ne",
+                           "lt",
+                           "le",
+                           "gt",
+                           "ge",
+                           "logical_and",
+                           "logical_or",
+                           "logical_xor",
+                           "bitwise_and",
+                           "bitwise_or",
+                           "bitwise_xor",
+                           "bitwise_left_shift",
+                           "bitwise_right_shift"}) {
     bind_binary(scopes, name);
   }
   bind_operators(scopes);

@@ -120,6 +120,7 @@ const Binding kBinding([](Scopes& scopes) {
   scopes.method("__setitem__", &set_item, "key"_a, "value"_a);
   bind_write(scopes, "index_put", &index_put_, "indices"_a, "values"_a, "accumulate"_a = false);
   scopes.function_and_method("masked_select", &masked_select, "mask"_a);
+  bind_write(scopes, "masked_scatter", &masked_scatter_, "mask"_a, "source"_a);
   scopes.root.def("nonzero", &nonzero);
 
   const auto dim = "dim"_a, index = "index"_a;

@@ -57,6 +57,9 @@ const Binding kBinding([](Scopes& scopes) {
   scopes.function_and_method("kthvalue", &kthvalue, "k"_a, last, "keepdim"_a = false);
   scopes.function("searchsorted", &searchsorted, "sorted_sequence"_a, "input"_a, py::kw_only(),
                   "right"_a = false);
+  scopes.function_and_method("quantile", &quantile, "q"_a, "dim"_a = py::none(),
+                             "keepdim"_a = false);
+  scopes.function("isin", &isin, "elements"_a, "test_elements"_a);
   accept_numpy_keywords(scopes, {"max", "min", "median", "sort", "argsort", "topk"});
 
   scopes.root.def("unique", [](const Tensor& x) {

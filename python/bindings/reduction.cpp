@@ -38,7 +38,9 @@ const Binding kBinding([](Scopes& scopes) {
                                  {"amin", &amin},
                                  {"any", &any},
                                  {"all", &all},
-                                 {"logsumexp", &logsumexp}}) {
+                                 {"logsumexp", &logsumexp},
+                                 {"nansum", &nansum},
+                                 {"nanmean", &nanmean}}) {
     scopes.function_and_method(
         name,
         [op = op](const Tensor& x, const Dims& dims, bool keep) {

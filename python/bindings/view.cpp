@@ -48,6 +48,7 @@ void bind_copies(Scopes& scopes) {
   bind_sized(scopes, "flip", &flip, "dims");
   bind_sized(scopes, "repeat", &repeat, "repeats", false);
   bind_sized(scopes, "tile", &tile, "dims");
+  scopes.function_and_method("rot90", &rot90, "k"_a = 1, "dims"_a = py::make_tuple(0, 1));
   scopes.function_and_method("roll", &roll, "shifts"_a, "dims"_a = py::tuple());
   scopes.function_and_method("repeat_interleave", &repeat_interleave, "repeats"_a,
                              "dim"_a = py::none(), py::kw_only(), "output_size"_a = py::none());
@@ -110,6 +111,12 @@ const Binding kBinding([](Scopes& scopes) {
         return become_view(x, [&](const Tensor& old) { return unsqueeze(old, dim); });
       },
       "dim"_a);
+  scopes.method(
+      "transpose_",
+      [](const Tensor& x, int64_t dim0, int64_t dim1) {
+        return become_view(x, [&](const Tensor& old) { return transpose(old, dim0, dim1); });
+      },
+      "dim0"_a, "dim1"_a);
   bind_joins(scopes);
   bind_copies(scopes);
 

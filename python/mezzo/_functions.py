@@ -14,9 +14,9 @@ from mezzo._support import Size, method_of
 
 __all__ = [
     "allclose", "argwhere", "broadcast_shapes", "broadcast_tensors", "bucketize", "cdist", "diff",
-    "einsum", "equal", "hstack", "linalg", "logit", "meshgrid", "nonzero", "norm",
-    "set_printoptions", "std_mean", "tensor_split", "tensordot", "trace", "unique", "var_mean",
-    "vstack",
+    "einsum", "equal", "fliplr", "flipud", "hstack", "linalg", "logit", "meshgrid", "nonzero",
+    "norm", "ravel", "set_printoptions", "std_mean", "tensor_split", "tensordot", "trace", "unique",
+    "var_mean", "vstack",
 ]  # fmt: skip
 __all__ += _legacy.__all__
 __all__ += _random.__all__
@@ -122,6 +122,24 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of the sigmoid, of an input that is first clamped to [eps, 1 - eps]."""
     p = input if eps is None else input.clamp(eps, 1 - eps)
     return (p / (1 - p)).log()
+
+
+@method_of(Tensor)
+def ravel(input: Tensor) -> Tensor:
+    """All elements, as a vector."""
+    return input.flatten()
+
+
+@method_of(Tensor)
+def flipud(input: Tensor) -> Tensor:
+    """Reverses the rows."""
+    return input.flip(0)
+
+
+@method_of(Tensor)
+def fliplr(input: Tensor) -> Tensor:
+    """Reverses the columns."""
+    return input.flip(1)
 
 
 def bucketize(input: Tensor, boundaries: Tensor, *, right: bool = False) -> Tensor:

@@ -98,7 +98,9 @@ def _notes(x: Tensor) -> list[str]:
         notes.append(f"size={tuple(x.shape)}")
     if x.dtype not in ((_C.float32, _C.int64, _C.bool) if x.numel() else (_C.float32,)):
         notes.append(f"dtype={x.dtype}")
-    if x.requires_grad:
+    if x.grad_fn is not None:
+        notes.append(f"grad_fn={x.grad_fn!r}")
+    elif x.requires_grad:
         notes.append("requires_grad=True")
     return notes
 

@@ -27,6 +27,12 @@ def __array__(self: Tensor, dtype: typing.Any = None, copy: bool | None = None) 
 
 
 @method_of(Tensor)
+def __array_wrap__(self: Tensor, array: typing.Any, *context: typing.Any) -> Tensor:
+    """Makes NumPy's functions of a tensor, and so `tensor * array`, return a tensor."""
+    return tensor(array)
+
+
+@method_of(Tensor)
 def __bool__(self: Tensor) -> bool:
     if self.numel() != 1:
         raise RuntimeError(f"the truth of a tensor of shape {list(self.shape)} is ambiguous")

@@ -80,6 +80,10 @@ def test_printing_follows_pytorch(make):
     assert repr(make(mezzo)) == repr(make(torch)).replace("torch.", "mezzo.")
 
 
+def test_printing_names_the_producer():
+    assert repr(mezzo.ones(1, requires_grad=True) * 2) == "tensor([2.], grad_fn=<MulBackward>)"
+
+
 def test_a_scalar_formats_as_a_number():
     assert f"{mezzo.tensor(0.123):.2f}" == "0.12"
 
@@ -97,6 +101,10 @@ def test_copies_keep_everything_but_memory(duplicate, device):
         assert new.equal(old) and new.data_ptr() != old.data_ptr()
 
 
+def test_a_tensor_times_an_array_is_a_tensor():
+    assert (mezzo.arange(3) * np.array([1, 2, 3])).equal(mezzo.tensor([0, 2, 6]))
+
+
 def test_tensors_hash_by_identity():
     a, b = mezzo.ones(2), mezzo.ones(2)
     assert {a: 1, b: 2}[a] == 1
@@ -106,6 +114,9 @@ def test_tensors_hash_by_identity():
     "make",
     [
         lambda t: t.eye(2, 3),
+        lambda t: t.fliplr(t.arange(6).view(2, 3)).flipud().ravel(),
+        lambda t: t.arange(end=3),
+        lambda t: t.isin(t.tensor([1, t.nan, 3]), t.tensor([t.nan, t.nan, t.nan, 1])),
         lambda t: t.linspace(-1, 2, 7),
         lambda t: t.linspace(3, 9, 1),
         lambda t: t.Tensor([1, 2]),

@@ -150,4 +150,14 @@ ROWS = [
         ],
         [X],
     ),
+    Row(
+        "bitwise_left_shift", lambda t, a, b: (a << b, a << 1), [X, In(5, low=0, high=6)], INTEGERS
+    ),
+    Row(
+        "bitwise_right_shift",
+        lambda t, a, b: (a >> b, a >> 70),
+        [In(N, 5, low=-99, high=99), In(5, low=0, high=6)],
+        INTEGERS,
+    ),
+    Row("round_decimals", lambda t, x: (x.round(decimals=2), t.round(x * 64, decimals=-1)), [X]),
 ]

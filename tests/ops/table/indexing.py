@@ -139,4 +139,10 @@ ROWS = [
         for mode in ("reflect", "replicate")
     ),
     Row("pad circular", padded("circular", (1, 6, 2, 0)), [In(2, 2, 4, 6)], roundings=2),
+    Row(
+        "index_put in order",
+        lambda t, x, m, s: x.masked_scatter(m, s),
+        [In(3, 4), mask(4), In(2, 7)],
+        EVERY,
+    ),
 ]

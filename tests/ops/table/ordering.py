@@ -93,4 +93,11 @@ ROWS = [
         NUMBERS,
         roundings=4,
     ),
+    Row(
+        "quantile",
+        lambda t, x: (x.quantile(0.3), t.quantile(x, x.new_tensor([0, 0.5, 0.75]), 1, True)),
+        [In(3, 4, 5)],
+        FLOATS[:2],
+    ),
+    Row("isin", lambda t, a, b: t.isin(a, b), [X, In(N)], NUMBERS),
 ]

@@ -71,4 +71,10 @@ ROWS = [
         smooth=False,
     ),
     Row("count_nonzero", lambda t, x: (x.count_nonzero(), x.count_nonzero(1)), [X], EVERY),
+    Row(
+        "sum past NaN",
+        lambda t, x: (x.masked_fill(x > 1, t.nan).nansum(1), x.masked_fill(x > 1, t.nan).nanmean()),
+        [FULL],
+        roundings=2,
+    ),
 ]

@@ -133,4 +133,12 @@ ROWS = [
         EVERY,
         roundings=2,
     ),
+    Row(
+        "flip by turning",
+        lambda t, x: [x.rot90(k, (2, 1)) for k in range(-1, 3)],
+        [X],
+        EVERY,
+        roundings=2,
+    ),
+    Row("permute in place", lambda t, x: x.clone().transpose_(0, 2), [X], EVERY),
 ]
