@@ -4,6 +4,9 @@
 only implementation is all three.
 """
 
+from typing import Any
+
+from mezzo._C.functions import ones
 from mezzo.optim.optimizer import FusedOptimizer, Params
 
 __all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "Lamb", "RMSprop"]
@@ -34,6 +37,14 @@ class SGD(FusedOptimizer):
             maximize=maximize,
         )
         super().__init__("sgd", params, defaults)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        # PyTorch knows the first step, which is not dampened, by its lack of a buffer.
+        for group in self.param_groups:
+            for parameter in group["params"] if group["dampening"] else []:
+                if "momentum_buffer" in self.state[parameter]:
+                    self.state[parameter].setdefault("step", ones((), device=parameter.device))
 
 
 class Adam(FusedOptimizer):

@@ -33,6 +33,8 @@ def _sequence_like(model: Sequence[Any], items: list[Any]) -> Any:
 
 
 def _map_leaves(function: Callable[[Any], Any], data: Any) -> Any:
+    if hasattr(data, "pin_memory"):  # A batch class of the user's is left whole.
+        return function(data)
     if isinstance(data, Mapping):
         return _mapping_like(data, {key: _map_leaves(function, data[key]) for key in data})
     if _is_sequence(data):
