@@ -45,13 +45,18 @@ def save(obj: object, f: File) -> None:
         f.flush()
 
 
+def _full_name(device: _C.device | str) -> str:
+    named = _C.device(device)
+    return "cpu" if named.type == "cpu" else f"{named.type}:{named.index or 0}"
+
+
 def _placement(map_location: MapLocation) -> Placement:
     if map_location is None:
         return lambda tensor, saved_on: None
     if callable(map_location):
         return map_location
     if isinstance(map_location, Mapping):
-        moves = {str(_C.device(old)): new for old, new in map_location.items()}
+        moves = {_full_name(old): new for old, new in map_location.items()}
         return lambda tensor, saved_on: tensor.to(moves[saved_on]) if saved_on in moves else None
     device = _C.device(map_location)
     return lambda tensor, saved_on: tensor.to(device)

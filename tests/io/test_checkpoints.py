@@ -82,6 +82,12 @@ def test_a_missing_gpu_means_the_cpu():
     assert_same(mezzo.load(io.BytesIO(file)), mezzo.zeros(1))
 
 
+def test_a_map_may_call_the_first_gpu_cuda():
+    file = structured('{"tensor":["x","cuda:0"]}', x=entry())
+    with pytest.raises(RuntimeError, match=r"no device cuda:99|not available"):
+        mezzo.load(io.BytesIO(file), {"cuda": "cuda:99"})
+
+
 def test_streams_that_cannot_seek_and_take_little():
     class Trickle(io.RawIOBase):
         def __init__(self):

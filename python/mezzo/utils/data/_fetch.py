@@ -40,7 +40,8 @@ class Fetcher:
     def _batch_at(self, indices: Any) -> Any:
         dataset = self.dataset
         while type(dataset) is Subset:
-            dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
+            indices = [dataset.indices[index] for index in indices]
+            dataset = dataset.dataset
         stacks_rows = type(dataset) is TensorDataset and self.collate is default_collate
         if stacks_rows and all(isinstance(index, int | np.integer) for index in indices):
             # One gather for each tensor gives what slicing and stacking its rows would.
