@@ -1,4 +1,4 @@
-"""For a method whose name something else in its file has already."""
+"""For a method whose name means something else at the top level of its file."""
 
 from collections.abc import Callable
 

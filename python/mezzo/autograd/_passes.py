@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 
 from mezzo import _C
 from mezzo._C import Tensor
-from mezzo._support import method_of
 from mezzo._naming import named
+from mezzo._support import method_of
 
 Tensors = Tensor | Iterable[Tensor]
 Seeds = Tensor | Iterable[Tensor | None] | None
@@ -102,10 +102,15 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> _C.H
 
 @method_of(Tensor)
 def register_post_accumulate_grad_hook(
-    self: Tensor, hook: Callable[[Tensor], None]
+    self: Tensor, hook: Callable[[Tensor], object]
 ) -> _C.HookHandle:
     """Calls `hook` with this leaf whenever its `grad` is complete."""
-    return _C.register_leaf_hook(self, lambda given: [hook(*given)])
+
+    def call(given: list[Tensor]) -> tuple[()]:
+        hook(*given)
+        return ()
+
+    return _C.register_leaf_hook(self, call)
 
 
 @method_of(_C.HookHandle)

@@ -4,8 +4,8 @@ import typing
 
 from mezzo._C import Tensor
 from mezzo._C.nn import LSTM, LSTMCell, RNNBase, RNNCellBase
-from mezzo._support import method_of
 from mezzo._naming import named
+from mezzo._support import method_of
 from mezzo.nn.utils.rnn import PackedSequence
 
 
@@ -28,6 +28,7 @@ def _joined(hidden: Tensor, cell: Tensor | None) -> typing.Any:
 @named("forward")
 def _forward_layers(self: RNNBase, input: typing.Any, hx: typing.Any = None) -> typing.Any:
     """From a tensor or a PackedSequence, to the last layer's output and the final state."""
+    output: Tensor | PackedSequence
     if isinstance(input, PackedSequence):
         data, hidden, cell = self._run_packed(input._parts(), *_state(self, hx))
         output = input._replace(data=data)

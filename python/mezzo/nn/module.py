@@ -4,6 +4,7 @@ C++ owns the members. Each is also kept in the module's `__dict__`, which makes 
 ordinary attribute access, and keeps a Python subclass and its attributes alive.
 """
 
+import functools
 import typing
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from mezzo import _C
 from mezzo._C import Tensor
 from mezzo._C.nn import Module, Parameter
+from mezzo._naming import named
 from mezzo._support import method_of
 from mezzo.nn import _copying as _copying  # Completes the Module class.
 from mezzo.nn import _recurrent as _recurrent
@@ -24,6 +26,11 @@ class IncompatibleKeys(typing.NamedTuple):
     unexpected_keys: list[str]
 
 
+def _buffer_mark(value: object) -> bool | None:
+    """Whether a `Buffer` is persistent; None for anything else."""
+    return getattr(value, "_persistent_buffer", None) if isinstance(value, Tensor) else None
+
+
 class _BufferType(type):
     def __call__(cls, data: Tensor, *, persistent: bool = True) -> Tensor:
         buffer = data.detach().requires_grad_(data.requires_grad)
@@ -31,7 +38,7 @@ class _BufferType(type):
         return buffer
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, Tensor) and hasattr(instance, "_persistent_buffer")
+        return _buffer_mark(instance) is not None
 
 
 class Buffer(metaclass=_BufferType):
@@ -68,9 +75,8 @@ class Members(MutableMapping[str, typing.Any]):
         return repr(dict(self))
 
 
-Module._parameters = property(lambda self: Members(self, "parameter"))
-Module._buffers = property(lambda self: Members(self, "buffer"))
-Module._modules = property(lambda self: Members(self, "module"))
+for _kind in ("parameter", "buffer", "module"):
+    setattr(Module, f"_{_kind}s", property(functools.partial(Members, kind=_kind)))
 
 
 def _check_new_member(module: Module, name: str, kind: str) -> None:
@@ -126,8 +132,8 @@ def __setattr__(self: Module, name: str, value: typing.Any) -> None:
         self.register_parameter(name, value)
     elif isinstance(value, Module) or kind == "module":
         self.add_module(name, value)
-    elif isinstance(value, Buffer):
-        self.register_buffer(name, value, vars(value)["_persistent_buffer"])
+    elif (persistent := _buffer_mark(value)) is not None:
+        self.register_buffer(name, value, persistent)
     elif kind == "buffer":
         self.register_buffer(name, value, self._is_persistent(name))
     elif constructed and name in self._options():
@@ -139,7 +145,8 @@ def __setattr__(self: Module, name: str, value: typing.Any) -> None:
 
 
 @method
-def __getattr__(self: Module, name: str) -> typing.Any:
+@named("__getattr__")
+def _getattr(self: Module, name: str) -> typing.Any:
     if self._is_constructed():
         if self._kind_of(name):
             return vars(self).setdefault(name, self._member(name))
@@ -158,7 +165,8 @@ def __delattr__(self: Module, name: str) -> None:
 
 
 @method
-def __dir__(self: Module) -> list[str]:
+@named("__dir__")
+def _dir(self: Module) -> list[str]:
     names = {*object.__dir__(self), *self._options(), *self._parameters, *self._buffers}
     return sorted(name for name in names.union(self._modules) if name.isidentifier())
 
@@ -382,7 +390,3 @@ def __repr__(self: Module) -> str:
         return f"{type(self).__name__}({self.extra_repr()})"
     body = "\n".join(self.extra_repr().splitlines() + children).replace("\n", "\n  ")
     return f"{type(self).__name__}(\n  {body}\n)"
-
-
-# At the top level of a file, Python would take these two for the file's own.
-del __getattr__, __dir__

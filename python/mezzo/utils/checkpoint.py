@@ -26,7 +26,7 @@ def checkpoint(
     take_apart((args, kwargs), inputs)
     rebuild: Any = None
 
-    def forward(_: list[Tensor]) -> list[Tensor]:
+    def forward(_inputs: list[Tensor]) -> list[Tensor]:
         nonlocal rebuild
         outputs: list[Tensor] = []
         _, rebuild = take_apart(function(*args, **kwargs), outputs)
