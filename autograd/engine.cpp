@@ -14,7 +14,7 @@ namespace {
 /// Whether nothing else can see this memory, so that it may be written or kept without a copy.
 bool is_exclusive(const Tensor& x) {
   return x.handle().use_count() == 1 && x.storage().use_count() == 1 &&
-         !x.storage()->is_exposed() && x.layout().is_dense();
+         !x.storage()->is_exposed() && !x.storage()->is_sealed() && x.layout().is_dense();
 }
 
 Formula sum_of(const Tensor& a, const Tensor& b) {

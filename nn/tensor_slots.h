@@ -43,7 +43,8 @@ class TensorSlots {
       find(parts);
     } else if constexpr (TwoTensors<T>) {
       auto& [first, second] = value;
-      slots_.insert(slots_.end(), {&first, &second});
+      find(first);
+      find(second);
     } else if constexpr (requires { std::tuple_size<T>::value; }) {
       std::apply([this](auto&... parts) { (this->find(parts), ...); }, value);
     }
