@@ -4,6 +4,7 @@
 #include "mezzo/core/convolution_rewrites.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/cuda/convolution_plan.h"
+#include "mezzo/cuda/depthwise.h"
 #include "mezzo/cuda/spatial.h"
 #include "mezzo/cuda/tuner.h"
 
@@ -130,6 +131,7 @@ std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
 
 void convolve(Gpu& gpu, Pass pass, const Convolution& convolution) {
   run_in_pieces(pass, convolution, kMostElements, [&](const Convolution& piece) {
+    if (suits_depthwise_kernels(piece)) return run_depthwise(gpu, pass, piece);
     gpu.state<Convolutions>().rewrites.run(gpu, pass, piece, "rewrite",
                                            [&] { return all_methods(gpu, pass, piece); });
   });

@@ -78,6 +78,15 @@ def convolution(draw):
     return f"{name}{draw.axes}d", [draw.input(groups * ins), weight, *bias], options
 
 
+def depthwise_convolution(draw):
+    channels = draw.choice([2, 3, 8])
+    options = {"stride": draw.sizes(1, 3), "padding": draw.sizes(0, 2), "groups": channels}
+    options["dilation"] = draw.sizes(1, 2)
+    weight = torch.randn(channels, 1, *draw.sizes(1, 4), dtype=torch.float64)
+    name = draw.choice(["conv", "conv_transpose"])
+    return f"{name}{draw.axes}d", [draw.input(channels, least=4), weight], options
+
+
 def pool(draw):
     kernel = draw.sizes(1, 4)
     options = {"kernel_size": kernel, "ceil_mode": draw.flag()}
@@ -119,11 +128,13 @@ def interpolation(draw):
     return "interpolate", [draw.input(draw.choice([1, 4]), least=2, batched=True)], options
 
 
-@pytest.mark.parametrize("case", [convolution, pool, adaptive_pool, interpolation])
+@pytest.mark.parametrize(
+    "case", [convolution, depthwise_convolution, pool, adaptive_pool, interpolation]
+)
 @pytest.mark.parametrize("seed", range(4))
 def test_random_geometry(case, seed, device):
     draw, accepted = Draw(seed), 0
-    # On a GPU each new pool is a new kernel to compile.
+    # On a GPU each new window is a new kernel to compile.
     count = 50 if device == "cpu" else 12
     for _ in range(count):
         draw.start()
