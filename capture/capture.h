@@ -37,6 +37,7 @@ class Captured {
   }
 
   const CaptureStats& stats() const { return cache_->stats(); }
+  std::string explain() const { return cache_->explain(); }
 
  private:
   template <class T>

@@ -8,11 +8,9 @@ class Recording::Scribe : public Fields {
   explicit Scribe(Recording& recording) : recording_(recording) {}
 
  private:
-  void on_tensor(Tensor& tensor, Access access) override {
+  void on_tensor(Tensor& tensor, Access /*access*/) override {
     const size_t index = recording_.buffer_of(tensor.storage());
-    Buffer& buffer = recording_.buffers_[index];
-    buffer.written |= access != Access::kRead;
-    buffer.last_use = recording_.primitives_.size();
+    const Buffer& buffer = recording_.buffers_[index];
     const Layout& layout = tensor.layout();
     settings(index, tensor.dtype(), layout.shape, layout.strides, layout.offset);
     tensor = Tensor(buffer.stand_in, tensor.dtype(), layout);
@@ -30,7 +28,7 @@ size_t Recording::buffer_of(const std::shared_ptr<Storage>& storage) {
         std::make_shared<Storage>(storage->device(), storage->bytes(), nullptr, nullptr);
     buffer.original = storage;
     buffer.made_by_step = storage->id() >= first_storage_id_ && !storage->is_exposed();
-    buffer.first_use = buffer.last_use = primitives_.size();
+
     if (!buffer.made_by_step) fingerprint_.push_back(static_cast<int64_t>(storage->id()));
   }
   return entry->second;

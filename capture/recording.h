@@ -16,9 +16,6 @@ struct Buffer {
   /// The original, if it outlived the step. Otherwise the buffer is a temporary.
   std::shared_ptr<Storage> kept;
   bool made_by_step = false;
-  bool written = false;
-  /// The first and the last primitive that use it.
-  size_t first_use = 0, last_use = 0;
 };
 
 /// The primitives of one call of a step, noted while they run.

@@ -1,16 +1,26 @@
 #include "mezzo/capture/replay.h"
 
-#include "mezzo/capture/memory_plan.h"
+#include "mezzo/capture/explanation.h"
+#include "mezzo/capture/passes/passes.h"
 #include "mezzo/core/backend.h"
 
 namespace mezzo::capturing {
 
-Replay::Replay(Recording& recording) : host_states_(std::move(recording.host_states())) {
-  bind_memory(recording.buffers(), recording.device());
-  for (const Buffer& buffer : recording.buffers()) {
-    if (buffer.kept && buffer.written) written_.push_back(buffer.kept);
+Replay::Replay(Recording& recording, const std::set<std::string>& disabled_passes)
+    : host_states_(std::move(recording.host_states())) {
+  StepGraph graph(std::move(recording.primitives()), std::move(recording.buffers()));
+  const size_t recorded = graph.primitives.size();
+  for (const Pass& pass : kPasses) {
+    if (disabled_passes.contains(pass.name)) continue;
+    pass.run(graph);
+    graph.close_gaps();
   }
-  work_ = backend(recording.device()).compile(std::move(recording.primitives()));
+  explanation_ = explain(graph, recorded, bind_memory(graph, recording.device()));
+  for (size_t i = 0; i < graph.buffers.size(); ++i) {
+    if (graph.buffers[i].kept && !graph.writers(i).empty())
+      written_.push_back(graph.buffers[i].kept);
+  }
+  work_ = backend(recording.device()).compile(std::move(graph.primitives));
 }
 
 bool Replay::holds() const {

@@ -1,15 +1,16 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "mezzo/capture/recording.h"
 
 namespace mezzo::capturing {
 
-/// A finished recording, ready to run again.
+/// A finished recording, optimised and ready to run again.
 class Replay {
  public:
-  explicit Replay(Recording& recording);
+  Replay(Recording& recording, const std::set<std::string>& disabled_passes);
 
   /// Whether running it now would do what the step would.
   bool holds() const;
@@ -17,11 +18,14 @@ class Replay {
   bool is_outdated() const { return epoch_ != recording_epoch(); }
   void run();
 
+  const std::string& explanation() const { return explanation_; }
+
  private:
   uint64_t epoch_ = recording_epoch();
   std::vector<std::unique_ptr<HostState>> host_states_;
   std::vector<std::shared_ptr<Storage>> written_;
   std::function<void()> work_;
+  std::string explanation_;
 };
 
 }  // namespace mezzo::capturing

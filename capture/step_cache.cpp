@@ -1,5 +1,6 @@
 #include "mezzo/capture/step_cache.h"
 
+#include "mezzo/capture/passes/passes.h"
 #include "mezzo/capture/replay.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/modes.h"
@@ -12,6 +13,8 @@ constexpr size_t kMostReplaysPerVariant = 4;
 /// After this many different recordings in a row, the step is taken never to repeat itself.
 constexpr size_t kMostAttempts = 8;
 
+thread_local int eager_scopes = 0;
+
 /// Parameters and other tensors with history are the step's state, and are used where they are.
 bool is_passed_by_identity(const Tensor& input) {
   return input.impl().is_parameter || input.requires_grad();
@@ -19,6 +22,7 @@ bool is_passed_by_identity(const Tensor& input) {
 
 std::vector<int64_t> signature_of(const Tensors& inputs) {
   std::vector<int64_t> signature = {modes().grad_enabled, allow_tf32().matmul, allow_tf32().cudnn,
+                                    deterministic_convolutions(),
                                     std::bit_cast<int64_t>(modes().rule_overrides)};
   for (const std::optional<DType>& dtype : modes().autocast) {
     signature.push_back(dtype ? static_cast<int64_t>(*dtype) : -1);
@@ -80,6 +84,9 @@ StepResult through_slots(const Tensors& slots, const Tensors& inputs, const Work
 
 }  // namespace
 
+EagerScope::EagerScope() { ++eager_scopes; }
+EagerScope::~EagerScope() { --eager_scopes; }
+
 struct StepCache::Variant {
   struct Compiled {
     capturing::Replay replay;
@@ -93,10 +100,20 @@ struct StepCache::Variant {
   /// Fingerprints of the latest recordings that no call has repeated yet.
   std::list<std::pair<std::vector<int64_t>, std::string>> unconfirmed;
   size_t attempts_in_a_row = 0;
-  bool eager = false;
+  /// Why this variant runs eagerly, if it does.
+  std::optional<std::string> obstacle;
 };
 
-StepCache::StepCache() = default;
+StepCache::StepCache(std::set<std::string> disabled_passes)
+    : disabled_passes_(std::move(disabled_passes)) {
+  for (const std::string& name : disabled_passes_) {
+    const auto is_named = [&](const capturing::Pass& pass) { return pass.name == name; };
+    MEZZO_CHECK_AS(ValueError,
+                   std::any_of(capturing::kPasses.begin(), capturing::kPasses.end(), is_named),
+                   "capture: no pass is called '", name, "'");
+  }
+}
+
 StepCache::~StepCache() = default;
 
 StepCache::Variant& StepCache::variant_for(const Tensors& inputs, const std::string& settings) {
@@ -125,13 +142,14 @@ StepResult StepCache::call(const Tensors& inputs, const std::string& settings, c
   if (Recorder::current() != nullptr) return body(inputs);
 
   Variant& variant = variant_for(inputs, settings);
-  if (variant.eager) {
+  if (variant.obstacle || eager_scopes > 0) {
     ++stats_.eager;
     StepResult result = body(inputs);
     for (Tensor& tensor : result.tensors) tensor = copy_of(tensor);
     return result;
   }
-  variant.compiled.remove_if([](const auto& compiled) { return compiled.replay.is_outdated(); });
+  const bool outdated = variant.compiled.remove_if(
+                            [](const auto& compiled) { return compiled.replay.is_outdated(); }) > 0;
   for (Variant::Compiled& compiled : variant.compiled) {
     if (!compiled.replay.holds()) continue;
     ++stats_.replayed;
@@ -141,8 +159,38 @@ StepResult StepCache::call(const Tensors& inputs, const std::string& settings, c
       return compiled.result;
     });
   }
+  if (outdated) {
+    note_reason("a parameter, a submodule, an option or a hook has changed");
+  } else if (!variant.unconfirmed.empty() && variant.attempts_in_a_row > 0) {
+    note_reason("no call has repeated the last recording yet");
+  } else if (!variant.compiled.empty()) {
+    note_reason("a training mode, a .grad or an optimizer's option is not as it was recorded");
+  } else {
+    note_reason("these shapes, dtypes, plain arguments or modes are new");
+  }
   ++stats_.recorded;
   return through_slots(variant.slots, inputs, [&] { return record(variant, body); });
+}
+
+void StepCache::note_reason(const char* reason) {
+  constexpr size_t kMostReasons = 20;
+  reasons_.push_back(concat("call ", stats_.recorded + stats_.eager + stats_.replayed + 1,
+                            " was recorded: ", reason));
+  if (reasons_.size() > kMostReasons) reasons_.pop_front();
+}
+
+std::string StepCache::explain() const {
+  std::ostringstream out;
+  for (const std::string& reason : reasons_) out << reason << '\n';
+  for (const Variant& variant : variants_) {
+    out << "\nFor (";
+    for (const Tensor& slot : variant.slots)
+      out << (&slot == variant.slots.data() ? "" : ", ") << describe(slot);
+    out << "):\n";
+    if (variant.obstacle) out << "runs eagerly, because it " << *variant.obstacle << '\n';
+    for (const Variant::Compiled& compiled : variant.compiled) out << compiled.replay.explanation();
+  }
+  return out.str();
 }
 
 StepResult StepCache::record(Variant& variant, const Body& body) {
@@ -163,7 +211,7 @@ StepResult StepCache::record(Variant& variant, const Body& body) {
       !recording.obstacle() && !recording.lost_state() && epoch == recording_epoch();
   if (repeatable && seen.remove(fingerprint) > 0) {
     if (variant.compiled.size() == kMostReplaysPerVariant) variant.compiled.pop_back();
-    variant.compiled.push_front({capturing::Replay(recording), result});
+    variant.compiled.push_front({capturing::Replay(recording, disabled_passes_), result});
     ++stats_.compiled;
     variant.attempts_in_a_row = 0;
     return result;
@@ -175,8 +223,8 @@ StepResult StepCache::record(Variant& variant, const Body& body) {
         "does different work on every call (pass in what changes, and update lasting tensors in "
         "place)");
   }
-  variant.eager = recording.obstacle().has_value();
-  if (variant.eager) seen.clear();
+  variant.obstacle = recording.obstacle();
+  if (variant.obstacle) seen.clear();
   return result;
 }
 

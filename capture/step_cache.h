@@ -3,6 +3,7 @@
 #include <any>
 #include <functional>
 #include <list>
+#include <set>
 #include <string>
 
 #include "mezzo/core/tensor.h"
@@ -24,6 +25,15 @@ struct CaptureStats {
   int64_t compiled = 0;
 };
 
+/// While one lives, captured steps on this thread run eagerly, so that their code can be watched.
+class EagerScope {
+ public:
+  EagerScope();
+  EagerScope(const EagerScope&) = delete;
+  EagerScope& operator=(const EagerScope&) = delete;
+  ~EagerScope();
+};
+
 /// Decides, for each call of one step, whether to record it, replay it or just run it. Every call
 /// has the effect of exactly one call. A recording is replayed only once a second call has repeated
 /// it, which leaves first-call work, such as making optimizer state, out of it.
@@ -34,7 +44,9 @@ class StepCache {
   /// How many combinations of input shapes, settings and modes are remembered.
   static constexpr size_t kCapacity = 32;
 
-  StepCache();
+  /// `disabled_passes` names entries of capturing::kPasses, for finding a fault or measuring a
+  /// gain.
+  explicit StepCache(std::set<std::string> disabled_passes = {});
   StepCache(const StepCache&) = delete;
   StepCache& operator=(const StepCache&) = delete;
   ~StepCache();
@@ -44,15 +56,20 @@ class StepCache {
   StepResult call(const Tensors& inputs, const std::string& settings, const Body& body);
 
   const CaptureStats& stats() const { return stats_; }
+  /// Why the latest calls were recorded, and for each recording its work and its memory plan.
+  std::string explain() const;
 
  private:
   struct Variant;
   Variant& variant_for(const Tensors& inputs, const std::string& settings);
   StepResult record(Variant& variant, const Body& body);
+  void note_reason(const char* reason);
 
   /// The most recently used first.
   std::list<Variant> variants_;
+  std::set<std::string> disabled_passes_;
   CaptureStats stats_;
+  std::list<std::string> reasons_;
   bool warned_of_variety_ = false;
 };
 

@@ -17,11 +17,12 @@ struct Expr::Node {
 
 std::string_view name_of(Opcode opcode) {
   static constexpr std::array kNames = {
-      "input", "constant",   "neg",   "abs",       "exp",     "expm1",  "log",     "log1p",
-      "sqrt",  "sin",        "cos",   "tan",       "asin",    "acos",   "atan",    "sinh",
-      "cosh",  "tanh",       "erf",   "floor",     "ceil",    "round",  "trunc",   "add",
-      "sub",   "mul",        "div",   "fmod",      "pow",     "atan2",  "minimum", "maximum",
-      "less",  "less_equal", "equal", "not_equal", "bit_and", "bit_or", "bit_xor", "where"};
+      "input",      "constant", "neg",        "abs",         "exp",     "expm1",   "log",
+      "log1p",      "sqrt",     "sin",        "cos",         "tan",     "asin",    "acos",
+      "atan",       "sinh",     "cosh",       "tanh",        "erf",     "floor",   "ceil",
+      "round",      "trunc",    "as_float16", "as_bfloat16", "add",     "sub",     "mul",
+      "div",        "fmod",     "pow",        "atan2",       "minimum", "maximum", "less",
+      "less_equal", "equal",    "not_equal",  "bit_and",     "bit_or",  "bit_xor", "where"};
   static_assert(kNames.size() == static_cast<size_t>(Opcode::kWhere) + 1);
   return kNames[static_cast<size_t>(opcode)];
 }

@@ -17,6 +17,8 @@ enum class Opcode : uint8_t {
   kInput, kConstant,
   kNeg, kAbs, kExp, kExpm1, kLog, kLog1p, kSqrt, kSin, kCos, kTan, kAsin, kAcos, kAtan, kSinh,
   kCosh, kTanh, kErf, kFloor, kCeil, kRound, kTrunc,
+  // What a value becomes when it is stored in 16 bits, so that fusion changes no result.
+  kAsFloat16, kAsBFloat16,
   kAdd, kSub, kMul, kDiv, kFmod, kPow, kAtan2, kMinimum, kMaximum, kLess, kLessEqual, kEqual,
   kNotEqual, kBitAnd, kBitOr, kBitXor,
   kWhere

@@ -33,6 +33,25 @@ Loop raw_loop(const Shape& shape, const Formula& formula, const Tensors& outputs
   return loop;
 }
 
+/// Most maps are over numbers and contiguous tensors of one shape, and need no planning.
+std::optional<Loop> flat_loop(const Shape& shape, const prim::Map& map) {
+  const auto is_flat = [&](const Tensor& x) { return x.shape() == shape && x.is_contiguous(); };
+  if (!std::all_of(map.outputs.begin(), map.outputs.end(), is_flat)) return std::nullopt;
+  const Operands& operands = map.formula.operands;
+  Loop loop{{shape.numel()}, std::vector<Shape>(operands.size() + map.outputs.size(), {1})};
+  for (size_t slot = 0; slot < operands.size(); ++slot) {
+    const Operand& operand = operands[slot];
+    if (operand.kind == Operand::Kind::kScalar ||
+        (operand.is_tensor() && operand.tensor.numel() == 1)) {
+      loop.strides[slot][0] = 0;
+    } else if (operand.is_tensor() ? !is_flat(operand.tensor)
+                                   : operand.kind != Operand::Kind::kRandom) {
+      return std::nullopt;
+    }
+  }
+  return loop;
+}
+
 Shape all_dims(const Shape& shape) {
   Shape dims = shape;
   std::iota(dims.begin(), dims.end(), 0);
@@ -105,6 +124,7 @@ Loop simplify(const Loop& loop, const Shape& dims, size_t leader) {
 
 Loop plan_loop(const prim::Map& map) {
   const Shape shape = map.outputs.empty() ? map.formula.shape() : map.outputs[0].shape();
+  if (std::optional<Loop> flat = flat_loop(shape, map)) return std::move(*flat);
   return simplify(raw_loop(shape, map.formula, map.outputs), all_dims(shape),
                   map.formula.operands.size());
 }

@@ -28,7 +28,7 @@ std::pair<const std::byte*, const std::byte*> extent(const Tensor& x) {
 bool clobbers(const Tensor& output, const Tensor& input) {
   // Only memory that came from outside can belong to two storages.
   if (output.storage() != input.storage() && !output.storage()->is_exposed()) return false;
-  if (output.numel() == 0 || input.numel() == 0) return false;
+  if (output.is(input) || output.numel() == 0 || input.numel() == 0) return false;
   const bool same_elements =
       output.data() == input.data() && output.dtype() == input.dtype() &&
       views::broadcast_strides(input.layout(), output.shape()) == output.strides();

@@ -12,4 +12,9 @@ Tf32& allow_tf32() {
   return flags;
 }
 
+std::atomic<bool>& deterministic_convolutions() {
+  static std::atomic<bool> flag = false;
+  return flag;
+}
+
 }  // namespace mezzo

@@ -48,4 +48,7 @@ struct Tf32 {
 
 Tf32& allow_tf32();
 
+/// Whether a GPU must leave out the convolution kernels whose sums come in no fixed order.
+std::atomic<bool>& deterministic_convolutions();
+
 }  // namespace mezzo

@@ -64,6 +64,7 @@ Shape strides_like(const Shape& shape, const Shape& model) {
 }
 
 Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {
+  if (a.empty() || a == b) return b;
   Shape result = a.size() >= b.size() ? a : b;
   const Shape& shorter = a.size() >= b.size() ? b : a;
   for (int d = 0; d < shorter.size(); ++d) {

@@ -6,7 +6,7 @@
 #include <unsupported/Eigen/SpecialFunctions>
 
 #include "mezzo/core/error.h"
-#include "mezzo/core/shape.h"
+#include "mezzo/cpu/elements.h"
 
 namespace mezzo::cpu {
 namespace {
@@ -89,6 +89,13 @@ void apply_arithmetic(Opcode opcode, const Block<int64_t>& block) {
   }
 }
 
+template <class T>
+void round_through(DType dtype, const Block<T>& block) {
+  alignas(uint16_t) std::array<std::byte, 2 * kBlock> stored;
+  store(block.a, stored.data(), dtype, 1, block.count);
+  load(block.out, stored.data(), dtype, 1, block.count);
+}
+
 template <std::floating_point T>
 void apply_arithmetic(Opcode opcode, const Block<T>& block) {
   using Array = Eigen::Array<T, Eigen::Dynamic, 1>;
@@ -150,6 +157,10 @@ void apply_arithmetic(Opcode opcode, const Block<T>& block) {
       return void(out = a.rint());
     case Opcode::kTrunc:
       return block.each([](T x) { return std::trunc(x); });
+    case Opcode::kAsFloat16:
+      return round_through(kFloat16, block);
+    case Opcode::kAsBFloat16:
+      return round_through(kBFloat16, block);
     case Opcode::kAdd:
       return block.each([](T x, T y) { return x + y; });
     case Opcode::kSub:

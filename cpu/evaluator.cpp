@@ -35,7 +35,8 @@ Evaluator<T>::Evaluator(const Formula& formula, const Loop& loop)
     const Program::Instruction& instruction = code[i];
     bool varies = false;
     if (instruction.opcode == Opcode::kInput) {
-      varies = Layout{loop.shape, loop.strides[instruction.arguments[0]]}.span() > 0;
+      const Shape& strides = loop.strides[instruction.arguments[0]];
+      varies = std::any_of(strides.begin(), strides.end(), [](int64_t step) { return step != 0; });
     }
     for (int k = 0; k < arity(instruction.opcode); ++k) {
       varies |= std::binary_search(varying_.begin(), varying_.end(), instruction.arguments[k]);

@@ -50,6 +50,19 @@ template <class T> __device__ T not_equal(T a, T b) { return a != b; }
 template <class T> __device__ T where(T condition, T a, T b) { return condition != 0 ? a : b; }
 // clang-format on
 
+// Never contracted with an addition, so that fusing two kernels changes no bit.
+__device__ inline float mul(float a, float b) { return __fmul_rn(a, b); }
+__device__ inline double mul(double a, double b) { return __dmul_rn(a, b); }
+
+template <class T>
+__device__ T as_float16(T x) {
+  return convert<T>(convert<type::float16>(x));
+}
+template <class T>
+__device__ T as_bfloat16(T x) {
+  return convert<T>(convert<type::bfloat16>(x));
+}
+
 __device__ inline int64 abs(int64 x) { return x < 0 ? -x : x; }
 __device__ inline int64 floor(int64 x) { return x; }
 __device__ inline int64 ceil(int64 x) { return x; }

@@ -29,7 +29,8 @@ const Binding kBinding([](Scopes& scopes) {
                       ", replayed=", self.replayed, ", compiled=", self.compiled, ')');
       });
   py::class_<StepCache>(scopes.root, "StepCache")
-      .def(py::init<>())
+      .def(py::init<std::set<std::string>>())
+      .def("explain", &StepCache::explain)
       .def("call", &call)
       .def("stats", [](const StepCache& self) { return self.stats(); });
 });

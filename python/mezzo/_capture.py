@@ -2,7 +2,7 @@
 
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from mezzo import _C
@@ -16,10 +16,10 @@ Result = TypeVar("Result")
 class Captured(Generic[Arguments, Result]):
     """A step that is recorded and then replayed."""
 
-    def __init__(self, step: Callable[Arguments, Result]) -> None:
+    def __init__(self, step: Callable[Arguments, Result], disable: Iterable[str]) -> None:
         functools.update_wrapper(self, step, updated=())
         self._step = step
-        self._cache = _C.StepCache()
+        self._cache = _C.StepCache(set(disable))
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         inputs: list[Tensor] = []
@@ -39,17 +39,24 @@ class Captured(Generic[Arguments, Result]):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def explain(self) -> None:
+        """Prints why calls were recorded, each recording's work after fusion, and its memory."""
+        print(self._cache.explain())
+
     @property
     def stats(self) -> _C.CaptureStats:
         """How many calls were recorded, replayed or run eagerly."""
         return self._cache.stats()
 
 
-def capture(step: Callable[Arguments, Result]) -> Captured[Arguments, Result]:
+def capture(
+    step: Callable[Arguments, Result], *, disable: Iterable[str] = ()
+) -> Captured[Arguments, Result]:
     """Wraps a whole training step, so that it is replayed: as one CUDA graph on a GPU.
 
     Every call has the effect of exactly one call. Arguments and results may be tensors, numbers and
     strings, in tuples, lists, dictionaries and dataclasses. Results are copies without history. A
-    replay runs none of the step's Python; docs/capture.md says what it follows all the same.
+    replay runs none of the step's Python; docs/capture.md says what it follows all the same,
+    and names the passes that `disable` can turn off.
     """
-    return Captured(step)
+    return Captured(step, disable)

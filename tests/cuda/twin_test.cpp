@@ -22,8 +22,9 @@ TEST(CudaTwin, EveryOpcode) {
          ++code) {
       const auto opcode = static_cast<Opcode>(code);
       const bool bitwise = opcode >= Opcode::kBitAnd && opcode <= Opcode::kBitXor;
-      const bool real =
-          (opcode >= Opcode::kExp && opcode <= Opcode::kErf) || opcode == Opcode::kAtan2;
+      const bool real = (opcode >= Opcode::kExp && opcode <= Opcode::kErf) ||
+                        opcode == Opcode::kAtan2 || opcode == Opcode::kAsFloat16 ||
+                        opcode == Opcode::kAsBFloat16;
       if (compute == kInt64 ? real : bitwise) continue;
       const std::vector<Expr> arguments = {Expr::input(0), Expr::input(1), 3};
       results.emplace_back(opcode,

@@ -1,0 +1,32 @@
+#include "mezzo/capture/passes/passes.h"
+
+namespace mezzo::capturing {
+namespace {
+
+/// These report bad input, which is an effect even if nothing reads their results.
+bool can_raise(const Primitive& primitive) {
+  return std::holds_alternative<prim::Assert>(primitive) ||
+         std::holds_alternative<prim::Gather>(primitive) ||
+         std::holds_alternative<prim::Scatter>(primitive) ||
+         std::holds_alternative<prim::CrossEntropy>(primitive);
+}
+
+}  // namespace
+
+void remove_dead_code(StepGraph& graph) {
+  std::vector<bool> wanted;
+  for (const Buffer& buffer : graph.buffers) wanted.push_back(buffer.kept != nullptr);
+  for (size_t position = graph.primitives.size(); position-- > 0;) {
+    const std::vector<Use> uses = graph.uses(position);
+    const auto matters = [&](const Use& use) { return use.writes() && wanted[use.buffer]; };
+    if (!can_raise(graph.primitives[position]) && std::none_of(uses.begin(), uses.end(), matters)) {
+      graph.remove(position);
+      continue;
+    }
+    for (const Use& use : uses) {
+      if (use.reads()) wanted[use.buffer] = true;
+    }
+  }
+}
+
+}  // namespace mezzo::capturing

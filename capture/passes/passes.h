@@ -1,0 +1,28 @@
+#pragma once
+
+#include "mezzo/capture/step_graph.h"
+
+/// Rewrites of a recorded step. None depends on the backend, and none changes a stored value,
+/// though a sum may be taken in another order.
+namespace mezzo::capturing {
+
+/// Drops work whose results nothing reads.
+void remove_dead_code(StepGraph& graph);
+/// Moves a map into all the maps and reductions that read it, so that its result is never stored.
+/// With several readers, that recomputes it, where it reads no more memory than its result takes.
+void inline_maps(StepGraph& graph);
+/// Joins a map whose result must be stored with the next one that reads it.
+void merge_maps(StepGraph& graph);
+/// Launches runs of small, independent maps together.
+void batch_maps(StepGraph& graph);
+
+struct Pass {
+  const char* name;
+  void (*run)(StepGraph&);
+};
+
+inline constexpr std::array kPasses = {
+    Pass{"dead_code", remove_dead_code}, Pass{"inline_maps", inline_maps},
+    Pass{"merge_maps", merge_maps}, Pass{"batch_maps", batch_maps}};
+
+}  // namespace mezzo::capturing
