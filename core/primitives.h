@@ -2,7 +2,6 @@
 
 #include <variant>
 
-#include "mezzo/core/primitives/attention.h"
 #include "mezzo/core/primitives/basic.h"
 #include "mezzo/core/primitives/normalizing.h"
 #include "mezzo/core/primitives/ordering.h"
@@ -22,9 +21,9 @@ std::variant<Members...> variant_of(Family<Members...>);
 /// The closed set of things that a device can be asked to do. Each is a plain struct that names the
 /// tensors which it reads and writes; the caller allocates the outputs. Tensors may have any
 /// strides unless a field says otherwise.
-using Primitive = decltype(variant_of(prim::BasicFamily() + prim::RecurrentFamily() +
-                                      prim::OrderingFamily() + prim::SpatialFamily() +
-                                      prim::NormalizingFamily() + prim::AttentionFamily()));
+using Primitive =
+    decltype(variant_of(prim::BasicFamily() + prim::RecurrentFamily() + prim::OrderingFamily() +
+                        prim::SpatialFamily() + prim::NormalizingFamily()));
 
 const char* name_of(const Primitive& primitive);
 void visit_fields(Primitive& primitive, Fields& fields);

@@ -3,7 +3,6 @@
 #include "mezzo/core/pinned.h"
 #include "mezzo/core/stepwise_recurrence.h"
 #include "mezzo/cpu/allocator.h"
-#include "mezzo/cpu/attention.h"
 #include "mezzo/cpu/kernels.h"
 #include "mezzo/cpu/normalizing.h"
 #include "mezzo/cpu/ordering.h"

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "mezzo/cuda/graph.h"
 #include "mezzo/cuda/pinned_pool.h"
 #include "mezzo/cuda/primitives.h"
 
@@ -61,51 +62,31 @@ class Storages : public Fields {
   std::set<void*> found_;
 };
 
-/// A list of primitives as one CUDA graph.
-class Graph {
+/// A list of primitives as one graph, which keeps their tensors alive.
+class CompiledStep {
  public:
-  Graph(Gpu& gpu, CudaStream& recording_stream, std::vector<Primitive> primitives)
-      : primitives_(std::move(primitives)), storages_(gpu.device()) {
-    CudaStream& previous = gpu.stream();
-    // Relaxed, so that scratch memory can be allocated, and other threads carry on.
-    check(cudaStreamBeginCapture(recording_stream.get(), cudaStreamCaptureModeRelaxed),
-          "begin a graph");
-    gpu.set_stream(recording_stream);
-    std::exception_ptr error;
-    try {
-      for (const Primitive& primitive : primitives_) {
-        run_any(gpu, primitive);
-        storages_.add(primitive);
-      }
-    } catch (...) {
-      error = std::current_exception();
-    }
-    gpu.set_stream(previous);
-    scratch_ = gpu.allocator().detach_pool(recording_stream.get());
-    cudaGraph_t recorded = nullptr;
-    const cudaError_t status = cudaStreamEndCapture(recording_stream.get(), &recorded);
-    Owned<cudaGraph_t, cudaGraphDestroy> graph;
-    graph.reset(recorded);
-    if (error) std::rethrow_exception(error);
-    check(status, "end a graph");
-    executable_ = decltype(executable_)::make(cudaGraphInstantiateWithFlags, recorded, 0);
-  }
+  CompiledStep(Gpu& gpu, std::vector<Primitive> primitives)
+      : primitives_(std::move(primitives)), storages_(gpu.device()), graph_(gpu, [&] {
+          for (const Primitive& primitive : primitives_) {
+            run_any(gpu, primitive);
+            storages_.add(primitive);
+          }
+        }) {}
 
   void launch(Gpu& gpu, bool several_streams) const {
     if (several_streams) storages_.note_use(gpu);
-    check(cudaGraphLaunch(executable_.get(), gpu.stream().get()), "launch a graph");
+    graph_.launch(gpu);
   }
 
  private:
   std::vector<Primitive> primitives_;
   Storages storages_;
-  std::shared_ptr<void> scratch_;
-  Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
+  Graph graph_;
 };
 
 class CudaBackend : public Backend {
  public:
-  explicit CudaBackend(int index) : gpu_(index), recording_stream_(gpu_.new_stream()) {}
+  explicit CudaBackend(int index) : gpu_(index) {}
 
   std::string name() const override { return gpu_.properties().name; }
 
@@ -122,7 +103,7 @@ class CudaBackend : public Backend {
 
   void run(const Primitive& primitive) override {
     const Turn turn(gpu_);
-    if (several_streams_ && &gpu_.stream() != &recording_stream_) {
+    if (several_streams_ && &gpu_.stream() != &gpu_.recording_stream()) {
       Storages storages(gpu_.device());
       storages.add(primitive);
       storages.note_use(gpu_);
@@ -132,7 +113,7 @@ class CudaBackend : public Backend {
 
   std::function<void()> compile(std::vector<Primitive> primitives) override {
     const Turn turn(gpu_);
-    return [this, graph = std::make_shared<Graph>(gpu_, recording_stream_, std::move(primitives))] {
+    return [this, graph = std::make_shared<CompiledStep>(gpu_, std::move(primitives))] {
       const Turn replay_turn(gpu_);
       graph->launch(gpu_, several_streams_);
     };
@@ -184,7 +165,7 @@ class CudaBackend : public Backend {
   };
 
   mutable Gpu gpu_;
-  CudaStream& recording_stream_;
+
   /// Until a user makes a stream, no block can be used away from its own.
   std::atomic<bool> several_streams_ = false;
 };

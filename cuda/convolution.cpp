@@ -3,6 +3,7 @@
 #include "mezzo/core/backend.h"
 #include "mezzo/core/convolution_rewrites.h"
 #include "mezzo/core/copy.h"
+#include "mezzo/core/modes.h"
 #include "mezzo/cuda/convolution_plan.h"
 #include "mezzo/cuda/depthwise.h"
 #include "mezzo/cuda/spatial.h"
@@ -53,7 +54,8 @@ class Choices {
 
   static std::vector<int64_t> key_of(Pass pass, const Convolution& c) {
     std::vector<int64_t> key = {static_cast<int64_t>(pass), static_cast<int64_t>(c.input.dtype()),
-                                static_cast<int64_t>(c.weight.dtype()), c.allow_tf32};
+                                static_cast<int64_t>(c.weight.dtype()), c.allow_tf32,
+                                deterministic_convolutions()};
     for (const Shape* sizes : {&c.input.shape(), &c.weight.shape(), &c.geometry.stride,
                                &c.geometry.padding, &c.geometry.dilation}) {
       key.insert(key.end(), sizes->begin(), sizes->end());

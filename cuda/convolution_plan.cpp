@@ -1,6 +1,7 @@
 #include "mezzo/cuda/convolution_plan.h"
 
 #include "mezzo/core/channels_last.h"
+#include "mezzo/core/modes.h"
 #include "mezzo/cuda/cudnn_handle.h"
 
 // cuDNN 9 marks the handle attributes as deprecated, but its early releases have no other way.
@@ -182,6 +183,7 @@ bool is_acceptable(const Descriptor& configuration, const Convolution& c) {
   return std::ranges::none_of(notes, [&](cudnnBackendNumericalNote_t note) {
     return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
            note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
+           (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && deterministic_convolutions()) ||
            (exact_float32 &&
             (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE || note == CUDNN_NUMERICAL_NOTE_FFT ||
              note == CUDNN_NUMERICAL_NOTE_WINOGRAD));

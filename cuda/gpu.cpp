@@ -37,7 +37,8 @@ Gpu::Gpu(int index)
       properties_(supported_properties(index)),
       allocator_(device_),
       faults_(device_),
-      default_stream_(&streams_.emplace_back(device_, faults_)) {}
+      default_stream_(&streams_.emplace_back(device_, faults_)),
+      recording_stream_(&streams_.emplace_back(device_, faults_)) {}
 
 CudaStream& Gpu::stream() const {
   CudaStream* chosen = chosen_stream(device_.index);

@@ -26,6 +26,8 @@ class Gpu : public Launcher {
   CudaStream& stream() const;
   void set_stream(CudaStream& stream) const;
   CudaStream& new_stream();
+  /// The one on which graphs are recorded.
+  CudaStream& recording_stream() const { return *recording_stream_; }
 
   void launch(const KernelKey& key, const std::function<KernelSource()>& source, Grid grid,
               const Arguments& arguments) override;
@@ -54,7 +56,7 @@ class Gpu : public Launcher {
   Allocator allocator_;
   FaultBox faults_;
   std::deque<CudaStream> streams_;
-  CudaStream* default_stream_;
+  CudaStream *default_stream_, *recording_stream_;
   std::unordered_map<std::string, cudaKernel_t> kernels_;
   std::unordered_map<std::type_index, std::shared_ptr<void>> states_;
   std::recursive_mutex mutex_;

@@ -1,7 +1,7 @@
 #pragma once
 
 // The `run` of every primitive that has a CUDA form.
-#include "mezzo/cuda/attention.h"
+
 #include "mezzo/cuda/library_calls.h"
 #include "mezzo/cuda/normalizing.h"
 #include "mezzo/cuda/ordering.h"

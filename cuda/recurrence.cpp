@@ -15,7 +15,7 @@ struct Reserve {
   Tensor weights, x, h0, c0;
   /// The size of the tensors above, which must start as zeros.
   int64_t input_bytes;
-  Tensor y, of_cudnn;
+  Tensor y, hn, cn, of_cudnn;
 
   Reserve(const RecurrencePlan& plan, Carver& carver) {
     const DType dtype = plan.stack.dtype;
@@ -25,6 +25,8 @@ struct Reserve {
     c0 = carver.take(plan.state_shape, dtype);
     input_bytes = carver.bytes_used();
     y = carver.take(plan.output_shape, dtype);
+    hn = carver.take(plan.state_shape, dtype);
+    cn = carver.take(plan.state_shape, dtype);
     of_cudnn = carver.take({static_cast<int64_t>(plan.reserve_bytes)}, kUInt8);
   }
 };
@@ -96,17 +98,19 @@ void run(Gpu& gpu, const prim::Recurrence& forward) {
   copies.pad(reserve.c0, forward.c0);
   copies.flush(gpu);
 
-  const Tensor hn = empty_like(reserve.h0), cn = empty_like(reserve.c0);
+  const Tensor &hn = reserve.hn, &cn = reserve.cn;
   const Tensor workspace = gpu.scratch(plan.workspace_bytes);
-  check(cudnnRNNForward(cudnn_handle(gpu), plan.network.get(),
-                        plan.stack.training ? CUDNN_FWD_MODE_TRAINING : CUDNN_FWD_MODE_INFERENCE,
-                        nullptr, plan.input.get(), reserve.x.data(), plan.output.get(),
-                        reserve.y.data(), plan.state.get(), reserve.h0.data(), hn.data(),
-                        plan.state.get(), reserve.c0.data(), cn.data(), plan.weight_bytes,
-                        reserve.weights.data(), plan.workspace_bytes, workspace.data(),
-                        plan.reserve_bytes,
-                        plan.reserve_bytes > 0 ? reserve.of_cudnn.data() : nullptr),
-        "run a recurrent layer");
+  plan.forward_calls.run(gpu, {forward.reserve.data(), workspace.data()}, [&] {
+    check(cudnnRNNForward(cudnn_handle(gpu), plan.network.get(),
+                          plan.stack.training ? CUDNN_FWD_MODE_TRAINING : CUDNN_FWD_MODE_INFERENCE,
+                          nullptr, plan.input.get(), reserve.x.data(), plan.output.get(),
+                          reserve.y.data(), plan.state.get(), reserve.h0.data(), hn.data(),
+                          plan.state.get(), reserve.c0.data(), cn.data(), plan.weight_bytes,
+                          reserve.weights.data(), plan.workspace_bytes, workspace.data(),
+                          plan.reserve_bytes,
+                          plan.reserve_bytes > 0 ? reserve.of_cudnn.data() : nullptr),
+          "run a recurrent layer");
+  });
   copies.unpad(forward.y, reserve.y);
   copies.unpad(forward.hn, hn);
   copies.unpad(forward.cn, cn);
@@ -129,24 +133,29 @@ void run(Gpu& gpu, const prim::RecurrenceBackward& backward) {
   copies.pad(scratch.dcn, backward.dcn);
   copies.flush(gpu);
 
-  cudnnHandle_t handle = cudnn_handle(gpu);
-  check(cudnnRNNBackwardData_v8(
-            handle, plan.network.get(), nullptr, plan.output.get(), reserve.y.data(),
-            scratch.dy.data(), plan.input.get(), scratch.dx.data(), plan.state.get(),
-            reserve.h0.data(), scratch.dhn.data(), scratch.dh0.data(), plan.state.get(),
-            reserve.c0.data(), scratch.dcn.data(), scratch.dc0.data(), plan.weight_bytes,
-            reserve.weights.data(), plan.workspace_bytes, scratch.workspace.data(),
-            plan.reserve_bytes, reserve.of_cudnn.data()),
-        "differentiate a recurrent layer");
   const Tensors& dweights = backward.dweights;
-  if (std::any_of(dweights.begin(), dweights.end(), std::mem_fn(&Tensor::defined))) {
+  void* wanted_weights =
+      std::any_of(dweights.begin(), dweights.end(), std::mem_fn(&Tensor::defined))
+          ? scratch.dweights.data()
+          : nullptr;
+  plan.backward_calls.run(gpu, {backward.reserve.data(), buffer.data(), wanted_weights}, [&] {
+    cudnnHandle_t handle = cudnn_handle(gpu);
+    check(cudnnRNNBackwardData_v8(
+              handle, plan.network.get(), nullptr, plan.output.get(), reserve.y.data(),
+              scratch.dy.data(), plan.input.get(), scratch.dx.data(), plan.state.get(),
+              reserve.h0.data(), scratch.dhn.data(), scratch.dh0.data(), plan.state.get(),
+              reserve.c0.data(), scratch.dcn.data(), scratch.dc0.data(), plan.weight_bytes,
+              reserve.weights.data(), plan.workspace_bytes, scratch.workspace.data(),
+              plan.reserve_bytes, reserve.of_cudnn.data()),
+          "differentiate a recurrent layer");
+    if (wanted_weights == nullptr) return;
     check(cudnnRNNBackwardWeights_v8(
               handle, plan.network.get(), CUDNN_WGRAD_MODE_ADD, nullptr, plan.input.get(),
               reserve.x.data(), plan.state.get(), reserve.h0.data(), plan.output.get(),
-              reserve.y.data(), plan.weight_bytes, scratch.dweights.data(), plan.workspace_bytes,
+              reserve.y.data(), plan.weight_bytes, wanted_weights, plan.workspace_bytes,
               scratch.workspace.data(), plan.reserve_bytes, reserve.of_cudnn.data()),
           "differentiate a recurrent layer");
-  }
+  });
 
   for (size_t i = 0; i < dweights.size(); ++i) {
     if (!dweights[i].defined()) continue;

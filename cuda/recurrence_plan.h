@@ -1,7 +1,7 @@
 #pragma once
 
 #include "mezzo/core/primitives/recurrent.h"
-#include "mezzo/cuda/gpu.h"
+#include "mezzo/cuda/graph.h"
 
 namespace mezzo::cuda {
 
@@ -30,6 +30,7 @@ struct RecurrencePlan {
   Owned<cudnnRNNDescriptor_t, cudnnDestroyRNNDescriptor> network;
   SequenceDescriptor input, output;
   TensorDescriptor state;
+  mutable RecurringCalls forward_calls, backward_calls;
 };
 
 }  // namespace mezzo::cuda

@@ -1,0 +1,42 @@
+#include "mezzo/cuda/graph.h"
+
+namespace mezzo::cuda {
+
+Graph::Graph(Gpu& gpu, const std::function<void()>& queue) {
+  CudaStream &previous = gpu.stream(), &recording = gpu.recording_stream();
+  // Relaxed, so that scratch memory can be allocated, and other threads carry on.
+  check(cudaStreamBeginCapture(recording.get(), cudaStreamCaptureModeRelaxed), "begin a graph");
+  gpu.set_stream(recording);
+  std::exception_ptr error;
+  try {
+    queue();
+  } catch (...) {
+    error = std::current_exception();
+  }
+  gpu.set_stream(previous);
+  scratch_ = gpu.allocator().detach_pool(recording.get());
+  cudaGraph_t recorded = nullptr;
+  const cudaError_t status = cudaStreamEndCapture(recording.get(), &recorded);
+  Owned<cudaGraph_t, cudaGraphDestroy> graph;
+  graph.reset(recorded);
+  if (error) std::rethrow_exception(error);
+  check(status, "end a graph");
+  executable_ = decltype(executable_)::make(cudaGraphInstantiateWithFlags, recorded, 0);
+}
+
+void Graph::launch(Gpu& gpu) const {
+  check(cudaGraphLaunch(executable_.get(), gpu.stream().get()), "launch a graph");
+}
+
+void RecurringCalls::run(Gpu& gpu, const std::vector<void*>& addresses,
+                         const std::function<void()>& queue) {
+  if (&gpu.stream() == &gpu.recording_stream()) return queue();
+  constexpr size_t kMostRemembered = 2048;
+  if (graphs_.size() > kMostRemembered) graphs_.clear();
+  const auto [entry, is_new] = graphs_.try_emplace(addresses);
+  if (is_new) return queue();
+  if (!entry->second) entry->second = std::make_unique<Graph>(gpu, queue);
+  entry->second->launch(gpu);
+}
+
+}  // namespace mezzo::cuda

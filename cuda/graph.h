@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "mezzo/cuda/gpu.h"
+
+namespace mezzo::cuda {
+
+/// The work that a function queues, recorded once and never run while it is recorded.
+class Graph {
+ public:
+  Graph(Gpu& gpu, const std::function<void()>& queue);
+  void launch(Gpu& gpu) const;
+
+ private:
+  /// What `queue` allocated and freed, which every launch uses again.
+  std::shared_ptr<void> scratch_;
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
+};
+
+/// For a library call whose hundreds of launches take the host longer than the GPU. Training loops
+/// get the same addresses again and again, so a call that recurs becomes one graph launch.
+class RecurringCalls {
+ public:
+  /// `addresses` must decide all that `queue` does.
+  void run(Gpu& gpu, const std::vector<void*>& addresses, const std::function<void()>& queue);
+
+ private:
+  /// Null after the first call.
+  std::map<std::vector<void*>, std::unique_ptr<Graph>> graphs_;
+};
+
+}  // namespace mezzo::cuda
