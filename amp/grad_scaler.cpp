@@ -47,7 +47,7 @@ void GradScaler::ensure_state(Device device) {
 Tensor GradScaler::scale(const Tensor& loss) {
   if (!options_.enabled) return loss;
   ensure_state(loss.device());
-  return record("scale_loss", product(loss, scale_), {loss},
+  return record(kOpName, product(loss, scale_), {loss},
                 [scale = save(scale_)](const Tensor& grad) { return product(grad, scale.get()); });
 }
 
@@ -117,10 +117,9 @@ void GradScaler::update() {
         formula(adjust, overflow, scale_, growth_tracker_, skips_, skips_at_floor_,
                 options_.growth_factor, options_.backoff_factor, options_.growth_interval,
                 options_.min_scale, options_.max_scale));
-  dispatch(
-      prim::Assert{curable,
-                   "GradScaler: every recent step was skipped, with the scale at its minimum; "
-                   "loss scaling cannot cure this, as the loss or its gradient is not finite"});
+  dispatch(prim::Assert{curable,
+                        "GradScaler: every recent step was skipped, with the scale at its minimum; "
+                        "loss scaling cannot cure this, and amp.find_overflow() names the source"});
 }
 
 GradScalerState GradScaler::state() const {

@@ -41,6 +41,8 @@ class GradScaler {
  public:
   /// After this many skips in a row at `min_scale`, the next synchronisation raises.
   static constexpr int64_t kMostSkipsAtFloor = 100;
+  /// What the tape calls `scale`.
+  static constexpr const char* kOpName = "scale_loss";
 
   explicit GradScaler(const GradScalerOptions& options = {});
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "mezzo/autograd/hooks.h"
+#include "mezzo/autograd/observer.h"
 #include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
@@ -213,7 +214,11 @@ class Pass {
     grads.clear();
     if (!retain_graph_ && !node.reusable) node.backward = nullptr;
     for (size_t i = 0; i < std::min(needs.size(), results.size()); ++i) {
-      if (needs[i] && results[i].defined()) send(node.inputs[i], std::move(results[i]), node.name);
+      if (!needs[i] || !results[i].defined()) continue;
+      const Edge& edge = node.inputs[i];
+      Tensor gradient = conform(std::move(results[i]), edge.node->outputs[edge.output], node.name);
+      if (Observer* observer = Observer::current()) observer->on_backward(node, gradient);
+      send(edge, std::move(gradient), node.name);
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include "mezzo/autograd/aliasing.h"
 #include "mezzo/autograd/engine.h"
+#include "mezzo/autograd/observer.h"
 #include "mezzo/core/recorder.h"
 
 namespace mezzo {
@@ -57,6 +58,11 @@ bool needs_tape(std::span<const Tensor> inputs) {
 
 namespace autograd {
 
+Observer*& Observer::current() {
+  thread_local Observer* observer = nullptr;
+  return observer;
+}
+
 Edge edge_of(const Tensor& tensor) {
   if (!tensor.defined() || !tensor.requires_grad()) return {};
   History& history = history_of(tensor);
@@ -88,6 +94,7 @@ void attach(const char* name, std::span<const Tensor> outputs, std::span<const T
       history_of(outputs[i]).producer = {node, i};
     }
   }
+  if (Observer* observer = Observer::current()) observer->on_forward(*node, inputs, outputs);
 }
 
 }  // namespace autograd

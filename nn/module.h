@@ -7,6 +7,10 @@
 #include "mezzo/autograd/hook_list.h"
 #include "mezzo/nn/tensor_slots.h"
 
+namespace mezzo::amp {
+class Policy;
+}
+
 namespace mezzo::nn {
 
 class Module;
@@ -140,6 +144,9 @@ class Module {
   HookHandle register_forward_hook(ForwardHook hook);
   HookHandle register_full_backward_hook(BackwardHook hook);
 
+  /// The module runs under `policy` whenever it is called, whatever region is open around it.
+  void set_policy(const amp::Policy& policy);
+
   using Forward = std::function<Tensors(const Tensors& inputs)>;
   using Delegate = std::function<Tensors(const Tensors& inputs, const Forward& forward)>;
   /// Lets another language stand in for `forward`, with hooks or an override of its own.
@@ -150,6 +157,8 @@ class Module {
   friend auto call(M& module, Arguments&&... arguments);
   struct Interception;
   Interception& interception();
+  /// Whether a call needs more than `forward`.
+  bool is_intercepted() const;
   Tensors call_with_hooks(Tensors inputs, const Forward& forward);
 
   using Visit = std::function<void(const std::string& name, const Member& member)>;
@@ -170,7 +179,7 @@ auto call(M& module, Arguments&&... arguments) {
   const auto forward = [&](auto&&... given) {
     return module.forward(std::forward<decltype(given)>(given)...);
   };
-  if (!base.interception_) return forward(std::forward<Arguments>(arguments)...);
+  if (!base.is_intercepted()) return forward(std::forward<Arguments>(arguments)...);
 
   std::tuple<TensorSlots::Own<Arguments>...> own(arguments...);
   using Result = decltype(forward(arguments...));

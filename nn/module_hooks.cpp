@@ -1,5 +1,5 @@
 #include "mezzo/autograd/hooks.h"
-#include "mezzo/nn/module.h"
+#include "mezzo/nn/call_scope.h"
 
 namespace mezzo::nn {
 
@@ -20,6 +20,7 @@ struct Module::Interception {
   HookList<ForwardHook> after;
   HookList<BackwardHook> backward;
   Delegate delegate;
+  std::optional<amp::Policy> policy;
 };
 
 Module::Interception& Module::interception() {
@@ -37,13 +38,25 @@ HookHandle Module::register_full_backward_hook(BackwardHook hook) {
   return interception().backward.add(std::move(hook));
 }
 
+void Module::set_policy(const amp::Policy& policy) {
+  interception().policy = policy;
+  note_changed_hooks();
+}
+
+bool Module::is_intercepted() const {
+  return interception_ || autograd::Observer::current() != nullptr;
+}
+
 void Module::set_delegate(Delegate delegate) {
   interception().delegate = std::move(delegate);
   note_changed_hooks();
 }
 
 Tensors Module::call_with_hooks(Tensors inputs, const Forward& forward) {
-  const Interception& hooks = *interception_;
+  static const Interception kNone;
+  const Interception& hooks = interception_ ? *interception_ : kNone;
+  const CallScope scope(*this, hooks.policy ? &*hooks.policy : nullptr);
+  for (Tensor& input : inputs) input = scope.admit(input);
   for (const auto& hook : hooks.before.entries()) (*hook)(inputs);
   Forward call = [&](const Tensors& given) {
     // A copy, as the delegate may replace itself.

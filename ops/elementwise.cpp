@@ -138,13 +138,13 @@ Tensor Elementwise::operator()(Operands operands) const {
 
 void Elementwise::in_place(Operands operands) const {
   const Tensor target = operands[0].tensor;
-  const Call call = prepare(std::move(operands));
+  Call call = prepare(std::move(operands));
   MEZZO_CHECK(call.shape == target.shape(), name, ": a result of shape ", call.shape,
               " cannot be written in place to a tensor of shape ", target.shape());
   MEZZO_CHECK(category(call.result) <= category(target.dtype()), name, ": a ", call.result,
               " result cannot be written in place to a ", target.dtype(), " tensor");
   if (call.inputs.empty()) {
-    overwrite(name, target, call.formula);
+    overwrite(name, target, std::move(call.formula));
     return;
   }
   autograd::check_writable(name, target, /*taped=*/true);

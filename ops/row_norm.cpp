@@ -13,7 +13,9 @@
 namespace mezzo {
 namespace {
 
-const Op kLayerNorm("layer_norm"), kRmsNorm("rms_norm"), kNormalize("normalize");
+// They calculate in float32 either way. A 16-bit result saves the products that follow a cast.
+const Op kLayerNorm("layer_norm", amp::Rule::kLow), kRmsNorm("rms_norm", amp::Rule::kLow);
+const Op kNormalize("normalize");
 
 Expr standardized(const Expr& x, const Expr& mean, const Expr& variance, const Expr& eps) {
   return (x - mean) * (1 / sqrt(variance + eps));

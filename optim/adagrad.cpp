@@ -10,7 +10,7 @@ Expr adagrad(const Options& options, UpdateRule& rule) {
   const Expr g = penalised_gradient(options, rule);
   const Expr sum = rule.state(
       "sum", [&](Expr old) { return old + g * g; }, options.number("initial_accumulator_value"));
-  const Expr lr = rule.coefficient(options.number("lr"));
+  const Expr lr = learning_rate(options, rule);
   const Expr decay = rule.coefficient(options.number("lr_decay"));
   const Expr rate = rule.factor([&](Expr step) { return lr / (1 + (step - 1) * decay); });
   return rule.parameter() - rate * g / (sqrt(sum) + rule.coefficient(options.number("eps")));

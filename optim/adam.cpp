@@ -7,12 +7,13 @@ namespace mezzo::optim {
 namespace {
 
 Expr adam(const Options& options, UpdateRule& rule) {
-  const double lr = options.number("lr"), decay = options.number("weight_decay");
+  const Expr lr = learning_rate(options, rule);
+  const double decay = options.number("weight_decay");
   const bool shrinks = decay != 0 && options.flag("decoupled_weight_decay");
-  const Expr p = shrinks ? rule.parameter() * rule.coefficient(1 - lr * decay) : rule.parameter();
+  const Expr p = shrinks ? rule.parameter() * (1 - lr * rule.coefficient(decay)) : rule.parameter();
   const Expr g = shrinks ? signed_gradient(options, rule) : penalised_gradient(options, rule);
   const Expr direction = adam_direction(options, rule, g, options.flag("amsgrad"));
-  return p - rule.coefficient(lr) * direction;
+  return p - lr * direction;
 }
 
 }  // namespace

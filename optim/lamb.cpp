@@ -13,7 +13,7 @@ Expr lamb(const Options& options, UpdateRule& rule) {
   const Expr direction = adapted + rule.coefficient(options.number("weight_decay")) * p;
   const Expr weight = rule.sum(p * p), stride = rule.sum(direction * direction);
   const Expr trust = where(weight > 0 && stride > 0, sqrt(weight) / sqrt(stride), 1);
-  return p - rule.coefficient(options.number("lr")) * trust * direction;
+  return p - learning_rate(options, rule) * trust * direction;
 }
 
 }  // namespace

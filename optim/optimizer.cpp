@@ -170,7 +170,10 @@ class Optimizer::Watch : public HostState {
 };
 
 Optimizer::Optimizer(Definition definition, Options defaults)
-    : definition_(definition), defaults_(std::move(defaults)) {}
+    : definition_(definition), defaults_(std::move(defaults)) {
+  defaults_.complete(
+      {{"applied_schedule", std::array{0.0, std::numeric_limits<double>::infinity()}}});
+}
 
 void Optimizer::add_param_group(ParamGroup group) {
   std::set<const TensorImpl*> seen;
@@ -192,6 +195,12 @@ void Optimizer::add_param_group(ParamGroup group) {
 ParamGroup& Optimizer::group(size_t index) {
   MEZZO_CHECK_AS(IndexError, index < groups_.size(), "the optimizer has no group ", index);
   return groups_[index]->settings;
+}
+
+void Optimizer::follow_applied_steps(double warmup_steps, double total_steps) {
+  const std::array steps = {warmup_steps, total_steps};
+  defaults_.set("applied_schedule", steps);
+  for (const auto& group : groups_) group->settings.options.set("applied_schedule", steps);
 }
 
 void Optimizer::set_lr(double lr) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "mezzo/amp/grad_scaler.h"
 #include "mezzo/optim/options.h"
 #include "mezzo/optim/update_rule.h"
@@ -31,11 +33,15 @@ class Optimizer : public amp::Steppable {
   const Options& defaults() const { return defaults_; }
   /// Sets the learning rate of every group.
   void set_lr(double lr);
+  /// Scales every group's rate by a schedule that the device works out from the steps that were
+  /// applied, leaving out skipped ones: a linear warm-up, then a cosine to 0 at `total_steps`.
+  void follow_applied_steps(double warmup_steps,
+                            double total_steps = std::numeric_limits<double>::infinity());
 
   State& state(const Tensor& parameter);
   /// Replaces a state, in a way that captured steps notice.
   void set_state(const Tensor& parameter, State state);
-  Tensors parameters() const;
+  Tensors parameters() const override;
 
   void zero_grad(bool set_to_none = true);
   void step() { step_unless({}); }

@@ -21,8 +21,12 @@ double Options::number(const std::string& name) const {
 
 bool Options::flag(const std::string& name) const { return get<bool>(name, "true or false"); }
 
+std::array<double, 2> Options::pair(const std::string& name) const {
+  return get<std::array<double, 2>>(name, "two numbers");
+}
+
 std::array<double, 2> Options::decay_rates(const std::string& name) const {
-  const auto rates = get<std::array<double, 2>>(name, "two numbers");
+  const auto rates = pair(name);
   for (double rate : rates) {
     MEZZO_CHECK_AS(ValueError, rate >= 0 && rate < 1, "the optimizer's ", name,
                    " must be at least 0 and below 1, but one is ", rate);

@@ -20,6 +20,7 @@ class Options {
   /// These raise if the option is missing or of another kind. A number must not be negative.
   double number(const std::string& name) const;
   bool flag(const std::string& name) const;
+  std::array<double, 2> pair(const std::string& name) const;
   /// Two rates of decay, each from 0 up to but not including 1.
   std::array<double, 2> decay_rates(const std::string& name) const;
 

@@ -21,7 +21,7 @@ Expr rmsprop(const Options& options, UpdateRule& rule) {
     direction = rule.state("momentum_buffer",
                            [&](Expr old) { return rule.coefficient(momentum) * old + direction; });
   }
-  return rule.parameter() - rule.coefficient(options.number("lr")) * direction;
+  return rule.parameter() - learning_rate(options, rule) * direction;
 }
 
 }  // namespace

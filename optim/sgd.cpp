@@ -25,7 +25,7 @@ Expr sgd(const Options& options, UpdateRule& rule) {
         rule.state("momentum_buffer", [&](Expr old) { return momentum * old + added; });
     g = nesterov ? g + momentum * velocity : velocity;
   }
-  return p - rule.coefficient(options.number("lr")) * g;
+  return p - learning_rate(options, rule) * g;
 }
 
 }  // namespace

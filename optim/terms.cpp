@@ -1,6 +1,25 @@
 #include "mezzo/optim/terms.h"
 
+#include <cmath>
+#include <numbers>
+
+#include "mezzo/core/error.h"
+
 namespace mezzo::optim {
+
+Expr learning_rate(const Options& options, UpdateRule& rule) {
+  Expr lr = rule.coefficient(options.number("lr"));
+  const std::array<double, 2> steps = options.pair("applied_schedule");
+  MEZZO_CHECK_AS(ValueError, steps[0] >= 0 && steps[1] > steps[0],
+                 "follow_applied_steps: a warm-up of ", steps[0], " steps does not fit in ",
+                 steps[1]);
+  if (steps[0] == 0 && std::isinf(steps[1])) return lr;
+  return rule.factor([&](Expr step) {
+    const Expr warmup = rule.coefficient(steps[0]), decay = rule.coefficient(steps[1] - steps[0]);
+    const Expr progress = minimum((step - 1 - warmup) / decay, 1);
+    return lr * where(step <= warmup, step / warmup, (1 + cos(std::numbers::pi * progress)) / 2);
+  });
+}
 
 Expr signed_gradient(const Options& options, UpdateRule& rule) {
   return options.flag("maximize") ? -rule.gradient() : rule.gradient();

@@ -6,6 +6,9 @@
 /// Arithmetic that several optimizers share.
 namespace mezzo::optim {
 
+/// The option "lr", times the schedule of Optimizer::follow_applied_steps if the group has one.
+Expr learning_rate(const Options& options, UpdateRule& rule);
+
 /// Follows the option "maximize".
 Expr signed_gradient(const Options& options, UpdateRule& rule);
 /// Adds the penalty of "weight_decay" too.

@@ -12,6 +12,8 @@ mezzo_precompile(_C <pybind11/pybind11.h> <pybind11/stl.h>)
 
 # The build tree holds a whole package, of links, so PYTHONPATH=<build>/package runs it in place.
 set(package ${PROJECT_BINARY_DIR}/package/mezzo)
+file(GLOB links ${package}/*.py)
+file(REMOVE ${links} ${package}/py.typed) # A file may have been renamed.
 file(MAKE_DIRECTORY ${package})
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/mezzo mezzo/*)
 list(REMOVE_ITEM entries __pycache__)

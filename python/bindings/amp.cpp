@@ -84,6 +84,8 @@ void bind_policies(py::module_& root) {
   root.def("set_autocast",
            [](Device device, const Policy& policy) { set_autocast(device.type, policy); });
   root.def("set_autocast", [](Device device, DType dtype) { set_autocast(device.type, dtype); });
+  root.def("get_deterministic", []() -> bool { return deterministic_convolutions(); });
+  root.def("set_deterministic", [](bool on) { deterministic_convolutions() = on; });
   root.def("get_tf32",
            [](bool cudnn) -> bool { return cudnn ? allow_tf32().cudnn : allow_tf32().matmul; });
   root.def("set_tf32", [](bool cudnn, bool allow) {

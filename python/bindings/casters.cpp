@@ -30,7 +30,7 @@ void bind_dtype(py::module_& root) {
   for (DType dtype : kAllDTypes) {
     const py::handle object = py::cast(DTypeObject{dtype}).release();
     dtype_objects[static_cast<size_t>(dtype)] = object;
-    root.attr(name_of(dtype).data()) = object;
+    root.attr(py::str(name_of(dtype))) = object;
   }
 }
 
@@ -164,7 +164,7 @@ using ImplCaster = make_caster<std::shared_ptr<mezzo::TensorImpl>>;
 bool type_caster<mezzo::Tensor>::load(handle source, bool /*convert*/) {
   if (!mezzo::python::is_tensor(source)) return false;
   // Read directly, as looking the type up again would be a good part of a small op's cost.
-  const value_and_holder stored = reinterpret_cast<instance*>(source.ptr())->get_value_and_holder();
+  const value_and_holder stored(reinterpret_cast<instance*>(source.ptr()), nullptr, 0, 0);
   if (!stored.holder_constructed()) return false;
   value = mezzo::Tensor(stored.holder<std::shared_ptr<mezzo::TensorImpl>>());
   return true;
@@ -179,6 +179,12 @@ bool type_caster<mezzo::DType>::load(handle source, bool /*convert*/) {
   for (mezzo::DType dtype : mezzo::kAllDTypes) {
     value = dtype;
     if (source.is(mezzo::python::dtype_object(dtype))) return true;
+  }
+  for (const auto& [type, dtype] : {std::pair(&PyBool_Type, mezzo::kBool),
+                                    {&PyLong_Type, mezzo::kInt64},
+                                    {&PyFloat_Type, mezzo::kFloat64}}) {
+    value = dtype;
+    if (source.ptr() == reinterpret_cast<PyObject*>(type)) return true;
   }
   return false;
 }

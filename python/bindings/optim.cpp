@@ -38,6 +38,7 @@ const Binding kBinding(
                [](Optimizer& self, const Tensor& parameter) { return self.state(parameter); })
           .def("set_state", &Optimizer::set_state)
           .def("parameters", &Optimizer::parameters)
+
           .def("zero_grad", &Optimizer::zero_grad)
           .def("step", &Optimizer::step);
       bind_optimizer<SGD, SGDOptions>(scopes, "sgd");

@@ -1,6 +1,5 @@
 #include <pybind11/native_enum.h>
 
-#include "mezzo/autograd/engine.h"
 #include "mezzo/autograd/tape.h"
 #include "mezzo/nn/module.h"
 #include "mezzo/python/bindings/factory.h"
@@ -100,12 +99,6 @@ void bind_gradients(Scopes& scopes) {
       "requires_grad_", [](const Tensor& x, bool required) { return x.requires_grad_(required); },
       "requires_grad"_a = true);
   scopes.function_and_method("detach", [](const Tensor& x) { return x.detach(); });
-  scopes.method(
-      "backward",
-      [](const Tensor& x, const OptionalTensor& gradient, std::optional<bool> retain_graph) {
-        x.backward(or_undefined(gradient), retain_graph.value_or(false));
-      },
-      "gradient"_a = py::none(), "retain_graph"_a = py::none());
 }
 
 const Binding kBinding(

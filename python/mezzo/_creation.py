@@ -21,6 +21,8 @@ def tensor(
     requires_grad: bool = False,
 ) -> Tensor:
     """Copies a number, a nested sequence, an array or a tensor. Python floats give float32."""
+    if isinstance(dtype, type):  # Python's bool, int or float.
+        dtype = _C.functions.empty(0, dtype=dtype).dtype
     if isinstance(data, Tensor):
         return data.detach().to(device, dtype, copy=True).requires_grad_(requires_grad)
     if _starts_with_tensor(data):

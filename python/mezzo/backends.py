@@ -1,4 +1,4 @@
-"""Whether float32 work may use TensorFloat-32, under PyTorch's names."""
+"""Switches for TensorFloat-32 and for convolution kernels, under PyTorch's names."""
 
 from types import SimpleNamespace
 
@@ -18,8 +18,23 @@ class _Tf32Switch:
         _C.set_tf32(self._of_cudnn, allow)
 
 
+class _Cudnn(_Tf32Switch):
+    # Kernels are chosen by timing, whatever this says.
+    benchmark = True
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether to leave out the convolution kernels whose sums come in no fixed order."""
+        return _C.get_deterministic()
+
+    @deterministic.setter
+    def deterministic(self, on: bool) -> None:
+        _C.set_deterministic(on)
+
+
 cuda = SimpleNamespace(matmul=_Tf32Switch(of_cudnn=False))
-cudnn = _Tf32Switch(of_cudnn=True)
+cudnn = _Cudnn(of_cudnn=True)
+mps = SimpleNamespace(is_available=lambda: False)
 
 
 def set_float32_matmul_precision(precision: str) -> None:

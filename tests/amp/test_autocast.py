@@ -1,3 +1,4 @@
+import copy
 import threading
 
 import numpy as np
@@ -153,3 +154,43 @@ def test_a_bad_policy_is_refused():
         Policy(mezzo.float16, {"lineer": Rule.LOW})
     with pytest.raises(ValueError, match="but is int64"):
         mezzo.autocast("cpu", mezzo.int64)
+
+
+def test_a_module_keeps_its_own_policy(low, device):
+    model = mezzo.models.LstmLm(9, 8, device=device)
+    words = mezzo.zeros(3, 2, dtype=mezzo.long, device=device)
+    mezzo.amp.set_policy(model.out, Policy(mezzo.float32))
+    for each in (model, copy.deepcopy(model)):
+        with mezzo.autocast(device, low):
+            logits, (hidden, _) = each(words)
+        assert (logits.dtype, hidden.dtype) == (mezzo.float32, low)
+    mezzo.amp.set_policy(model.out, None)
+    mezzo.amp.set_policy(model, Policy(low))
+    assert model(words)[0].dtype == low
+    assert not mezzo.is_autocast_enabled(device)
+
+
+@pytest.mark.parametrize("rule", [Rule.FLOAT32, Rule.LOW, None])
+def test_a_custom_function_declares_its_rule(rule, low, device):
+    seen = []
+
+    class Twice(mezzo.autograd.Function):
+        @staticmethod
+        @mezzo.amp.custom_fwd(device_type=device, cast_inputs=rule)
+        def forward(ctx, wide, narrow):
+            seen.append((wide.dtype, narrow.dtype, mezzo.is_autocast_enabled(device)))
+            return wide + narrow
+
+        @staticmethod
+        @mezzo.amp.custom_bwd(device_type=device)
+        def backward(ctx, grad):
+            seen.append(mezzo.is_autocast_enabled(device))
+            return grad, grad
+
+    x = mezzo.ones(2, device=device, requires_grad=True)
+    with mezzo.autocast(device, low):
+        y = Twice.apply(x, x.to(low))
+    y.sum().backward()
+    dtypes = {Rule.FLOAT32: (x.dtype, x.dtype), Rule.LOW: (low, low), None: (x.dtype, low)}[rule]
+    assert seen == [(*dtypes, rule is None), rule is None]
+    assert x.grad.tolist() == [2, 2]

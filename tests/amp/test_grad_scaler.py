@@ -122,3 +122,18 @@ def test_the_state_carries_over(device):
     second.load_state_dict(first.state_dict())
     iterate(second, optimizer, weight, 1)
     assert (second.get_scale(), second.skipped_steps()) == (8, 1)
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, mezzo.capture], ids=["eager", "captured"])
+def test_a_schedule_can_follow_applied_steps(wrap, device):
+    weight, scaler = parameter(device), GradScaler()
+    optimizer = mezzo.optim.SGD([weight], lr=0.5)
+    optimizer.follow_applied_steps(warmup_steps=2, total_steps=6)
+    step, rates = wrap(lambda gradient: iterate(scaler, optimizer, weight, gradient)), []
+    for gradient in (math.inf, math.inf, 1, 1, 1, 1, math.nan, 1, 1, 1):
+        weight.data.zero_()
+        step(mezzo.tensor(float(gradient), device=device))
+        rates.append(-weight[0].item() / 0.5)
+    cosine = [(1 + math.cos(math.pi * k / 4)) / 2 for k in range(5)]
+    assert rates == pytest.approx([0, 0, 0.5, 1, *cosine[:2], 0, *cosine[2:]], abs=1e-6)
+    assert optimizer.state[weight]["step"].item() == 7

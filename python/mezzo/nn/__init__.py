@@ -6,3 +6,4 @@ from mezzo.nn import init as init
 from mezzo.nn import module as module  # Completes the Module class.
 from mezzo.nn import utils as utils
 from mezzo.nn.containers import *
+from mezzo.nn.transformer import *

@@ -1,12 +1,14 @@
 """Calling a module: its hooks, and the calls that come from C++."""
 
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from mezzo import _C
 from mezzo._C import Tensor
 from mezzo._C.nn import Module
+from mezzo._structure import map_tensors
 from mezzo._support import method_of
 from mezzo.autograd._values import as_tuple, tensors_among, with_tensors
 
@@ -16,8 +18,8 @@ Hook = Callable[..., typing.Any]
 
 @dataclass(eq=False)
 class _Entry:
-    kind: typing.Literal["before", "after", "backward"]
-    hook: Hook
+    kind: typing.Literal["before", "after", "backward", "scope"]
+    hook: typing.Any
     with_kwargs: bool = False
 
 
@@ -49,16 +51,24 @@ def _overrides_forward(module: Module) -> bool:
 
 def update_delegate(module: Module) -> None:
     """Has C++ call the module through Python exactly if Python has something to add."""
-    module._delegate_to_python(bool(module._hooks) or _overrides_forward(module))
+    module._delegate_to_python(bool(_own_hooks(module)) or _overrides_forward(module))
+
+
+def _own_hooks(module: Module) -> tuple[_Entry, ...]:
+    hooks: tuple[_Entry, ...] = vars(module).get("_hooks", ())
+    return hooks
 
 
 def _set_hooks(module: Module, hooks: tuple[_Entry, ...]) -> None:
     vars(module)["_hooks"] = hooks
+    if not hooks:
+        del vars(module)["_hooks"]
     update_delegate(module)
 
 
 def _register(module: Module, entry: _Entry, prepend: bool) -> RemovableHandle:
-    _set_hooks(module, (entry, *module._hooks) if prepend else (*module._hooks, entry))
+    hooks = _own_hooks(module)
+    _set_hooks(module, (entry, *hooks) if prepend else (*hooks, entry))
     return RemovableHandle(module, entry)
 
 
@@ -84,6 +94,22 @@ def register_full_backward_hook(self: Module, hook: Hook, prepend: bool = False)
     return _register(self, _Entry("backward", hook), prepend)
 
 
+def set_policy(module: Module, policy: _C.Policy | None) -> None:
+    """Has `module` run under `policy` whenever it is called; None takes its policy away."""
+    others = tuple(entry for entry in _own_hooks(module) if entry.kind != "scope")
+    _set_hooks(module, (*others, _Entry("scope", policy)) if policy else others)
+
+
+@contextmanager
+def naming_all_calls() -> Iterator[None]:
+    """Gives every call a scope, from which an observer learns the module's path."""
+    outer, Module._hooks = Module._hooks, (_Entry("scope", None),)
+    try:
+        yield
+    finally:
+        Module._hooks = outer
+
+
 def _with_backward_hooks(module: Module, hooks: list[Hook], call: Hook) -> Hook:
     def hooked(args: tuple[typing.Any, ...]) -> typing.Any:
         count = len(args)
@@ -107,6 +133,17 @@ def _with_backward_hooks(module: Module, hooks: list[Hook], call: Hook) -> Hook:
 
 
 def _call_with_hooks(
+    module: Module, forward: Hook, args: tuple[typing.Any, ...], kwargs: dict[str, typing.Any]
+) -> typing.Any:
+    def work(admit: Hook | None) -> typing.Any:
+        given = map_tensors(admit, (args, kwargs)) if admit else (args, kwargs)
+        return _run_hooks(module, forward, *given)
+
+    policy = next((entry.hook for entry in module._hooks if entry.kind == "scope"), None)
+    return _C.call_in_scope(module, policy, work)
+
+
+def _run_hooks(
     module: Module, forward: Hook, args: tuple[typing.Any, ...], kwargs: dict[str, typing.Any]
 ) -> typing.Any:
     entries = module._hooks

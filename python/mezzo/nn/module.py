@@ -167,8 +167,9 @@ def __delattr__(self: Module, name: str) -> None:
 @method
 @named("__dir__")
 def _dir(self: Module) -> list[str]:
-    names = {*object.__dir__(self), *self._options(), *self._parameters, *self._buffers}
-    return sorted(name for name in names.union(self._modules) if name.isidentifier())
+    members = [name for kind in ("parameter", "buffer", "module") for name in self._names(kind)]
+    names = {*object.__dir__(self), *self._options(), *members}
+    return sorted(name for name in names if name.isidentifier())
 
 
 @method

@@ -1,6 +1,7 @@
 """Parameter groups and state, as PyTorch shows them."""
 
 import copy
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, MutableMapping
 from typing import Any
@@ -153,7 +154,8 @@ class FusedOptimizer(Optimizer):
         self._states.update(given)
 
     def _adopt_group(self, group: dict[str, Any]) -> dict[str, Any]:
-        options = {name: as_option(group[name]) for name in self.kernel.option_names()}
+        names = self.kernel.option_names()
+        options = {name: as_option(group[name]) for name in names if name in group}
         self.kernel.add_group(group["params"], options)
         return Group(group, self.kernel, len(self.param_groups))
 
@@ -161,6 +163,14 @@ class FusedOptimizer(Optimizer):
         # PyTorch has written a missing buffer as None, and a step count as a number.
         tensors = {name: as_tensor(value) for name, value in saved.items() if value is not None}
         return _C.optim.copy_of_state(parameter, tensors)
+
+    def follow_applied_steps(self, warmup_steps: float, total_steps: float = math.inf) -> None:
+        """Scales every rate by a linear warm-up, then a cosine to 0 at `total_steps`.
+
+        The device works it out from the steps that were applied, so skipped ones do not count.
+        """
+        for group in (self.defaults, *self.param_groups):
+            group["applied_schedule"] = (warmup_steps, total_steps)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self.kernel.zero_grad(set_to_none)

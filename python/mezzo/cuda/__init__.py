@@ -1,10 +1,12 @@
-"""GPUs: their number, memory, streams and events."""
+"""GPUs: their number, random state, memory, streams and events."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mezzo import _C
 from mezzo._C import OutOfMemoryError as OutOfMemoryError
+from mezzo._C import Tensor
+from mezzo.cuda import amp as amp
 
 Device = _C.device | str | int | None
 
@@ -19,6 +21,32 @@ def device_count() -> int:
 
 def is_available() -> bool:
     return device_count() > 0
+
+
+def current_device() -> int:
+    """Always 0: "cuda" means the first GPU, and others are named as in "cuda:1"."""
+    return 0
+
+
+def is_bf16_supported() -> bool:
+    return is_available()
+
+
+def manual_seed(seed: int) -> None:
+    _C.default_generator("cuda").manual_seed(seed)
+
+
+def manual_seed_all(seed: int) -> None:
+    for index in range(device_count()):
+        _C.default_generator(index).manual_seed(seed)
+
+
+def get_rng_state(device: _C.device | str | int = "cuda") -> Tensor:
+    return _C.default_generator(device).get_state()
+
+
+def set_rng_state(new_state: Tensor, device: _C.device | str | int = "cuda") -> None:
+    _C.default_generator(device).set_state(new_state)
 
 
 def get_device_name(device: Device = None) -> str:
