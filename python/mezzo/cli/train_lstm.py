@@ -2,45 +2,20 @@
 
 import argparse
 import dataclasses
-import itertools
-import math
-import re
-import textwrap
 import time
-from collections.abc import Iterator
+import zlib
+from array import array
 from pathlib import Path
 from typing import Any
 
 import mezzo
-import mezzo.nn.functional as F
-from mezzo import Tensor
-from mezzo.cli.training import Hardware, RunLog, add_common_options, positive
-from mezzo.datasets.text import END, UNKNOWN, Corpus, DataError, load_corpus, python_manual
+from mezzo.cli.lstm_trainer import Recipe, Streams, Trainer
+from mezzo.cli.run_folder import RunFolder
+from mezzo.cli.training import Hardware, add_common_options, positive
+from mezzo.datasets.text import Corpus, DataError, load_corpus, python_manual
 
-State = tuple[Tensor, Tensor]
 EVALUATION_BATCH = 10
-
-
-@dataclasses.dataclass
-class Recipe:
-    """By default, the medium recipe of Zaremba, Sutskever and Vinyals (2014, arXiv 1409.2329)."""
-
-    hidden_size: int = 650
-    layers: int = 2
-    dropout: float = 0.5
-    batch_size: int = 20
-    window: int = 35
-    epochs: int = 39
-    optimizer: str = "sgd"
-    lr: float = 1.0
-    steady_epochs: int = 6
-    decay: float = 1.2
-    clip: float = 5.0
-
-    def rate(self, epoch: int) -> float:
-        return self.lr * self.decay ** -max(0, epoch - self.steady_epochs)
-
-
+RECIPE_OPTIONS = ("hidden_size", "layers", "dropout", "batch_size", "lr")
 SMALL = Recipe(128, 1, 0.2, epochs=5, optimizer="adamw", lr=0.01, steady_epochs=3, decay=2)
 
 
@@ -70,94 +45,11 @@ def add_command(models: Any) -> None:
     parser.set_defaults(run=run)
 
 
-class Streams:
-    """A text cut into parallel streams, which are read a window at a time."""
-
-    def __init__(self, words: list[int], batch_size: int, window: int, device: str) -> None:
-        self.batch_size = min(batch_size, len(words) // 2)
-        length = len(words) // self.batch_size
-        streams = mezzo.tensor(words[: length * self.batch_size], device=device)
-        self._words = streams.view(self.batch_size, length).t().contiguous()
-        self._starts = range(0, length - 1, window)
-
-    def __len__(self) -> int:
-        return len(self._starts)
-
-    def __iter__(self) -> Iterator[Tensor]:
-        """Each window has one word more, as the targets are the inputs moved on by one."""
-        return (self._words[start : start + self._starts.step + 1] for start in self._starts)
-
-
-class Trainer:
-    def __init__(self, vocabulary_size: int, recipe: Recipe, hardware: Hardware) -> None:
-        self.recipe, self.hardware = recipe, hardware
-        self.model = mezzo.models.LstmLm(
-            vocabulary_size,
-            recipe.hidden_size,
-            recipe.layers,
-            recipe.dropout,
-            device=hardware.device,
-        )
-        kind = mezzo.optim.SGD if recipe.optimizer == "sgd" else mezzo.optim.AdamW
-        self.optimizer = kind(self.model.parameters(), lr=recipe.lr)
-        self.scaler = hardware.scaler()
-        self.step, self.score = mezzo.capture(self._step), mezzo.capture(self._score)
-
-    def _score(self, words: Tensor, state: State | None) -> tuple[Tensor, State]:
-        with self.hardware.autocast():
-            logits, state = self.model(words[:-1], state)
-            return F.cross_entropy(logits.flatten(0, 1), words[1:].flatten()), state
-
-    def _step(self, words: Tensor, state: State | None) -> tuple[Tensor, State]:
-        self.optimizer.zero_grad()
-        loss, state = self._score(words, state)
-        # The recipe's rate and clipping are for a loss that is summed over time.
-        self.scaler.scale(loss * (len(words) - 1)).backward()
-        self.scaler.unscale_(self.optimizer)
-        mezzo.nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip)
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        return loss, state
-
-    def train_epoch(self, epoch: int, text: Streams, steps: int, log: RunLog) -> None:
-        self.model.train()
-        self.optimizer.param_groups[0]["lr"] = self.recipe.rate(epoch)
-        state = None
-        for words in itertools.islice(text, steps):
-            loss, state = self.step(words, state)
-            log.add(loss)
-
-    @mezzo.no_grad()
-    def perplexity(self, text: Streams, windows: int) -> float:
-        self.model.eval()
-        state, losses, count = None, [], 0
-        for words in itertools.islice(text, windows):
-            loss, state = self.score(words, state)
-            losses.append(loss * (len(words) - 1))
-            count += len(words) - 1
-        return (mezzo.stack(losses).double().sum() / count).exp().item()
-
-    @mezzo.no_grad()
-    def sample(self, vocabulary: list[str], length: int = 80, temperature: float = 0.8) -> str:
-        self.model.eval()
-        word = mezzo.tensor([[vocabulary.index(END)]], device=self.hardware.device)
-        state, chosen = None, []
-        for _ in range(length):
-            logits, state = self.model(word, state)
-            logits[..., vocabulary.index(UNKNOWN)] = -math.inf
-            # The largest of the logits plus Gumbel noise is a draw from their softmax.
-            word = (logits / temperature - (-mezzo.rand_like(logits).log()).log()).argmax(-1)
-            chosen.append(word)
-        text = " ".join(vocabulary[number] for number in mezzo.cat(chosen).flatten().tolist())
-        paragraphs = re.sub(r" (?=[.,:;)])|(?<=\() ", "", text).split(END)
-        return "\n".join(textwrap.fill(p.strip(), 96) for p in paragraphs if p.strip())
-
-
 def _recipe_for(options: argparse.Namespace) -> Recipe:
     recipe = Recipe() if options.data else SMALL
-    names = ("hidden_size", "layers", "dropout", "batch_size", "epochs", "lr")
-    given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
-    return dataclasses.replace(recipe, **given)
+
+    given = {name: getattr(options, name) for name in RECIPE_OPTIONS}
+    return dataclasses.replace(recipe, **{k: v for k, v in given.items() if v is not None})
 
 
 def _streams_of(corpus: Corpus, recipe: Recipe, device: str) -> dict[str, Streams]:
@@ -172,15 +64,32 @@ def _streams_of(corpus: Corpus, recipe: Recipe, device: str) -> dict[str, Stream
     }
 
 
+def _settle(options: argparse.Namespace, recipe: Recipe, hardware: Hardware) -> None:
+    """Writes defaults into the options, so that a checkpoint does not depend on today's."""
+    vars(options).update({name: getattr(recipe, name) for name in RECIPE_OPTIONS})
+    options.precision, options.seed = hardware.precision, options.seed or 0
+
+
 def run(options: argparse.Namespace) -> None:
+    folder = RunFolder(options, "lstm")
     hardware, recipe = Hardware.from_options(options), _recipe_for(options)
+    _settle(options, recipe, hardware)
     corpus = load_corpus(options.data) if options.data else python_manual()
     texts = _streams_of(corpus, recipe, hardware.device)
     mezzo.manual_seed(options.seed)
     trainer = Trainer(len(corpus.vocabulary), recipe, hardware)
 
+    data = {
+        "vocabulary": corpus.vocabulary,
+        "checksum": zlib.crc32(array("q", corpus.splits["train"])),
+    }
+    if folder.saved:
+        if folder.saved["data"] != data:
+            raise DataError("the training text is not the one that the checkpoint was trained on")
+        trainer.load_state_dict(folder.saved)
+
     per_epoch = len(texts["train"])
-    total = recipe.epochs * per_epoch
+    total = (options.epochs or recipe.epochs) * per_epoch
     if options.steps:
         total = min(options.steps, total) if options.epochs else options.steps
     print(
@@ -188,9 +97,9 @@ def run(options: argparse.Namespace) -> None:
         f"{recipe.layers} x {recipe.hidden_size} LSTM in {hardware.precision} on {hardware.device}"
     )
 
-    results: dict[str, float] = {"steps": total}
+    results: dict[str, float] = {}
     start = time.monotonic()
-    with RunLog(options.out, "lstm", total) as log:
+    with folder.open(total) as log:
 
         def evaluate(split: str, label: str) -> None:
             if split not in texts:
@@ -201,10 +110,13 @@ def run(options: argparse.Namespace) -> None:
             value = results[f"{split}_perplexity"] = trainer.perplexity(texts[split], windows)
             log.say(f"{label} perplexity {value:.2f}{part}")
 
-        for epoch, done in enumerate(range(0, total, per_epoch), start=1):
-            trainer.train_epoch(epoch, texts["train"], total - done, log)
-            evaluate("valid", f"epoch {epoch}: validation")
+        for done in folder.steps(total, log, lambda: trainer.state_dict() | {"data": data}):
+            epoch, position = divmod(done, per_epoch)
+            if epoch > 0 and position == 0:
+                evaluate("valid", f"epoch {epoch}: validation")
+            log.add(trainer.train(texts["train"], epoch + 1, position))
+        evaluate("valid", "validation")
         evaluate("test", "test")
-        results["seconds"] = round(time.monotonic() - start, 1)
-        log.summarise(results | {"skipped_steps": trainer.scaler.skipped_steps()})
-    print(f"\nSample:\n{trainer.sample(corpus.vocabulary)}\n\nResults are in {log.folder}")
+        results |= {"steps": folder.steps_done, "skipped_steps": trainer.scaler.skipped_steps()}
+        log.summarise(results | {"seconds": round(time.monotonic() - start, 1)})
+    print(f"\nSample:\n{trainer.sample(corpus.vocabulary)}\n\nResults are in {folder.path}")

@@ -1,0 +1,130 @@
+"""A run's folder and its checkpoint: starting, saving as the run goes, and resuming."""
+
+import argparse
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import mezzo
+from mezzo.cli.run_log import METRICS, SUMMARY, RunLog
+
+CHECKPOINT = "checkpoint.safetensors"
+FORMAT_VERSION = 1
+
+# A resumed run may go on for longer, or on other hardware, or find its data in a new place.
+_MAY_CHANGE = {"steps", "epochs", "device", "data", "checkpoint_every"}
+_NOT_SAVED = {"run", "out", "resume"}
+
+
+class RunFolder:
+    """Reads any checkpoint, and completes `options` from it. Writes nothing until `open`."""
+
+    def __init__(self, options: argparse.Namespace, command: str) -> None:
+        self._options, self._command = options, command
+        self._source = self._find_checkpoint()
+        stamp = time.strftime("%Y%m%d-%H%M%S")
+        resumed = self._source and self._source.parent
+        self.path: Path = options.out or resumed or Path("runs") / f"{command}-{stamp}"
+        self.saved: dict[str, Any] | None = None
+        self.steps_done = 0
+        if self._source and self._source.exists():
+            self._load(self._source)
+        elif self._source:
+            print(f"{self._source.parent} has no checkpoint yet, so the run starts anew")
+
+    def _find_checkpoint(self) -> Path | None:
+        resume, out = self._options.resume, self._options.out
+        if resume is None:
+            return None
+        if resume is True:
+            if out is None:
+                raise ValueError("--resume needs a folder, or --out")
+            return Path(out) / CHECKPOINT
+        if not resume.exists():
+            raise ValueError(f"{resume} does not exist")
+        return Path(resume) / CHECKPOINT if resume.is_dir() else Path(resume)
+
+    def _load(self, path: Path) -> None:
+        checkpoint = mezzo.load(path)
+        if not isinstance(checkpoint, dict) or checkpoint.get("command") != self._command:
+            raise ValueError(f"{path} is not a checkpoint of `mezzo train {self._command}`")
+        if checkpoint["version"] > FORMAT_VERSION:
+            raise ValueError(f"{path} is from a later version of Mezzo")
+        limits_given = self._options.steps or self._options.epochs
+        for name, saved in checkpoint["options"].items():
+            given = getattr(self._options, name)
+            if given is None and not (limits_given and name in ("steps", "epochs")):
+                setattr(self._options, name, Path(saved) if saved and name == "data" else saved)
+            elif given != saved and name not in _MAY_CHANGE:
+                flag = "--" + name.replace("_", "-")
+                raise ValueError(f"{flag} is {given}, but the run in {path.parent} had {saved}")
+        self.saved, self.steps_done = checkpoint["state"], checkpoint["step"]
+
+    def open(self, total_steps: int) -> RunLog:
+        self.path.mkdir(parents=True, exist_ok=True)
+        origin = self._source.parent if self._source and self.saved else None
+        if origin is None or not origin.samefile(self.path):
+            self._set_aside_earlier_run()
+            if origin and (origin / METRICS).exists():
+                shutil.copyfile(origin / METRICS, self.path / METRICS)
+        return RunLog(self.path, self.steps_done, total_steps)
+
+    def _set_aside_earlier_run(self) -> None:
+        earlier = [name for name in (CHECKPOINT, METRICS, SUMMARY) if (self.path / name).exists()]
+        number = 1
+        while (target := self.path / f"earlier-{number}").exists():
+            number += 1
+        for name in earlier:
+            target.mkdir(exist_ok=True)
+            (self.path / name).rename(target / name)
+
+    def _save(self, log: RunLog, state: dict[str, Any]) -> None:
+        log.sync()
+        options = {
+            name: str(value.resolve()) if isinstance(value, Path) else value
+            for name, value in vars(self._options).items()
+            if name not in _NOT_SAVED
+        }
+        header = {"command": self._command, "version": FORMAT_VERSION, "step": self.steps_done}
+        mezzo.save(header | {"options": options, "state": state}, self.path / CHECKPOINT)
+
+    def steps(self, total: int, log: RunLog, state: Callable[[], dict[str, Any]]) -> Iterator[int]:
+        """Yields the number of steps done. Saves between steps, at the end, and on Ctrl-C."""
+        every, due = self._options.checkpoint_every, time.monotonic() + 2
+        with _deferred_stop() as stop:
+            while self.steps_done < total:
+                yield self.steps_done
+                self.steps_done += 1
+                start, stopping = time.monotonic(), stop.is_set()
+                on_time = self.steps_done % every == 0 if every else start > due
+                if on_time or stopping or self.steps_done == total:
+                    self._save(log, state())
+                    due = start + max(2, 100 * (time.monotonic() - start))
+                if stopping:
+                    log.say(f"Saved step {self.steps_done}; carry on with --resume {self.path}")
+                    raise KeyboardInterrupt
+
+
+@contextmanager
+def _deferred_stop() -> Iterator[threading.Event]:
+    """Turns the first Ctrl-C or SIGTERM into a request, so that a step is never cut in half."""
+    stop = threading.Event()
+
+    def request(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    handlers = {number: signal.signal(number, request) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
