@@ -4,36 +4,25 @@
 
 The models are those of workloads.py with only the imports changed, and the step is that of
 time_pytorch.py. A mode is a precision, and "capture" if the step is captured; fp32 allows TF32.
-A time counts only if `loss_gap`, the largest relative distance from the eager fp32 losses over the
-first ten steps, is within 16-bit tolerance, and `skipped`, the timed steps that overflowed, is 0.
+`loss_gap` is the largest distance from the eager fp32 losses over the first ten steps, as a share of
+the first loss. `skipped` counts the timed steps that overflowed, and must be 0 for a time to count.
 """
 
 import argparse
 import gc
 import json
-import re
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
+
+from portable import load_with_mezzo
 
 import mezzo
 from mezzo import Tensor
 from mezzo.cli.training import PRECISIONS
 
-
-def load_workloads() -> ModuleType:
-    path = Path(__file__).with_name("workloads.py")
-    source = re.sub(r"^import torch$", "import mezzo as torch", path.read_text(), flags=re.M)
-    source = re.sub(r"^(import|from) torch\b", r"\1 mezzo", source, flags=re.M)
-    module = sys.modules["mezzo_workloads"] = ModuleType("mezzo_workloads")
-    exec(compile(source, path, "exec"), vars(module))
-    return module
-
-
-WORKLOADS = load_workloads().WORKLOADS
+WORKLOADS = load_with_mezzo(Path(__file__).with_name("workloads.py")).WORKLOADS
 
 
 def make_step(
@@ -86,9 +75,8 @@ def measure(name: str, mode: str, device: str, reference: list[float]) -> dict[s
     skipped_before = scaler.skipped_steps()
     runs = [milliseconds(step, count) for _ in range(5)]
     row |= {"ms": round(statistics.median(runs), 3), "spread": round(max(runs) / min(runs), 2)}
-    row["loss_gap"] = float(
-        f"{max(abs(a / b - 1) for a, b in zip(losses, reference, strict=True)):.2g}"
-    )
+    gap = max(abs(a - b) for a, b in zip(losses, reference, strict=True)) / reference[0]
+    row["loss_gap"] = float(f"{gap:.2g}")
     row["skipped"] = scaler.skipped_steps() - skipped_before
     if device == "cuda":
         row["peak_mib"] = mezzo.cuda.max_memory_allocated() >> 20

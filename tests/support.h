@@ -41,7 +41,9 @@ std::string message_of(const Work& work, Device device = kCPU) {
 
 }  // namespace mezzo::testing
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define MEZZO_ON_EACH_DEVICE(Suite)                                                             \
   using Suite = ::mezzo::testing::OnEachDevice;                                                 \
   INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::ValuesIn(::mezzo::testing::devices_present()), \
                            [](const auto& test) { return std::string(name_of(test.param.type)); })
+// NOLINTEND(bugprone-macro-parentheses)

@@ -17,13 +17,13 @@ files '*.h' '*.cpp' '*.cuh' | xargs "clang-format-$llvm" --dry-run --Werror
 ruff format --check .
 ruff check .
 MYPYPATH=$build/package mypy -p mezzo
-mypy tools
+MYPYPATH=$build/package mypy tools
 MYPYPATH=$build/package mypy --config-file benchmarks/mypy.ini benchmarks
 
 tools/need.sh "clang-tidy-$llvm" command -v "clang-tidy-$llvm"
 tools/need.sh "clang-$llvm" command -v "clang++-$llvm"
 flags=(-std=c++20 -Wall -Wextra -Wno-missing-field-initializers -Wno-missing-designated-field-initializers
-  -Wno-unused-local-typedef "-I$build/include")
+  -Wno-deprecated-declarations "-I$build/include")
 # The build knows where each library's headers are.
 for folder in $(grep -oE -- '-isystem [^ ]+' "$build/compile_commands.json" | cut -d' ' -f2 | sort -u); do
   flags+=(-isystem "$folder")

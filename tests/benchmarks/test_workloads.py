@@ -1,0 +1,125 @@
+"""The benchmark workloads run with only their imports changed, and agree with PyTorch."""
+
+import copy
+import re
+
+import pytest
+import torch
+
+import mezzo
+from benchmarks import workloads
+from benchmarks.portable import load_with_mezzo
+from tests.support import ROOT, copy_weights, to_mezzo, to_torch
+
+PORTED = load_with_mezzo(ROOT / "benchmarks" / "workloads.py")
+
+
+@pytest.fixture(autouse=True)
+def no_dropout(monkeypatch):
+    for functional in (torch.nn.functional, mezzo.nn.functional):
+        attention = functional.scaled_dot_product_attention
+        monkeypatch.setattr(functional, "dropout", lambda x, p: x)
+        monkeypatch.setattr(
+            functional,
+            "scaled_dot_product_attention",
+            lambda *inputs, dropout_p, attention=attention: attention(*inputs),
+        )
+
+
+def loss_and_gradients(model, batch):
+    loss = model(*batch)
+    loss.backward()
+    found = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+    return to_torch(loss).cpu(), {
+        name: to_torch(grad).double().cpu() for name, grad in found.items()
+    }
+
+
+def distance(a, b):
+    """Between two sets of gradients, relative to the second."""
+    assert a.keys() == b.keys()
+    return (
+        sum((a[k] - b[k]).square().sum() for k in b) / sum(x.square().sum() for x in b.values())
+    ).sqrt()
+
+
+def twins(name, small, device, dtype):
+    """A workload's model and batch in each library, with the same values."""
+    work, ported = workloads.WORKLOADS[name](small), PORTED.WORKLOADS[name](small)
+    copy_weights(ported.model, work.model)
+    batch = [x.to(getattr(torch, dtype)) if x.is_floating_point() else x for x in work.batch]
+    ours = ported.model.to(device, getattr(mezzo, dtype)), [to_mezzo(x, device) for x in batch]
+    return ours, (work.model.to(getattr(torch, dtype)), batch)
+
+
+def assert_match(name, small, device, dtype, tolerance):
+    ours, (model, batch) = twins(name, small, device, dtype)
+    loss, gradients = loss_and_gradients(*ours)
+    del ours
+    mezzo.cuda.empty_cache()
+
+    place = "cpu" if small else device
+    model, batch = model.to(place), [x.to(place) for x in batch]
+    # Deep batch-normed networks magnify rounding, so see how far a last bit moves PyTorch itself.
+    nudged = copy.deepcopy(model)
+    for p in nudged.parameters():
+        p.data *= 1 + torch.finfo(p.dtype).eps * torch.randn_like(p)
+    expected_loss, expected = loss_and_gradients(model, batch)
+    nudged_loss, nudged_gradients = loss_and_gradients(nudged, batch)
+    torch.cuda.empty_cache()
+
+    noise, gap = distance(nudged_gradients, expected), distance(gradients, expected)
+    print(f"{name}: the gradients differ by {gap:.1e}, and by {noise:.1e} from a last bit")
+    # A workload may take its loss in float32, whatever its weights are.
+    relative = max(tolerance, 4 * torch.finfo(loss.dtype).eps)
+    assert abs(loss - expected_loss) < max(
+        relative * expected_loss, 10 * abs(nudged_loss - expected_loss)
+    )
+    assert gap < max(tolerance, 10 * noise)
+
+
+@pytest.mark.parametrize("name", workloads.WORKLOADS)
+def test_small_workloads_match_pytorch(name, device):
+    # The VQ-VAE asks for float32 itself.
+    assert_match(name, True, device, *(("float32", 1e-4) if name == "vqvae" else ("float64", 1e-9)))
+
+
+@pytest.mark.xdist_group("workloads")
+@pytest.mark.parametrize("name", workloads.WORKLOADS)
+def test_whole_workloads_match_pytorch(name, gpu, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    assert_match(name, False, gpu, "float32", 1e-4)
+
+
+def primitives_in_a_step(name, dtype, device):
+    work = PORTED.WORKLOADS[name](True)
+    model, batch = work.model.to(device), [x.to(device) for x in work.batch]
+    optimizer = work.optimizer(model.parameters())
+    scaler = mezzo.amp.GradScaler(enabled=dtype == mezzo.float16)
+
+    def step():
+        optimizer.zero_grad()
+        with mezzo.autocast(device, dtype):
+            loss = model(*batch)
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        mezzo.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        scaler.step(optimizer)
+        scaler.update()
+
+    captured = mezzo.capture(step)
+    for _ in range(3):
+        captured()
+    # A step that waits for its device even once is never compiled.
+    assert captured.stats.compiled == 1
+    return int(re.search(r"from (\d+) recorded", captured._cache.explain())[1])
+
+
+@pytest.mark.parametrize("name", ["bert", "lstm", "seq2seq", "resnet3d", "thin-conv3d"])
+def test_a_steady_fp16_step_never_waits_and_launches_little_more(name, device):
+    # Scaling the loss, its gradient, unscaling, and two launches to adjust the scale; the loss
+    # itself may need casts.
+    extra = primitives_in_a_step(name, mezzo.float16, device) - primitives_in_a_step(
+        name, mezzo.float32, device
+    )
+    assert extra <= 8
