@@ -6,7 +6,6 @@ option(MEZZO_PYTHON "Build the Python package" ON)
 option(MEZZO_TESTS "Build the C++ tests" OFF)
 option(MEZZO_EXAMPLES "Build the C++ examples" ${MEZZO_TESTS})
 option(MEZZO_AVX2 "On x86-64, use AVX2 and FMA in the CPU kernels" ON)
-option(MEZZO_WERROR "Treat compiler warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -21,8 +20,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 # Only cpu/ has loops that gain from more, and it asks for itself.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
-                    $<$<BOOL:${MEZZO_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
 
 include(cmake/helpers.cmake)
 

@@ -13,7 +13,8 @@ Policy::Policy(DType dtype, Rules overrides) : dtype_(dtype), overrides_(std::mo
   MEZZO_CHECK_AS(ValueError, is_half(dtype) || dtype == kFloat32,
                  "autocast: the dtype must be float16, bfloat16 or float32, but is ", dtype);
   for (const auto& [op, rule] : overrides_) {
-    MEZZO_CHECK_AS(ValueError, declared_rules().contains(op), "autocast: no op is called '", op,
+    MEZZO_CHECK_AS(ValueError, declared_rules().contains(op),
+                   "autocast: no op with a casting rule is called '", op,
                    "'; docs/casting-rules.md lists them");
   }
 }

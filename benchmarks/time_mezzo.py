@@ -4,8 +4,8 @@
 
 The models are those of workloads.py with only the imports changed, and the step is that of
 time_pytorch.py. A mode is a precision, and "capture" if the step is captured; fp32 allows TF32.
-`loss_gap` is the largest distance from the eager fp32 losses over the first ten steps, as a share of
-the first loss. `skipped` counts the timed steps that overflowed, and must be 0 for a time to count.
+`loss_gap` is the largest distance from the eager fp32 losses over the first ten steps, as a share
+of the first loss. `skipped` counts the timed steps that overflowed; a time counts only if it is 0.
 """
 
 import argparse

@@ -4,12 +4,13 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
-#include "mezzo/ops/op.h"
+#include "mezzo/ops/keeping_op.h"
 
 namespace mezzo {
 namespace {
 
-const Op kTo("to"), kContiguous("contiguous"), kClone("clone"), kCopy("copy_"), kFill("fill_");
+const KeepingOp kTo("to"), kContiguous("contiguous"), kClone("clone"), kCopy("copy_"),
+    kFill("fill_");
 
 /// The engine converts a gradient to its input's dtype, device and shape.
 constexpr auto kPassThrough = [](const Tensor& grad) { return grad; };

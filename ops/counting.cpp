@@ -5,7 +5,7 @@
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/index.h"
-#include "mezzo/ops/op.h"
+#include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/ordering.h"
 #include "mezzo/ops/picking.h"
 #include "mezzo/ops/reduction.h"
@@ -14,7 +14,7 @@
 namespace mezzo {
 namespace {
 
-const Op kUnique("unique"), kBincount("bincount"), kOneHot("one_hot");
+const KeepingOp kUnique("unique"), kBincount("bincount"), kOneHot("one_hot");
 
 int64_t bins_for(const Tensor& x) {
   if (x.numel() == 0) return 0;

@@ -4,12 +4,12 @@
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/lookup.h"
 #include "mezzo/core/views.h"
-#include "mezzo/ops/op.h"
+#include "mezzo/ops/keeping_op.h"
 
 namespace mezzo {
 namespace {
 
-const Op kEmbedding("embedding");
+const KeepingOp kEmbedding("embedding");
 
 }  // namespace
 

@@ -3,14 +3,14 @@
 #include "mezzo/core/lookup.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/arithmetic.h"
-#include "mezzo/ops/op.h"
+#include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/picking.h"
 #include "mezzo/ops/view.h"
 
 namespace mezzo {
 namespace {
 
-const Op kGather("gather"), kTakeAlongDim("take_along_dim"), kScatter("scatter"),
+const KeepingOp kGather("gather"), kTakeAlongDim("take_along_dim"), kScatter("scatter"),
     kScatterAdd("scatter_add"), kIndexSelect("index_select"), kIndexAdd("index_add"),
     kIndexCopy("index_copy"), kIndexFill("index_fill");
 

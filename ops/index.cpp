@@ -7,8 +7,8 @@
 #include "mezzo/core/views.h"
 #include "mezzo/ops/convert.h"
 #include "mezzo/ops/creation.h"
+#include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/logic.h"
-#include "mezzo/ops/op.h"
 #include "mezzo/ops/picking.h"
 #include "mezzo/ops/reduction.h"
 #include "mezzo/ops/scan.h"
@@ -17,7 +17,7 @@
 namespace mezzo {
 namespace {
 
-const Op kIndex("index"), kIndexPut("index_put"), kNonzero("nonzero"),
+const KeepingOp kIndex("index"), kIndexPut("index_put"), kNonzero("nonzero"),
     kMaskedSelect("masked_select");
 
 /// The row-major positions of the elements that are not zero.

@@ -5,6 +5,7 @@
 #include "mezzo/core/channels_last.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/windowed.h"
 
 namespace mezzo {
@@ -13,8 +14,8 @@ namespace {
 using prim::Window;
 using Kind = Window::Kind;
 
-const Op kInterpolate("interpolate"), kPixelShuffle("pixel_shuffle"),
-    kPixelUnshuffle("pixel_unshuffle");
+const Op kInterpolate("interpolate");
+const KeepingOp kPixelShuffle("pixel_shuffle"), kPixelUnshuffle("pixel_unshuffle");
 
 struct Mode {
   std::string_view name;

@@ -3,14 +3,14 @@
 #include "mezzo/autograd/aliasing.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/memory_format.h"
-#include "mezzo/ops/op.h"
 #include "mezzo/ops/view.h"
 
 namespace mezzo {
 namespace {
 
-const Op kCat("cat"), kSplit("split"), kUnbind("unbind");
+const KeepingOp kCat("cat"), kSplit("split"), kUnbind("unbind");
 
 /// PyTorch lets a tensor of shape [0] join any others.
 bool is_placeholder(const Tensor& x) { return x.dim() == 1 && x.numel() == 0; }

@@ -3,12 +3,12 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/lookup.h"
-#include "mezzo/ops/op.h"
+#include "mezzo/ops/keeping_op.h"
 
 namespace mezzo {
 namespace {
 
-const Op kTakeRows("take_rows"), kPlaceRows("place_rows");
+const KeepingOp kTakeRows("take_rows"), kPlaceRows("place_rows");
 
 prim::Lookup rows_at(const Op& op, const Tensor& x, const Tensor& positions) {
   check_same_device(op.name, {x, positions});

@@ -7,8 +7,8 @@
 #include "mezzo/core/views.h"
 #include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/gather.h"
+#include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/logic.h"
-#include "mezzo/ops/op.h"
 #include "mezzo/ops/picking.h"
 #include "mezzo/ops/reduced_shape.h"
 #include "mezzo/ops/reduction.h"
@@ -17,7 +17,7 @@
 namespace mezzo {
 namespace {
 
-const Op kSort("sort"), kTopk("topk"), kKthvalue("kthvalue"), kMedian("median"),
+const KeepingOp kSort("sort"), kTopk("topk"), kKthvalue("kthvalue"), kMedian("median"),
     kQuantile("quantile"), kIsin("isin"), kMax("max"), kMin("min"), kSearchsorted("searchsorted");
 
 /// The dimension along which an op ranks values. A scalar counts as a vector of one.

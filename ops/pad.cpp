@@ -4,14 +4,14 @@
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/gather.h"
+#include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/memory_format.h"
-#include "mezzo/ops/op.h"
 #include "mezzo/ops/view.h"
 
 namespace mezzo {
 namespace {
 
-const Op kPad("pad");
+const KeepingOp kPad("pad");
 
 /// Writes each element once: the margins, slab by slab, and what they leave in the middle.
 Tensor pad_with_constant(const Tensor& x, const Shape& before, const Shape& after,

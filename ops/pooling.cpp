@@ -83,13 +83,14 @@ Tensor AvgPoolFunction::operator()(const Tensor& x, const AvgPoolOptions& option
 }
 
 Tensor AdaptiveAvgPoolFunction::operator()(const Tensor& x, const AdaptiveSize& output_size) const {
-  const Windowed call = adaptive(kAdaptiveAvgPool.at(axes - 1), x, axes, output_size);
+  const Op& op = kAdaptiveAvgPool.at(axes - 1);
+  const Windowed call = adaptive(op, x, axes, output_size);
   if (std::ranges::any_of(output_size, [](const auto& size) { return size != 1; }))
     return call.resampled();
   // One window is a reduction, which has more than one thread for each result.
   Shape dims;
   for (int d = -axes; d < 0; ++d) dims.push_back(d);
-  return mean(x, dims, true, x.dtype());
+  return mean(x, dims, true, op.dtype_for(x));
 }
 
 }  // namespace mezzo

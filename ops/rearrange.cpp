@@ -8,8 +8,8 @@
 #include "mezzo/ops/creation.h"
 #include "mezzo/ops/gather.h"
 #include "mezzo/ops/join.h"
+#include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/logic.h"
-#include "mezzo/ops/op.h"
 #include "mezzo/ops/ordering.h"
 #include "mezzo/ops/reduction.h"
 #include "mezzo/ops/scan.h"
@@ -18,7 +18,7 @@
 namespace mezzo {
 namespace {
 
-const Op kFlip("flip");
+const KeepingOp kFlip("flip");
 
 /// Repeats each dimension `counts` times: as a whole, or with `interleaved` entry by entry.
 Tensor repeated(const char* op, Tensor x, const Shape& counts, bool interleaved) {

@@ -4,7 +4,7 @@
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
-#include "mezzo/ops/op.h"
+#include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/reduced_shape.h"
 
 namespace mezzo {
@@ -12,9 +12,9 @@ namespace {
 
 using prim::Reduction;
 
-const Op kSum("sum", amp::Rule::kFloat32), kMean("mean"), kProd("prod", amp::Rule::kFloat32),
-    kCountNonzero("count_nonzero"), kAmax("amax"), kAmin("amin"), kAny("any"), kAll("all"),
-    kArgmax("argmax"), kArgmin("argmin");
+const Op kSum("sum", amp::Rule::kFloat32), kMean("mean"), kProd("prod", amp::Rule::kFloat32);
+const KeepingOp kCountNonzero("count_nonzero"), kAmax("amax"), kAmin("amin"), kAny("any"),
+    kAll("all"), kArgmax("argmax"), kArgmin("argmin");
 
 Tensor scaled_sum(const Op& op, const Tensor& x, const ReducedShape& shape, DType dtype,
                   double scale) {

@@ -48,13 +48,14 @@ Tensor spread(const Op& op, const Tensor& x, const Shape& dims, double correctio
   const Tensor variance =
       wide_sum(shape, formula([](Expr v, Expr m) { return (v - m) * (v - m); }, x, centre), scale);
   if (&op == &kVar) {
-    return record_reduced(
-        op, shape, cast(variance, x.dtype()), x, [=](const Tensor& input, const Tensor& grad) {
-          return formula([](Expr v, Expr g, Expr m, Expr s) { return 2 * s * g * (v - m); }, input,
-                         grad, centre, scale);
-        });
+    return record_reduced(op, shape, cast(variance, op.dtype_for(x)), x,
+                          [=](const Tensor& input, const Tensor& grad) {
+                            return formula(
+                                [](Expr v, Expr g, Expr m, Expr s) { return 2 * s * g * (v - m); },
+                                input, grad, centre, scale);
+                          });
   }
-  const Tensor root = evaluate(formula([](Expr v) { return sqrt(v); }, variance), x.dtype());
+  const Tensor root = evaluate(formula([](Expr v) { return sqrt(v); }, variance), op.dtype_for(x));
   return record_reduced(op, shape, root, x, [=](const Tensor& input, const Tensor& grad) {
     return formula(
         [](Expr v, Expr g, Expr m, Expr s, Expr square) {

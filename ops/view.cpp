@@ -8,13 +8,13 @@
 #include "mezzo/core/views.h"
 #include "mezzo/ops/creation.h"
 #include "mezzo/ops/gather.h"
+#include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/memory_format.h"
-#include "mezzo/ops/op.h"
 
 namespace mezzo {
 namespace {
 
-const Op kView("view"), kReshape("reshape"), kPermute("permute"), kExpand("expand"),
+const KeepingOp kView("view"), kReshape("reshape"), kPermute("permute"), kExpand("expand"),
     kSlice("slice"), kSelect("select"), kDiagonal("diagonal"), kUnfold("unfold");
 
 template <class Backward>

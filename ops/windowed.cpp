@@ -32,8 +32,8 @@ Tensor target_of(const Primitive& work) {
 Windowed::Windowed(const Op& op, const Tensor& x, int axes)
     : name_(op.name),
       volumes_(op.name, x, axes),
-      x_(x),
-      input_(volumes_.of(x)),
+      x_(x.to(op.dtype_for(x))),
+      input_(volumes_.of(x_)),
       output_shape_(input_.shape()) {}
 
 void Windowed::set_axis(int axis, const prim::Window& window, int64_t output_size) {

@@ -26,6 +26,8 @@ def page() -> str:
     for rule, meaning in MEANINGS.items():
         ops = ", ".join(f"`{op}`" for op, own in _C.declared_rules().items() if own == rule)
         rows.append(f"| `{rule.name}` | {meaning} | {ops} |\n")
+    keeping = ", ".join(f"`{op}`" for op in _C.op_names() if op not in _C.declared_rules())
+    rows.append(f"| none | These move, pick or write values, and take no override. | {keeping} |\n")
     return HEADER + "".join(rows)
 
 

@@ -93,6 +93,8 @@ WRITES = {
     "view": lambda layer: layer.weight.detach()[0].add_(1),
     "new data": lambda layer: setattr(layer.weight, "data", layer.weight.data * 2),
     "load": lambda layer: layer.load_state_dict({"weight": mezzo.full((1, 1), 2.0)}),
+    "initialiser": lambda layer: nn.init.constant_(layer.weight, 2),
+    "shared memory": lambda layer: mezzo.from_dlpack(layer.weight.detach()).fill_(2),
     "optimizer": step_down,
 }
 
@@ -150,7 +152,7 @@ def test_a_captured_step_follows_the_policy(device):
 
 
 def test_a_bad_policy_is_refused():
-    with pytest.raises(ValueError, match="no op is called 'lineer'"):
+    with pytest.raises(ValueError, match="no op with a casting rule is called 'lineer'"):
         Policy(mezzo.float16, {"lineer": Rule.LOW})
     with pytest.raises(ValueError, match="but is int64"):
         mezzo.autocast("cpu", mezzo.int64)
@@ -194,3 +196,17 @@ def test_a_custom_function_declares_its_rule(rule, low, device):
     dtypes = {Rule.FLOAT32: (x.dtype, x.dtype), Rule.LOW: (low, low), None: (x.dtype, low)}[rule]
     assert seen == [(*dtypes, rule is None), rule is None]
     assert x.grad.tolist() == [2, 2]
+
+
+def test_a_cast_under_no_grad_changes_no_gradient_behind_a_norm(device):
+    model = nn.Sequential(nn.Linear(3, 3), nn.LayerNorm(3)).to(device)
+    x, gradients = mezzo.randn(2, 3, device=device), []
+    for look_first in (True, False):
+        model.zero_grad()
+        with mezzo.autocast(device):
+            with mezzo.set_grad_enabled(not look_first):
+                model(x)
+            model(x)[:, 0].sum().backward()
+        gradients.append(model[0].weight.grad)
+    assert gradients[0].abs().sum() > 0
+    assert_close(*gradients, 0)

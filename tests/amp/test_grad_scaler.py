@@ -137,3 +137,35 @@ def test_a_schedule_can_follow_applied_steps(wrap, device):
     cosine = [(1 + math.cos(math.pi * k / 4)) / 2 for k in range(5)]
     assert rates == pytest.approx([0, 0, 0.5, 1, *cosine[:2], 0, *cosine[2:]], abs=1e-6)
     assert optimizer.state[weight]["step"].item() == 7
+
+
+def test_one_checkpoint_resumes_a_run_that_overflowed(device, tmp_path):
+    generator = mezzo._C.default_generator(device)
+
+    def start(seed):
+        mezzo.manual_seed(seed)
+        model = mezzo.nn.Sequential(mezzo.nn.Dropout(), mezzo.nn.Linear(8, 8)).to(device)
+        optimizer = mezzo.optim.AdamW(model.parameters(), lr=0.1)
+        schedule = mezzo.optim.lr_scheduler.CosineAnnealingLR(optimizer, 20)
+        return [model, optimizer, GradScaler(init_scale=64, growth_interval=4), schedule]
+
+    def train(parts, steps):
+        model, optimizer, scaler, schedule = parts
+        for step in steps:
+            optimizer.zero_grad()
+            with mezzo.autocast(device, mezzo.float16):
+                loss = model(mezzo.randn(4, 8, device=device)).square().mean()
+            scaler.scale(loss * (math.inf if step == 3 else 1)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            schedule.step()
+            yield loss.item(), scaler.get_scale()
+
+    expected, parts = list(train(start(0), range(20))), start(0)
+    actual = list(train(parts, range(10)))
+    mezzo.save([[part.state_dict() for part in parts], generator.get_state()], tmp_path / "run")
+    parts, (states, random) = start(1), mezzo.load(tmp_path / "run")
+    for part, state in zip(parts, states, strict=True):
+        part.load_state_dict(state)
+    generator.set_state(random)
+    assert actual + list(train(parts, range(10, 20))) == expected

@@ -151,5 +151,21 @@ def test_other_dtypes_are_refused(row, device):
             row.call(mezzo, *inputs)
 
 
+def has_a_rule(row):
+    # An in-place op keeps the dtype of its target.
+    op = row.name.split()[0]
+    return op in mezzo._C.declared_rules() and not op.endswith("_") and "float16" in row.dtypes
+
+
+@pytest.mark.parametrize("op", sorted({row.name.split()[0] for row in ROWS if has_a_rule(row)}))
+def test_a_policy_can_override_the_rule(op):
+    dtypes = set()
+    for row in (row for row in ROWS if row.name.split()[0] == op and has_a_rule(row)):
+        inputs = [to_mezzo(draw(spec, "float16")) for spec in row.inputs]
+        with mezzo.autocast("cpu", mezzo.amp.Policy(mezzo.float16, {op: mezzo.amp.Rule.FLOAT32})):
+            dtypes |= {y.dtype for y in results_of(row, mezzo, inputs) if y.is_floating_point()}
+    assert not dtypes or mezzo.float32 in dtypes
+
+
 def test_every_op_has_a_row():
     assert set(mezzo._C.op_names()) - {row.name.split()[0] for row in ROWS} == set()

@@ -14,6 +14,7 @@ SAVED_AS = {
     "windows.txt": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
     "old-mac.txt": TEXT.replace("\n", "\r").encode(),
     "untidy.txt": ("\n \n" + TEXT.replace(" ", " \t").replace("\n", " \n\n")).encode(),
+    "decomposed.txt": TEXT.replace("é", "e\u0301").encode(),
     "unfinished.txt": TEXT.rstrip().encode(),
 }
 

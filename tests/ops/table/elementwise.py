@@ -140,7 +140,12 @@ ROWS = [
         [X, ROW, UNIT],
         roundings=2,
     ),
-    Row("addcmul", lambda t, x, a, b: x.clone().addcmul_(a, b, value=2), [X, ROW, X], NUMBERS),
+    Row(
+        "addcmul",
+        lambda t, x, a, b: (x.addcmul(a, b), x.clone().addcmul_(a, b, value=2)),
+        [X, ROW, X],
+        NUMBERS,
+    ),
     Row("addcdiv", lambda t, x, a, b: t.addcdiv(x, a, b, value=-0.5), [X, ROW, POSITIVE]),
     Row(
         "isclose",
