@@ -32,7 +32,8 @@ class HookList {
 
   /// `lasting` is false where the owner lives for one step only, so that no recording has seen it.
   HookHandle add(Hook hook, bool lasting = true) {
-    const std::weak_ptr<Hook> entry = entries_->emplace_back(std::make_shared<Hook>(hook));
+    const std::weak_ptr<Hook> entry =
+        entries_->emplace_back(std::make_shared<Hook>(std::move(hook)));
     if (lasting) note_changed_hooks();
     return HookHandle([list = std::weak_ptr(entries_), entry, lasting] {
       const auto entries = list.lock();

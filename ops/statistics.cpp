@@ -30,7 +30,7 @@ Tensor wide_sum(const ReducedShape& shape, Formula terms, double scale = 1) {
 /// Records `result` for a gradient that `slopes` builds from the result's gradient and from `x`.
 template <class Slopes>
 Tensor record_reduced(const Op& op, const ReducedShape& shape, const Tensor& result,
-                      const Tensor& x, Slopes slopes) {
+                      const Tensor& x, const Slopes& slopes) {
   return record(op.name, views::reshape(result, shape.result), {x},
                 [kept = shape.kept, x = save(x), slopes](const Tensor& grad) {
                   const Tensor input = x.get();

@@ -15,6 +15,7 @@ bool can_raise(const Primitive& primitive) {
 
 void remove_dead_code(StepGraph& graph) {
   std::vector<bool> wanted;
+  wanted.reserve(graph.buffers.size());
   for (const Buffer& buffer : graph.buffers) wanted.push_back(buffer.kept != nullptr);
   for (size_t position = graph.primitives.size(); position-- > 0;) {
     const std::vector<Use> uses = graph.uses(position);

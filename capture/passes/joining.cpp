@@ -37,6 +37,7 @@ std::vector<Expr> results_of(const Formula& formula,
       values.emplace_back(constant);
     } else {
       std::vector<Expr> given;
+      given.reserve(arity(opcode));
       for (int k = 0; k < arity(opcode); ++k) given.push_back(values[arguments[k]]);
       values.emplace_back(opcode, std::move(given));
     }

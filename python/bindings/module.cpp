@@ -48,7 +48,8 @@ void bind_members(py::class_<Module, std::shared_ptr<Module>>& bound) {
                        or_undefined(tensor), nullptr, persistent});
            })
       .def("_set_child",
-           [](Module& self, const std::string& name, std::optional<std::shared_ptr<Module>> child) {
+           [](Module& self, const std::string& name,
+              const std::optional<std::shared_ptr<Module>>& child) {
              self.set({name, Member::Kind::kChild, {}, child.value_or(nullptr)});
            })
       .def("_is_called_by_cpp",

@@ -8,7 +8,8 @@ void accept_numpy_keywords(Scopes& scopes, std::initializer_list<const char*> na
     for (const auto& [numpy, own] : {std::pair("axis", "dim"), {"keepdims", "keepdim"}}) {
       // An overload that needs the keyword, so that no other call is slowed or misreported.
       const auto renamed = [function, own = own](const py::object& input, const py::args& rest,
-                                                 const py::object& value, py::kwargs others) {
+                                                 const py::object& value,
+                                                 const py::kwargs& others) {
         if (others.contains(own)) throw py::type_error(concat(own, " was given twice"));
         others[own] = value;
         return function(input, *rest, **others);
