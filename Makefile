@@ -5,6 +5,7 @@ BUILD ?= build
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
 INSTALL := $(BIN)/python -m pip install --no-build-isolation --config-settings=build-dir=$(BUILD)
+SAY_IF_CPU_ONLY := test -e $(BUILD)/lib/libmezzo_cuda.so || echo "nvcc was not found, so this build is CPU-only."
 export PATH := $(BIN):$(PATH)
 export CMAKE_EXPORT_COMPILE_COMMANDS = ON
 
@@ -15,14 +16,14 @@ demo: install ## Train a small language model.
 	$(BIN)/mezzo train lstm
 
 install: $(BUILD)/build.installed
-	@command -v nvcc >/dev/null || echo "nvcc was not found, so this build is CPU-only."
 	@echo "Building Mezzo; the first time takes a few minutes."
 	$(INSTALL) --quiet .
+	@$(SAY_IF_CPU_ONLY)
 
 with-tests: $(BUILD)/build.installed $(BUILD)/test.installed
 	@tools/need.sh libgtest-dev test -e /usr/include/gtest/gtest.h -o -e /usr/local/include/gtest/gtest.h
-	@command -v nvcc >/dev/null || echo "nvcc was not found, so this build is CPU-only."
-	$(INSTALL) --quiet --config-settings=cmake.define.MEZZO_TESTS=ON .
+	$(INSTALL) --quiet --config-settings=cmake.define.MEZZO_TESTS=ON --config-settings=cmake.define.MEZZO_EXAMPLES=ON .
+	@$(SAY_IF_CPU_ONLY)
 
 test: with-tests ## Run GoogleTest and pytest, on each device present.
 	$(BUILD)/bin/mezzo_tests --gtest_brief=1
