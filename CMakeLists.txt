@@ -24,7 +24,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-
 
 include(cmake/helpers.cmake)
 
-set(MEZZO_FOLDERS core capture io autograd amp ops nn optim models)
+set(MEZZO_FOLDERS core capture profiler io autograd amp ops nn optim parallel models)
 mezzo_link_headers(${MEZZO_FOLDERS} cpu cuda python tests)
 
 add_subdirectory(cpu)
@@ -48,6 +48,8 @@ endif()
 if(NOT TARGET mezzo_cuda)
   message(NOTICE "Mezzo: nvcc was not found or MEZZO_CUDA is off, so this build is CPU-only")
 endif()
+include(cmake/tracing.cmake)
+include(cmake/collectives.cmake)
 if(MEZZO_PYTHON)
   add_subdirectory(python)
 endif()

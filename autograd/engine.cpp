@@ -7,6 +7,7 @@
 #include "mezzo/autograd/observer.h"
 #include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 
 namespace mezzo::autograd {
@@ -22,16 +23,17 @@ Formula sum_of(const Tensor& a, const Tensor& b) {
   return formula([](Expr x, Expr y) { return x + y; }, a, b);
 }
 
-void add_gradient(Tensor& total, Tensor gradient) {
+void add_gradient(Tensor& total, Tensor gradient, DType dtype) {
   if (!total.defined()) {
     total = std::move(gradient);
     return;
   }
-  if (!is_exclusive(total)) std::swap(total, gradient);
-  if (is_exclusive(total)) {
+  const auto can_hold_sum = [&](const Tensor& x) { return x.dtype() == dtype && is_exclusive(x); };
+  if (!can_hold_sum(total)) std::swap(total, gradient);
+  if (can_hold_sum(total)) {
     store(total, sum_of(total, gradient));
   } else {
-    total = evaluate(sum_of(total, gradient));
+    total = evaluate(sum_of(total, gradient), dtype);
   }
 }
 
@@ -61,13 +63,46 @@ void accumulate(const Tensor& tensor, const Tensor& gradient) {
   }
 }
 
-Tensor conform(Tensor gradient, const Node::Output& wanted, const char* op) {
+/// The 16-bit gradients of float32 leaves, which one launch widens when the pass ends.
+class NarrowGradients {
+ public:
+  void add(const Tensor& leaf, Tensor gradient) {
+    waiting_.emplace_back(leaf, std::move(gradient));
+  }
+
+  void accumulate_all() {
+    prim::MapEach each;
+    for (const auto& [leaf, gradient] : waiting_) {
+      const bool adds = leaf.grad().defined();
+      if (!adds) leaf.set_grad(empty_like(leaf));
+      each.maps.push_back(
+          {adds ? sum_of(leaf.grad(), gradient) : value_of(gradient), {leaf.grad()}});
+    }
+    waiting_.clear();
+    if (!each.maps.empty()) dispatch(std::move(each));
+  }
+
+  /// Whether nothing looks at this leaf's gradient before then, and one launch can serve it.
+  bool can_take(const Tensor& leaf) const {
+    return leaf.requires_grad() && !history_of(leaf).hooks &&
+           (waiting_.empty() || waiting_[0].first.device() == leaf.device());
+  }
+
+ private:
+  std::vector<std::pair<Tensor, Tensor>> waiting_;
+};
+
+/// A leaf's gradient may stay in 16 bits, for NarrowGradients.
+Tensor conform(Tensor gradient, const Edge& edge, const char* op) {
+  const Node::Output& wanted = edge.node->outputs[edge.output];
   if (gradient.shape() != wanted.shape) {
     MEZZO_CHECK(broadcasts_to(wanted.shape, gradient.shape()), op, ": a gradient of shape ",
                 gradient.shape(), " does not fit a tensor of shape ", wanted.shape);
     gradient = sum_to(wanted.shape, value_of(gradient), wanted.dtype);
   }
-  return on_device(cast(gradient, wanted.dtype), wanted.device);
+  const bool stays_narrow =
+      edge.node->leaf.defined() && wanted.dtype == kFloat32 && is_half(gradient.dtype());
+  return on_device(stays_narrow ? gradient : cast(gradient, wanted.dtype), wanted.device);
 }
 
 /// One walk down the tape, from the newest node that has a gradient to the oldest.
@@ -126,6 +161,13 @@ class Pass {
     while (!pending_.empty()) {
       Pending next = std::move(pending_.extract(std::prev(pending_.end())).mapped());
       Node& node = *next.node;
+      if (node.leaf.defined() && next.grads[0].dtype() != node.outputs[0].dtype) {
+        if (nested_in_ == nullptr && !useful_ && narrow_.can_take(node.leaf)) {
+          narrow_.add(node.leaf, std::move(next.grads[0]));
+          continue;
+        }
+        next.grads[0] = cast(next.grads[0], node.outputs[0].dtype);
+      }
       if (nested_in_ != nullptr && collect(next)) continue;
       run_hooks(next);
       if (useful_) collect(next);
@@ -138,6 +180,7 @@ class Pass {
         accumulate(node.leaf, next.grads[0]);
       }
     }
+    narrow_.accumulate_all();
     return std::move(collected_);
   }
 
@@ -197,10 +240,11 @@ class Pass {
   }
 
   void send(const Edge& edge, Tensor gradient, const char* op) {
-    gradient = conform(std::move(gradient), edge.node->outputs[edge.output], op);
+    gradient = conform(std::move(gradient), edge, op);
     Pending& pending = pending_[edge.node->order];
     if (!pending.node) pending = {edge.node, Tensors(edge.node->outputs.size())};
-    add_gradient(pending.grads[edge.output], std::move(gradient));
+    add_gradient(pending.grads[edge.output], std::move(gradient),
+                 edge.node->outputs[edge.output].dtype);
   }
 
   void differentiate(Node& node, Tensors grads) {
@@ -216,7 +260,7 @@ class Pass {
     for (size_t i = 0; i < std::min(needs.size(), results.size()); ++i) {
       if (!needs[i] || !results[i].defined()) continue;
       const Edge& edge = node.inputs[i];
-      Tensor gradient = conform(std::move(results[i]), edge.node->outputs[edge.output], node.name);
+      Tensor gradient = conform(std::move(results[i]), edge, node.name);
       if (Observer* observer = Observer::current()) observer->on_backward(node, gradient);
       send(edge, std::move(gradient), node.name);
     }
@@ -230,6 +274,7 @@ class Pass {
   std::map<uint64_t, Pending> pending_;
   std::vector<Edge> targets_;
   Tensors collected_;
+  NarrowGradients narrow_;
   /// The nodes from which a target can be reached. Unset when gradients go to all leaves.
   std::optional<std::unordered_set<const Node*>> useful_;
 };

@@ -3,6 +3,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "mezzo/core/primitives.h"
 #include "mezzo/core/recorder.h"
 
 namespace mezzo::capturing {

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <functional>
-#include <set>
-
-#include "mezzo/capture/recording.h"
+#include "mezzo/capture/compilation.h"
 
 namespace mezzo::capturing {
 
@@ -18,14 +15,12 @@ class Replay {
   bool is_outdated() const { return epoch_ != recording_epoch(); }
   void run();
 
-  const std::string& explanation() const { return explanation_; }
+  const std::string& explanation() const { return compiled_.explanation; }
 
  private:
   uint64_t epoch_ = recording_epoch();
   std::vector<std::unique_ptr<HostState>> host_states_;
-  std::vector<std::shared_ptr<Storage>> written_;
-  std::function<void()> work_;
-  std::string explanation_;
+  Compilation compiled_;
 };
 
 }  // namespace mezzo::capturing

@@ -106,15 +106,21 @@ struct StepCache::Variant {
 
 StepCache::StepCache(std::set<std::string> disabled_passes)
     : disabled_passes_(std::move(disabled_passes)) {
+  const std::vector<std::string> names = pass_names();
   for (const std::string& name : disabled_passes_) {
-    const auto is_named = [&](const capturing::Pass& pass) { return pass.name == name; };
-    MEZZO_CHECK_AS(ValueError,
-                   std::any_of(capturing::kPasses.begin(), capturing::kPasses.end(), is_named),
+    MEZZO_CHECK_AS(ValueError, std::find(names.begin(), names.end(), name) != names.end(),
                    "capture: no pass is called '", name, "'");
   }
 }
 
 StepCache::~StepCache() = default;
+
+std::vector<std::string> StepCache::pass_names() {
+  std::vector<std::string> names;
+  names.reserve(capturing::kPasses.size());
+  for (const capturing::Pass& pass : capturing::kPasses) names.emplace_back(pass.name);
+  return names;
+}
 
 StepCache::Variant& StepCache::variant_for(const Tensors& inputs, const std::string& settings) {
   std::vector<int64_t> signature = signature_of(inputs);

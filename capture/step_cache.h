@@ -44,8 +44,9 @@ class StepCache {
   /// How many combinations of input shapes, settings and modes are remembered.
   static constexpr size_t kCapacity = 32;
 
-  /// `disabled_passes` names entries of capturing::kPasses, for finding a fault or measuring a
-  /// gain.
+  static std::vector<std::string> pass_names();
+
+  /// Passes are turned off to find a fault or to measure a gain.
   explicit StepCache(std::set<std::string> disabled_passes = {});
   StepCache(const StepCache&) = delete;
   StepCache& operator=(const StepCache&) = delete;

@@ -58,6 +58,7 @@ void StepGraph::set_listed(size_t position, bool listed) {
 
 void StepGraph::replace(size_t position, Primitive primitive) {
   set_listed(position, false);
+  if (!primitive.origin) primitive.origin = primitives[position].origin;
   primitives[position] = std::move(primitive);
   set_listed(position, true);
 }

@@ -5,12 +5,20 @@
 #include <string>
 
 #include "mezzo/core/block_pool.h"
-#include "mezzo/core/primitives.h"
 #include "mezzo/core/stream.h"
+#include "mezzo/core/tensor.h"
 
 namespace mezzo {
 
+class Executable;
 class PinnedAllocator;
+struct Primitive;
+struct Schedule;
+
+namespace prim {
+struct Convolution;
+struct RecurrentStack;
+}  // namespace prim
 
 /// One device. Everything above core/ reaches hardware through this interface alone.
 class Backend {
@@ -29,7 +37,7 @@ class Backend {
   /// Called by `dispatch` only.
   virtual void run(const Primitive& primitive) = 0;
   /// Prepares primitives to be run many times. The result keeps all the memory that they use.
-  virtual std::function<void()> compile(std::vector<Primitive> primitives) = 0;
+  virtual std::unique_ptr<Executable> compile(Schedule schedule) = 0;
   /// Waits for all queued work, then raises any error that it recorded.
   virtual void synchronize() = 0;
 
@@ -37,6 +45,9 @@ class Backend {
   virtual int64_t row_multiple(DType dtype) const = 0;
   /// The size of Recurrence::reserve.
   virtual int64_t reserve_bytes(const prim::RecurrentStack& stack) = 0;
+
+  /// Whether this weight's gradient is known to pass through the input's dtype, whatever its own.
+  virtual bool rounds_weight_gradient(const prim::Convolution& /*convolution*/) { return false; }
 
   // A device that runs work as it is dispatched has no streams, and raises.
   virtual Stream& new_stream();

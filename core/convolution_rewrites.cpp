@@ -138,7 +138,7 @@ void ConvolutionRewrite::run(Pass pass, const Convolution& convolution,
                          : channels_last::zero_padded(x, shape, x.dtype());
   };
   const Convolution wide{stand_in(convolution.input, input),
-                         channels_last::empty(weight, convolution.weight.dtype(), result.device()),
+                         channels_last::empty(weight, convolution.input.dtype(), result.device()),
                          stand_in(convolution.output, output), geometry, convolution.allow_tf32};
   const Tensor narrow = views::reshape(convolution.weight, original),
                placed = wide.weight.alias(copies);

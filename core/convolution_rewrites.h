@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "mezzo/core/primitives/spatial.h"
+#include "mezzo/core/primitives/convolving.h"
 
 /// Ways to compute a convolution through others that suit a device better. They hold on any
 /// backend, which decides when to use them.

@@ -1,6 +1,7 @@
 #include "mezzo/core/dispatch.h"
 
 #include "mezzo/core/backend.h"
+#include "mezzo/core/primitives.h"
 #include "mezzo/core/recorder.h"
 
 namespace mezzo {
@@ -43,7 +44,19 @@ class Admission : public Fields {
   std::optional<Device> device_;
 };
 
+template <class Kind, class... Others>
+Primitive take(prim::Family<Kind, Others...> /*family*/, const std::type_info& kind,
+               void* primitive) {
+  if (kind == typeid(Kind)) return std::move(*static_cast<Kind*>(primitive));
+  if constexpr (sizeof...(Others) > 0) return take(prim::Family<Others...>(), kind, primitive);
+  fail("dispatch: ", kind.name(), " is in no family of primitives");
+}
+
 }  // namespace
+
+void dispatch_kind(const std::type_info& kind, void* primitive) {
+  dispatch(take(prim::AllFamilies(), kind, primitive));
+}
 
 void dispatch(Primitive primitive) {
   const std::optional<Device> device = Admission(primitive).device();

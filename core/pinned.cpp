@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "mezzo/core/backend.h"
+#include "mezzo/core/primitives.h"
 
 namespace mezzo {
 namespace {

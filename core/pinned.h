@@ -1,10 +1,12 @@
 #pragma once
 
-#include "mezzo/core/primitives.h"
+#include "mezzo/core/tensor.h"
 
 /// Page-locked host memory, which a GPU reads while the host carries on. An upload from it never
 /// waits; a later write to that memory does, until the upload has run.
 namespace mezzo {
+
+struct Primitive;
 
 /// Implemented by cuda/. Blocks are known by their first address.
 class PinnedAllocator {

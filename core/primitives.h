@@ -2,7 +2,11 @@
 
 #include <variant>
 
+#include "mezzo/core/primitives/attending.h"
 #include "mezzo/core/primitives/basic.h"
+#include "mezzo/core/primitives/collective.h"
+#include "mezzo/core/primitives/convolving.h"
+#include "mezzo/core/primitives/fused.h"
 #include "mezzo/core/primitives/normalizing.h"
 #include "mezzo/core/primitives/ordering.h"
 #include "mezzo/core/primitives/recurrent.h"
@@ -16,14 +20,22 @@ Family<A..., B...> operator+(Family<A...>, Family<B...>);
 template <class... Members>
 std::variant<Members...> variant_of(Family<Members...>);
 
+using AllFamilies = decltype(BasicFamily() + RecurrentFamily() + OrderingFamily() +
+                             ConvolvingFamily() + SpatialFamily() + NormalizingFamily() +
+                             AttendingFamily() + FusedFamily() + CollectiveFamily());
+
 }  // namespace prim
+
+struct Origin;
 
 /// The closed set of things that a device can be asked to do. Each is a plain struct that names the
 /// tensors which it reads and writes; the caller allocates the outputs. Tensors may have any
 /// strides unless a field says otherwise.
-using Primitive =
-    decltype(variant_of(prim::BasicFamily() + prim::RecurrentFamily() + prim::OrderingFamily() +
-                        prim::SpatialFamily() + prim::NormalizingFamily()));
+struct Primitive : decltype(variant_of(prim::AllFamilies())) {
+  using variant::variant;
+  /// Where in a model the work comes from, if anything asked to know.
+  std::shared_ptr<const Origin> origin;
+};
 
 const char* name_of(const Primitive& primitive);
 void visit_fields(Primitive& primitive, Fields& fields);

@@ -6,9 +6,11 @@
 #include <unordered_map>
 #include <utility>
 
-#include "mezzo/core/primitives.h"
+#include "mezzo/core/tensor.h"
 
 namespace mezzo {
+
+struct Primitive;
 
 /// Something on the host that a recorded step depends on or changes, such as a learning rate, the
 /// random counter or a `.grad`. A replay runs none of the step's code, so these stand in for it.

@@ -1,8 +1,13 @@
 #include "mezzo/core/backend.h"
 
 #include "mezzo/core/pinned.h"
+#include "mezzo/core/schedule.h"
 #include "mezzo/core/stepwise_recurrence.h"
 #include "mezzo/cpu/allocator.h"
+#include "mezzo/cpu/attending.h"
+#include "mezzo/cpu/collective.h"
+#include "mezzo/cpu/convolving.h"
+#include "mezzo/cpu/fused.h"
 #include "mezzo/cpu/kernels.h"
 #include "mezzo/cpu/normalizing.h"
 #include "mezzo/cpu/ordering.h"
@@ -24,6 +29,20 @@ void run_any(const Primitive& primitive) {
   std::visit([](const auto& specific) { run(specific); }, primitive);
 }
 
+class PrimitiveList : public Executable {
+ public:
+  explicit PrimitiveList(Schedule schedule) : schedule_(std::move(schedule)) {}
+
+  void run() override {
+    for (const Primitive& primitive : schedule_.primitives) run_any(primitive);
+  }
+  const Schedule& schedule() const override { return schedule_; }
+  int64_t launches() const override { return std::ssize(schedule_.primitives); }
+
+ private:
+  Schedule schedule_;
+};
+
 class CpuBackend : public Backend {
  public:
   CpuBackend() {
@@ -42,10 +61,8 @@ class CpuBackend : public Backend {
   void empty_cache() override { allocator_.empty_cache(); }
 
   void run(const Primitive& primitive) override { run_any(primitive); }
-  std::function<void()> compile(std::vector<Primitive> primitives) override {
-    return [primitives = std::move(primitives)] {
-      for (const Primitive& primitive : primitives) run_any(primitive);
-    };
+  std::unique_ptr<Executable> compile(Schedule schedule) override {
+    return std::make_unique<PrimitiveList>(std::move(schedule));
   }
   void synchronize() override {}
 

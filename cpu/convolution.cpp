@@ -2,8 +2,8 @@
 #include "mezzo/core/channels_last.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/views.h"
+#include "mezzo/cpu/convolving.h"
 #include "mezzo/cpu/kernels.h"
-#include "mezzo/cpu/spatial.h"
 #include "mezzo/cpu/threads.h"
 
 namespace mezzo::cpu {

@@ -4,12 +4,6 @@
 
 namespace mezzo::cpu {
 
-void convolve(prim::ConvolutionPass pass, const prim::Convolution& convolution);
-template <prim::ConvolutionPass kPass>
-void run(const prim::Convolve<kPass>& convolution) {
-  convolve(kPass, convolution);
-}
-
 void run(const prim::Resample& resample);
 void run(const prim::MaxPool& pool);
 

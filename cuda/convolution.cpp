@@ -5,8 +5,8 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/modes.h"
 #include "mezzo/cuda/convolution_plan.h"
+#include "mezzo/cuda/convolving.h"
 #include "mezzo/cuda/depthwise.h"
-#include "mezzo/cuda/spatial.h"
 #include "mezzo/cuda/tuner.h"
 
 namespace mezzo::cuda {
@@ -21,7 +21,11 @@ constexpr size_t kPlansToTime = 6, kMostProblems = 4096;
 /// Many of cuDNN's kernels index with 32 bits.
 constexpr int64_t kMostElements = std::numeric_limits<int32_t>::max();
 
-using Method = std::function<void(const Convolution&)>;
+struct Method {
+  std::function<void(const Convolution&)> run;
+  /// Whether it stores a weight's gradient in the input's dtype, and only then in the weight's.
+  bool rounds = false;
+};
 
 /// The method that was chosen for each problem.
 class Choices {
@@ -36,13 +40,19 @@ class Choices {
       for (int64_t entry : key) name += concat(' ', entry);
       // Every pass overwrites its result, so trials need no scratch copy of it.
       const size_t best =
-          fastest_candidate(gpu, name, methods.size(), [&](size_t i) { methods[i](c); });
+          fastest_candidate(gpu, name, methods.size(), [&](size_t i) { methods[i].run(c); });
       if (chosen_.size() >= kMostProblems)
         std::erase_if(chosen_, [](const auto& entry) { return !entry.second.in_graph; });
       found = chosen_.emplace(key, Choice{methods[best]}).first;
     }
     if (is_capturing(gpu.stream().get())) found->second.in_graph = true;
-    found->second.method(c);
+    found->second.method.run(c);
+  }
+
+  /// Null until the problem has run.
+  const Method* chosen(Pass pass, const Convolution& c) const {
+    const auto found = chosen_.find(key_of(pass, c));
+    return found == chosen_.end() ? nullptr : &found->second.method;
   }
 
  private:
@@ -54,8 +64,7 @@ class Choices {
 
   static std::vector<int64_t> key_of(Pass pass, const Convolution& c) {
     std::vector<int64_t> key = {static_cast<int64_t>(pass), static_cast<int64_t>(c.input.dtype()),
-                                static_cast<int64_t>(c.weight.dtype()), c.allow_tf32,
-                                deterministic_convolutions()};
+                                c.allow_tf32, deterministic_convolutions()};
     for (const Shape* sizes : {&c.input.shape(), &c.weight.shape(), &c.geometry.stride,
                                &c.geometry.padding, &c.geometry.dilation}) {
       key.insert(key.end(), sizes->begin(), sizes->end());
@@ -74,44 +83,32 @@ std::vector<Method> library_methods(Gpu& gpu, Pass pass, const Convolution& c) {
   const size_t most = c.multiplications() >= kLeastWorkToTune ? kPlansToTime : 1;
   std::vector<Method> methods;
   for (ConvolutionPlan& found : ConvolutionPlan::find(gpu, pass, c, most)) {
-    methods.emplace_back([&gpu, plan = std::make_shared<ConvolutionPlan>(std::move(found))](
-                             const Convolution& problem) { plan->run(gpu, problem); });
+    methods.push_back({[&gpu, plan = std::make_shared<ConvolutionPlan>(std::move(found))](
+                           const Convolution& problem) { plan->run(gpu, problem); }});
   }
-  if (!methods.empty()) return methods;
-  MEZZO_CHECK(c.weight.dtype() != c.input.dtype(), "convolution: cuDNN has no kernel for input ",
-              describe(c.input), " and weight ", c.weight.shape());
-
-  // Without a kernel that stores its float32 sums, the weight's gradient is rounded on the way.
-  const auto narrowed = [](Convolution problem) {
-    problem.weight = empty_like(problem.weight, problem.input.dtype());
-    return problem;
-  };
-  for (const Method& method : library_methods(gpu, pass, narrowed(c))) {
-    methods.emplace_back([=](const Convolution& problem) {
-      const Convolution narrow = narrowed(problem);
-      method(narrow);
-      copy(problem.weight, narrow.weight);
-    });
-  }
+  MEZZO_CHECK(!methods.empty(), "convolution: cuDNN has no kernel for input ", describe(c.input),
+              " and weight ", c.weight.shape());
   return methods;
 }
 
+/// cuDNN wants aligned tensors of one dtype: no precompiled kernel stores its float32 sums.
 void run_on_library(Gpu& gpu, Pass pass, const Convolution& c) {
-  Convolution aligned = c;
-  for (Tensor* x : {&aligned.input, &aligned.weight, &aligned.output}) {
-    if (reinterpret_cast<uintptr_t>(x->data()) % ConvolutionPlan::kAlignment == 0) continue;
-    *x = x == &aligned.result(pass) ? empty_like(*x) : copy_of(*x);
+  Convolution fitted = c;
+  for (Tensor* x : {&fitted.input, &fitted.weight, &fitted.output}) {
+    const bool is_aligned =
+        reinterpret_cast<uintptr_t>(x->data()) % ConvolutionPlan::kAlignment == 0;
+    if (is_aligned && x->dtype() == c.input.dtype()) continue;
+    *x = x == &fitted.result(pass) ? empty_like(*x, c.input.dtype()) : copy_of(*x);
   }
-  gpu.state<Convolutions>().plans.run(gpu, pass, aligned, "plan",
-                                      [&] { return library_methods(gpu, pass, aligned); });
-  if (!aligned.result(pass).is(c.result(pass))) copy(c.result(pass), aligned.result(pass));
+  gpu.state<Convolutions>().plans.run(gpu, pass, fitted, "plan",
+                                      [&] { return library_methods(gpu, pass, fitted); });
+  if (!fitted.result(pass).is(c.result(pass))) copy(c.result(pass), fitted.result(pass));
 }
 
 /// The problem as it is written, and any rewrites that might beat it.
 std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
-  const Method library = [&gpu, pass](const Convolution& problem) {
-    run_on_library(gpu, pass, problem);
-  };
+  const Method library{
+      [&gpu, pass](const Convolution& problem) { run_on_library(gpu, pass, problem); }, true};
   if (c.multiplications() < kLeastWorkToTune) return {library};
   std::vector<Method> methods;
   const DType dtype = c.input.dtype();
@@ -119,17 +116,23 @@ std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
     const int64_t multiple = backend(gpu.device()).row_multiple(dtype);
     for (const ConvolutionRewrite& rewrite : rewrites_of(c, multiple)) {
       if (std::max(rewrite.input.numel(), rewrite.output.numel()) > kMostElements) continue;
-      methods.emplace_back(
-          [=](const Convolution& problem) { rewrite.run(pass, problem, library); });
+      methods.push_back(
+          {[=](const Convolution& problem) { rewrite.run(pass, problem, library.run); }});
     }
   }
   methods.push_back(library);
   if (c.is_pointwise() && c.geometry.groups == 1)
-    methods.emplace_back([pass](const Convolution& problem) { run_as_product(pass, problem); });
+    methods.push_back({[pass](const Convolution& problem) { run_as_product(pass, problem); }});
   return methods;
 }
 
 }  // namespace
+
+bool rounds_weight_gradient(Gpu& gpu, const Convolution& convolution) {
+  const Method* method =
+      gpu.state<Convolutions>().rewrites.chosen(Pass::kWeightGradient, convolution);
+  return method != nullptr && method->rounds;
+}
 
 void convolve(Gpu& gpu, Pass pass, const Convolution& convolution) {
   run_in_pieces(pass, convolution, kMostElements, [&](const Convolution& piece) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/core/primitives/spatial.h"
+#include "mezzo/core/primitives/convolving.h"
 #include "mezzo/cuda/gpu.h"
 
 namespace mezzo::cuda {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/core/primitives/spatial.h"
+#include "mezzo/core/primitives/convolving.h"
 #include "mezzo/cuda/launcher.h"
 
 /// Mezzo's own kernels for one channel in each group, where cuDNN is slower in 16 bits than in 32.

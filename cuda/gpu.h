@@ -26,6 +26,9 @@ class Gpu : public Launcher {
   CudaStream& stream() const;
   void set_stream(CudaStream& stream) const;
   CudaStream& new_stream();
+  /// Until a user makes a stream, no block can be used away from its own.
+  bool has_several_streams() const { return several_streams_; }
+  void note_several_streams() { several_streams_ = true; }
   /// The one on which graphs are recorded.
   CudaStream& recording_stream() const { return *recording_stream_; }
 
@@ -60,6 +63,16 @@ class Gpu : public Launcher {
   std::unordered_map<std::string, cudaKernel_t> kernels_;
   std::unordered_map<std::type_index, std::shared_ptr<void>> states_;
   std::recursive_mutex mutex_;
+  std::atomic<bool> several_streams_ = false;
+};
+
+Gpu& gpu_of(Device device);
+
+/// This thread's turn to queue work on a GPU.
+struct Turn {
+  explicit Turn(Gpu& gpu) : lock(gpu.mutex()), scope(gpu.device()) {}
+  std::scoped_lock<std::recursive_mutex> lock;
+  DeviceScope scope;
 };
 
 }  // namespace mezzo::cuda

@@ -21,6 +21,7 @@ Graph::Graph(Gpu& gpu, const std::function<void()>& queue) {
   graph.reset(recorded);
   if (error) std::rethrow_exception(error);
   check(status, "end a graph");
+  check(cudaGraphGetNodes(recorded, nullptr, &nodes_), "count a graph's nodes");
   executable_ = decltype(executable_)::make(cudaGraphInstantiateWithFlags, recorded, 0);
 }
 

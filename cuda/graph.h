@@ -12,10 +12,12 @@ class Graph {
  public:
   Graph(Gpu& gpu, const std::function<void()>& queue);
   void launch(Gpu& gpu) const;
+  int64_t nodes() const { return static_cast<int64_t>(nodes_); }
 
  private:
   /// What `queue` allocated and freed, which every launch uses again.
   std::shared_ptr<void> scratch_;
+  size_t nodes_ = 0;
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
 };
 

@@ -1,9 +1,10 @@
+#include "mezzo/cuda/matmul.h"
+
 #include <map>
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
-#include "mezzo/cuda/library_calls.h"
 #include "mezzo/cuda/tuner.h"
 
 namespace mezzo::cuda {

@@ -2,8 +2,13 @@
 
 // The `run` of every primitive that has a CUDA form.
 
-#include "mezzo/cuda/library_calls.h"
+#include "mezzo/cuda/attending.h"
+#include "mezzo/cuda/collective.h"
+#include "mezzo/cuda/convolving.h"
+#include "mezzo/cuda/fused.h"
+#include "mezzo/cuda/matmul.h"
 #include "mezzo/cuda/normalizing.h"
 #include "mezzo/cuda/ordering.h"
 #include "mezzo/cuda/own_kernels.h"
+#include "mezzo/cuda/recurrent.h"
 #include "mezzo/cuda/spatial.h"

@@ -2,9 +2,9 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/cudnn_handle.h"
-#include "mezzo/cuda/library_calls.h"
 #include "mezzo/cuda/own_kernels.h"
 #include "mezzo/cuda/recurrence_plan.h"
+#include "mezzo/cuda/recurrent.h"
 
 namespace mezzo::cuda {
 namespace {

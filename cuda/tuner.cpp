@@ -27,7 +27,9 @@ double milliseconds_each(Gpu& gpu, int repeats, const std::function<void()>& run
 
 size_t time_candidates(Gpu& gpu, size_t count, const std::function<void(size_t)>& run) {
   // A later candidate must win clearly, so that noise does not overrule the library's order.
-  constexpr double kClearWin = 0.98, kHopeless = 1.5, kMillisecondsToSample = 1;
+  constexpr double kClearWin = 0.98, kHopeless = 1.5, kMillisecondsToSample = 0.3,
+                   kLongestPause = 10;
+  constexpr int kSamples = 3;
   size_t best = 0;
   double best_time = std::numeric_limits<double>::infinity();
   for (size_t candidate = 0; candidate < count; ++candidate) {
@@ -38,9 +40,12 @@ size_t time_candidates(Gpu& gpu, size_t count, const std::function<void(size_t)>
       continue;
     }
     double time = milliseconds_each(gpu, 1, run_once);
-    if (time < kHopeless * best_time && time < kMillisecondsToSample) {
-      const auto repeats = static_cast<int>(std::min(8.0, kMillisecondsToSample / time) + 1);
-      time = milliseconds_each(gpu, repeats, run_once);
+    // Another process may take the GPU in the middle of a sample, so the best of several counts.
+    for (int sample = 0;
+         sample < kSamples && time < kHopeless * best_time + (sample == 0 ? kLongestPause : 0);
+         ++sample) {
+      const auto repeats = static_cast<int>(std::min(4.0, kMillisecondsToSample / time) + 1);
+      time = std::min(time, milliseconds_each(gpu, repeats, run_once));
     }
     if (time < kClearWin * best_time) {
       best = candidate;

@@ -1,10 +1,12 @@
 #include "mezzo/ops/convolution.h"
 
 #include "mezzo/amp/half_copy.h"
+#include "mezzo/core/backend.h"
 #include "mezzo/core/channels_last.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/primitives/convolving.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/volumes.h"
@@ -74,9 +76,13 @@ struct Call {
   }
 
   Tensor weight_gradient(const Tensor& input, const Tensor& grad, DType result_type) const {
-    return compute<Pass::kWeightGradient>(
-        transposed ? grad : input, channels_last::empty(weight_shape, result_type, grad.device()),
-        transposed ? input : grad, geometry);
+    const Tensor &from = transposed ? grad : input, &to = transposed ? input : grad;
+    Tensor result = channels_last::empty(weight_shape, result_type, grad.device());
+    // Sums that would be rounded anyway are left so, and the engine widens them all at once.
+    if (result_type != dtype &&
+        backend(grad.device()).rounds_weight_gradient({from, result, to, geometry}))
+      result = empty_like(result, dtype);
+    return compute<Pass::kWeightGradient>(from, result, to, geometry);
   }
 
   Tensor run(const Tensor& x, const Tensor& weight, const Tensor& bias) const {

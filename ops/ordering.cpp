@@ -4,6 +4,7 @@
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/lookup.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/primitives/ordering.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/gather.h"

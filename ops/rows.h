@@ -2,6 +2,7 @@
 
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/primitives/normalizing.h"
 
 namespace mezzo {
 

@@ -3,6 +3,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/primitives/ordering.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/op.h"
 

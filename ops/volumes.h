@@ -1,6 +1,7 @@
 #pragma once
 
-#include "mezzo/core/primitives/spatial.h"
+#include "mezzo/core/primitives/volume.h"
+#include "mezzo/core/tensor.h"
 
 namespace mezzo {
 

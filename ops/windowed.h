@@ -1,5 +1,6 @@
 #pragma once
 
+#include "mezzo/core/primitives/spatial.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/volumes.h"
 

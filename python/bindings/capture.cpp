@@ -28,6 +28,7 @@ const Binding kBinding([](Scopes& scopes) {
         return concat("CaptureStats(recorded=", self.recorded, ", eager=", self.eager,
                       ", replayed=", self.replayed, ", compiled=", self.compiled, ')');
       });
+  scopes.root.def("capture_passes", &StepCache::pass_names);
   py::class_<StepCache>(scopes.root, "StepCache")
       .def(py::init<std::set<std::string>>())
       .def("explain", &StepCache::explain)

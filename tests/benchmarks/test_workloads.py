@@ -91,7 +91,7 @@ def test_whole_workloads_match_pytorch(name, gpu, monkeypatch):
     assert_match(name, False, gpu, "float32", 1e-4)
 
 
-def primitives_in_a_step(name, dtype, device):
+def launches_in_a_step(name, dtype, device):
     work = PORTED.WORKLOADS[name](True)
     model, batch = work.model.to(device), [x.to(device) for x in work.batch]
     optimizer = work.optimizer(model.parameters())
@@ -107,19 +107,20 @@ def primitives_in_a_step(name, dtype, device):
         scaler.step(optimizer)
         scaler.update()
 
-    captured = mezzo.capture(step)
-    for _ in range(3):
+    # With no pass, a replay launches just what an eager step does.
+    captured = mezzo.capture(step, disable=mezzo._C.capture_passes())
+    for _ in range(4):
         captured()
     # A step that waits for its device even once is never compiled.
     assert captured.stats.compiled == 1
-    return int(re.search(r"from (\d+) recorded", captured._cache.explain())[1])
+    return int(re.search(r"(\d+) launches", captured._cache.explain())[1])
 
 
 @pytest.mark.parametrize("name", ["bert", "lstm", "seq2seq", "resnet3d", "thin-conv3d"])
 def test_a_steady_fp16_step_never_waits_and_launches_little_more(name, device):
+    # On a GPU, these are the nodes of a graph: every kernel and copy, the libraries' too.
+    fp16, fp32 = (launches_in_a_step(name, t, device) for t in (mezzo.float16, mezzo.float32))
+    print(f"{name}: {fp16} launches in fp16, {fp32} in fp32")
     # Scaling the loss, its gradient, unscaling, and two launches to adjust the scale; the loss
     # itself may need casts.
-    extra = primitives_in_a_step(name, mezzo.float16, device) - primitives_in_a_step(
-        name, mezzo.float32, device
-    )
-    assert extra <= 8
+    assert fp16 - fp32 <= 8

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "mezzo/core/primitives.h"
 #include "mezzo/core/recorder.h"
 #include "mezzo/cuda/primitives.h"
 

@@ -1,13 +1,10 @@
 #pragma once
 
-#include "mezzo/core/primitives/basic.h"
 #include "mezzo/core/primitives/recurrent.h"
 #include "mezzo/cuda/gpu.h"
 
-/// The primitives that NVIDIA's libraries run.
 namespace mezzo::cuda {
 
-void run(Gpu& gpu, const prim::Matmul& matmul);
 void run(Gpu& gpu, const prim::Recurrence& forward);
 void run(Gpu& gpu, const prim::RecurrenceBackward& backward);
 int64_t reserve_bytes(Gpu& gpu, const prim::RecurrentStack& stack);

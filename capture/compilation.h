@@ -1,0 +1,20 @@
+#pragma once
+
+#include <set>
+
+#include "mezzo/capture/recording.h"
+#include "mezzo/core/schedule.h"
+
+namespace mezzo::capturing {
+
+struct Compilation {
+  std::unique_ptr<Executable> executable;
+  /// The lasting storages that it writes.
+  std::vector<std::shared_ptr<Storage>> written;
+  std::string explanation;
+};
+
+/// Takes the primitives of a finished recording, optimises them and gives them memory.
+Compilation compile(Recording& recording, const std::set<std::string>& disabled_passes);
+
+}  // namespace mezzo::capturing

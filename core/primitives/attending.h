@@ -1,0 +1,9 @@
+#pragma once
+
+#include "mezzo/core/primitives/basic.h"
+
+namespace mezzo::prim {
+
+using AttendingFamily = Family<>;
+
+}  // namespace mezzo::prim

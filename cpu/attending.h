@@ -1,0 +1,3 @@
+#pragma once
+
+#include "mezzo/core/primitives/attending.h"

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "mezzo/core/schedule.h"
+#include "mezzo/cuda/graph.h"
+#include "mezzo/cuda/storages.h"
+
+namespace mezzo::cuda {
+
+/// A schedule as one graph.
+class CompiledStep : public Executable {
+ public:
+  CompiledStep(Gpu& gpu, Schedule schedule);
+
+  void run() override;
+  const Schedule& schedule() const override { return schedule_; }
+  int64_t launches() const override { return graph_.nodes(); }
+
+ private:
+  Gpu& gpu_;
+  Schedule schedule_;
+  Storages storages_;
+  Graph graph_;
+};
+
+}  // namespace mezzo::cuda
