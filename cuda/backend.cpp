@@ -29,7 +29,7 @@ class CudaBackend : public Backend {
 
   void run(const Primitive& primitive) override {
     const Turn turn(gpu_);
-    if (gpu_.has_several_streams() && &gpu_.stream() != &gpu_.recording_stream()) {
+    if (gpu_.has_several_streams() && !gpu_.is_recording()) {
       Storages storages(gpu_.device());
       storages.add(primitive);
       storages.note_use(gpu_);

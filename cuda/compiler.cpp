@@ -67,7 +67,9 @@ CompiledKernel run_nvrtc(const KernelSource& source, const std::string& target) 
 }  // namespace
 
 CompiledKernel compile(const KernelSource& source, int architecture) {
-  const std::string target = concat("--gpu-architecture=sm_", architecture);
+  // The suffix allows Hopper's own instructions, such as wgmma.
+  const std::string target =
+      concat("--gpu-architecture=sm_", architecture, architecture == 90 ? "a" : "");
   const std::string key = cache_key(source, target);
   if (const std::optional<std::string> saved = disk_cache::load("kernels", key)) {
     const size_t separator = saved->find('\n');

@@ -5,6 +5,8 @@
 namespace mezzo::cuda {
 namespace {
 
+constexpr int kMostPortableCluster = 8;
+
 cudaDeviceProp supported_properties(int index) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), "describe the device");
@@ -38,7 +40,7 @@ Gpu::Gpu(int index)
       allocator_(device_),
       faults_(device_),
       default_stream_(&streams_.emplace_back(device_, faults_)),
-      recording_stream_(&streams_.emplace_back(device_, faults_)) {}
+      setup_stream_(&streams_.emplace_back(device_, faults_)) {}
 
 CudaStream& Gpu::stream() const {
   CudaStream* chosen = chosen_stream(device_.index);
@@ -57,13 +59,69 @@ void Gpu::launch(const KernelKey& key, const std::function<KernelSource()>& sour
   if (grid.blocks == 0) return;
   MEZZO_CHECK(grid.blocks <= std::numeric_limits<int32_t>::max(), "a kernel would need ",
               grid.blocks, " blocks, which is more than a GPU can launch");
-  cudaKernel_t& kernel = kernels_[key.bytes()];
-  if (kernel == nullptr)
-    kernel = load(compile(source(), properties_.major * 10 + properties_.minor));
+  Kernel& kernel = kernels_[key.bytes()];
+  if (kernel.handle == nullptr) kernel.handle = load(compile(source(), architecture()));
+  const auto allow = [&](cudaFuncAttribute attribute, int64_t value) {
+    check(cudaKernelSetAttributeForDevice(kernel.handle, attribute, static_cast<int>(value),
+                                          device_.index),
+          "configure a kernel");
+  };
+  if (grid.shared_bytes > kernel.allowed_shared_bytes) {
+    allow(cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes);
+    kernel.allowed_shared_bytes = grid.shared_bytes;
+  }
+  if (grid.cluster > kMostPortableCluster && !std::exchange(kernel.allows_large_clusters, true))
+    allow(cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  cudaLaunchConfig_t config{dim3(grid.blocks, grid.layers),
+                            dim3(grid.threads),
+                            static_cast<size_t>(grid.shared_bytes),
+                            stream().get(),
+                            attributes.data(),
+                            0};
+  if (grid.cluster > 1) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+    attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+  }
+  if (grid.cooperative) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeCooperative;
+    attributes[config.numAttrs++].val.cooperative = 1;
+  }
   void* parameter = const_cast<int64_t*>(arguments.data());
-  check(cudaLaunchKernel(kernel, dim3(grid.blocks, grid.layers), dim3(grid.threads), &parameter, 0,
-                         stream().get()),
-        "launch a kernel");
+  check(cudaLaunchKernelExC(&config, kernel.handle, &parameter), "launch a kernel");
+}
+
+unsigned* Gpu::counters() {
+  std::shared_ptr<void>& counters = counters_[&stream()];
+  if (!counters) {
+    // Cleared on another stream, as this one may be recording.
+    constexpr size_t kBytes = kCounters * sizeof(unsigned);
+    void* data = nullptr;
+    check(cudaMalloc(&data, kBytes), "allocate counters");
+    counters = {data, [device = device_](void* owned) {
+                  const DeviceScope scope(device);
+                  cudaFree(owned);  // Waits for a graph that is still running.
+                }};
+    check(cudaMemsetAsync(data, 0, kBytes, setup_stream_->get()), "clear counters");
+    check(cudaStreamSynchronize(setup_stream_->get()), "clear counters");
+  }
+  return static_cast<unsigned*>(counters.get());
+}
+
+CudaStream& Gpu::recording_stream(size_t branch) {
+  while (recording_streams_.size() <= branch) recording_streams_.push_back(&new_stream());
+  return *recording_streams_[branch];
+}
+
+bool Gpu::is_recording() const {
+  return std::find(recording_streams_.begin(), recording_streams_.end(), &stream()) !=
+         recording_streams_.end();
+}
+
+std::shared_ptr<void> Gpu::detach_resources(CudaStream& stream) {
+  return std::make_shared<std::pair<std::shared_ptr<void>, std::shared_ptr<void>>>(
+      std::exchange(counters_[&stream], nullptr), allocator_.detach_pool(stream.get()));
 }
 
 }  // namespace mezzo::cuda

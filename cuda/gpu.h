@@ -29,13 +29,22 @@ class Gpu : public Launcher {
   /// Until a user makes a stream, no block can be used away from its own.
   bool has_several_streams() const { return several_streams_; }
   void note_several_streams() { several_streams_ = true; }
-  /// The one on which graphs are recorded.
-  CudaStream& recording_stream() const { return *recording_stream_; }
+  /// Those on which graphs are recorded, one for each parallel branch.
+  CudaStream& recording_stream(size_t branch);
+  /// Whether this thread's stream is one of them.
+  bool is_recording() const;
+  /// Hands a graph the scratch memory and counters that it has recorded on `stream`.
+  std::shared_ptr<void> detach_resources(CudaStream& stream);
 
   void launch(const KernelKey& key, const std::function<KernelSource()>& source, Grid grid,
               const Arguments& arguments) override;
   int multiprocessors() const override { return properties_.multiProcessorCount; }
+  int architecture() const override { return properties_.major * 10 + properties_.minor; }
+  int64_t most_shared_bytes() const override {
+    return static_cast<int64_t>(properties_.sharedMemPerBlockOptin);
+  }
   FaultLog fault_log() const override { return faults_.log(); }
+  unsigned* counters() override;
 
   /// Uninitialised bytes, for work that is queued before the result dies.
   Tensor scratch(size_t bytes) const {
@@ -54,13 +63,21 @@ class Gpu : public Launcher {
   }
 
  private:
+  struct Kernel {
+    cudaKernel_t handle = nullptr;
+    int64_t allowed_shared_bytes = 0;
+    bool allows_large_clusters = false;
+  };
+
   Device device_;
   cudaDeviceProp properties_;
   Allocator allocator_;
   FaultBox faults_;
   std::deque<CudaStream> streams_;
-  CudaStream *default_stream_, *recording_stream_;
-  std::unordered_map<std::string, cudaKernel_t> kernels_;
+  CudaStream *default_stream_, *setup_stream_;
+  std::vector<CudaStream*> recording_streams_;
+  std::unordered_map<const CudaStream*, std::shared_ptr<void>> counters_;
+  std::unordered_map<std::string, Kernel> kernels_;
   std::unordered_map<std::type_index, std::shared_ptr<void>> states_;
   std::recursive_mutex mutex_;
   std::atomic<bool> several_streams_ = false;

@@ -3,7 +3,7 @@
 namespace mezzo::cuda {
 
 Graph::Graph(Gpu& gpu, const std::function<void()>& queue) {
-  CudaStream &previous = gpu.stream(), &recording = gpu.recording_stream();
+  CudaStream &previous = gpu.stream(), &recording = gpu.recording_stream(0);
   // Relaxed, so that scratch memory can be allocated, and other threads carry on.
   check(cudaStreamBeginCapture(recording.get(), cudaStreamCaptureModeRelaxed), "begin a graph");
   gpu.set_stream(recording);
@@ -14,7 +14,7 @@ Graph::Graph(Gpu& gpu, const std::function<void()>& queue) {
     error = std::current_exception();
   }
   gpu.set_stream(previous);
-  scratch_ = gpu.allocator().detach_pool(recording.get());
+  scratch_ = gpu.detach_resources(recording);
   cudaGraph_t recorded = nullptr;
   const cudaError_t status = cudaStreamEndCapture(recording.get(), &recorded);
   Owned<cudaGraph_t, cudaGraphDestroy> graph;
@@ -31,7 +31,7 @@ void Graph::launch(Gpu& gpu) const {
 
 void RecurringCalls::run(Gpu& gpu, const std::vector<void*>& addresses,
                          const std::function<void()>& queue) {
-  if (&gpu.stream() == &gpu.recording_stream()) return queue();
+  if (gpu.is_recording()) return queue();
   constexpr size_t kMostRemembered = 2048;
   if (graphs_.size() > kMostRemembered) graphs_.clear();
   const auto [entry, is_new] = graphs_.try_emplace(addresses);

@@ -69,6 +69,12 @@ struct Grid {
   int threads = 256;
   /// gridDim.y, at most 65,535.
   int64_t layers = 1;
+  /// Dynamic shared memory.
+  int64_t shared_bytes = 0;
+  /// Blocks along x that share their memory. Above 1 needs Hopper.
+  int cluster = 1;
+  /// All blocks run at once, so that they may wait for each other. Raises if they do not fit.
+  bool cooperative = false;
 };
 
 /// What Mezzo's own kernels need of a GPU. Tests stand in for it, to compile them without one.
@@ -80,7 +86,14 @@ class Launcher {
   virtual void launch(const KernelKey& key, const std::function<KernelSource()>& source, Grid grid,
                       const Arguments& arguments) = 0;
   virtual int multiprocessors() const = 0;
+  /// 90 for compute capability 9.0.
+  virtual int architecture() const = 0;
+  virtual int64_t most_shared_bytes() const = 0;
   virtual FaultLog fault_log() const = 0;
+
+  static constexpr int64_t kCounters = 4096;
+  /// Zeros through which the next kernel's blocks can meet. It must leave them zero.
+  virtual unsigned* counters() = 0;
 };
 
 /// The name of an element type in kernel source.

@@ -1,7 +1,6 @@
 #include <limits>
 #include <map>
 
-#include "mezzo/core/views.h"
 #include "mezzo/cuda/formula_kernel.h"
 #include "mezzo/cuda/own_kernels.h"
 
@@ -28,26 +27,27 @@ Arguments map_arguments(const FormulaKernel& kernel) {
   return arguments;
 }
 
-/// Launches maps that share a kernel. Returns the number of blocks, each of which stores one sum
-/// at `partial_totals` if that is not null.
-int64_t launch_group(Launcher& gpu, std::span<const FormulaKernel> kernels, const Tensor& unless,
-                     double* partial_totals) {
+/// Launches maps that share a kernel, and adds their blocks to `all_blocks`. With a total, each
+/// block has an entry in `partials`.
+void launch_group(Launcher& gpu, std::span<const FormulaKernel> kernels, const prim::MapEach& each,
+                  const Tensor& partials, int64_t& all_blocks) {
   const size_t words_each = map_arguments(kernels[0]).size() + 1;
   const size_t capacity = std::min<size_t>(kernels.size() <= 8 ? 8 : 64,
                                            std::bit_floor(kMostArgumentWords / words_each));
-  const bool total = partial_totals != nullptr;
-  KernelKey key("map_each", capacity, total);
+  const bool total = each.total.defined();
+  KernelKey key("map_each", capacity, total, total ? each.total.dtype() : kBool);
   kernels[0].add_to(key);
   const auto source = [&] {
     return KernelSource{include("map.cuh") + kernels[0].source(),
                         concat("map_each<Formula, ", capacity, ", ", kChunksPerThread, ", ",
-                               std::boolalpha, total, '>')};
+                               total ? source_type(each.total.dtype()) : "void", '>')};
   };
 
-  int64_t all_blocks = 0;
   for (size_t first = 0; first < kernels.size(); first += capacity) {
     Arguments arguments, maps;
-    arguments.add(unless, total ? partial_totals + all_blocks : nullptr);
+    arguments.add(each.unless, partials, all_blocks, total ? partials.numel() : 0,
+                  total ? gpu.counters() : nullptr, each.total);
+    const size_t header_words = arguments.size();
     int64_t blocks = 0;
     for (size_t i = first; i < first + capacity; ++i) {
       arguments.add(i < kernels.size() ? blocks : std::numeric_limits<int64_t>::max());
@@ -55,11 +55,10 @@ int64_t launch_group(Launcher& gpu, std::span<const FormulaKernel> kernels, cons
       maps.add(map_arguments(kernels[i]));
       blocks += blocks_of(kernels[i]);
     }
-    arguments.add(maps).resize(2 + capacity * words_each);
+    arguments.add(maps).resize(header_words + capacity * words_each);
     gpu.launch(key, source, {blocks, kThreads}, arguments);
     all_blocks += blocks;
   }
-  return all_blocks;
 }
 
 }  // namespace
@@ -89,16 +88,13 @@ void run(Launcher& gpu, const prim::MapEach& each) {
     groups[entry->second].push_back(std::move(kernel));
   }
 
-  if (!each.total.defined()) {
-    for (const auto& group : groups) launch_group(gpu, group, each.unless, nullptr);
-    return;
+  Tensor partials;
+  if (each.total.defined()) {
+    if (blocks == 0) return run(gpu, prim::Map{value_of(0), {each.total}});
+    partials = empty({blocks}, kFloat64, each.total.device());
   }
-  const Tensor partials = empty({blocks}, kFloat64, each.total.device());
-  auto* next = partials.data<double>();
-  for (const auto& group : groups) next += launch_group(gpu, group, each.unless, next);
-  run(gpu,
-      prim::Reduce{
-          prim::Reduction::kSum, value_of(partials), {blocks}, {views::reshape(each.total, {1})}});
+  int64_t launched = 0;
+  for (const auto& group : groups) launch_group(gpu, group, each, partials, launched);
 }
 
 }  // namespace mezzo::cuda

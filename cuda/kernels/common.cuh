@@ -89,3 +89,17 @@ __device__ T across_block(T value, Combine combine) {
   for (int warp = 1; warp < blockDim.x / kWarp; ++warp) value = combine(value, of_warp[warp]);
   return value;
 }
+
+/// Whether all `blocks` that share `counter` have now arrived. True in the last alone, which sees
+/// what the others wrote before, if it reads past its own cache (`__ldcg`). Leaves `counter` zero.
+__device__ inline bool is_last_to_arrive(unsigned* counter, unsigned blocks) {
+  __shared__ bool is_last;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    __threadfence();
+    is_last = atomicInc(counter, blocks - 1) == blocks - 1;
+    __threadfence();
+  }
+  __syncthreads();
+  return is_last;
+}

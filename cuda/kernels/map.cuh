@@ -35,16 +35,39 @@ __global__ void map(const __grid_constant__ MapArguments<Formula> arguments) {
   if (number < arguments.chunks) map_chunk<Formula>(arguments.loop, number);
 }
 
+/// Each block of each launch stores one partial sum, and the last block of all adds them up.
+struct TotalArguments {
+  double* partials;
+  int64 first, count;
+  unsigned* counter;
+  void* total;
+};
+
+template <class Total, class T>
+__device__ void add_to_total(const TotalArguments& arguments, T own) {
+  const auto add = [](auto a, auto b) { return a + b; };
+  own = across_block(own, add);
+  if (threadIdx.x == 0) arguments.partials[arguments.first + blockIdx.x] = own;
+  const bool is_last_launch = arguments.first + gridDim.x == arguments.count;
+  if (!is_last_launch || !is_last_to_arrive(arguments.counter, gridDim.x)) return;
+  double sum = 0;
+#pragma unroll 8
+  for (int64 i = threadIdx.x; i < arguments.count; i += blockDim.x)
+    sum += __ldcg(arguments.partials + i);
+  sum = across_block(sum, add);
+  if (threadIdx.x == 0) *static_cast<Total*>(arguments.total) = convert<Total>(sum);
+}
+
 template <class Formula, int kCapacity>
 struct MapEachArguments {
   const float* unless;
-  /// One sum for each block.
-  double* partial_totals;
+  TotalArguments total;
   int64 first_blocks[kCapacity];
   MapArguments<Formula> maps[kCapacity];
 };
 
-template <class Formula, int kCapacity, int kChunksPerThread, bool kTotal>
+/// `Total` is the element type of the total, or void.
+template <class Formula, int kCapacity, int kChunksPerThread, class Total>
 __global__ void map_each(const __grid_constant__ MapEachArguments<Formula, kCapacity> arguments) {
   int index = 0;
 #pragma unroll
@@ -61,8 +84,5 @@ __global__ void map_each(const __grid_constant__ MapEachArguments<Formula, kCapa
       if (number < own.chunks) total += map_chunk<Formula>(own.loop, number);
     }
   }
-  if constexpr (kTotal) {
-    total = across_block(total, [](auto a, auto b) { return a + b; });
-    if (threadIdx.x == 0) arguments.partial_totals[blockIdx.x] = total;
-  }
+  if constexpr (!kSame<Total, void>) add_to_total<Total>(arguments.total, total);
 }

@@ -34,6 +34,9 @@ class CompileOnly : public Recorder, cuda::Launcher {
     EXPECT_FALSE(cuda::compile(kernel, 90).cubin.empty());
   }
   int multiprocessors() const override { return 132; }
+  int architecture() const override { return 90; }
+  int64_t most_shared_bytes() const override { return 227 << 10; }
+  unsigned* counters() override { return nullptr; }
   cuda::FaultLog fault_log() const override { return {}; }
 };
 
