@@ -5,6 +5,7 @@ find_package(Eigen3 3.4 REQUIRED NO_MODULE HINTS ${eigen_hints})
 find_package(Threads REQUIRED)
 
 mezzo_sources(sources cpu)
+list(FILTER sources EXCLUDE REGEX "/cpu/collectives/") # Built apart, with the library that it needs.
 add_library(mezzo_cpu OBJECT ${sources})
 target_include_directories(mezzo_cpu PRIVATE ${PROJECT_BINARY_DIR}/include)
 target_link_libraries(mezzo_cpu PRIVATE Eigen3::Eigen Threads::Threads)

@@ -26,6 +26,8 @@ add_custom_command(OUTPUT ${embedded} DEPENDS ${headers} ${embed} VERBATIM
   COMMAND ${CMAKE_COMMAND} "-DHEADERS=${headers}" -DOUTPUT=${embedded} -P ${embed})
 
 mezzo_sources(sources cuda)
+# These need libraries that training on one GPU does not, and are built apart.
+list(FILTER sources EXCLUDE REGEX "/cuda/(collectives|tracing)/")
 add_library(mezzo_cuda SHARED ${sources} ${embedded})
 target_link_libraries(mezzo_cuda PUBLIC mezzo mezzo_nvidia)
 target_link_options(mezzo_cuda PRIVATE LINKER:--no-undefined)
