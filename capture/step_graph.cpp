@@ -3,17 +3,14 @@
 namespace mezzo::capturing {
 namespace {
 
-class UseCollector : public Fields {
+class TensorVisitor : public Fields {
  public:
-  explicit UseCollector(const StepGraph& graph) : graph_(graph) {}
-  std::vector<Use> uses;
+  explicit TensorVisitor(const std::function<void(Tensor&, Access)>& visit) : visit_(visit) {}
 
  private:
-  void on_tensor(Tensor& tensor, Access access) override {
-    uses.push_back({graph_.buffer_of(tensor), access, tensor});
-  }
+  void on_tensor(Tensor& tensor, Access access) override { visit_(tensor, access); }
 
-  const StepGraph& graph_;
+  const std::function<void(Tensor&, Access)>& visit_;
 };
 
 void set_member(std::vector<size_t>& positions, size_t position, bool member) {
@@ -25,6 +22,12 @@ void set_member(std::vector<size_t>& positions, size_t position, bool member) {
 
 }  // namespace
 
+void for_each_tensor(Primitive& primitive,
+                     const std::function<void(Tensor&, Fields::Access)>& visit) {
+  TensorVisitor visitor(visit);
+  visit_fields(primitive, visitor);
+}
+
 StepGraph::StepGraph(std::vector<Primitive> primitives, std::vector<Buffer> buffers)
     : primitives(std::move(primitives)),
       buffers(std::move(buffers)),
@@ -35,9 +38,28 @@ StepGraph::StepGraph(std::vector<Primitive> primitives, std::vector<Buffer> buff
 }
 
 std::vector<Use> StepGraph::uses(size_t position) const {
-  UseCollector collector(*this);
-  visit_fields(const_cast<Primitive&>(primitives[position]), collector);
-  return std::move(collector.uses);
+  std::vector<Use> found;
+  for_each_tensor(const_cast<Primitive&>(primitives[position]),
+                  [&](Tensor& tensor, Fields::Access access) {
+                    found.push_back({buffer_of(tensor), access, tensor});
+                  });
+  return found;
+}
+
+bool StepGraph::is_whole_temporary(const Tensor& tensor) const {
+  return !buffers[buffer_of(tensor)].kept && tensor.layout().offset == 0 &&
+         tensor.layout().is_dense() &&
+         tensor.numel() * size_of(tensor.dtype()) == tensor.storage()->bytes();
+}
+
+Tensor StepGraph::temporary(const Shape& shape, DType dtype, Device device) {
+  const auto stand_in =
+      std::make_shared<Storage>(device, shape.numel() * size_of(dtype), nullptr, nullptr);
+  buffer_by_stand_in_[stand_in.get()] = buffers.size();
+  buffers.push_back({.stand_in = stand_in, .made_by_step = true});
+  readers_.emplace_back();
+  writers_.emplace_back();
+  return {stand_in, dtype, Layout{shape, contiguous_strides(shape)}};
 }
 
 bool StepGraph::inputs_last_until(size_t position, size_t later) const {
@@ -68,10 +90,27 @@ void StepGraph::remove(size_t position) {
   removed_[position] = true;
 }
 
+void StepGraph::insert_before(size_t position, Primitive primitive) {
+  if (!primitive.origin && position < primitives.size())
+    primitive.origin = primitives[position].origin;
+  inserted_.emplace(position, std::move(primitive));
+}
+
+void StepGraph::reorder(const std::vector<size_t>& order) {
+  std::vector<Primitive> reordered;
+  reordered.reserve(order.size());
+  for (size_t position : order) reordered.push_back(std::move(primitives[position]));
+  primitives = std::move(reordered);
+  close_gaps();
+}
+
 void StepGraph::close_gaps() {
   std::vector<Primitive> remaining;
-  for (size_t i = 0; i < primitives.size(); ++i) {
-    if (!removed_[i]) remaining.push_back(std::move(primitives[i]));
+  remaining.reserve(primitives.size() + inserted_.size());
+  for (size_t i = 0; i <= primitives.size(); ++i) {
+    while (!inserted_.empty() && inserted_.begin()->first == i)
+      remaining.push_back(std::move(inserted_.extract(inserted_.begin()).mapped()));
+    if (i < primitives.size() && !removed_[i]) remaining.push_back(std::move(primitives[i]));
   }
   primitives = std::move(remaining);
   removed_.assign(primitives.size(), false);

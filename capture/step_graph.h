@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <unordered_map>
 
 #include "mezzo/capture/recording.h"
@@ -15,6 +17,10 @@ struct Use {
   bool reads() const { return access != Fields::Access::kWrite; }
   bool writes() const { return access != Fields::Access::kRead; }
 };
+
+/// Calls `visit` on each tensor of a primitive, which it may change.
+void for_each_tensor(Primitive& primitive,
+                     const std::function<void(Tensor&, Fields::Access)>& visit);
 
 /// A recorded step as passes see it: primitives in order, and who reads and writes each buffer.
 class StepGraph {
@@ -35,16 +41,27 @@ class StepGraph {
   /// Whether nothing from `position` up to and including `later` writes what `position` reads.
   bool inputs_last_until(size_t position, size_t later) const;
 
+  /// Whether `tensor` is the whole of a buffer that dies within the step.
+  bool is_whole_temporary(const Tensor& tensor) const;
+  /// A new buffer, which gets its memory with the others.
+  Tensor temporary(const Shape& shape, DType dtype, Device device);
+
+  // Positions hold during a pass: removals and insertions take effect at `close_gaps`.
   void replace(size_t position, Primitive primitive);
-  /// Leaves a gap, so that positions hold during a pass, until `close_gaps`.
   void remove(size_t position);
+  /// Goes after any that were inserted there earlier. Until then it is no reader or writer.
+  void insert_before(size_t position, Primitive primitive);
+  bool is_removed(size_t position) const { return removed_[position]; }
   void close_gaps();
+  /// `order` lists every position once. There must be no gaps.
+  void reorder(const std::vector<size_t>& order);
 
  private:
   void set_listed(size_t position, bool listed);
 
   std::unordered_map<const Storage*, size_t> buffer_by_stand_in_;
   std::vector<bool> removed_;
+  std::multimap<size_t, Primitive> inserted_;
   std::vector<std::vector<size_t>> readers_, writers_;
 };
 

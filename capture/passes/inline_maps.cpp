@@ -77,10 +77,7 @@ int64_t bytes_of(const Tensor& x) {
 bool makes_a_temporary(const StepGraph& graph, const prim::Map& map) {
   if (map.outputs.size() != 1) return false;
   const Tensor& output = map.outputs[0];
-  const size_t buffer = graph.buffer_of(output);
-  return !graph.buffers[buffer].kept && graph.writers(buffer).size() == 1 &&
-         output.layout().offset == 0 && output.layout().is_dense() &&
-         bytes_of(output) == output.storage()->bytes();
+  return graph.is_whole_temporary(output) && graph.writers(graph.buffer_of(output)).size() == 1;
 }
 
 bool pays(const prim::Map& map, size_t position, const std::vector<size_t>& readers) {

@@ -8,6 +8,9 @@ namespace mezzo::capturing {
 
 /// Drops work whose results nothing reads.
 void remove_dead_code(StepGraph& graph);
+/// Gives each map that overwrites a whole temporary a buffer of its own, so that in-place work
+/// fuses like any other. The memory plan puts what is left in place again.
+void rename_writes(StepGraph& graph);
 /// Moves a map into all the maps and reductions that read it, so that its result is never stored.
 /// With several readers, that recomputes it, where it reads no more memory than its result takes.
 void inline_maps(StepGraph& graph);
@@ -22,7 +25,9 @@ struct Pass {
 };
 
 inline constexpr std::array kPasses = {
-    Pass{"dead_code", remove_dead_code}, Pass{"inline_maps", inline_maps},
-    Pass{"merge_maps", merge_maps}, Pass{"batch_maps", batch_maps}};
+    Pass{"dead_code", remove_dead_code}, Pass{"rename_writes", rename_writes},
+    Pass{"inline_maps", inline_maps},    Pass{"merge_maps", merge_maps},
+    Pass{"batch_maps", batch_maps},
+};
 
 }  // namespace mezzo::capturing

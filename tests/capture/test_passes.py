@@ -9,7 +9,7 @@ import mezzo
 import mezzo.nn.functional as F
 from tests.support import assert_close
 
-PASSES = {"dead_code", "inline_maps", "merge_maps", "batch_maps"}
+PASSES = set(mezzo._C.capture_passes())
 SIDE = 6
 
 # Each takes two [SIDE, SIDE] tensors, and gives one.
