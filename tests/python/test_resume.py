@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +39,10 @@ def unbroken(data, tmp_path_factory):
 
 def metrics(out):
     return (out / "metrics.jsonl").read_text()
+
+
+def losses(out):
+    return [float(line.split()[-1].rstrip("}")) for line in metrics(out).splitlines()]
 
 
 def assert_same_run(out, unbroken):
@@ -87,11 +92,17 @@ def test_a_finished_run_can_go_further_in_another_folder(data, device, tmp_path)
     assert main(options(data, first, steps=17, device=device)) == 0
     assert main(options(data, second, "--resume", first, steps=40, device=device)) == 0
 
-    def losses(out):
-        return [float(line.split()[-1].rstrip("}")) for line in metrics(out).splitlines()]
-
     # A GPU adds the gradients of repeated words in any order.
     assert losses(second) == pytest.approx(losses(whole), rel=0 if device == "cpu" else 1e-3, abs=0)
+
+
+def test_a_version_1_run_carries_on(tmp_path):
+    old = Path(__file__).parent / "version_1_run"
+    given = ["--resume", old, "--data", old / "text.txt", "--out", tmp_path, "--steps", 9]
+    assert main(["train", "lstm", *map(str, given), "--device", "cpu"]) == 0
+    # The losses with which the version that saved it carried on.
+    expected = [2.42483, 2.43048, 2.43890, 2.36661, 2.28555, 2.44124]
+    assert losses(tmp_path)[3:] == pytest.approx(expected, abs=2e-3)
 
 
 def test_a_new_run_sets_the_earlier_one_aside(data, tmp_path):

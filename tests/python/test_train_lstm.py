@@ -50,6 +50,7 @@ def test_learns_a_users_text(precision, device, counting, tmp_path):
     assert [row["step"] for row in rows] == list(range(1, 4 * 38 + 1))
     assert rows[0]["loss"] == pytest.approx(math.log(33), abs=0.05)
     assert json.loads((tmp_path / "summary.json").read_text())["test_perplexity"] < 3
+    assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_default_run_prints_a_sample(tmp_path):

@@ -2,15 +2,20 @@
 
 import dataclasses
 import math
-import re
-import textwrap
+import zlib
+from array import array
+from collections.abc import Sequence
 from typing import Any
 
 import mezzo
 import mezzo.nn.functional as F
 from mezzo import Tensor
+from mezzo.cli.trainer import Examples, Progress, Random, Trainer, in_batches
 from mezzo.cli.training import Hardware
-from mezzo.datasets.text import END, UNKNOWN
+from mezzo.datasets.text import END, UNKNOWN, Corpus
+from mezzo.models import LstmLm
+
+EVALUATION_BATCH = 10
 
 State = tuple[Tensor, Tensor]
 
@@ -31,108 +36,117 @@ class Recipe:
     decay: float = 1.2
     clip: float = 5.0
 
-    def rate(self, epoch: int) -> float:
-        return self.lr * self.decay ** -max(0, epoch - self.steady_epochs)
 
+class LanguageTrainer(Trainer):
+    """The model and its recipe, however the text is cut into batches."""
 
-class Streams:
-    """A text cut into parallel streams, which are read a window at a time."""
-
-    def __init__(self, words: list[int], batch_size: int, window: int, device: str) -> None:
-        self.batch_size = min(batch_size, len(words) // 2)
-        length = len(words) // self.batch_size
-        streams = mezzo.tensor(words[: length * self.batch_size], device=device)
-        self._words = streams.view(self.batch_size, length).t().contiguous()
-        self._starts = range(0, length - 1, window)
-
-    def __len__(self) -> int:
-        return len(self._starts)
-
-    def __getitem__(self, position: int) -> Tensor:
-        """A window has one word more, as the targets are the inputs moved on by one."""
-        start = self._starts[position]
-        return self._words[start : start + self._starts.step + 1]
-
-
-class Trainer:
-    STATEFUL = ("model", "optimizer", "scaler")
-
-    def __init__(self, vocabulary_size: int, recipe: Recipe, hardware: Hardware) -> None:
-        self.recipe, self.hardware = recipe, hardware
-        self.model = mezzo.models.LstmLm(
-            vocabulary_size,
-            recipe.hidden_size,
-            recipe.layers,
-            recipe.dropout,
-            device=hardware.device,
-        )
+    def __init__(
+        self, corpus: Corpus, recipe: Recipe, hardware: Hardware, held_out: dict[str, list[Tensor]]
+    ) -> None:
+        sizes = len(corpus.vocabulary), recipe.hidden_size, recipe.layers
+        model = LstmLm(*sizes, recipe.dropout, device=hardware.device)
         kind = mezzo.optim.SGD if recipe.optimizer == "sgd" else mezzo.optim.AdamW
-        self.optimizer = kind(self.model.parameters(), lr=recipe.lr)
-        self.scaler = hardware.scaler()
-        self.carried: State | None = None
-        self.step, self.score = mezzo.capture(self._step), mezzo.capture(self._score)
+        checksum = zlib.crc32(array("q", corpus.splits["train"]))
+        super().__init__(
+            model,
+            kind(model.parameters(), lr=recipe.lr),
+            hardware,
+            data={"vocabulary": corpus.vocabulary, "checksum": checksum},
+            held_out=held_out,
+            clip=recipe.clip,
+        )
+        self.recipe = recipe
 
-    def _score(self, words: Tensor, state: State | None) -> tuple[Tensor, State]:
+    def rate_factor(self, progress: Progress) -> float:
+        return self.recipe.decay ** -max(0, progress.epoch - self.recipe.steady_epochs)
+
+
+def _windows(words: list[int], streams: int, window: int, device: str) -> list[Tensor]:
+    """Cuts a text into parallel streams. Windows overlap by a word, which is the last target."""
+    streams = min(streams, len(words) // 2)
+    length = len(words) // streams
+    text = mezzo.tensor(words[: length * streams], device=device)
+    text = text.view(streams, length).t().contiguous()
+    return [text[start : start + window + 1] for start in range(0, length - 1, window)]
+
+
+class StreamTrainer(LanguageTrainer):
+    """Reads parallel streams a window at a time, and carries the state along each.
+
+    An example is one stream's part of one window.
+    """
+
+    def __init__(self, corpus: Corpus, recipe: Recipe, hardware: Hardware) -> None:
+        def windows(split: str, streams: int) -> list[Tensor]:
+            return _windows(corpus.splits[split], streams, recipe.window, hardware.device)
+
+        splits = (name for name in ("valid", "test") if len(corpus.splits.get(name, ())) >= 2)
+        super().__init__(
+            corpus, recipe, hardware, {s: windows(s, EVALUATION_BATCH) for s in splits}
+        )
+        self._windows = windows("train", recipe.batch_size)
+        self._streams = self._windows[0].shape[1]
+        self._carried: State | None = None
+        self._score = mezzo.capture(self._read)
+
+    def plan(self, random: Random) -> Sequence[Examples]:
+        return in_batches(range(len(self._windows) * self._streams), self._streams)
+
+    def batch(self, examples: Examples, random: Random) -> tuple[Tensor, State | None]:
+        position, first = divmod(examples[0], self._streams)
+        words = self._windows[position][:, first : first + len(examples)]
+        return words, self._carried if position > 0 else None
+
+    def _read(self, words: Tensor, state: State | None) -> tuple[Tensor, State]:
         with self.hardware.autocast():
-            logits, state = self.model(words[:-1], state)
+            logits, state = (self.forward if self.model.training else self.model)(words[:-1], state)
             return F.cross_entropy(logits.flatten(0, 1), words[1:].flatten()), state
 
-    def _step(self, words: Tensor, state: State | None) -> tuple[Tensor, State]:
+    def learn(self, *batch: Any) -> tuple[Tensor, State]:
+        words, state = batch
         self.optimizer.zero_grad()
-        loss, state = self._score(words, state)
+        loss, state = self._read(words, state)
         # The recipe's rate and clipping are for a loss that is summed over time.
-        self.scaler.scale(loss * (len(words) - 1)).backward()
-        self.scaler.unscale_(self.optimizer)
-        mezzo.nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip)
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
+        self.update(loss * (len(words) - 1))
         return loss, state
 
-    def train(self, text: Streams, epoch: int, position: int) -> Tensor:
-        if position == 0:
-            self.model.train()
-            self.optimizer.param_groups[0]["lr"] = self.recipe.rate(epoch)
-            self.carried = None
-        loss, self.carried = self.step(text[position], self.carried)
+    def train(self, batch: tuple[Any, ...]) -> Tensor:
+        loss: Tensor
+        loss, self._carried = self.step(*batch)
         return loss
 
+    def evaluate(self, batches: Sequence[Tensor]) -> dict[str, float]:
+        state, losses = None, []
+        for words in batches:
+            loss, state = self._score(words, state)
+            losses.append(loss * (len(words) - 1))
+        count = sum(len(words) - 1 for words in batches)
+        return {"perplexity": (mezzo.stack(losses).double().sum() / count).exp().item()}
+
     def state_dict(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name).state_dict() for name in self.STATEFUL}
-        return parts | {"carried": self.carried, "random": self._generator().get_state()}
+        return super().state_dict() | {"carried": self._carried}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name in self.STATEFUL:
-            getattr(self, name).load_state_dict(state[name])
-        self._generator().set_state(state["random"])
+        super().load_state_dict(state)
         if state["carried"]:
             hidden, cell = (x.to(self.hardware.device) for x in state["carried"])
-            self.carried = hidden, cell
+            self._carried = hidden, cell
 
-    def _generator(self) -> mezzo.Generator:
-        return mezzo._C.default_generator(self.hardware.device)
 
-    @mezzo.no_grad()
-    def perplexity(self, text: Streams, windows: int) -> float:
-        self.model.eval()
-        state, losses, count = None, [], 0
-        for position in range(min(windows, len(text))):
-            words = text[position]
-            loss, state = self.score(words, state)
-            losses.append(loss * (len(words) - 1))
-            count += len(words) - 1
-        return (mezzo.stack(losses).double().sum() / count).exp().item()
-
-    @mezzo.no_grad()
-    def sample(self, vocabulary: list[str], length: int = 80, temperature: float = 0.8) -> str:
-        self.model.eval()
-        word = mezzo.tensor([[vocabulary.index(END)]], device=self.hardware.device)
-        state, chosen = None, []
-        for _ in range(length):
-            logits, state = self.model(word, state)
-            logits[..., vocabulary.index(UNKNOWN)] = -math.inf
-            # The largest of the logits plus Gumbel noise is a draw from their softmax.
-            word = (logits / temperature - (-mezzo.rand_like(logits).log()).log()).argmax(-1)
-            chosen.append(word)
-        text = " ".join(vocabulary[number] for number in mezzo.cat(chosen).flatten().tolist())
-        paragraphs = re.sub(r" (?=[.,:;)])|(?<=\() ", "", text).split(END)
-        return "\n".join(textwrap.fill(p.strip(), 96) for p in paragraphs if p.strip())
+@mezzo.no_grad()
+def continuation(
+    model: Any, vocabulary: list[str], start: list[str], length: int, temperature: float
+) -> list[str]:
+    """Draws the words that follow `start`, which begins a sentence."""
+    numbers = {word: number for number, word in enumerate(vocabulary)}
+    known = [[numbers.get(word, numbers[UNKNOWN])] for word in (END, *start)]
+    words = mezzo.tensor(known, device=next(model.parameters()).device)
+    state, chosen = None, []
+    for _ in range(length):
+        logits, state = model(words, state)
+        logits = logits[-1:].float()
+        logits[..., numbers[UNKNOWN]] = -math.inf
+        # The largest of the logits plus Gumbel noise is a draw from their softmax.
+        words = (logits - temperature * (-mezzo.rand_like(logits).log()).log()).argmax(-1)
+        chosen.append(words)
+    return [vocabulary[number] for number in mezzo.cat(chosen).flatten().tolist()]

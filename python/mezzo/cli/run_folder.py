@@ -5,13 +5,13 @@ import shutil
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import mezzo
-from mezzo.cli.run_log import METRICS, SUMMARY, RunLog
+from mezzo.cli.run_log import LOSS_CURVE, METRICS, SUMMARY, RunLog
 
 CHECKPOINT = "checkpoint.safetensors"
 FORMAT_VERSION = 1
@@ -21,11 +21,29 @@ _MAY_CHANGE = {"steps", "epochs", "device", "data", "checkpoint_every"}
 _NOT_SAVED = {"run", "out", "resume"}
 
 
-class RunFolder:
-    """Reads any checkpoint, and completes `options` from it. Writes nothing until `open`."""
+def read_checkpoint(path: Path, commands: Collection[str], maker: str) -> dict[str, Any]:
+    checkpoint = mezzo.load(path, map_location="cpu")
+    if not isinstance(checkpoint, dict) or str(checkpoint.get("command")) not in commands:
+        raise ValueError(f"{path} is not a checkpoint of {maker}")
+    if checkpoint["version"] > FORMAT_VERSION:
+        raise ValueError(f"{path} is from a later version of Mezzo")
+    return checkpoint
 
-    def __init__(self, options: argparse.Namespace, command: str) -> None:
-        self._options, self._command = options, command
+
+def _storable(option: Any) -> Any:
+    return str(option.resolve()) if isinstance(option, Path) else option
+
+
+class RunFolder:
+    """Reads any checkpoint, and completes `options` from it. Writes nothing until `open`.
+
+    `outputs` names what the command itself writes there, so that a new run sets those aside too.
+    """
+
+    def __init__(
+        self, options: argparse.Namespace, command: str, outputs: Collection[str] = ()
+    ) -> None:
+        self.options, self._command, self._outputs = options, command, outputs
         self._source = self._find_checkpoint()
         stamp = time.strftime("%Y%m%d-%H%M%S")
         resumed = self._source and self._source.parent
@@ -38,7 +56,7 @@ class RunFolder:
             print(f"{self._source.parent} has no checkpoint yet, so the run starts anew")
 
     def _find_checkpoint(self) -> Path | None:
-        resume, out = self._options.resume, self._options.out
+        resume, out = self.options.resume, self.options.out
         if resume is None:
             return None
         if resume is True:
@@ -50,16 +68,13 @@ class RunFolder:
         return Path(resume) / CHECKPOINT if resume.is_dir() else Path(resume)
 
     def _load(self, path: Path) -> None:
-        checkpoint = mezzo.load(path)
-        if not isinstance(checkpoint, dict) or checkpoint.get("command") != self._command:
-            raise ValueError(f"{path} is not a checkpoint of `mezzo train {self._command}`")
-        if checkpoint["version"] > FORMAT_VERSION:
-            raise ValueError(f"{path} is from a later version of Mezzo")
-        limits_given = self._options.steps or self._options.epochs
-        for name, saved in checkpoint["options"].items():
-            given = getattr(self._options, name)
+        checkpoint = read_checkpoint(path, [self._command], f"`mezzo train {self._command}`")
+        limits_given = self.options.steps or self.options.epochs
+        for name, given in self._stored_options().items():
+            # An option that is newer than the checkpoint was not given to its run.
+            saved = checkpoint["options"].get(name)
             if given is None and not (limits_given and name in ("steps", "epochs")):
-                setattr(self._options, name, Path(saved) if saved and name == "data" else saved)
+                setattr(self.options, name, Path(saved) if saved and name == "data" else saved)
             elif given != saved and name not in _MAY_CHANGE:
                 flag = "--" + name.replace("_", "-")
                 raise ValueError(f"{flag} is {given}, but the run in {path.parent} had {saved}")
@@ -75,7 +90,8 @@ class RunFolder:
         return RunLog(self.path, self.steps_done, total_steps)
 
     def _set_aside_earlier_run(self) -> None:
-        earlier = [name for name in (CHECKPOINT, METRICS, SUMMARY) if (self.path / name).exists()]
+        ours = (CHECKPOINT, METRICS, SUMMARY, LOSS_CURVE, *self._outputs)
+        earlier = [name for name in ours if (self.path / name).exists()]
         number = 1
         while (target := self.path / f"earlier-{number}").exists():
             number += 1
@@ -83,19 +99,18 @@ class RunFolder:
             target.mkdir(exist_ok=True)
             (self.path / name).rename(target / name)
 
+    def _stored_options(self) -> dict[str, Any]:
+        return {k: _storable(v) for k, v in vars(self.options).items() if k not in _NOT_SAVED}
+
     def _save(self, log: RunLog, state: dict[str, Any]) -> None:
         log.sync()
-        options = {
-            name: str(value.resolve()) if isinstance(value, Path) else value
-            for name, value in vars(self._options).items()
-            if name not in _NOT_SAVED
-        }
+        options = self._stored_options()
         header = {"command": self._command, "version": FORMAT_VERSION, "step": self.steps_done}
         mezzo.save(header | {"options": options, "state": state}, self.path / CHECKPOINT)
 
     def steps(self, total: int, log: RunLog, state: Callable[[], dict[str, Any]]) -> Iterator[int]:
         """Yields the number of steps done. Saves between steps, at the end, and on Ctrl-C."""
-        every, due = self._options.checkpoint_every, time.monotonic() + 2
+        every, due = self.options.checkpoint_every, time.monotonic() + 2
         with _deferred_stop() as stop:
             while self.steps_done < total:
                 yield self.steps_done

@@ -11,8 +11,9 @@ from tqdm import tqdm
 
 import mezzo
 from mezzo import Tensor
+from mezzo.cli.loss_curve import draw_loss_curve
 
-METRICS, SUMMARY = "metrics.jsonl", "summary.json"
+METRICS, SUMMARY, LOSS_CURVE = "metrics.jsonl", "summary.json", "loss.png"
 
 
 def _as_json(number: float) -> float | None:
@@ -26,7 +27,7 @@ def _keep_lines(path: Path, count: int) -> None:
 
 
 class RunLog:
-    """A progress bar, metrics.jsonl with each step's loss, and summary.json.
+    """A progress bar, metrics.jsonl with each step's loss, its picture, and summary.json.
 
     Losses are read a few times a second, in one copy, so that steps do not wait for the device.
     """
@@ -84,3 +85,8 @@ class RunLog:
     def summarise(self, results: dict[str, float]) -> None:
         summary = {name: _as_json(value) for name, value in results.items()}
         (self._folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n")
+        self._write()
+        try:
+            draw_loss_curve(self._folder / METRICS, self._folder / LOSS_CURVE)
+        except ModuleNotFoundError as error:
+            self.say(f"note: {error}")

@@ -5,12 +5,14 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
 END, UNKNOWN = "<eos>", "<unk>"
 HELD_OUT_SHARE = 0.05
 
+_WORD_OR_MARK = re.compile(r"\w+(?:[-\u2019']\w+)*|\S")
 _SPLIT_WORDS = {
     "train": {"train", "training"},
     "valid": {"valid", "validation", "val", "dev"},
@@ -41,8 +43,8 @@ class Corpus:
         return cls(vocabulary, encoded)
 
 
-def read_words(path: Path) -> list[str]:
-    """Reads UTF-8 text, gzipped if its name says so. Each line that has words ends with `<eos>`."""
+def read_lines(path: Path) -> list[str]:
+    """Reads UTF-8 text, gzipped if its name says so. Empty lines are kept."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
@@ -55,10 +57,31 @@ def read_words(path: Path) -> list[str]:
         ) from error
     if "\0" in text:
         raise DataError(f"{path} is not UTF-8 text (it holds NUL bytes); save it as UTF-8")
-    words = [word for line in text.split("\n") if line.strip() for word in (*line.split(), END)]
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def read_words(path: Path) -> list[str]:
+    """Each line that has words ends with `<eos>`."""
+    words = [word for line in read_lines(path) if line.strip() for word in (*line.split(), END)]
     if not words:
         raise DataError(f"{path} is empty")
     return words
+
+
+def words_among(known: Container[str], text: str) -> list[str]:
+    """Splits typed text into words as a model knows them.
+
+    An unknown word is tried in lower case, and then with its punctuation set apart.
+    """
+
+    def spellings(word: str) -> list[str]:
+        for spelling in (word, word.lower()):
+            if spelling in known:
+                return [spelling]
+        parts = _WORD_OR_MARK.findall(word)
+        return [s for part in parts for s in spellings(part)] if len(parts) > 1 else [word]
+
+    return [s for word in unicodedata.normalize("NFC", text).split() for s in spellings(word)]
 
 
 def find_splits(folder: Path) -> dict[str, Path]:

@@ -1,0 +1,89 @@
+"""The loop of every `mezzo train` command: epochs, evaluation and the summary."""
+
+import argparse
+import time
+
+import numpy as np
+
+import mezzo
+from mezzo.cli.run_folder import RunFolder
+from mezzo.cli.run_log import RunLog
+from mezzo.cli.trainer import Progress, Random, Trainer
+
+_SPLIT_NAMES = {"valid": "validation", "test": "test"}
+
+
+def _random_for(seed: int, epoch: int, *position: int) -> Random:
+    """Depends on nothing that came before, so a resumed run draws the same data."""
+    return np.random.default_rng([seed % 2**64, epoch, len(position), *position])
+
+
+def _total_steps(options: argparse.Namespace, default_epochs: int, per_epoch: int) -> int:
+    if options.steps and not options.epochs:
+        return int(options.steps)
+    total: int = (options.epochs or default_epochs) * per_epoch
+    return min(options.steps or total, total)
+
+
+def _as_text(scores: dict[str, float]) -> str:
+    return ", ".join(
+        f"{name.replace('_', ' ')} {value:.{2 if abs(value) >= 1 else 4}f}"
+        for name, value in scores.items()
+    )
+
+
+@mezzo.no_grad()
+def _evaluate(
+    trainer: Trainer, log: RunLog, split: str, limit: int | None, after_epoch: int | None = None
+) -> dict[str, float]:
+    whole = trainer.held_out.get(split)
+    if not whole:
+        return {}
+    batches = whole[:limit]
+    trainer.model.eval()
+    scores = trainer.evaluate(batches) if after_epoch else trainer.evaluate_at_end(batches)
+    trainer.model.train()
+    when = f"epoch {after_epoch}: " if after_epoch else ""
+    part = f" (first {len(batches)} batches)" if len(batches) < len(whole) else ""
+    log.say(f"{when}{_SPLIT_NAMES[split]} {_as_text(scores)}{part}")
+    return {f"{split}_{name}": value for name, value in scores.items()}
+
+
+def fit(trainer: Trainer, folder: RunFolder, default_epochs: int) -> None:
+    """Trains from the folder's checkpoint, if it has one, and leaves the model in eval mode."""
+    options = folder.options
+    if folder.saved:
+        trainer.load_state_dict(folder.saved)
+    plan, planned = trainer.plan(_random_for(options.seed, 0)), 0
+    total = _total_steps(options, default_epochs, len(plan))
+    # A trial of a few steps should not spend longer on evaluation than on training.
+    limit = total if total < len(plan) else None
+
+    trainer.model.train()
+    first, start, evaluating = folder.steps_done, time.monotonic(), 0.0
+    with folder.open(total) as log:
+        for done in folder.steps(total, log, trainer.state_dict):
+            epoch, position = divmod(done, len(plan))
+            if epoch != planned:
+                plan, planned = trainer.plan(_random_for(options.seed, epoch)), epoch
+            if epoch > 0 and position == 0:
+                log.sync()
+                paused = time.monotonic()
+                _evaluate(trainer, log, "valid", limit, after_epoch=epoch)
+                evaluating += time.monotonic() - paused
+            trainer.follow_schedule(Progress(done, total, epoch + 1))
+            examples = trainer.hardware.share(plan[position])
+            batch = trainer.batch(examples, _random_for(options.seed, epoch, position))
+            log.add(trainer.train(batch))
+
+        training = time.monotonic() - start - evaluating
+        steps_run = folder.steps_done - first
+        results = trainer.speeds(steps_run / training) if steps_run else {}
+        if results:
+            log.say(f"training: {_as_text(results)}")
+        for split in _SPLIT_NAMES:
+            results |= _evaluate(trainer, log, split, limit)
+        results |= {"steps": folder.steps_done, "skipped_steps": trainer.scaler.skipped_steps()}
+        log.summarise(results | {"seconds": round(time.monotonic() - start, 1)})
+        log.say(f"Results are in {folder.path}")
+    trainer.model.eval()

@@ -1,0 +1,103 @@
+"""`mezzo predict`: finds which model a folder holds, and hands it the inputs."""
+
+import argparse
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+import mezzo
+from mezzo.cli.commands import model_commands
+from mezzo.cli.run_folder import CHECKPOINT, read_checkpoint
+from mezzo.cli.training import Hardware, add_hardware_options
+from mezzo.datasets.text import read_lines
+from mezzo.nn import Module
+
+Model = TypeVar("Model", bound=Module)
+
+_FILE_NAME = re.compile(r"\S*\.(txt|tsv|csv|gz)|\S*/\S*", re.IGNORECASE)
+
+
+@dataclass
+class SavedRun:
+    """The options of a training run, its trainer's `data`, and its latest weights."""
+
+    options: argparse.Namespace
+    data: dict[str, Any]
+    weights: dict[str, mezzo.Tensor]
+
+    def restore(self, model: Model) -> Model:
+        model.load_state_dict(self.weights)
+        model.eval()
+        return model
+
+
+@dataclass
+class Request:
+    """What a model's `predict` gets. `options` has `inputs`, and the model's own options."""
+
+    folder: Path
+    options: argparse.Namespace
+    hardware: Hardware
+    checkpoint: dict[str, Any] | None
+
+    @property
+    def run(self) -> SavedRun:
+        if self.checkpoint is None:
+            raise ValueError(f"{self.folder} has no {CHECKPOINT}")
+        options, state = argparse.Namespace(**self.checkpoint["options"]), self.checkpoint["state"]
+        return SavedRun(options, state["data"], state["model"])
+
+    def texts(self) -> list[str]:
+        """Each input is a text, a file with one on each line, or `-` for standard input."""
+        texts = []
+        for given in self.options.inputs:
+            if given == "-":
+                texts += read_lines(Path("/dev/stdin"))
+            # Path.is_file would raise for a text that is too long to be a name.
+            elif _FILE_NAME.fullmatch(given) or os.path.isfile(given):  # noqa: PTH113
+                texts += read_lines(Path(given))
+            else:
+                texts.append(given)
+        return texts
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser(
+        "predict",
+        help="use a trained model",
+        usage="%(prog)s FOLDER INPUT... [OPTIONS]",
+        description="Runs a trained model on new input. `mezzo predict FOLDER --help` says what "
+        "the model in FOLDER takes.",
+    )
+    add = parser.add_argument
+    add("folder", type=Path, metavar="FOLDER", help="the results of `mezzo train`, or a model")
+    add("rest", nargs=argparse.REMAINDER, metavar="INPUT", help="texts or files, and options")
+    parser.set_defaults(run=run)
+
+
+def _find_model(folder: Path) -> tuple[ModuleType, dict[str, Any] | None]:
+    if not folder.exists():
+        raise ValueError(f"{folder} does not exist")
+    models, path = model_commands(), folder / CHECKPOINT if folder.is_dir() else folder
+    if path.exists():
+        checkpoint = read_checkpoint(path, list(models), "`mezzo train`")
+        return models[checkpoint["command"]], checkpoint
+    for model in models.values():
+        if hasattr(model, "holds_model") and model.holds_model(folder):
+            return model, None
+    raise ValueError(f"{folder} holds no model: give the --out folder of `mezzo train`")
+
+
+def run(options: argparse.Namespace) -> None:
+    model, checkpoint = _find_model(options.folder)
+    parser = argparse.ArgumentParser("mezzo predict FOLDER", description=model.predict.__doc__)
+    parser.add_argument("inputs", nargs="+", metavar="INPUT")
+    add_hardware_options(parser)
+    if hasattr(model, "add_predict_options"):
+        model.add_predict_options(parser)
+    given = parser.parse_intermixed_args(options.rest)
+    with mezzo.no_grad():
+        model.predict(Request(options.folder, given, Hardware.from_options(given), checkpoint))
