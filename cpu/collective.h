@@ -1,3 +1,9 @@
 #pragma once
 
-#include "mezzo/core/primitives/collective.h"
+#include "mezzo/core/communicator.h"
+
+namespace mezzo::cpu {
+
+inline void run(const prim::Collective& collective) { collective.communicator->run(collective); }
+
+}  // namespace mezzo::cpu

@@ -1,0 +1,23 @@
+#include "mezzo/core/peers.h"
+
+#include <utility>
+
+namespace mezzo {
+namespace {
+
+thread_local std::shared_ptr<Peers> current_peers;
+
+}  // namespace
+
+std::shared_ptr<Peers> Peers::current() { return current_peers; }
+
+Peers::Scope::Scope(std::shared_ptr<Peers> peers)
+    : previous_(std::exchange(current_peers, std::move(peers))) {}
+
+Peers::Scope::~Scope() { current_peers = std::move(previous_); }
+
+void sum_over_peers(const Tensor& x) {
+  if (current_peers) current_peers->sum(x);
+}
+
+}  // namespace mezzo
