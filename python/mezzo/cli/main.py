@@ -5,7 +5,8 @@ import sys
 from collections.abc import Sequence
 
 import mezzo
-from mezzo.cli import train_lstm
+from mezzo.cli import predict
+from mezzo.cli.commands import model_commands
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -13,7 +14,10 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"mezzo {mezzo.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     train = commands.add_parser("train", help="train a reference model")
-    train_lstm.add_command(train.add_subparsers(metavar="MODEL", required=True))
+    models = train.add_subparsers(metavar="MODEL", required=True)
+    for model in model_commands().values():
+        model.add_command(models)
+    predict.add_command(commands)
     return parser
 
 
@@ -24,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("mezzo: interrupted", file=sys.stderr)
         return 130
-    except (OSError, ValueError, IndexError, RuntimeError) as error:
+    except (OSError, ValueError, IndexError, RuntimeError, ImportError) as error:
         print(f"mezzo: error: {error}", file=sys.stderr)
         return 1
     return 0
