@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "mezzo/autograd/node.h"
+#include "mezzo/core/origin.h"
 
 namespace mezzo::autograd {
 
@@ -30,5 +31,8 @@ class Observer {
  private:
   Observer* outer_;
 };
+
+/// The forward op that made a node, if origins were tracked then and it can still run.
+SharedOrigin origin_of(const Node& node);
 
 }  // namespace mezzo::autograd

@@ -57,6 +57,24 @@ bool needs_tape(std::span<const Tensor> inputs) {
 }
 
 namespace autograd {
+namespace {
+
+/// A backward function that knows its forward op, so that other nodes pay nothing for the field.
+struct BackwardWithOrigin {
+  Backward backward;
+  SharedOrigin origin;
+
+  Tensors operator()(const Tensors& grads, const Needs& needs) const {
+    return backward(grads, needs);
+  }
+};
+
+}  // namespace
+
+SharedOrigin origin_of(const Node& node) {
+  const auto* known = origins_are_tracked() ? node.backward.target<BackwardWithOrigin>() : nullptr;
+  return known != nullptr ? known->origin : nullptr;
+}
 
 Observer*& Observer::current() {
   thread_local Observer* observer = nullptr;
@@ -87,6 +105,8 @@ void attach(const char* name, std::span<const Tensor> outputs, std::span<const T
   edges.reserve(inputs.size());
   for (const Tensor& input : inputs) edges.push_back(edge_of(input));
   const auto node = std::make_shared<Node>(name, std::move(edges), outputs);
+  if (SharedOrigin origin = finish_op(name, outputs, inputs))
+    backward = BackwardWithOrigin{std::move(backward), std::move(origin)};
   node->backward = std::move(backward);
   node->reusable = reusable;
   for (int i = 0; i < std::ssize(outputs); ++i) {

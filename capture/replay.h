@@ -19,6 +19,7 @@ class Replay {
 
  private:
   uint64_t epoch_ = recording_epoch();
+  Device device_;
   std::vector<std::unique_ptr<HostState>> host_states_;
   Compilation compiled_;
 };

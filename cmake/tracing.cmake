@@ -1,0 +1,22 @@
+# CUPTI and NVTX live in a library that only the profiler loads, so training does not need them.
+if(NOT TARGET mezzo_cuda)
+  return()
+endif()
+
+cmake_path(GET MEZZO_INCLUDE_cuda_runtime_api.h PARENT_PATH toolkit)
+set(hints ${toolkit} ${toolkit}/extras/CUPTI)
+find_path(MEZZO_CUPTI_INCLUDE cupti.h HINTS ${hints} PATH_SUFFIXES include)
+find_path(MEZZO_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS ${hints} PATH_SUFFIXES include)
+find_library(MEZZO_CUPTI_LIBRARY cupti HINTS ${hints} PATH_SUFFIXES lib64 lib)
+if(NOT (MEZZO_CUPTI_INCLUDE AND MEZZO_NVTX_INCLUDE AND MEZZO_CUPTI_LIBRARY))
+  message(NOTICE "Mezzo: CUPTI or NVTX was not found, so profiles will have no GPU times")
+  return()
+endif()
+
+mezzo_sources(sources cuda/tracing)
+add_library(mezzo_tracing SHARED ${sources})
+target_include_directories(mezzo_tracing SYSTEM PRIVATE ${MEZZO_CUPTI_INCLUDE} ${MEZZO_NVTX_INCLUDE})
+target_link_libraries(mezzo_tracing PRIVATE mezzo_cuda ${MEZZO_CUPTI_LIBRARY} ${CMAKE_DL_LIBS})
+target_link_options(mezzo_tracing PRIVATE LINKER:--no-undefined)
+set_target_properties(mezzo_tracing PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS mezzo_tracing LIBRARY DESTINATION mezzo COMPONENT python)

@@ -1,6 +1,7 @@
 #include "mezzo/core/dispatch.h"
 
 #include "mezzo/core/backend.h"
+#include "mezzo/core/listener.h"
 #include "mezzo/core/primitives.h"
 #include "mezzo/core/recorder.h"
 
@@ -61,8 +62,13 @@ void dispatch_kind(const std::type_info& kind, void* primitive) {
 void dispatch(Primitive primitive) {
   const std::optional<Device> device = Admission(primitive).device();
   if (!device) return;
+  primitive.origin = origins_are_tracked() ? origin_for(primitive) : nullptr;
   {
+    const ActivityScope running(primitive.origin);
+    if (Listener* listener = Listener::current(); listener != nullptr && primitive.origin)
+      listener->describe(primitive, *device);
     const Recorder::Scope unrecorded(nullptr);
+
     backend(*device).run(primitive);
   }
   if (Recorder* recorder = Recorder::current()) recorder->add(std::move(primitive), *device);

@@ -3,17 +3,18 @@
 namespace mezzo::nn {
 namespace {
 
-/// The modules that are running under an observer, outermost first, with their paths.
+/// The modules that are running while paths are wanted, outermost first, with their paths.
 thread_local std::vector<std::pair<const Module*, std::string>> running;
 
-std::optional<std::string> path_to(const Module& wanted, const Module& from,
-                                   const std::string& path) {
-  if (&wanted == &from) return path;
+std::string joined(const std::string& head, const std::string& tail) {
+  return head.empty() || tail.empty() ? head + tail : head + '.' + tail;
+}
+
+std::optional<std::string> path_to(const Module& wanted, const Module& from) {
+  if (&wanted == &from) return "";
   for (const Member& member : from.members()) {
     if (!member.child) continue;
-    if (auto found =
-            path_to(wanted, *member.child, path.empty() ? member.name : path + '.' + member.name))
-      return found;
+    if (const auto rest = path_to(wanted, *member.child)) return joined(member.name, *rest);
   }
   return std::nullopt;
 }
@@ -21,12 +22,16 @@ std::optional<std::string> path_to(const Module& wanted, const Module& from,
 /// Through the nearest caller that holds the module; failing that, the caller's own path.
 std::string path_of(const Module& module) {
   for (auto caller = running.rbegin(); caller != running.rend(); ++caller) {
-    if (auto found = path_to(module, *caller->first, caller->second)) return *found;
+    if (const auto rest = path_to(module, *caller->first)) return joined(caller->second, *rest);
   }
   return running.empty() ? "" : running.back().second;
 }
 
 }  // namespace
+
+bool CallScope::paths_are_wanted() {
+  return autograd::Observer::current() != nullptr || origins_are_tracked();
+}
 
 CallScope::CallScope(const Module& module, const amp::Policy* policy)
     : observer_(autograd::Observer::current()) {
@@ -34,14 +39,15 @@ CallScope::CallScope(const Module& module, const amp::Policy* policy)
     region_.emplace(*policy);
     widens_ = policy->dtype() == kFloat32;
   }
-  if (observer_ != nullptr)
-    observer_->enter_module(running.emplace_back(&module, path_of(module)).second);
+  if (!paths_are_wanted()) return;
+  const std::string& path = running.emplace_back(&module, path_of(module)).second;
+  activity_.emplace(Activity::kModule, path);
+  if (observer_ != nullptr) observer_->enter_module(path);
 }
 
 CallScope::~CallScope() {
-  if (observer_ == nullptr) return;
-  running.pop_back();
-  observer_->leave_module();
+  if (activity_) running.pop_back();
+  if (observer_ != nullptr) observer_->leave_module();
 }
 
 Tensor CallScope::admit(const Tensor& input) const {

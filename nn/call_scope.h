@@ -6,9 +6,11 @@
 
 namespace mezzo::nn {
 
-/// What surrounds one call of a module: its casting policy, and its name for an observer.
+/// What surrounds one call of a module: its casting policy, and its path for those who watch.
 class CallScope {
  public:
+  static bool paths_are_wanted();
+
   /// `policy` may be null.
   CallScope(const Module& module, const amp::Policy* policy);
   CallScope(const CallScope&) = delete;
@@ -22,6 +24,8 @@ class CallScope {
   std::optional<amp::Autocast> region_;
   bool widens_ = false;
   autograd::Observer* observer_;
+  /// Set if anything wants the module's path.
+  std::optional<ActivityScope> activity_;
 };
 
 }  // namespace mezzo::nn
