@@ -73,28 +73,31 @@ Recurrent::Recurrent(std::optional<CellKind> gated, const RecurrentOptions& opti
   reset_parameters();
 }
 
-RecurrentResult Recurrent::run(const Tensor& input, const RecurrentState& state, Lengths lengths) {
-  const double dropout = options.dropout > 0 && is_training() ? options.dropout : 0;
-  return recurrent_layers(kind(), input, state, weights(),
-                          {dropout, options.bidirectional, std::move(lengths)});
+RecurrentResult Recurrent::run(const Tensor& input, const RecurrentState& state,
+                               RecurrentSettings settings) {
+  settings.dropout = options.dropout > 0 && is_training() ? options.dropout : 0;
+  settings.bidirectional = options.bidirectional;
+  return recurrent_layers(kind(), input, state, weights(), settings);
 }
 
-RecurrentResult Recurrent::forward(const Tensor& input, const RecurrentState& state) {
+RecurrentResult Recurrent::forward(const Tensor& input, const RecurrentState& state,
+                                   const Tensor& lengths) {
   if (input.dim() == 2) {
-    const RecurrentResult result = run(unsqueeze(input, 1), with_dim(state, 1));
+    const RecurrentResult result =
+        run(unsqueeze(input, 1), with_dim(state, 1), {.device_lengths = lengths});
     return {select(result.output, 1, 0), without_dim(result.state, 1)};
   }
   const auto by_steps = [&](const Tensor& x) {
     return options.batch_first && x.dim() == 3 ? transpose(x, 0, 1) : x;
   };
-  RecurrentResult result = run(by_steps(input), state);
+  RecurrentResult result = run(by_steps(input), state, {.device_lengths = lengths});
   result.output = by_steps(result.output);
   return result;
 }
 
 PackedResult Recurrent::forward(const PackedSequence& input, const RecurrentState& state) {
   PaddedSequences padded = pad_packed_sequence(input);
-  const RecurrentResult result = run(padded.data, state, std::move(padded.lengths));
+  const RecurrentResult result = run(padded.data, state, {.lengths = std::move(padded.lengths)});
   return {pack_like(result.output, input), result.state};
 }
 

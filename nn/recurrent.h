@@ -50,14 +50,17 @@ struct PackedResult {
 class Recurrent : public RecurrentBase {
  public:
   /// Takes [steps, batch, features], or [steps, features] with states that have no batch either.
-  RecurrentResult forward(const Tensor& input, const RecurrentState& state = {});
+  /// With `lengths` [batch], outputs beyond a sequence's end are zero, its final state is the one
+  /// at that end, and the reverse direction starts there.
+  RecurrentResult forward(const Tensor& input, const RecurrentState& state = {},
+                          const Tensor& lengths = {});
   PackedResult forward(const PackedSequence& input, const RecurrentState& state = {});
 
  protected:
   Recurrent(std::optional<CellKind> gated, const RecurrentOptions& options);
 
  private:
-  RecurrentResult run(const Tensor& input, const RecurrentState& state, Lengths lengths = {});
+  RecurrentResult run(const Tensor& input, const RecurrentState& state, RecurrentSettings settings);
 };
 
 /// What LSTMCell, GRUCell and RNNCell share.

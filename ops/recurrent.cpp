@@ -2,9 +2,12 @@
 
 #include "mezzo/autograd/engine.h"
 #include "mezzo/core/backend.h"
+#include "mezzo/core/cell_loop_choice.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
-#include "mezzo/ops/op.h"
+#include "mezzo/core/recorder.h"
+#include "mezzo/core/service.h"
+#include "mezzo/ops/recurrent_routes.h"
 
 namespace mezzo {
 namespace {
@@ -15,8 +18,35 @@ constexpr int64_t kPerLayer = RecurrentStack::kWeightsPerLayer;
 
 const Op kLstm("lstm", amp::Rule::kLow), kGru("gru", amp::Rule::kLow);
 
-RecurrentStack checked_stack(const Op& op, Cell cell, const Tensor& input,
-                             const RecurrentState& state, const Tensors& weights) {
+/// Each route on made-up values, with the backward pass if there may be one.
+CellLoopChoice::Trials trials_of(const RecurrentStack& stack, Device device) {
+  constexpr double kSmall = 1e-3;
+  Tensors leaves;
+  const auto leaf = [&](const Shape& shape) {
+    leaves.push_back(filled(shape, kSmall, stack.dtype, device).requires_grad_(stack.training));
+    return leaves.back();
+  };
+  const Tensor input = leaf({stack.steps, stack.batch, stack.input_size});
+  const int64_t width = stack.hidden_size, rows = stack.gates() * width;
+  Tensors weights;
+  for (int64_t layer = 0; layer < stack.layers; ++layer) {
+    weights.insert(weights.end(), {leaf({rows, layer == 0 ? stack.input_size : width}),
+                                   leaf({rows, width}), leaf({rows}), leaf({rows})});
+  }
+  const auto finish = [stack, leaves](const Tensor& output) {
+    if (stack.training) autograd::grad({output}, leaves, {output.detach()});
+  };
+  return {.cell_loops = [=] { finish(cell_loops(stack, input, {}, weights).output); },
+          .library = [=] { finish(library_stack(stack, input, {}, weights).output); }};
+}
+
+}  // namespace
+
+const Op& op_of(Cell cell) { return cell == Cell::kLstm ? kLstm : kGru; }
+
+RecurrentStack checked_stack(Cell cell, const Tensor& input, const RecurrentState& state,
+                             const Tensors& weights) {
+  const Op& op = op_of(cell);
   MEZZO_CHECK(!weights.empty() && weights.size() % kPerLayer == 0 && weights[1].dim() == 2 &&
                   weights[1].numel() > 0,
               op.name, ": expected two matrices and two biases for each layer");
@@ -46,14 +76,14 @@ RecurrentStack checked_stack(const Op& op, Cell cell, const Tensor& input,
     op.dtype_for({input, weights[i]});
   }
   check_state_shape(op.name, state, {stack.layers, stack.batch, stack.hidden_size});
+  stack.training = needs_tape({input, state.hidden, state.cell}) || needs_tape(weights);
   return stack;
 }
 
-RecurrentResult run_stack(const Op& op, RecurrentStack stack, const Tensor& input,
-                          const RecurrentState& state, const Tensors& weights) {
+RecurrentResult library_stack(const RecurrentStack& stack, const Tensor& input,
+                              const RecurrentState& state, const Tensors& weights) {
   Tensors inputs = {input, state.hidden, state.cell};
   inputs.insert(inputs.end(), weights.begin(), weights.end());
-  stack.training = needs_tape(inputs);
   const Device device = input.device();
 
   prim::Recurrence forward{stack, input, state.hidden, state.cell, weights};
@@ -83,11 +113,19 @@ RecurrentResult run_stack(const Op& op, RecurrentStack stack, const Tensor& inpu
         Tensors(results.begin() + 3, results.end())});
     return results;
   };
-  record_outputs(op.name, std::array{forward.y, forward.hn, forward.cn}, inputs, backward);
+  record_outputs(op_of(stack.cell).name, std::array{forward.y, forward.hn, forward.cn}, inputs,
+                 backward);
   return {forward.y, {forward.hn, forward.cn}};
 }
 
-}  // namespace
+bool prefers_cell_loops(const RecurrentStack& stack, Device device) {
+  if (!is_half(stack.dtype) || stack.batch == 0) return false;
+  auto* choice = service<CellLoopChoice>(device);
+  if (choice == nullptr) return device.is_cpu();
+  const Recorder::Scope unrecorded(nullptr);
+  return choice->prefers_cell_loops(
+      stack, [device](const RecurrentStack& trial) { return trials_of(trial, device); });
+}
 
 void check_state_shape(const char* op, const RecurrentState& state, const Shape& expected) {
   for (const Tensor& x : {state.hidden, state.cell}) {
@@ -98,8 +136,9 @@ void check_state_shape(const char* op, const RecurrentState& state, const Shape&
 
 RecurrentResult recurrent(Cell cell, const Tensor& input, const RecurrentState& state,
                           const Tensors& weights) {
-  const Op& op = cell == Cell::kLstm ? kLstm : kGru;
-  return run_stack(op, checked_stack(op, cell, input, state, weights), input, state, weights);
+  const RecurrentStack stack = checked_stack(cell, input, state, weights);
+  return prefers_cell_loops(stack, input.device()) ? cell_loops(stack, input, state, weights)
+                                                   : library_stack(stack, input, state, weights);
 }
 
 }  // namespace mezzo

@@ -1,15 +1,18 @@
 #include "mezzo/ops/recurrent_layers.h"
 
-#include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/activation.h"
 #include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/join.h"
+#include "mezzo/ops/logic.h"
 #include "mezzo/ops/matmul.h"
 #include "mezzo/ops/move_rows.h"
 #include "mezzo/ops/random.h"
+#include "mezzo/ops/rearrange.h"
+#include "mezzo/ops/recurrent_routes.h"
 #include "mezzo/ops/view.h"
 
 namespace mezzo {
@@ -22,52 +25,65 @@ prim::Cell gated_cell(CellKind kind) {
   return kind == CellKind::kLstm ? prim::Cell::kLstm : prim::Cell::kGru;
 }
 
-Tensor flipped(const Tensor& x) { return record("flip", packed(views::flip(x, 0)), {x}, &flipped); }
+/// Int64 on the input's device, or undefined if all sequences have every step.
+Tensor checked_lengths(const Tensor& input, const RecurrentSettings& settings) {
+  const int64_t steps = input.size(0), batch = input.size(1);
+  if (const Tensor& given = settings.device_lengths; given.defined()) {
+    MEZZO_CHECK(settings.lengths.empty(), "rnn: lengths were given twice");
+    MEZZO_CHECK(
+        given.shape() == Shape{batch} && !is_floating(given.dtype()) && given.dtype() != kBool,
+        "rnn: expected an integer length for each of ", batch, " sequences, but got ",
+        describe(given));
+    const Tensor lengths = packed(on_device(given, input.device()), kInt64);
+    const auto fits = [](Expr length, Expr most) { return length > 0 && length <= most; };
+    dispatch(
+        prim::Assert{reduce_to({}, prim::Reduction::kProduct, formula(fits, lengths, steps), kBool),
+                     "rnn: every length must be from 1 to the number of steps"});
+    return lengths;
+  }
+  const Lengths& lengths = settings.lengths;
+  if (lengths.empty()) return {};
+  MEZZO_CHECK(std::ssize(lengths) == batch && std::ranges::min(lengths) > 0 &&
+                  std::ranges::max(lengths) <= steps,
+              "rnn: expected a length from 1 to ", steps, " for each of ", batch, " sequences");
+  return std::ranges::min(lengths) == steps ? Tensor() : tensor(lengths, input.device());
+}
 
 /// Where the sequences of a batch [steps, batch, ...] end.
-class Ends {
- public:
-  Ends(const Tensor& input, const Lengths& lengths, bool bidirectional) {
-    const int64_t steps = input.size(0), batch = input.size(1);
-    MEZZO_CHECK(lengths.empty() || (std::ssize(lengths) == batch && std::ranges::min(lengths) > 0 &&
-                                    std::ranges::max(lengths) <= steps),
-                "rnn: expected a length from 1 to ", steps, " for each of ", batch, " sequences");
-    if (lengths.empty() || std::ranges::min(lengths) == steps) return;
-    std::vector<int64_t> last(batch), mirror(bidirectional ? steps * batch : 0);
-    for (int64_t b = 0; b < batch; ++b) last[b] = (lengths[b] - 1) * batch + b;
-    for (int64_t row = 0; row < std::ssize(mirror); ++row) {
-      const int64_t opposite = last[row % batch] - row / batch * batch;
-      mirror[row] = opposite >= 0 ? opposite : row;
-    }
-    last_rows_ = tensor(last, input.device());
-    if (bidirectional) mirrored_rows_ = tensor(mirror, input.device());
-  }
+struct Ends {
+  Tensor lengths;
 
-  bool differ() const { return last_rows_.defined(); }
+  bool differ() const { return lengths.defined(); }
 
   /// Each sequence backwards, with its padding still at the end.
   Tensor reverse(const Tensor& x) const {
-    return differ() ? view(take_rows(flatten(x, 0, 1), mirrored_rows_), x.shape()) : flipped(x);
+    return differ() ? view(mirrored_steps(x, x.size(0)), x.shape()) : flip(x, {0});
   }
 
   /// [1, batch, features]
-  Tensor last(const Tensor& x) const {
-    return unsqueeze(take_rows(flatten(x, 0, 1), last_rows_), 0);
-  }
+  Tensor last(const Tensor& x) const { return unsqueeze(mirrored_steps(x, 1), 0); }
 
   /// [steps, batch, width]: 1 in the first column of the padding, and 0 elsewhere.
-  Tensor padding_marks(const Tensor& x, int64_t width) const {
-    Tensor marks = empty(x.shape().with(2, width), x.dtype(), x.device());
-    const auto beyond = [](Expr last, Expr step, Expr column, Expr batch) {
-      return step * batch > last && column == 0;
+  Tensor padding_marks(const Tensor& x, int64_t width, DType dtype) const {
+    Tensor marks = empty(x.shape().with(2, width), dtype, x.device());
+    const auto beyond = [](Expr length, Expr step, Expr column) {
+      return step >= length && column == 0;
     };
-    store(marks, formula(beyond, views::expand(views::unsqueeze(last_rows_, 1), marks.shape()),
-                         Operand::coordinate(0), Operand::coordinate(2), x.size(1)));
+    store(marks, formula(beyond, views::expand(views::unsqueeze(lengths, 1), marks.shape()),
+                         Operand::coordinate(0), Operand::coordinate(2)));
     return marks;
   }
 
- private:
-  Tensor last_rows_, mirrored_rows_;
+  /// The rows of the first `count` steps of the reversed sequences.
+  Tensor mirrored_steps(const Tensor& x, int64_t count) const {
+    const auto row = [](Expr length, Expr step, Expr sequence, Expr steps, Expr batch) {
+      const Expr opposite = minimum(length, steps) - 1 - step;
+      return where(opposite >= 0, opposite, step) * batch + sequence;
+    };
+    const Tensor rows = map(row, views::expand(lengths, {count, x.size(1)}), Operand::coordinate(0),
+                            Operand::coordinate(1), x.size(0), x.size(1));
+    return take_rows(flatten(x, 0, 1), views::reshape(rows, {rows.numel()}));
+  }
 };
 
 /// Gives an LSTM one more input feature, which is on in the padding and there shuts the input gate
@@ -81,7 +97,7 @@ void hold_cells_in_padding(const Ends& ends, Tensor& input, Tensor& input_weight
       filled({4 * hidden, extra}, 0, input_weight.dtype(), input_weight.device());
   fill(views::slice(columns, 0, 0, hidden), -kSaturating);
   fill(views::slice(columns, 0, hidden, hidden), kSaturating);
-  input = cat({input, ends.padding_marks(input, extra)}, 2);
+  input = cat({input, ends.padding_marks(input, extra, input.dtype())}, 2);
   input_weight = cat({input_weight, columns}, 1);
 }
 
@@ -92,7 +108,7 @@ RecurrentResult elman(CellKind kind, const Tensor& input, const Tensor& initial,
                       ? select(initial, 0, 0)
                       : filled({input.size(1), driven.size(2)}, 0, driven.dtype(), driven.device());
   // ReLU has no bound, so left to run through the padding it could overflow.
-  const Tensor live = ends.differ() ? 1 - ends.padding_marks(driven, 1) : Tensor();
+  const Tensor live = ends.differ() ? 1 - ends.padding_marks(driven, 1, driven.dtype()) : Tensor();
   Tensors steps;
   for (int64_t step = 0; step < input.size(0); ++step) {
     const Tensor sum = select(driven, 0, step) + linear(hidden, weights[1], weights[3]);
@@ -103,14 +119,31 @@ RecurrentResult elman(CellKind kind, const Tensor& input, const Tensor& initial,
   return {stack(steps), {stack({hidden})}};
 }
 
-/// One layer, forwards in time.
-RecurrentResult one_way(CellKind kind, Tensor input, const RecurrentState& state, Tensors weights,
-                        const Ends& ends) {
+/// One layer, on a route that knows neither lengths nor directions.
+RecurrentResult forwards(CellKind kind, Tensor input, const RecurrentState& state, Tensors weights,
+                         const Ends& ends) {
   if (kind == CellKind::kLstm && ends.differ()) hold_cells_in_padding(ends, input, weights[0]);
-  RecurrentResult result = is_gated(kind) ? recurrent(gated_cell(kind), input, state, weights)
-                                          : elman(kind, input, state.hidden, weights, ends);
-  if (ends.differ()) result.state.hidden = ends.last(result.output);
+  RecurrentResult result =
+      is_gated(kind) ? library_stack(checked_stack(gated_cell(kind), input, state, weights), input,
+                                     state, weights)
+                     : elman(kind, input, state.hidden, weights, ends);
+  if (ends.differ()) {
+    result.state.hidden = ends.last(result.output);
+    result.output = masked_fill(result.output, ends.padding_marks(input, 1, kBool), 0);
+  }
   return result;
+}
+
+RecurrentResult one_way(CellKind kind, const Tensor& input, const RecurrentState& state,
+                        const Tensors& weights, const Ends& ends, bool reverse) {
+  if (is_gated(kind)) {
+    const prim::RecurrentStack stack = checked_stack(gated_cell(kind), input, state, weights);
+    if (prefers_cell_loops(stack, input.device()))
+      return cell_loops(stack, input, state, weights, ends.lengths, reverse);
+  }
+  if (!reverse) return forwards(kind, input, state, weights, ends);
+  const RecurrentResult result = forwards(kind, ends.reverse(input), state, weights, ends);
+  return {ends.reverse(result.output), result.state};
 }
 
 void check_shapes(const Tensor& input, const RecurrentState& state, const Tensors& weights,
@@ -134,19 +167,20 @@ RecurrentResult recurrent_layers(CellKind kind, const Tensor& input, const Recur
                                  const Tensors& weights, const RecurrentSettings& settings) {
   // A backend overlaps the layers of one stack, so they are split only when work lies between.
   const bool nothing_between = settings.dropout == 0 || std::ssize(weights) == kPerLayer;
-  if (is_gated(kind) && nothing_between && !settings.bidirectional && settings.lengths.empty())
+  if (is_gated(kind) && nothing_between && !settings.bidirectional && settings.lengths.empty() &&
+      !settings.device_lengths.defined())
     return recurrent(gated_cell(kind), input, state, weights);
 
   const int64_t directions = settings.bidirectional ? 2 : 1;
   check_shapes(input, state, weights, directions);
-  const Ends ends(input, settings.lengths, settings.bidirectional);
+  const Ends ends{checked_lengths(input, settings)};
   Tensors hidden, cells;
-  const auto run_next = [&](const Tensor& sequence) {
+  const auto run_next = [&](const Tensor& sequence, bool reverse) {
     const int64_t unit = std::ssize(hidden);
     const auto own = [unit](const Tensor& x) { return x.defined() ? narrow(x, 0, unit, 1) : x; };
     const auto first = weights.begin() + unit * kPerLayer;
     const RecurrentResult result = one_way(kind, sequence, {own(state.hidden), own(state.cell)},
-                                           Tensors(first, first + kPerLayer), ends);
+                                           Tensors(first, first + kPerLayer), ends, reverse);
     hidden.push_back(result.state.hidden);
     cells.push_back(result.state.cell);
     return result.output;
@@ -154,9 +188,8 @@ RecurrentResult recurrent_layers(CellKind kind, const Tensor& input, const Recur
   Tensor sequence = input;
   while (hidden.size() * kPerLayer < weights.size()) {
     const Tensor below = dropout(sequence, settings.dropout, /*training=*/!hidden.empty());
-    sequence = run_next(below);
-    if (settings.bidirectional)
-      sequence = cat({sequence, ends.reverse(run_next(ends.reverse(below)))}, 2);
+    sequence = run_next(below, /*reverse=*/false);
+    if (settings.bidirectional) sequence = cat({sequence, run_next(below, /*reverse=*/true)}, 2);
   }
   return {sequence, {cat(hidden), kind == CellKind::kLstm ? cat(cells) : Tensor()}};
 }

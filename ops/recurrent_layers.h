@@ -15,8 +15,10 @@ struct RecurrentSettings {
   /// Acts between layers.
   double dropout = 0;
   bool bidirectional = false;
-  /// Of each sequence, if they differ. The output beyond a sequence's end means nothing.
+  /// Of each sequence, if they differ. The output beyond a sequence's end is zero.
   Lengths lengths = {};
+  /// The same as integers [batch] that the host never reads, so that the call can be captured.
+  Tensor device_lengths = {};
 };
 
 /// As `recurrent`, for every kind of cell. With two directions, each layer has the weights and

@@ -62,6 +62,75 @@ struct RecurrenceBackward {
   }
 };
 
-using RecurrentFamily = Family<Recurrence, RecurrenceBackward>;
+/// What a CellLoop and its backward pass both take. Tensors are contiguous and of the stack's dtype
+/// unless they say otherwise. Below, `units` is the hidden size and `rows` is that times the gates,
+/// each rounded up to kRowMultiple.
+struct CellLayers {
+  static constexpr int64_t kRowMultiple = 8;
+
+  RecurrentStack stack;
+  /// From the last step to the first.
+  bool reverse = false;
+  /// Optional, int64 [batch]. Beyond its length a sequence keeps its state and outputs zeros.
+  Tensor lengths;
+  /// Extended with zeros to multiples of kRowMultiple, with any strides. Biases may be undefined.
+  /// A single layer may lack weight_ih: its input is then the result of that product.
+  Tensors weights;
+  /// Each step's state before it, [layers, steps, batch, units]. Padded with zeros.
+  Tensor previous;
+  /// For training only: an LSTM's cells, like `previous` but in the compute type, and four values
+  /// for each entry of `previous`. LSTM: its gates. GRU: those, and the candidate's recurrent part.
+  Tensor cells, gates;
+
+  bool multiplies_input() const { return weights[0].defined(); }
+  void visit_given(Fields& fields) {
+    stack.visit(fields);
+    fields.settings(reverse);
+    fields.read(lengths, weights);
+  }
+};
+
+/// Recurrence, less the work that need not wait for the previous step. That is left to ordinary
+/// products and sums, which a captured step can join across calls or run alongside.
+struct CellLoop {
+  static constexpr const char* kName = "cell_loop";
+  CellLayers layers;
+  /// [steps, batch, features], padded like weight_ih's rows; or the product, with no padding.
+  Tensor x;
+  /// Optional, [layers, batch, hidden].
+  Tensor h0, c0;
+  /// The outputs of all layers but the last, laid out like `previous`.
+  Tensor between;
+  Tensor y, hn, cn;
+
+  void visit(Fields& fields) {
+    layers.visit_given(fields);
+    fields.read(x, h0, c0);
+    fields.write(layers.previous, layers.cells, layers.gates, between, y, hn, cn);
+  }
+};
+
+/// Undefined incoming gradients are zero, and undefined outputs are not wanted.
+struct CellLoopBackward {
+  static constexpr const char* kName = "cell_loop_backward";
+  CellLayers layers;
+  /// `dy` has any strides.
+  Tensor dy, dhn, dcn;
+  /// Of the results of the input and recurrent products: [layers, steps, batch, rows], padded with
+  /// zeros. An LSTM has only the first, as they are equal.
+  Tensor dx_gates, dh_gates;
+  /// With no padding, in the stack's dtype or its compute type. Only where weight_ih is given.
+  Tensor dx;
+  Tensor dh0, dc0;
+
+  const Tensor& recurrent_gradients() const { return dh_gates.defined() ? dh_gates : dx_gates; }
+  void visit(Fields& fields) {
+    layers.visit_given(fields);
+    fields.read(layers.previous, layers.cells, layers.gates, dy, dhn, dcn);
+    fields.write(dx_gates, dh_gates, dx, dh0, dc0);
+  }
+};
+
+using RecurrentFamily = Family<Recurrence, RecurrenceBackward, CellLoop, CellLoopBackward>;
 
 }  // namespace mezzo::prim

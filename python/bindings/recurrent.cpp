@@ -24,8 +24,10 @@ void bind_bases(const py::module_& scope) {
   py::class_<Recurrent, RecurrentBase, std::shared_ptr<Recurrent>>(
       scope, "RNNBase", "The base class of LSTM, GRU and RNN.")
       .def("_run",
-           [](Recurrent& self, const Tensor& x, const OptionalTensor& h, const OptionalTensor& c) {
-             const auto [output, state] = self.forward(x, {or_undefined(h), or_undefined(c)});
+           [](Recurrent& self, const Tensor& x, const OptionalTensor& h, const OptionalTensor& c,
+              const OptionalTensor& lengths) {
+             const auto [output, state] =
+                 self.forward(x, {or_undefined(h), or_undefined(c)}, or_undefined(lengths));
              return py::make_tuple(output, state.hidden, state.cell);
            })
       .def("_run_packed",

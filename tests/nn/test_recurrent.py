@@ -13,9 +13,9 @@ def flattened(value):
     return [x for part in value for x in flattened(part)] if isinstance(value, tuple) else [value]
 
 
-def compare(kind, options, call, shapes, device, dtype="float32"):
+def compare(kind, options, call, shapes, device, dtype="float32", width=20):
     """`call(t, layer, x, state)` must give PyTorch's values and gradients."""
-    layer, reference = (getattr(t.nn, kind)(10, 20, **options) for t in (mezzo, torch))
+    layer, reference = (getattr(t.nn, kind)(10, width, **options) for t in (mezzo, torch))
     assert list(layer.state_dict()) == list(reference.state_dict())
     copy_weights(layer, reference)
     layer.to(device, getattr(mezzo, dtype))
@@ -45,12 +45,19 @@ def packed(t, layer, x, state):
     return tools.pad_packed_sequence(output)[0], final
 
 
+def with_lengths(t, layer, x, state):
+    if t is torch:
+        return packed(t, layer, x, state)
+    return layer(x, state, lengths=mezzo.tensor([2, 5, 1], device=x.device))
+
+
 @pytest.mark.parametrize(("kind", "options"), KINDS)
 @pytest.mark.parametrize("directions", [1, 2])
 def test_layers_match_pytorch(kind, options, directions, device):
     options = {**options, "num_layers": 2, "bidirectional": directions == 2}
     state = (2 * directions, 3, 20)
     compare(kind, options, packed, [(6, 3, 10), state], device)
+    compare(kind, options, with_lengths, [(5, 3, 10), state], device)
     compare(kind, {**options, "bias": False}, packed, [(5, 3, 10)], device)
     compare(kind, {**options, "batch_first": True}, plain, [(3, 5, 10), state], device)
     compare(kind, {**options, "dropout": 1.0}, plain, [(5, 10), state[::2]], device)
@@ -64,10 +71,39 @@ def test_cells_match_pytorch(kind, options, device):
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_16_bit_types_stay_close_to_float32(kind, dtype, device):
+@pytest.mark.parametrize("width", [20, 131])
+def test_16_bit_types_stay_close_to_float32(kind, dtype, width, device):
     options = {"num_layers": 2, "bidirectional": True}
-    compare(kind, options, packed, [(5, 3, 10), (4, 3, 20)], device, dtype)
-    compare(kind + "Cell", {}, plain, [(3, 10), (3, 20)], device, dtype)
+    compare(kind, options, with_lengths, [(5, 3, 10), (4, 3, width)], device, dtype, width)
+    compare(kind, {"num_layers": 3, "bias": False}, plain, [(5, 3, 10)], device, dtype, width)
+    compare(kind + "Cell", {}, plain, [(3, 10), (3, width)], device, dtype, width)
+
+
+@pytest.mark.parametrize("dtype", [mezzo.float32, mezzo.bfloat16])
+def test_a_captured_call_follows_its_lengths(dtype, device):
+    layer = nn.LSTM(4, 6, 2, bidirectional=True).to(device, dtype)
+    x = mezzo.randn(5, 3, 4, device=device).to(dtype)
+
+    @mezzo.no_grad()
+    def run(lengths):
+        return flattened(layer(x, lengths=lengths))
+
+    captured = mezzo.capture(run)
+    for values in ([5, 5, 5], [1, 2, 3], [4, 1, 5], [2, 5, 2], [3, 3, 1]):
+        lengths = mezzo.tensor(values, device=device)
+        for got, wanted in zip(captured(lengths), run(lengths), strict=True):
+            assert_close(got, wanted)
+
+
+def test_bad_lengths_are_refused(device):
+    layer, x = nn.GRU(4, 4, device=device), mezzo.ones(3, 2, 4, device=device)
+    for values, message in [([1, 4], "from 1"), ([0, 3], "from 1"), ([1], "each of 2")]:
+        with pytest.raises(RuntimeError, match=message):
+            layer(x, lengths=mezzo.tensor(values, device=device))[0].cpu()
+    with pytest.raises(RuntimeError, match="an integer length"):
+        layer(x, lengths=mezzo.ones(2))
+    with pytest.raises(ValueError, match="has its own lengths"):
+        layer(rnn.pack_sequence([x[0]]), lengths=mezzo.tensor([2]))
 
 
 @pytest.mark.parametrize(("kind", "options"), KINDS)

@@ -26,14 +26,22 @@ def _joined(hidden: Tensor, cell: Tensor | None) -> typing.Any:
 
 @method_of(RNNBase)
 @named("forward")
-def _forward_layers(self: RNNBase, input: typing.Any, hx: typing.Any = None) -> typing.Any:
-    """From a tensor or a PackedSequence, to the last layer's output and the final state."""
+def _forward_layers(
+    self: RNNBase, input: typing.Any, hx: typing.Any = None, *, lengths: Tensor | None = None
+) -> typing.Any:
+    """From a tensor or a PackedSequence, to the last layer's output and the final state.
+
+    `lengths` gives a padded batch the results of a packed one, with zeros beyond each end. It stays
+    on the device, so batches of uneven sequences can be captured.
+    """
     output: Tensor | PackedSequence
     if isinstance(input, PackedSequence):
+        if lengths is not None:
+            raise ValueError("a PackedSequence has its own lengths, so `lengths` must be None")
         data, hidden, cell = self._run_packed(input._parts(), *_state(self, hx))
         output = input._replace(data=data)
     else:
-        output, hidden, cell = self._run(input, *_state(self, hx))
+        output, hidden, cell = self._run(input, *_state(self, hx), lengths)
     return output, _joined(hidden, cell)
 
 

@@ -1,0 +1,185 @@
+#include "mezzo/amp/half_copy.h"
+#include "mezzo/core/cell_loop_choice.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
+#include "mezzo/core/map.h"
+#include "mezzo/core/product.h"
+#include "mezzo/core/views.h"
+#include "mezzo/ops/convert.h"
+#include "mezzo/ops/join.h"
+#include "mezzo/ops/matmul.h"
+#include "mezzo/ops/recurrent_routes.h"
+#include "mezzo/ops/view.h"
+
+namespace mezzo {
+namespace {
+
+using prim::Cell;
+using prim::RecurrentStack;
+constexpr int64_t kPerLayer = RecurrentStack::kWeightsPerLayer;
+/// On the tape, the weights follow the input and the two states.
+constexpr int64_t kFirstWeight = 3;
+/// Their addresses are a kernel's arguments.
+constexpr int64_t kMostLayersInOneLoop = 16;
+
+int64_t padded(int64_t size) { return round_up(size, prim::CellLayers::kRowMultiple); }
+
+Tensor packed_if_given(const Tensor& x, DType dtype) { return x.defined() ? packed(x, dtype) : x; }
+
+Tensor weight_operand(const Tensor& weight, DType dtype) {
+  if (!weight.defined()) return weight;
+  Shape shape{padded(weight.size(0))};
+  if (weight.dim() == 2) shape.push_back(padded(weight.size(1)));
+  return amp::operand_for(weight, shape, dtype);
+}
+
+prim::CellLoop loop_with_outputs(const RecurrentStack& stack, Device device) {
+  const Shape history{stack.layers, stack.steps, stack.batch, padded(stack.hidden_size)};
+  const bool lstm = stack.cell == Cell::kLstm;
+  prim::CellLoop loop{{stack}};
+  loop.layers.previous = empty(history, stack.dtype, device);
+  if (stack.training) {
+    loop.layers.gates =
+        empty({history[0], history[1], history[2], history[3], 4}, stack.dtype, device);
+    if (lstm) loop.layers.cells = empty(history, compute_type(stack.dtype), device);
+  }
+  if (stack.layers > 1)
+    loop.between = empty(history.with(0, stack.layers - 1), stack.dtype, device);
+  loop.y = empty({stack.steps, stack.batch, stack.hidden_size}, stack.dtype, device);
+  loop.hn = empty({stack.layers, stack.batch, stack.hidden_size}, stack.dtype, device);
+  if (lstm) loop.cn = empty_like(loop.hn);
+  return loop;
+}
+
+class LoopGradient {
+ public:
+  LoopGradient(const prim::CellLoop& forward, DType input_type)
+      : layers_(forward.layers), between_(forward.between), input_type_(input_type) {
+    // The caller can write to these, so they are watched.
+    for (Tensor& weight : layers_.weights) weights_.push_back(save(std::exchange(weight, {})));
+    lengths_ = save(std::exchange(layers_.lengths, {}));
+    if (forward.layers.multiplies_input()) x_ = save(forward.x);
+  }
+
+  Tensors operator()(const Tensors& grads, const Needs& needs) const {
+    const prim::CellLoopBackward backward = loop_for(grads, needs);
+    dispatch(backward);
+    Tensors results = {backward.dx, backward.dh0, backward.dc0};
+    if (needs[0] && !backward.layers.multiplies_input()) {
+      results[0] = views::slice(views::select(backward.dx_gates, 0, 0), 2, 0, rows());
+    }
+    for (int64_t i = 0; i < std::ssize(weights_); ++i) {
+      results.push_back(needs[kFirstWeight + i] ? weight_gradient(backward, i) : Tensor());
+    }
+    return results;
+  }
+
+ private:
+  int64_t rows() const { return layers_.stack.gates() * layers_.stack.hidden_size; }
+
+  prim::CellLoopBackward loop_for(const Tensors& grads, const Needs& needs) const {
+    const RecurrentStack& stack = layers_.stack;
+    const Device device = layers_.previous.device();
+    prim::CellLoopBackward loop{layers_, grads[0], packed_if_given(grads[1], stack.dtype),
+                                packed_if_given(grads[2], stack.dtype)};
+    std::ranges::transform(weights_, loop.layers.weights.begin(), &Saved::get);
+    loop.layers.lengths = lengths_.get();
+    loop.dx_gates = empty(layers_.previous.shape().with(3, padded(rows())), stack.dtype, device);
+    if (stack.cell == Cell::kGru) loop.dh_gates = empty_like(loop.dx_gates);
+    if (needs[0] && loop.layers.multiplies_input()) {
+      loop.dx = empty({stack.steps, stack.batch, stack.input_size},
+                      input_type_ == kFloat32 ? kFloat32 : stack.dtype, device);
+    }
+    const Shape state{stack.layers, stack.batch, stack.hidden_size};
+    if (needs[1]) loop.dh0 = empty(state, stack.dtype, device);
+    if (needs[2]) loop.dc0 = empty(state, stack.dtype, device);
+    return loop;
+  }
+
+  /// One product or sum over all steps, straight into the compute type.
+  Tensor weight_gradient(const prim::CellLoopBackward& backward, int64_t index) const {
+    const RecurrentStack& stack = layers_.stack;
+    const int64_t layer = index / kPerLayer;
+    const bool recurrent = index % 2 == 1, is_bias = index % kPerLayer >= 2;
+    const DType wide = compute_type(stack.dtype);
+    const auto rows_of = [](const Tensor& x, int64_t layer) {
+      return views::as_rows(views::select(x, 0, layer));
+    };
+    const Tensor dgates =
+        rows_of(recurrent ? backward.recurrent_gradients() : backward.dx_gates, layer);
+    if (is_bias) {
+      return reduce_to({rows()}, prim::Reduction::kSum,
+                       value_of(views::slice(dgates, 1, 0, rows())), wide);
+    }
+    const Tensor inputs = recurrent    ? rows_of(layers_.previous, layer)
+                          : layer == 0 ? views::as_rows(x_.get())
+                                       : rows_of(between_, layer - 1);
+    return views::corner(multiply(views::transposed(dgates), inputs, wide),
+                         {rows(), index == 0 ? stack.input_size : stack.hidden_size});
+  }
+
+  prim::CellLayers layers_;
+  Tensor between_;
+  DType input_type_;
+  std::vector<Saved> weights_;
+  Saved lengths_, x_;
+};
+
+/// Small layers, or one large one.
+RecurrentResult one_loop(RecurrentStack stack, Tensor input, const RecurrentState& state,
+                         Tensors weights, const Tensor& lengths, bool reverse) {
+  Tensor x;
+  if (is_small_layer(stack, stack.input_size)) {
+    x = packed(zero_padded(input, input.shape().with(2, padded(stack.input_size)), stack.dtype));
+  } else {
+    input = to(linear(input, std::exchange(weights[0], {})), stack.dtype);
+    x = packed(input);
+  }
+  Tensors inputs = {input, state.hidden, state.cell};
+  inputs.insert(inputs.end(), weights.begin(), weights.end());
+  stack.training = needs_tape(inputs);
+
+  prim::CellLoop loop = loop_with_outputs(stack, input.device());
+  loop.layers.reverse = reverse;
+  loop.layers.lengths = lengths;
+  for (const Tensor& weight : weights)
+    loop.layers.weights.push_back(weight_operand(weight, stack.dtype));
+  loop.x = x;
+  loop.h0 = packed_if_given(state.hidden, stack.dtype);
+  loop.c0 = packed_if_given(state.cell, stack.dtype);
+  dispatch(loop);
+  if (stack.training) {
+    record_outputs(op_of(stack.cell).name, std::array{loop.y, loop.hn, loop.cn}, inputs,
+                   LoopGradient(loop, input.dtype()));
+  }
+  return {loop.y, {loop.hn, loop.cn}};
+}
+
+}  // namespace
+
+RecurrentResult cell_loops(const RecurrentStack& stack, const Tensor& input,
+                           const RecurrentState& state, const Tensors& weights,
+                           const Tensor& lengths, bool reverse) {
+  Tensor sequence = input;
+  Tensors hidden, cells;
+  RecurrentStack part = stack;
+  for (int64_t first = 0; first < stack.layers; first += part.layers) {
+    part.input_size = sequence.size(2);
+    const bool small = is_small_layer(stack, std::max(part.input_size, stack.hidden_size));
+    part.layers = small ? std::min(stack.layers - first, kMostLayersInOneLoop) : 1;
+    const auto own = [&](const Tensor& x) {
+      return x.defined() && part.layers < stack.layers ? narrow(x, 0, first, part.layers) : x;
+    };
+    const auto own_weights = weights.begin() + first * kPerLayer;
+    const RecurrentResult result =
+        one_loop(part, sequence, {own(state.hidden), own(state.cell)},
+                 Tensors(own_weights, own_weights + part.layers * kPerLayer), lengths, reverse);
+    if (part.layers == stack.layers) return result;
+    sequence = result.output;
+    hidden.push_back(result.state.hidden);
+    cells.push_back(result.state.cell);
+  }
+  return {sequence, {cat(hidden), stack.cell == Cell::kLstm ? cat(cells) : Tensor()}};
+}
+
+}  // namespace mezzo
