@@ -15,12 +15,34 @@ std::string literal(double value) {
 
 }  // namespace
 
-FormulaKernel::FormulaKernel(const Formula& formula, const Tensors& outputs, Loop loop,
-                             bool outputs_in_chunks)
+std::string program_source(const Program& program) {
+  std::ostringstream out;
+  for (size_t i = 0; i < program.code().size(); ++i) {
+    const auto& [opcode, arguments, constant] = program.code()[i];
+    out << "      const T v" << i << " = ";
+    if (opcode == Opcode::kInput) {
+      out << "convert<T>(in" << arguments[0] << "[lane])";
+    } else if (opcode == Opcode::kConstant) {
+      out << literal(constant);
+    } else {
+      out << "op::" << name_of(opcode) << "(v" << arguments[0];
+      for (int k = 1; k < arity(opcode); ++k) out << ", v" << arguments[k];
+      out << ')';
+    }
+    out << ";\n";
+  }
+  for (size_t r = 0; r < program.results().size(); ++r) {
+    out << "      results[" << r << "][lane] = v" << program.results()[r] << ";\n";
+  }
+  return out.str();
+}
+
+FormulaKernel::FormulaKernel(size_t stored, const Formula& formula, const Tensors& outputs,
+                             Loop loop)
     : formula_(formula),
       outputs_(outputs),
       loop_(std::move(loop)),
-      outputs_in_chunks_(outputs_in_chunks),
+      stored_(stored),
       wide_index_(needs_wide_index(loop_)),
       lanes_(choose_lanes()) {}
 
@@ -44,7 +66,7 @@ int FormulaKernel::choose_lanes() const {
   int64_t narrowest = size_of(formula_.compute);
   int all_aligned = kMostLanes, outputs_aligned = kMostLanes;
   for (size_t slot = 0; slot < slots(); ++slot) {
-    if (!tensor(slot).defined() || (is_output(slot) && !outputs_in_chunks_)) continue;
+    if (!tensor(slot).defined() || is_total(slot)) continue;
     const int64_t step = loop_.strides[slot].back();
     if (step != 0) narrowest = std::min(narrowest, size_of(tensor(slot).dtype()));
     const int aligned = step == 1 ? aligned_lanes(slot, kMostLanes) : 1;
@@ -69,6 +91,36 @@ FormulaKernel::Access FormulaKernel::access(size_t slot) const {
   return step == 1 && aligned_lanes(slot, lanes_) == lanes_ ? Access::kAligned : Access::kStrided;
 }
 
+uint64_t FormulaKernel::fixed_along(int first, int end) const {
+  uint64_t fixed = 0;
+  for (size_t slot = 0; slot < formula_.operands.size(); ++slot) {
+    const int64_t* strides = loop_.strides[slot].begin();
+    if (std::count(strides + first, strides + end, 0) == end - first) fixed |= uint64_t{1} << slot;
+  }
+  return fixed;
+}
+
+int FormulaKernel::chunks_together(uint64_t fixed, int64_t bytes) const {
+  // Each chunk is another copy of the code, which takes time to compile.
+  constexpr int64_t kMostChunks = 8, kMostInstructions = 1280, kInstructionsForNoise = 24;
+  int64_t moving = 0, instructions = std::ssize(formula_.program->code());
+  for (size_t slot = 0; slot < formula_.operands.size(); ++slot) {
+    if (formula_.operands[slot].kind == Operand::Kind::kRandom)
+      instructions += kInstructionsForNoise;
+    if (!tensor(slot).defined() || ((fixed >> slot) & 1U) != 0) continue;
+    // Elements that are loaded one by one take a register each.
+    const int64_t size = size_of(tensor(slot).dtype());
+    if (access(slot) == Access::kAligned) {
+      moving += lanes_ * size;
+    } else {
+      moving += (access(slot) == Access::kRepeated ? 1 : lanes_) * std::max<int64_t>(size, 4);
+    }
+  }
+  const int64_t chunks =
+      std::min(bytes / std::max<int64_t>(moving, 1), kMostInstructions / (instructions * lanes_));
+  return static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(chunks, 1, kMostChunks)));
+}
+
 void FormulaKernel::add_to(KernelKey& key) const {
   key.add(formula_.program, formula_.compute, loop_.rank(), lanes_, wide_index_, outputs_.size());
   for (size_t slot = 0; slot < slots(); ++slot) {
@@ -79,69 +131,60 @@ void FormulaKernel::add_to(KernelKey& key) const {
 
 void FormulaKernel::add_to(Arguments& arguments) const {
   add_sizes(arguments, loop_, lanes_);
+  add_slots_to(arguments);
+}
+
+void FormulaKernel::add_slots_to(Arguments& arguments) const {
   for (size_t slot = 0; slot < slots(); ++slot) {
     add_slot(arguments, is_output(slot) ? tensor(slot) : formula_.operands[slot],
              loop_.strides[slot], formula_.compute);
   }
 }
 
-std::string FormulaKernel::load_source(size_t slot) const {
-  const char* how = kAccessNames[static_cast<int>(access(slot))];
-  std::string function = "load_scalar";
-  if (tensor(slot).defined()) {
-    function = concat("load_tensor<", source_type(tensor(slot).dtype()), ", ", how, '>');
-  } else if (formula_.operands[slot].kind == Operand::Kind::kRandom) {
-    function = concat("load_random<", how, '>');
-  } else if (formula_.operands[slot].kind == Operand::Kind::kCoordinate) {
-    function = "load_coordinate";
-  }
-  return concat("    T in", slot, "[kLanes];\n    ", function, "(in", slot, ", slots[", slot,
-                "], chunk);\n");
-}
-
-std::string FormulaKernel::body_source() const {
-  std::ostringstream out;
-  const Program& program = *formula_.program;
-  for (size_t i = 0; i < program.code().size(); ++i) {
-    const auto& [opcode, arguments, constant] = program.code()[i];
-    out << "      const T v" << i << " = ";
-    if (opcode == Opcode::kInput) {
-      out << "in" << arguments[0] << "[lane]";
-    } else if (opcode == Opcode::kConstant) {
-      out << literal(constant);
-    } else {
-      out << "op::" << name_of(opcode) << "(v" << arguments[0];
-      for (int k = 1; k < arity(opcode); ++k) out << ", v" << arguments[k];
-      out << ')';
+std::string FormulaKernel::inputs_source() const {
+  std::ostringstream fields, loads, names;
+  for (size_t slot = 0; slot < formula_.operands.size(); ++slot) {
+    if (!formula_.program->reads(slot)) continue;
+    const char* how = kAccessNames[static_cast<int>(access(slot))];
+    const bool is_tensor = tensor(slot).defined();
+    std::string function = is_tensor ? concat("load_tensor<", how, '>') : "load_scalar";
+    if (formula_.operands[slot].kind == Operand::Kind::kRandom) {
+      function = concat("load_random<", how, '>');
+    } else if (formula_.operands[slot].kind == Operand::Kind::kCoordinate) {
+      function = "load_coordinate";
     }
-    out << ";\n";
+    fields << "    Pack<" << (is_tensor ? source_type(tensor(slot).dtype()) : "T") << ", kLanes> in"
+           << slot << ";\n";
+    names << "    const auto& in" << slot << " = inputs.in" << slot << ".values;\n";
+    loads << "    if constexpr ((kWanted >> " << slot << " & 1) != 0) " << function << "(inputs.in"
+          << slot << (is_tensor ? "" : ".values") << ", slots[" << slot << "], chunk);\n";
   }
-  for (size_t r = 0; r < program.results().size(); ++r) {
-    out << "      results[" << r << "][lane] = v" << program.results()[r] << ";\n";
-  }
-  return out.str();
+  return concat("  struct Inputs {\n", fields.str(), "  };\n  template <uint64 kWanted>\n",
+                "  static void load(Inputs& inputs, const Slots& slots, const Place& chunk) {\n",
+                loads.str(),
+                "  }\n  static void compute(Results& results, const Inputs& inputs) {\n",
+                names.str(), "#pragma unroll\n    for (int lane = 0; lane < kLanes; ++lane) {\n",
+                program_source(*formula_.program), "    }\n  }\n");
 }
 
 std::string FormulaKernel::store_source() const {
-  std::ostringstream out;
-  out << (outputs_in_chunks_
-              ? "  static void store(const Results& results, const Slots& slots, const Place& "
-                "chunk) {\n"
-              : "  static void store_one(int output, auto value, const Slots& slots, auto offset) "
-                "{\n");
+  std::ostringstream chunks, totals;
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const size_t slot = formula_.operands.size() + i;
     const std::string type = source_type(outputs_[i].dtype());
-    if (outputs_in_chunks_) {
-      out << "    store_tensor<" << type << ", " << kAccessNames[static_cast<int>(access(slot))]
-          << ">(results[" << i << "], slots[" << slot << "], chunk);\n";
+    if (is_total(slot)) {
+      totals << "    if (output == " << i << ") reinterpret_cast<" << type << "*>(slots[" << slot
+             << "].word)[offset(slots[" << slot << "])] = convert<" << type << ">(value);\n";
     } else {
-      out << "    if (output == " << i << ") reinterpret_cast<" << type << "*>(slots[" << slot
-          << "].word)[offset(slots[" << slot << "])] = convert<" << type << ">(value);\n";
+      chunks << "    store_tensor<" << type << ", " << kAccessNames[static_cast<int>(access(slot))]
+             << ">(results[" << i << "], slots[" << slot << "], chunk);\n";
     }
   }
-  out << "  }\n";
-  return out.str();
+  return concat(
+      "  static void store(const Results& results, const Slots& slots, const Place& chunk) {\n",
+      chunks.str(),
+      "  }\n  static void store_one(int output, auto value, const Slots& slots, auto offset) {\n",
+      totals.str(), "  }\n");
 }
 
 std::string FormulaKernel::source() const {
@@ -153,12 +196,10 @@ std::string FormulaKernel::source() const {
       << "  using Place = Chunk<" << index_type(wide_index_) << ", kRank, kLanes>;\n"
       << "  using Results = T[kResults][kLanes];\n"
       << "  using Slots = Slot<kRank>[kSlots];\n"
-      << "  static void evaluate(Results& results, const Slots& slots, const Place& chunk) {\n";
-  for (size_t slot = 0; slot < formula_.operands.size(); ++slot) {
-    if (formula_.program->reads(slot)) out << load_source(slot);
-  }
-  out << "#pragma unroll\n    for (int lane = 0; lane < kLanes; ++lane) {\n"
-      << body_source() << "    }\n  }\n"
+      << inputs_source()
+      << "  static void evaluate(Results& results, const Slots& slots, const Place& chunk) {\n"
+      << "    Inputs inputs;\n    load<~0ULL>(inputs, slots, chunk);\n"
+      << "    compute(results, inputs);\n  }\n"
       << store_source() << "};\n";
   return out.str();
 }

@@ -61,15 +61,50 @@ void launch_group(Launcher& gpu, std::span<const FormulaKernel> kernels, const p
   }
 }
 
+/// Launches a large map with several rows for each thread. False if its loop does not suit that.
+bool launch_rows(Launcher& gpu, const FormulaKernel& kernel) {
+  constexpr int kMostTogether = 4, kBytesTogether = 128, kWarp = 32,
+                kThreadsPerMultiprocessor = 2048;
+  const Shape& shape = kernel.loop().shape;
+  const int row = shape.size() - 2;
+  if (row < 0 || chunks_of(kernel) < int64_t{2} * kThreadsPerMultiprocessor * gpu.multiprocessors())
+    return false;
+  const uint64_t fixed = kernel.fixed_along(row, row + 1);
+  const int together = std::min(kernel.chunks_together(fixed, kBytesTogether), kMostTogether);
+  // A warp takes neighbouring rows, so that short ones still make long runs of memory.
+  const auto tile = static_cast<int64_t>(
+      std::bit_ceil<uint64_t>(ceil_div(kWarp, ceil_div(shape.back(), kernel.lanes()))));
+  const int64_t covered = round_up(shape[row], tile * together);
+  if (together == 1 || covered > shape[row] + shape[row] / 8) return false;
+
+  KernelKey key("map_rows", kernel.is_whole(), fixed, together);
+  kernel.add_to(key);
+  const auto source = [&] {
+    return KernelSource{
+        include("map.cuh") + kernel.source(),
+        concat("map_rows<Formula, ", kernel.is_whole(), ", ", fixed, "ULL, ", together, '>')};
+  };
+  const Loop threads{shape.with(row, covered / together)};
+  const int64_t count = count_chunks(threads.shape, kernel.lanes());
+  Arguments arguments;
+  add_sizes(arguments.add(shape[row], tile, count), threads, kernel.lanes());
+  kernel.add_slots_to(arguments);
+  gpu.launch(key, source, {ceil_div(count, kThreads), kThreads}, arguments);
+  return true;
+}
+
 }  // namespace
 
 void run(Launcher& gpu, const prim::Map& map) {
   const FormulaKernel kernel(map.formula, map.outputs, plan_loop(map), true);
-  KernelKey key("map");
+  if (launch_rows(gpu, kernel)) return;
+  KernelKey key("map", kernel.is_whole());
   kernel.add_to(key);
-  gpu.launch(
-      key, [&] { return KernelSource{include("map.cuh") + kernel.source(), "map<Formula>"}; },
-      {ceil_div(chunks_of(kernel), kThreads), kThreads}, map_arguments(kernel));
+  const auto source = [&] {
+    return KernelSource{include("map.cuh") + kernel.source(),
+                        concat("map<Formula, ", kernel.is_whole(), '>')};
+  };
+  gpu.launch(key, source, {ceil_div(chunks_of(kernel), kThreads), kThreads}, map_arguments(kernel));
 }
 
 void run(Launcher& gpu, const prim::MapEach& each) {

@@ -79,28 +79,11 @@ void launch(Launcher& gpu, const char* kernel, const Primitive& work, const Tens
   gpu.launch(key, source, {ceil_div(threads, Grid().threads)}, arguments.add(threads));
 }
 
-/// What every sum is divided by, or 0 if that varies.
-int64_t common_divisor(const prim::Resample& resample) {
-  if (resample.divisor != 0) return resample.divisor;
-  const Tensor& input = resample.backward ? resample.target : resample.source;
-  const Tensor& output = resample.backward ? resample.source : resample.target;
-  int64_t divisor = 1;
-  for (int a = 0; a < prim::kVolumeAxes; ++a) {
-    const Window& w = resample.windows[a];
-    if (w.interpolates()) continue;
-    const bool overhangs =
-        (output.size(a + 2) - 1) * w.stride + w.size > input.size(a + 2) + 2 * w.padding;
-    if (w.kind == Kind::kAdaptive || overhangs || (w.padding > 0 && !w.counts_padding)) return 0;
-    divisor *= w.size;
-  }
-  return divisor;
-}
-
 }  // namespace
 
 void run(Launcher& gpu, const prim::Resample& resample) {
   launch(gpu, "resample", resample, {},
-         (resample.backward ? "true, " : "false, ") + std::to_string(common_divisor(resample)));
+         (resample.backward ? "true, " : "false, ") + std::to_string(resample.common_divisor()));
 }
 
 void run(Launcher& gpu, const prim::MaxPool& pool) {

@@ -1,110 +1,124 @@
-#include "mezzo/core/views.h"
 #include "mezzo/cuda/formula_kernel.h"
+#include "mezzo/cuda/map_reduce.h"
 #include "mezzo/cuda/own_kernels.h"
 
 namespace mezzo::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int64_t kThreadsPerMultiprocessor = 512;
 
-/// How a reduction is spread over the GPU. See ReduceArguments in kernels/reduce.cuh.
+/// How a reduction is spread over the GPU. See ReducePlan in kernels/reduce.cuh.
 struct Division {
   int64_t kept_chunks, reduced_chunks;
-  int64_t sharers, blocks, parts;
+  int64_t threads, sharers, blocks, parts, together;
 };
 
 int64_t power_of_two_for(int64_t count, int64_t most) {
   return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(count, 1, most)));
 }
 
-Division divide(const ReduceLoop& plan, int lanes, int multiprocessors) {
-  Division division{};
-  division.kept_chunks = count_chunks(plan.kept.shape, plan.kept_is_inner ? lanes : 1);
-  division.reduced_chunks = count_chunks(plan.reduced.shape, plan.kept_is_inner ? 1 : lanes);
+Division divide(const ReduceLoop& plan, const FormulaKernel& kernel, uint64_t fixed,
+                int multiprocessors) {
   // A thread should have several chunks of its own before it pays for sharing an output.
-  constexpr int64_t kChunksPerThread = 4, kCoalescedThreads = 16;
-  const int64_t most_sharers =
-      plan.kept_is_inner ? kThreads / power_of_two_for(division.kept_chunks, kCoalescedThreads)
-                         : kThreads;
-  division.sharers =
-      power_of_two_for(ceil_div(division.reduced_chunks, kChunksPerThread), most_sharers);
-  division.blocks = ceil_div(division.kept_chunks, kThreads / division.sharers);
-  // With too few outputs to fill the GPU, parts of the reduced range go to blocks of their own.
-  constexpr int64_t kBlocksPerMultiprocessor = 4, kChunksWorthAPart = 8, kFewestParts = 3;
-  division.parts =
-      std::min(kBlocksPerMultiprocessor * multiprocessors / std::max<int64_t>(division.blocks, 1),
-               division.reduced_chunks / (division.sharers * kChunksWorthAPart));
-  if (division.parts < kFewestParts) division.parts = 1;
+  constexpr int64_t kChunksPerThread = 4, kThreads = 256, kBytesTogether = 128;
+  const int lanes = kernel.lanes();
+  Division division{count_chunks(plan.kept.shape, plan.kept_is_inner ? lanes : 1),
+                    count_chunks(plan.reduced.shape, plan.kept_is_inner ? 1 : lanes), kThreads};
+  // A block's columns span one cache line: with more, its last part would have more to add up.
+  const int64_t columns =
+      plan.kept_is_inner ? power_of_two_for(division.kept_chunks, std::max(8, 32 / lanes)) : 1;
+  const int64_t wanted = ceil_div(division.reduced_chunks, kChunksPerThread);
+  // Where each of few outputs has work for many blocks, larger ones leave fewer parts to add up.
+  if (wanted * columns >= kThreadsPerMultiprocessor * multiprocessors / 4)
+    division.threads = kThreadsPerMultiprocessor;
+  division.sharers = power_of_two_for(wanted, division.threads / columns);
+  division.blocks = ceil_div(division.kept_chunks, division.threads / division.sharers);
+  // With too few outputs to fill the GPU, several blocks take turns along the reduced range.
+  const int64_t room = kThreadsPerMultiprocessor / division.threads * multiprocessors;
+  division.parts = std::max<int64_t>(
+      1, std::min(room / std::max<int64_t>(division.blocks, 1), wanted / division.sharers));
+  division.together =
+      power_of_two_for(ceil_div(division.reduced_chunks, division.sharers * division.parts),
+                       kernel.chunks_together(fixed, kBytesTogether));
   return division;
 }
 
+/// `finish` is optional. `stored` results come before the totals.
 void launch(Launcher& gpu, const prim::Reduce& reduce, const ReduceLoop& plan,
-            const FormulaKernel& kernel, const Division& division, int64_t part_stride) {
-  const int outer_rank = (plan.kept_is_inner ? plan.reduced : plan.kept).rank();
-  KernelKey key("reduce", reduce.reduction, outer_rank, plan.kept_is_inner);
+            const FormulaKernel& kernel, size_t stored, const FormulaKernel* finish) {
+  const int kept_rank = plan.kept.rank(), first_reduced = plan.kept_is_inner ? 0 : kept_rank;
+  const uint64_t fixed = kernel.fixed_along(first_reduced, first_reduced + plan.reduced.rank());
+  const Division division = divide(plan, kernel, fixed, gpu.multiprocessors());
+  const bool is_split = division.parts > 1;
+
+  KernelKey key("reduce", reduce.reduction, stored, kept_rank, plan.kept_is_inner,
+                kernel.is_whole(), fixed, division.threads, division.sharers, division.together,
+                is_split);
   kernel.add_to(key);
+  if (finish != nullptr) finish->add_to(key);
   const auto source = [&] {
     return KernelSource{
-        include("reduce.cuh") + kernel.source(),
-        concat("reduce<Formula, ", static_cast<int>(reduce.reduction), ", ", outer_rank, ", ",
-               std::boolalpha, plan.kept_is_inner, ", ", kThreads, '>')};
+        concat(include("reduce.cuh"), kernel.source(), "namespace finish {\n",
+               finish != nullptr ? finish->source() : "using Formula = void;\n", "}\n",
+               "struct Plan { static constexpr ReducePlan kValue{",
+               static_cast<int>(reduce.reduction), ", ", stored, ", ", kept_rank, ", ",
+               plan.kept_is_inner, ", ", kernel.is_whole(), ", ", fixed, "ULL, ", division.threads,
+               ", ", division.sharers, ", ", division.together, ", ", is_split, ", ",
+               kThreadsPerMultiprocessor / division.threads, "}; };\n"),
+        "reduce<Formula, finish::Formula, Plan>"};
   };
-  Arguments arguments;
-  arguments.add(division.kept_chunks, division.reduced_chunks, division.sharers,
-                ceil_div(division.reduced_chunks, division.parts), part_stride,
-                division.parts > 1 ? 1.0 : reduce.scale);
-  kernel.add_to(arguments);
-  gpu.launch(key, source, {division.blocks, kThreads, division.parts}, arguments);
-}
 
-/// The loop's kept dimensions as a view of `output`, after a leading dimension of size 1.
-Tensor as_planned(const Tensor& output, const ReduceLoop& plan, size_t slot) {
-  return views::unsqueeze(
-      output.alias({plan.kept.shape, plan.kept.strides[slot], output.layout().offset}), 0);
-}
-
-/// Reduces the results of all parts, [parts, kept...], into the outputs.
-void join_parts(Launcher& gpu, const prim::Reduce& reduce, const Tensors& partials,
-                const Tensors& outputs) {
-  const Shape& shape = partials[0].shape();
-  if (reduce.finds_position()) {
-    const Tensor best_part = empty(outputs[1].shape(), kInt64, outputs[1].device());
-    run(gpu, prim::Reduce{reduce.reduction, value_of(partials[0]), shape, {outputs[0], best_part}});
-    run(gpu, prim::Gather{partials[1], {reduce.kName, 0, best_part}, outputs[1]});
-    return;
+  Tensor partials;
+  if (is_split) {
+    // Two words hold any running total, a value with its position included.
+    const int64_t totals = division.threads / division.sharers * kernel.lanes() * division.blocks;
+    partials = empty({division.parts, totals, std::ssize(reduce.outputs), 2}, kInt64,
+                     reduce.outputs[0].device());
   }
-  std::vector<Expr> inputs;
-  inputs.reserve(partials.size());
-  for (int i = 0; i < std::ssize(partials); ++i) inputs.push_back(Expr::input(i));
-  const Formula formula{inputs.size() == 1 ? &Program::identity() : &Program::compile(inputs),
-                        reduce.formula.compute, Operands(partials.begin(), partials.end())};
-  run(gpu, prim::Reduce{reduce.reduction, formula, shape, outputs, reduce.scale});
+  Arguments arguments;
+  arguments.add(division.kept_chunks, division.reduced_chunks, reduce.scale, partials,
+                is_split ? gpu.counters() : nullptr);
+  kernel.add_to(arguments);
+  if (finish != nullptr) finish->add_to(arguments);
+  gpu.launch(key, source, {division.blocks, static_cast<int>(division.threads), division.parts},
+             arguments);
+}
+
+Loop with_slots(const Loop& loop, size_t first, size_t count) {
+  const auto begin = loop.strides.begin() + static_cast<ptrdiff_t>(first);
+  return {loop.shape, {begin, begin + static_cast<ptrdiff_t>(count)}};
 }
 
 }  // namespace
 
 void run(Launcher& gpu, const prim::Reduce& reduce) {
-  ReduceLoop plan = plan_loop(reduce);
-  const FormulaKernel kernel(reduce.formula, reduce.outputs, plan.joined(), false);
-  const Division division = divide(plan, kernel.lanes(), gpu.multiprocessors());
-  if (division.parts == 1) {
-    launch(gpu, reduce, plan, kernel, division, 0);
-    return;
-  }
+  const ReduceLoop plan = plan_loop(reduce);
+  launch(gpu, reduce, plan, FormulaKernel(reduce.formula, reduce.outputs, plan.joined(), false), 0,
+         nullptr);
+}
 
-  Shape shape = plan.kept.shape;
-  shape.insert(0, division.parts);
-  Tensors partials, outputs;
-  for (size_t i = 0; i < reduce.outputs.size(); ++i) {
-    const size_t slot = reduce.formula.operands.size() + i;
-    const DType dtype = reduce.finds_position() && i == 1 ? kInt64 : reduce.formula.compute;
-    partials.push_back(empty(shape, dtype, reduce.outputs[i].device()));
-    outputs.push_back(as_planned(reduce.outputs[i], plan, slot));
-    plan.kept.strides[slot] = contiguous_strides(plan.kept.shape);
-  }
-  launch(gpu, reduce, plan, FormulaKernel(reduce.formula, partials, plan.joined(), false), division,
-         plan.kept.shape.numel());
-  join_parts(gpu, reduce, partials, outputs);
+void run(Launcher& gpu, const prim::MapReduce& fused) {
+  const auto& [reduce, stored, finish] = fused;
+  Tensors outputs = stored;
+  outputs.insert(outputs.end(), reduce.outputs.begin(), reduce.outputs.end());
+  // One plan for all slots, so that the finish numbers the totals as the reduction does.
+  prim::Reduce all{.formula = reduce.formula, .shape = reduce.shape, .outputs = {outputs.back()}};
+  Operands& slots = all.formula.operands;
+  slots.insert(slots.end(), outputs.begin(), outputs.end());
+  const size_t own_slots = slots.size();
+  slots.insert(slots.end(), finish.formula.operands.begin(), finish.formula.operands.end());
+  slots.insert(slots.end(), finish.outputs.begin(), finish.outputs.end());
+  const ReduceLoop plan = plan_loop(all);
+  const FormulaKernel kernel(stored.size(), reduce.formula, outputs,
+                             with_slots(plan.joined(), 0, own_slots));
+  if (finish.outputs.empty()) return launch(gpu, reduce, plan, kernel, stored.size(), nullptr);
+
+  // An innermost dimension of size 1 gives each thread one element.
+  Loop each_total = with_slots(plan.kept, own_slots, slots.size() - own_slots);
+  each_total.shape.push_back(1);
+  for (Shape& strides : each_total.strides) strides.push_back(0);
+  const FormulaKernel last(finish.formula, finish.outputs, std::move(each_total), true);
+  launch(gpu, reduce, plan, kernel, stored.size(), &last);
 }
 
 }  // namespace mezzo::cuda

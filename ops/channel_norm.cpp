@@ -15,10 +15,14 @@ const Op kBatchNorm("batch_norm"), kInstanceNorm("instance_norm"), kGroupNorm("g
 /// channel, which is fast in any memory order, and only those small sums are joined into groups.
 struct Grouping {
   Grouping(const Tensor& x, int64_t groups, bool across_batch) : split(x.shape().with(1, groups)) {
-    split.insert(2, groups > 0 ? x.size(1) / groups : 1);
-    channel = Shape::filled(split.size(), 1).with(1, groups).with(2, split[2]);
+    channel = Shape::filled(split.size(), 1).with(1, groups);
+    // With one channel to a group the shape stays the input's, so that its neighbours fuse with it.
+    const bool is_split = groups != x.size(1);
+    if (is_split) {
+      for (Shape* shape : {&split, &channel}) shape->insert(2, x.size(1) / groups);
+    }
     cell = across_batch ? channel : channel.with(0, split[0]);
-    group = cell.with(2, 1);
+    group = is_split ? cell.with(2, 1) : cell;
     count = static_cast<double>(group.numel() > 0 ? x.numel() / group.numel() : 0);
   }
 

@@ -45,6 +45,8 @@ struct Resample {
   /// Applies the transposed map: `source` is the output's gradient, and `target` the input's.
   bool backward = false;
 
+  /// What every sum is divided by, or 0 if that varies.
+  int64_t common_divisor() const;
   void visit(Fields& fields) {
     for (const Window& window : windows) window.visit(fields);
     fields.settings(divisor, backward);

@@ -27,14 +27,17 @@ struct Slot {
 };
 
 /// A thread's place in a loop: up to kLanes neighbours in the innermost dimension.
-template <class Index, int kRank, int kLanes>
+template <class Integer, int kRank, int kLanes>
 struct Chunk {
+  using Index = Integer;
+
   Index at[kRank];
   int count;
 
   /// Finds chunk `number` in dimensions [kFirst, kEnd). Sizes count chunks, and `length` is the
-  /// number of elements in the innermost dimension.
-  template <int kFirst = 0, int kEnd = kRank>
+  /// number of elements in the innermost dimension. If that is known to fill every chunk (kWhole),
+  /// no branch separates the loads.
+  template <int kFirst = 0, int kEnd = kRank, bool kWhole = kLanes == 1>
   __device__ void locate(Index number, const Divisor (&sizes)[kRank], int64 length) {
 #pragma unroll
     for (int d = kEnd - 1; d > kFirst; --d) {
@@ -45,7 +48,7 @@ struct Chunk {
     at[kFirst] = number;
     if constexpr (kEnd == kRank) {
       at[kRank - 1] *= kLanes;
-      count = kLanes == 1 ? 1 : min(static_cast<Index>(length) - at[kRank - 1], Index{kLanes});
+      count = kWhole ? kLanes : min(static_cast<Index>(length) - at[kRank - 1], Index{kLanes});
     }
   }
 
@@ -63,10 +66,9 @@ struct Chunk {
 /// How the lanes of a chunk lie in memory.
 enum Access { kAligned, kRepeated, kStrided };
 
-template <class Element, Access kAccess, class T, int kLanes, class Place, class Source>
-__device__ void load_tensor(T (&values)[kLanes], const Source& slot, const Place& chunk) {
+template <Access kAccess, class Element, int kLanes, class Place, class Source>
+__device__ void load_tensor(Pack<Element, kLanes>& pack, const Source& slot, const Place& chunk) {
   const Element* data = reinterpret_cast<const Element*>(slot.word) + chunk.offset(slot);
-  Pack<Element, kLanes> pack;
   if (kAccess == kAligned && chunk.count == kLanes) {
     pack = *reinterpret_cast<const Pack<Element, kLanes>*>(data);
   } else {
@@ -76,8 +78,6 @@ __device__ void load_tensor(T (&values)[kLanes], const Source& slot, const Place
       pack.values[lane] = data[own ? lane * chunk.step(slot) : 0];
     }
   }
-#pragma unroll
-  for (int lane = 0; lane < kLanes; ++lane) values[lane] = convert<T>(pack.values[lane]);
 }
 
 template <class Element, Access kAccess, class T, int kLanes, class Place, class Target>
@@ -126,6 +126,25 @@ __device__ void load_random(T (&values)[kLanes], const Source& slot, const Place
     const unsigned low = k & 1 ? words.word[1] : words.word[0];
     const unsigned high = k & 1 ? words.word[3] : words.word[2];
     values[lane] = mezzo::from_random_word<T>(k & 2 ? high : low);
+  }
+}
+
+/// Calls use(i, results, chunk) for the chunks locate(i), with the loads of all kCount in flight at
+/// once. The operands that have a bit in kFixed are the same for all, and are taken from `fixed`.
+template <class Formula, uint64 kFixed, int kCount, class Locate, class Use>
+__device__ void evaluate_together(const typename Formula::Inputs& fixed,
+                                  const typename Formula::Slots& slots, Locate locate, Use use) {
+  typename Formula::Inputs inputs[kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    inputs[i] = fixed;
+    Formula::template load<~kFixed>(inputs[i], slots, locate(i));
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    typename Formula::Results results;
+    Formula::compute(results, inputs[i]);
+    use(i, results, locate(i));
   }
 }
 

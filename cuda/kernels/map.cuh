@@ -9,10 +9,10 @@ template <class Formula>
 using MapLoop = LoopArguments<Formula::kRank, Formula::kSlots>;
 
 /// Returns the chunk's sum of the last result, which only a MapEach with a total uses.
-template <class Formula>
+template <class Formula, bool kWhole = Formula::kLanes == 1>
 __device__ typename Formula::T map_chunk(const MapLoop<Formula>& loop, int64 number) {
   typename Formula::Place chunk;
-  chunk.locate(number, loop.sizes, loop.length);
+  chunk.template locate<0, Formula::kRank, kWhole>(number, loop.sizes, loop.length);
   typename Formula::T results[Formula::kResults][Formula::kLanes], total = 0;
   Formula::evaluate(results, loop.slots, chunk);
   Formula::store(results, loop.slots, chunk);
@@ -29,10 +29,45 @@ struct MapArguments {
   MapLoop<Formula> loop;
 };
 
-template <class Formula>
+template <class Formula, bool kWhole>
 __global__ void map(const __grid_constant__ MapArguments<Formula> arguments) {
   const int64 number = static_cast<int64>(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (number < arguments.chunks) map_chunk<Formula>(arguments.loop, number);
+  if (number < arguments.chunks) map_chunk<Formula, kWhole>(arguments.loop, number);
+}
+
+/// The loop's sizes count threads, each of which takes several rows, `tile` apart. A row is a step
+/// in the last dimension but one, and `tile` is a power of two.
+template <class Formula>
+struct MapRowsArguments {
+  int64 rows, tile;
+  MapArguments<Formula> map;
+};
+
+/// Finds its place, and loads the operands that have a bit in kFixed, once for kTogether rows.
+template <class Formula, bool kWhole, uint64 kFixed, int kTogether>
+__global__ void map_rows(const __grid_constant__ MapRowsArguments<Formula> arguments) {
+  using Place = typename Formula::Place;
+  using Index = typename Place::Index;
+  constexpr int kRow = Formula::kRank - 2;
+  const auto& loop = arguments.map.loop;
+  const int64 number = static_cast<int64>(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (number >= arguments.map.chunks) return;
+  Place place;
+  place.template locate<0, Formula::kRank, kWhole>(number, loop.sizes, loop.length);
+  const Index tile = arguments.tile, within = place.at[kRow] & (tile - 1);
+  const int64 first = int64{place.at[kRow] - within} * kTogether + within;
+
+  typename Formula::Inputs fixed;
+  Formula::template load<kFixed>(fixed, loop.slots, place);
+  const auto locate = [&](int i) {
+    Place chunk = place;
+    chunk.at[kRow] = min(first + i * tile, arguments.rows - 1);
+    return chunk;
+  };
+  const auto use = [&](int i, const auto& results, const Place& chunk) {
+    if (first + i * tile < arguments.rows) Formula::store(results, loop.slots, chunk);
+  };
+  evaluate_together<Formula, kFixed, kTogether>(fixed, loop.slots, locate, use);
 }
 
 /// Each block of each launch stores one partial sum, and the last block of all adds them up.

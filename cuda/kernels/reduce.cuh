@@ -23,6 +23,10 @@ struct Accumulator {
     if (kReduction == kMax) value = op::maximum(value, other.value);
     if (kReduction == kMin) value = op::minimum(value, other.value);
   }
+  /// That of the thread whose place in the warp differs by the bits of `mask`.
+  __device__ Accumulator exchanged(int mask) const { return {__shfl_xor_sync(~0U, value, mask)}; }
+  /// As another block stored it.
+  __device__ Accumulator uncached() const { return {__ldcg(&value)}; }
 };
 
 template <class T, int kReduction>
@@ -42,102 +46,240 @@ struct Accumulator<T, kReduction> {
     const bool tie = other.value == value || (own_nan && other_nan);
     if (tie ? other.position < position : better || other_nan) *this = other;
   }
+  __device__ Accumulator exchanged(int mask) const {
+    return {__shfl_xor_sync(~0U, value, mask), __shfl_xor_sync(~0U, position, mask)};
+  }
+  __device__ Accumulator uncached() const { return {__ldcg(&value), __ldcg(&position)}; }
+};
+
+struct ReducePlan {
+  int reduction;
+  /// How many leading results are stored element by element. The others are reduced.
+  int stored;
+  /// The kept dimensions are the loop's last ones if `kept_is_inner`, else its first.
+  int kept_rank;
+  bool kept_is_inner;
+  /// Whether every chunk has all its lanes.
+  bool whole;
+  /// A bit for each operand that does not change along the reduced dimensions.
+  uint64 fixed;
+  /// A block takes `threads / sharers` kept chunks, with `sharers` threads for each.
+  int threads, sharers;
+  /// How many chunks a thread loads before it uses the first.
+  int together;
+  /// Whether the blocks along y share their totals.
+  bool split;
+  /// How many blocks a multiprocessor must have registers for.
+  int resident;
+};
+
+template <class Formula, class Finish>
+struct ReduceArguments : ReduceArguments<Formula, void> {
+  LoopArguments<Finish::kRank, Finish::kSlots> finish;
 };
 
 template <class Formula>
-struct ReduceArguments {
-  /// Counted in chunks, on the side that is innermost.
+struct ReduceArguments<Formula, void> {
+  /// Counted in chunks on the side that is innermost, and in elements on the other.
   int64 kept_chunks, reduced_chunks;
-  /// A block is `blockDim.x / sharers` outputs by `sharers` threads for each; a power of two.
-  int64 sharers;
-  /// Each blockIdx.y reduces `part_chunks` chunks, and stores `part_stride` elements further on.
-  int64 part_chunks, part_stride;
   double scale;
+  void* partials;
+  unsigned* counters;
   LoopArguments<Formula::kRank, Formula::kSlots> loop;
 };
 
-/// The loop's first kOuterRank dimensions are the reduced ones if kKeptIsInner, else the kept ones.
-template <class Formula, int kReduction, int kOuterRank, bool kKeptIsInner, int kThreads>
-__global__ void __launch_bounds__(kThreads)
-    reduce(const __grid_constant__ ReduceArguments<Formula> arguments) {
-  using T = typename Formula::T;
-  using Total = Accumulator<T, kReduction>;
-  constexpr int kRank = Formula::kRank, kLanes = Formula::kLanes, kResults = Formula::kResults;
-  constexpr int kKeptLanes = kKeptIsInner ? kLanes : 1;
-  constexpr int kFirstKept = kKeptIsInner ? kOuterRank : 0;
-  constexpr int kEndKept = kKeptIsInner ? kRank : kOuterRank;
-  constexpr int kFirstReduced = kKeptIsInner ? 0 : kOuterRank;
-  constexpr int kEndReduced = kKeptIsInner ? kOuterRank : kRank;
-  const auto& loop = arguments.loop;
+/// A block's threads as `kColumns` teams, each with `kLanes` totals for each of its members.
+template <int kThreads, int kColumns, int kLanes, bool kColumnsAreAdjacent>
+struct Teams {
+  static constexpr int kMembers = kThreads / kColumns, kTotals = kColumns * kLanes;
+  static constexpr int kOwned = (kTotals + kThreads - 1) / kThreads;
 
-  // Neighbouring threads read neighbouring addresses.
-  const int sharers = arguments.sharers, outputs = kThreads / sharers;
-  const int sharer = kKeptIsInner ? threadIdx.x / outputs : threadIdx.x % sharers;
-  const int64 kept = static_cast<int64>(blockIdx.x) * outputs +
-                     (kKeptIsInner ? threadIdx.x % outputs : threadIdx.x / sharers);
-  const bool active = kept < arguments.kept_chunks;
-
-  Total totals[kResults][kKeptLanes];
-  for (auto& of_result : totals) {
-    for (Total& total : of_result) total = Total::identity();
+  __device__ static int column() {
+    return kColumnsAreAdjacent ? threadIdx.x % kColumns : threadIdx.x / kMembers;
   }
-  typename Formula::Place chunk{{}, 1};
-  if (active) {
-    chunk.template locate<kFirstKept, kEndKept>(kept, loop.sizes, loop.length);
-    const int64 first = blockIdx.y * arguments.part_chunks;
-    const int64 end = min(first + arguments.part_chunks, arguments.reduced_chunks);
-#pragma unroll 2
-    for (int64 number = first + sharer; number < end; number += sharers) {
-      chunk.template locate<kFirstReduced, kEndReduced>(number, loop.sizes, loop.length);
-      T results[kResults][kLanes];
-      Formula::evaluate(results, loop.slots, chunk);
+  __device__ static int member() {
+    return kColumnsAreAdjacent ? threadIdx.x / kColumns : threadIdx.x % kMembers;
+  }
+
+  /// Joins the members' totals. Thread t gets the block's totals t, t + kThreads, and so on.
+  template <class Total>
+  __device__ static void join(Total (&own)[kLanes], Total (&joined)[kOwned]) {
+    constexpr int kSpacing = kColumnsAreAdjacent ? kColumns : 1;
+    constexpr int kFit = kSpacing < kWarp ? kWarp / kSpacing : 1;
+    constexpr int kInWarp = kMembers < kFit ? kMembers : kFit, kWarps = kMembers / kInWarp;
+    __shared__ Total shared[kWarps][kTotals];
+    __syncthreads();  // An earlier call may still be reading.
 #pragma unroll
-      for (int r = 0; r < kResults; ++r) {
+    for (int lane = 0; lane < kLanes; ++lane) {
 #pragma unroll
-        for (int lane = 0; lane < kLanes; ++lane) {
-          const int64 position = kKeptIsInner ? number : number * kLanes + lane;
-          if (lane < chunk.count) {
-            totals[r][lane % kKeptLanes].add(Total::of(results[r][lane], position));
+      for (int distance = kInWarp / 2; distance > 0; distance /= 2)
+        own[lane].add(own[lane].exchanged(distance * kSpacing));
+      if (member() % kInWarp == 0) shared[member() / kInWarp][column() * kLanes + lane] = own[lane];
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kOwned; ++i) {
+      const int total = (threadIdx.x + i * kThreads) % kTotals;
+      joined[i] = shared[0][total];
+#pragma unroll
+      for (int warp = 1; warp < kWarps; ++warp) joined[i].add(shared[warp][total]);
+    }
+  }
+};
+
+/// One block's work. `Finish` is a second formula, or void.
+template <class Formula, class Finish, class Plan>
+struct Reducer {
+  static constexpr ReducePlan kPlan = Plan::kValue;
+  static constexpr bool kKeptIsInner = kPlan.kept_is_inner, kWhole = kPlan.whole;
+  static constexpr int kThreads = kPlan.threads, kSharers = kPlan.sharers, kStored = kPlan.stored,
+                       kTogether = kPlan.together, kReduction = kPlan.reduction,
+                       kKeptRank = kPlan.kept_rank;
+  static constexpr uint64 kFixed = kPlan.fixed;
+  static constexpr int kRank = Formula::kRank, kLanes = Formula::kLanes,
+                       kReduced = Formula::kResults - kStored;
+  static constexpr int kKeptLanes = kKeptIsInner ? kLanes : 1, kColumns = kThreads / kSharers;
+  static constexpr int kFirstKept = kKeptIsInner ? kRank - kKeptRank : 0,
+                       kFirstReduced = kKeptIsInner ? 0 : kKeptRank;
+
+  using T = typename Formula::T;
+  using Place = typename Formula::Place;
+  using Index = typename Place::Index;
+  using Total = Accumulator<T, kReduction>;
+  using Block = Teams<kThreads, kColumns, kKeptLanes, kKeptIsInner>;
+  using Joined = Total[kReduced][Block::kOwned];
+
+  const ReduceArguments<Formula, Finish>& arguments;
+
+  /// False past the last kept chunk.
+  __device__ bool locate_kept(Place& chunk, int column) const {
+    const int64 kept = static_cast<int64>(blockIdx.x) * kColumns + column;
+    if (kept >= arguments.kept_chunks) return false;
+    chunk.template locate<kFirstKept, kFirstKept + kKeptRank, kWhole>(kept, arguments.loop.sizes,
+                                                                      arguments.loop.length);
+    return true;
+  }
+
+  /// Walks from the last chunk to the first. Other kernels go the other way, so this one starts
+  /// with what they left in the L2 cache, and leaves there what the next one starts with.
+  __device__ void accumulate(Total (&totals)[kReduced][kKeptLanes]) const {
+    const auto& loop = arguments.loop;
+    Place place{{}, 1};
+    if (!locate_kept(place, Block::column()) || arguments.reduced_chunks == 0) return;
+    typename Formula::Inputs fixed;
+    Formula::template load<kFixed>(fixed, loop.slots, place);
+
+    const Index stride = kSharers * gridDim.y;
+    Index first = arguments.reduced_chunks - 1 - (blockIdx.y * kSharers + Block::member());
+#pragma unroll 1
+    for (; first >= 0; first -= kTogether * stride) {
+      const auto locate = [&](int i) {
+        Place chunk = place;
+        chunk.template locate<kFirstReduced, kFirstReduced + kRank - kKeptRank, kWhole>(
+            max(first - i * stride, Index{0}), loop.sizes, loop.length);
+        return chunk;
+      };
+      const auto use = [&](int i, const auto& results, const Place& chunk) {
+        const Index number = first - i * stride;
+        if constexpr (kStored > 0) {
+          if (number >= 0) Formula::store(results, loop.slots, chunk);
+        }
+#pragma unroll
+        for (int r = 0; r < kReduced; ++r) {
+#pragma unroll
+          for (int lane = 0; lane < kLanes; ++lane) {
+            const int64 position = kKeptIsInner ? number : int64{number} * kLanes + lane;
+            // Selected, since a branch would hold back the load that feeds it.
+            const Total term = Total::of(results[kStored + r][lane], position);
+            totals[r][lane % kKeptLanes].add(number >= 0 && lane < chunk.count ? term
+                                                                               : Total::identity());
           }
+        }
+      };
+      evaluate_together<Formula, kFixed, kTogether>(fixed, loop.slots, locate, use);
+    }
+  }
+
+  /// True in the last block to arrive alone, which then holds the totals of all, joined in a fixed
+  /// order.
+  __device__ bool join_parts(Joined& joined) const {
+    using Parts = Teams<kThreads, Block::kTotals, 1, true>;
+    auto* partials = static_cast<Total(*)[kReduced][Block::kTotals]>(arguments.partials) +
+                     blockIdx.x * gridDim.y;
+#pragma unroll
+    for (int r = 0; r < kReduced; ++r) {
+      if (threadIdx.x < Block::kTotals) partials[blockIdx.y][r][threadIdx.x] = joined[r][0];
+    }
+    if (!is_last_to_arrive(arguments.counters + blockIdx.x, gridDim.y)) return false;
+
+    constexpr int kInFlight = kReduced * sizeof(Total) <= 8 ? 17 : 4;
+    Total own[kReduced][1];
+    for (auto& total : own) total[0] = Total::identity();
+#pragma unroll 1
+    for (int first = Parts::member(); first < gridDim.y; first += kInFlight * Parts::kMembers) {
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const int part = first + i * Parts::kMembers;
+#pragma unroll
+        for (int r = 0; r < kReduced; ++r) {
+          const Total term = partials[min(part, gridDim.y - 1)][r][Parts::column()].uncached();
+          own[r][0].add(part < gridDim.y ? term : Total::identity());
         }
       }
     }
+#pragma unroll
+    for (int r = 0; r < kReduced; ++r) Parts::join(own[r], joined[r]);
+    return true;
   }
 
-  __shared__ Total shared[kKeptLanes][kThreads];
-  const int spacing = kKeptIsInner ? outputs : 1;
+  /// Stores this thread's i-th total of each result, and what follows from them.
+  __device__ void finish(const Joined& joined, int i) const {
+    const int total = threadIdx.x + i * kThreads, lane = total % kKeptLanes;
+    Place place{{}, 1};
+    if (total >= Block::kTotals || !locate_kept(place, total / kKeptLanes) || lane >= place.count)
+      return;
+    place.at[kRank - 1] += lane;
 #pragma unroll
-  for (int r = 0; r < kResults; ++r) {
-    for (int half = sharers / 2; half > 0; half /= 2) {
-#pragma unroll
-      for (int lane = 0; lane < kKeptLanes; ++lane) {
-        if (sharer >= half && sharer < 2 * half) shared[lane][threadIdx.x] = totals[r][lane];
-      }
-      __syncthreads();
-#pragma unroll
-      for (int lane = 0; lane < kKeptLanes; ++lane) {
-        if (sharer < half) totals[r][lane].add(shared[lane][threadIdx.x + half * spacing]);
-      }
-    }
-    __syncthreads();
-  }
-  if (!active || sharer != 0) return;
-
-  const int64 part_offset = blockIdx.y * arguments.part_stride;
-#pragma unroll
-  for (int lane = 0; lane < kKeptLanes; ++lane) {
-    if (kKeptIsInner && lane >= chunk.count) break;
-    const auto offset = [&](const auto& slot) {
-      return part_offset + chunk.offset(slot) + lane * chunk.step(slot);
-    };
-#pragma unroll
-    for (int r = 0; r < kResults; ++r) {
-      T value = totals[r][lane].value;
+    for (int r = 0; r < kReduced; ++r) {
+      T value = joined[r][i].value;
       if constexpr (!kSame<T, int64>) value *= static_cast<T>(arguments.scale);
-      Formula::store_one(r, value, loop.slots, offset);
+      store_total(kStored + r, value, place);
     }
-    if constexpr (kReduction >= kArgMax) {
-      Formula::store_one(1, totals[0][lane].position, loop.slots, offset);
+    if constexpr (kReduction >= kArgMax) store_total(1, joined[0][i].position, place);
+    if constexpr (!kSame<Finish, void>) {
+      typename Finish::Place element{{}, 1};
+#pragma unroll
+      for (int d = 0; d < kKeptRank; ++d) element.at[d] = place.at[kFirstKept + d];
+      typename Finish::Results results;
+      Finish::evaluate(results, arguments.finish.slots, element);
+      Finish::store(results, arguments.finish.slots, element);
     }
   }
+
+  __device__ void store_total(int output, auto value, const Place& place) const {
+    Formula::store_one(output, value, arguments.loop.slots,
+                       [&](const auto& slot) { return place.offset(slot); });
+  }
+
+  __device__ void run() const {
+    Total totals[kReduced][kKeptLanes];
+    for (auto& of_result : totals) {
+      for (Total& total : of_result) total = Total::identity();
+    }
+    accumulate(totals);
+    Joined joined;
+#pragma unroll
+    for (int r = 0; r < kReduced; ++r) Block::join(totals[r], joined[r]);
+    if constexpr (kPlan.split) {
+      if (!join_parts(joined)) return;
+    }
+#pragma unroll
+    for (int i = 0; i < Block::kOwned; ++i) finish(joined, i);
+  }
+};
+
+template <class Formula, class Finish, class Plan>
+__global__ void __launch_bounds__(Plan::kValue.threads, Plan::kValue.resident)
+    reduce(const __grid_constant__ ReduceArguments<Formula, Finish> arguments) {
+  Reducer<Formula, Finish, Plan>{arguments}.run();
 }
