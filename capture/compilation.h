@@ -7,6 +7,9 @@
 
 namespace mezzo::capturing {
 
+/// What can be disabled: the passes, and "branches".
+std::vector<std::string> optimization_names();
+
 struct Compilation {
   std::unique_ptr<Executable> executable;
   /// The lasting storages that it writes.
@@ -15,6 +18,6 @@ struct Compilation {
 };
 
 /// Takes the primitives of a finished recording, optimises them and gives them memory.
-Compilation compile(Recording& recording, const std::set<std::string>& disabled_passes);
+Compilation compile(Recording& recording, const std::set<std::string>& disabled);
 
 }  // namespace mezzo::capturing

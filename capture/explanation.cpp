@@ -28,7 +28,8 @@ std::string arithmetic_of(const Primitive& primitive) {
 
 }  // namespace
 
-std::string explain(const StepGraph& graph, size_t recorded_primitives, const MemoryPlan& plan) {
+std::string explain(const StepGraph& graph, size_t recorded_primitives, const MemoryPlan& plan,
+                    const std::vector<int>& branches) {
   std::ostringstream out;
   out << graph.primitives.size() << " primitives, from " << recorded_primitives << " recorded\n"
       << plan.temporaries << " temporaries of " << format_bytes(plan.temporary_bytes)
@@ -43,6 +44,7 @@ std::string explain(const StepGraph& graph, size_t recorded_primitives, const Me
         out << ' ' << use.tensor.dtype() << use.tensor.shape();
     }
     if (outputs > kMostOutputs) out << " and " << outputs - kMostOutputs << " more";
+    if (branches[position] != 0) out << ", on branch " << branches[position];
     out << '\n';
   }
   return out.str();

@@ -1,10 +1,19 @@
 #pragma once
 
-#include "mezzo/capture/step_graph.h"
+#include "mezzo/capture/branches.h"
 
 namespace mezzo::capturing {
 
+/// Where each temporary lies. Those that are never in use together share memory.
 struct MemoryPlan {
+  struct Place {
+    /// A buffer that outlives the step, but that the step has not written yet; or else the arena.
+    std::optional<size_t> host;
+    int64_t offset = 0;
+  };
+
+  /// For each buffer; nothing for one that is kept or unused.
+  std::vector<std::optional<Place>> places;
   int64_t temporaries = 0;
   /// What they would take apart, and what they take together.
   int64_t temporary_bytes = 0, arena_bytes = 0;
@@ -12,8 +21,7 @@ struct MemoryPlan {
   int64_t kept_bytes = 0;
 };
 
-/// Gives every stand-in its memory: a kept buffer's own, or for a temporary a place in one arena,
-/// shared with others whose lifetimes it does not overlap.
-MemoryPlan bind_memory(const StepGraph& graph, Device device);
+/// Plans for the primitives to start in the order of `timeline`.
+MemoryPlan plan_memory(const StepGraph& graph, const Timeline& timeline);
 
 }  // namespace mezzo::capturing

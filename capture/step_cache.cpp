@@ -1,8 +1,9 @@
 #include "mezzo/capture/step_cache.h"
 
-#include "mezzo/capture/passes/passes.h"
+#include "mezzo/capture/arena.h"
 #include "mezzo/capture/replay.h"
 #include "mezzo/core/copy.h"
+#include "mezzo/core/determinism.h"
 #include "mezzo/core/modes.h"
 
 namespace mezzo {
@@ -21,8 +22,11 @@ bool is_passed_by_identity(const Tensor& input) {
 }
 
 std::vector<int64_t> signature_of(const Tensors& inputs) {
-  std::vector<int64_t> signature = {modes().grad_enabled, allow_tf32().matmul, allow_tf32().cudnn,
+  std::vector<int64_t> signature = {modes().grad_enabled,
+                                    allow_tf32().matmul,
+                                    allow_tf32().cudnn,
                                     deterministic_convolutions(),
+                                    are_deterministic_algorithms_enabled(),
                                     std::bit_cast<int64_t>(modes().rule_overrides)};
   for (const std::optional<DType>& dtype : modes().autocast) {
     signature.push_back(dtype ? static_cast<int64_t>(*dtype) : -1);
@@ -115,11 +119,16 @@ StepCache::StepCache(std::set<std::string> disabled_passes)
 
 StepCache::~StepCache() = default;
 
-std::vector<std::string> StepCache::pass_names() {
-  std::vector<std::string> names;
-  names.reserve(capturing::kPasses.size());
-  for (const capturing::Pass& pass : capturing::kPasses) names.emplace_back(pass.name);
-  return names;
+std::vector<std::string> StepCache::pass_names() { return capturing::optimization_names(); }
+
+std::shared_ptr<capturing::Arena> StepCache::arena_on(Device device) {
+  std::erase_if(arenas_, [](const auto& arena) { return arena.expired(); });
+  for (const std::weak_ptr<capturing::Arena>& known : arenas_) {
+    if (auto arena = known.lock(); arena->device() == device) return arena;
+  }
+  auto arena = std::make_shared<capturing::Arena>(device);
+  arenas_.push_back(arena);
+  return arena;
 }
 
 StepCache::Variant& StepCache::variant_for(const Tensors& inputs, const std::string& settings) {
@@ -217,6 +226,7 @@ StepResult StepCache::record(Variant& variant, const Body& body) {
       !recording.obstacle() && !recording.lost_state() && epoch == recording_epoch();
   if (repeatable && seen.remove(fingerprint) > 0) {
     if (variant.compiled.size() == kMostReplaysPerVariant) variant.compiled.pop_back();
+    recording.arena = arena_on(recording.device());
     variant.compiled.push_front({capturing::Replay(recording, disabled_passes_), result});
     ++stats_.compiled;
     variant.attempts_in_a_row = 0;

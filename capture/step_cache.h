@@ -9,6 +9,9 @@
 #include "mezzo/core/tensor.h"
 
 namespace mezzo {
+namespace capturing {
+class Arena;
+}
 
 /// What a step returns: its tensors, and whatever a caller needs to rebuild the value around them.
 struct StepResult {
@@ -65,10 +68,13 @@ class StepCache {
   Variant& variant_for(const Tensors& inputs, const std::string& settings);
   StepResult record(Variant& variant, const Body& body);
   void note_reason(const char* reason);
+  std::shared_ptr<capturing::Arena> arena_on(Device device);
 
   /// The most recently used first.
   std::list<Variant> variants_;
   std::set<std::string> disabled_passes_;
+  /// Each lives as long as a recording that uses it.
+  std::vector<std::weak_ptr<capturing::Arena>> arenas_;
   CaptureStats stats_;
   std::list<std::string> reasons_;
   bool warned_of_variety_ = false;

@@ -22,6 +22,17 @@ void set_member(std::vector<size_t>& positions, size_t position, bool member) {
 
 }  // namespace
 
+int64_t first_element(const Layout& layout) {
+  int64_t first = layout.offset;
+  for (int d = 0; d < layout.shape.size(); ++d)
+    first += std::min<int64_t>(layout.strides[d], 0) * (layout.shape[d] - 1);
+  return first;
+}
+
+int64_t bytes_touched(const Tensor& x) {
+  return std::min(x.numel(), x.layout().span() + 1) * size_of(x.dtype());
+}
+
 void for_each_tensor(Primitive& primitive,
                      const std::function<void(Tensor&, Fields::Access)>& visit) {
   TensorVisitor visitor(visit);

@@ -18,6 +18,11 @@ struct Use {
   bool writes() const { return access != Fields::Access::kRead; }
 };
 
+/// The offset of the lowest element, which a negative stride puts before the first.
+int64_t first_element(const Layout& layout);
+/// Counts a broadcast element once.
+int64_t bytes_touched(const Tensor& x);
+
 /// Calls `visit` on each tensor of a primitive, which it may change.
 void for_each_tensor(Primitive& primitive,
                      const std::function<void(Tensor&, Fields::Access)>& visit);

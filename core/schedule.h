@@ -6,7 +6,16 @@ namespace mezzo {
 
 /// Primitives that are to be run many times.
 struct Schedule {
+  struct Place {
+    /// Each branch runs its primitives in order, beside the other branches.
+    int branch = 0;
+    /// The positions on other branches that must be done first.
+    std::vector<size_t> waits;
+  };
+
+  /// Running them all in this order is right too.
   std::vector<Primitive> primitives;
+  std::vector<Place> places;
 };
 
 /// A schedule as a backend has prepared it. It keeps all the memory that the primitives use.

@@ -23,6 +23,7 @@ class CudaBackend : public Backend {
   MemoryStats memory_stats() const override { return gpu_.allocator().stats(); }
   void reset_peak_memory() override { gpu_.allocator().reset_peak(); }
   void empty_cache() override {
+    const Turn turn(gpu_);
     gpu_.allocator().empty_cache();
     PinnedPool::get().empty_cache();
   }

@@ -17,6 +17,7 @@ class CompiledStep : public Executable {
 
  private:
   Gpu& gpu_;
+  /// Outlives the graph, which may use its communicators.
   Schedule schedule_;
   Storages storages_;
   Graph graph_;

@@ -2,7 +2,7 @@
 
 namespace mezzo::cuda {
 
-Graph::Graph(Gpu& gpu, const std::function<void()>& queue) {
+Graph::Graph(Gpu& gpu, const std::function<void()>& queue, size_t branches) {
   CudaStream &previous = gpu.stream(), &recording = gpu.recording_stream(0);
   // Relaxed, so that scratch memory can be allocated, and other threads carry on.
   check(cudaStreamBeginCapture(recording.get(), cudaStreamCaptureModeRelaxed), "begin a graph");
@@ -14,7 +14,8 @@ Graph::Graph(Gpu& gpu, const std::function<void()>& queue) {
     error = std::current_exception();
   }
   gpu.set_stream(previous);
-  scratch_ = gpu.detach_resources(recording);
+  for (size_t branch = 0; branch < branches; ++branch)
+    scratch_.push_back(gpu.detach_resources(gpu.recording_stream(branch)));
   cudaGraph_t recorded = nullptr;
   const cudaError_t status = cudaStreamEndCapture(recording.get(), &recorded);
   Owned<cudaGraph_t, cudaGraphDestroy> graph;

@@ -10,13 +10,14 @@ namespace mezzo::cuda {
 /// The work that a function queues, recorded once and never run while it is recorded.
 class Graph {
  public:
-  Graph(Gpu& gpu, const std::function<void()>& queue);
+  /// `queue` starts on the first recording stream, and must join any of the other `branches` to it.
+  Graph(Gpu& gpu, const std::function<void()>& queue, size_t branches = 1);
   void launch(Gpu& gpu) const;
   int64_t nodes() const { return static_cast<int64_t>(nodes_); }
 
  private:
   /// What `queue` allocated and freed, which every launch uses again.
-  std::shared_ptr<void> scratch_;
+  std::vector<std::shared_ptr<void>> scratch_;
   size_t nodes_ = 0;
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
 };

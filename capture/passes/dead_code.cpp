@@ -1,3 +1,4 @@
+#include "mezzo/capture/dependencies.h"
 #include "mezzo/capture/passes/passes.h"
 
 namespace mezzo::capturing {
@@ -20,7 +21,9 @@ void remove_dead_code(StepGraph& graph) {
   for (size_t position = graph.primitives.size(); position-- > 0;) {
     const std::vector<Use> uses = graph.uses(position);
     const auto matters = [&](const Use& use) { return use.writes() && wanted[use.buffer]; };
-    if (!can_raise(graph.primitives[position]) && std::none_of(uses.begin(), uses.end(), matters)) {
+    const Primitive& primitive = graph.primitives[position];
+    if (!can_raise(primitive) && !is_collective(primitive) &&
+        std::none_of(uses.begin(), uses.end(), matters)) {
       graph.remove(position);
       continue;
     }

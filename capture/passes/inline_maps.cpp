@@ -69,10 +69,6 @@ std::optional<Formula> inlined(const prim::Map& producer, const Reader& reader) 
   return possible ? joiner.finish(results) : std::nullopt;
 }
 
-int64_t bytes_of(const Tensor& x) {
-  return std::min(x.numel(), x.layout().span() + 1) * size_of(x.dtype());
-}
-
 /// Whether the map fills a temporary that nothing else writes.
 bool makes_a_temporary(const StepGraph& graph, const prim::Map& map) {
   if (map.outputs.size() != 1) return false;
@@ -85,9 +81,9 @@ bool pays(const prim::Map& map, size_t position, const std::vector<size_t>& read
   for (const Operand& operand : map.formula.operands) {
     // Biases and scales stay in the cache.
     if (operand.is_tensor() && operand.tensor.numel() == map.outputs[0].numel())
-      bytes_read += bytes_of(operand.tensor);
+      bytes_read += bytes_touched(operand.tensor);
   }
-  return bytes_read <= bytes_of(map.outputs[0]) ||
+  return bytes_read <= bytes_touched(map.outputs[0]) ||
          (readers.size() == 1 && readers[0] - position <= kNearby);
 }
 
