@@ -22,6 +22,8 @@ std::string steps_of(const Formula& formula) {
 std::string arithmetic_of(const Primitive& primitive) {
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return steps_of(map->formula);
   if (const auto* reduce = std::get_if<prim::Reduce>(&primitive)) return steps_of(reduce->formula);
+  if (const auto* fused = std::get_if<prim::MapReduce>(&primitive))
+    return steps_of(fused->reduce.formula);
   const auto* each = std::get_if<prim::MapEach>(&primitive);
   return each != nullptr && !each->maps.empty() ? steps_of(each->maps[0].formula) : "";
 }

@@ -7,8 +7,10 @@
 #include "mezzo/core/primitives/collective.h"
 #include "mezzo/core/primitives/convolving.h"
 #include "mezzo/core/primitives/fused.h"
+#include "mezzo/core/primitives/map_reduce.h"
 #include "mezzo/core/primitives/normalizing.h"
 #include "mezzo/core/primitives/ordering.h"
+#include "mezzo/core/primitives/quantizing.h"
 #include "mezzo/core/primitives/recurrent.h"
 #include "mezzo/core/primitives/spatial.h"
 
@@ -20,9 +22,10 @@ Family<A..., B...> operator+(Family<A...>, Family<B...>);
 template <class... Members>
 std::variant<Members...> variant_of(Family<Members...>);
 
-using AllFamilies = decltype(BasicFamily() + RecurrentFamily() + OrderingFamily() +
-                             ConvolvingFamily() + SpatialFamily() + NormalizingFamily() +
-                             AttendingFamily() + FusedFamily() + CollectiveFamily());
+using AllFamilies =
+    decltype(BasicFamily() + RecurrentFamily() + OrderingFamily() + ConvolvingFamily() +
+             SpatialFamily() + NormalizingFamily() + AttendingFamily() + FusedFamily() +
+             MapReduceFamily() + QuantizingFamily() + CollectiveFamily());
 
 }  // namespace prim
 

@@ -9,8 +9,10 @@
 #include "mezzo/cpu/convolving.h"
 #include "mezzo/cpu/fused.h"
 #include "mezzo/cpu/kernels.h"
+#include "mezzo/cpu/map_reduce.h"
 #include "mezzo/cpu/normalizing.h"
 #include "mezzo/cpu/ordering.h"
+#include "mezzo/cpu/quantizing.h"
 #include "mezzo/cpu/spatial.h"
 
 namespace mezzo {

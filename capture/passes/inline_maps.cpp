@@ -76,11 +76,18 @@ bool makes_a_temporary(const StepGraph& graph, const prim::Map& map) {
   return graph.is_whole_temporary(output) && graph.writers(graph.buffer_of(output)).size() == 1;
 }
 
-bool pays(const prim::Map& map, size_t position, const std::vector<size_t>& readers) {
+bool pays(const StepGraph& graph, const prim::Map& map, size_t position,
+          const std::vector<size_t>& readers) {
+  const auto is_read_anyway = [&](const Tensor& x) {
+    const std::vector<size_t>& own = graph.readers(graph.buffer_of(x));
+    return std::ranges::all_of(
+        readers, [&](size_t reader) { return std::ranges::binary_search(own, reader); });
+  };
   int64_t bytes_read = 0;
   for (const Operand& operand : map.formula.operands) {
     // Biases and scales stay in the cache.
-    if (operand.is_tensor() && operand.tensor.numel() == map.outputs[0].numel())
+    if (operand.is_tensor() && operand.tensor.numel() == map.outputs[0].numel() &&
+        !is_read_anyway(operand.tensor))
       bytes_read += bytes_touched(operand.tensor);
   }
   return bytes_read <= bytes_touched(map.outputs[0]) ||
@@ -95,7 +102,7 @@ void inline_maps(StepGraph& graph) {
     const auto* map = std::get_if<prim::Map>(&graph.primitives[position]);
     if (map == nullptr || !makes_a_temporary(graph, *map)) continue;
     const std::vector<size_t> readers = graph.readers(graph.buffer_of(map->outputs[0]));
-    if (readers.empty() || readers[0] <= position || !pays(*map, position, readers) ||
+    if (readers.empty() || readers[0] <= position || !pays(graph, *map, position, readers) ||
         !graph.inputs_last_until(position, readers.back()))
       continue;
 

@@ -16,6 +16,14 @@ void rename_writes(StepGraph& graph);
 void inline_maps(StepGraph& graph);
 /// Joins a map whose result must be stored with the next one that reads it.
 void merge_maps(StepGraph& graph);
+/// Lets an average pool read zeros beyond its input, in place of a padded copy, and its backward
+/// pass leave out the margins.
+void fold_padding(StepGraph& graph);
+/// Lets a map work an operand out again from tensors that it or its readers load anyway, such as
+/// the output of a norm and a ReLU from the norm's input. Inlining may then pay where it did not.
+void recompute_operands(StepGraph& graph);
+/// Moves a reduction into the kernel that makes or reads its data, and a map of its totals with it.
+void join_reductions(StepGraph& graph);
 /// Launches runs of small, independent maps together.
 void batch_maps(StepGraph& graph);
 
@@ -25,8 +33,14 @@ struct Pass {
 };
 
 inline constexpr std::array kPasses = {
-    Pass{"dead_code", remove_dead_code}, Pass{"rename_writes", rename_writes},
-    Pass{"inline_maps", inline_maps},    Pass{"merge_maps", merge_maps},
+    Pass{"dead_code", remove_dead_code},
+    Pass{"rename_writes", rename_writes},
+    Pass{"fold_padding", fold_padding},
+    Pass{"inline_maps", inline_maps},
+    Pass{"recompute_operands", recompute_operands},
+    Pass{"inline_maps", inline_maps},
+    Pass{"merge_maps", merge_maps},
+    Pass{"join_reductions", join_reductions},
     Pass{"batch_maps", batch_maps},
 };
 

@@ -1,0 +1,204 @@
+#include "mezzo/capture/passes/joining.h"
+#include "mezzo/capture/passes/passes.h"
+#include "mezzo/core/views.h"
+
+namespace mezzo::capturing {
+namespace {
+
+using prim::MapReduce;
+
+constexpr size_t kMostResults = 6, kMostHostsToTry = 4;
+/// A map that runs earlier holds its memory for longer.
+constexpr size_t kFarthestForAMap = 16;
+
+bool has_totals(const MapReduce& work) { return !work.reduce.outputs.empty(); }
+
+/// A map is seen as work with no totals. Nothing for work that can take no more.
+std::optional<MapReduce> as_joinable(const Primitive& primitive) {
+  if (const auto* map = std::get_if<prim::Map>(&primitive))
+    return MapReduce{{.formula = map->formula, .shape = map->outputs[0].shape()}, map->outputs};
+  const auto* reduce = std::get_if<prim::Reduce>(&primitive);
+  if (reduce != nullptr && !reduce->finds_position()) return MapReduce{*reduce};
+  const auto* fused = std::get_if<MapReduce>(&primitive);
+  return fused != nullptr && fused->finish.outputs.empty() ? std::optional(*fused) : std::nullopt;
+}
+
+/// The same work as a loop over `shape`, if all its tensors can be viewed so.
+std::optional<MapReduce> reshaped(MapReduce work, const Shape& shape) {
+  const Shape old_shape = std::exchange(work.reduce.shape, shape);
+  if (old_shape == shape) return work;
+  bool possible = old_shape.numel() == shape.numel() && shape.numel() > 0;
+  const auto review = [&](Tensor& x) {
+    const std::optional<Tensor> view =
+        possible ? views::try_reshape(views::expand(x, old_shape), shape) : std::nullopt;
+    possible = view.has_value();
+    if (!view) return;
+    Shape sizes = shape;
+    for (int d = 0; d < shape.size(); ++d) sizes[d] = view->stride(d) == 0 ? 1 : shape[d];
+    x = views::corner(*view, sizes);
+  };
+  for (Operand& operand : work.reduce.formula.operands) {
+    possible &= operand.kind != Operand::Kind::kCoordinate;
+    if (operand.is_tensor()) review(operand.tensor);
+  }
+  for (Tensors* outputs : {&work.stored, &work.reduce.outputs})
+    std::ranges::for_each(*outputs, review);
+  return possible ? std::optional(std::move(work)) : std::nullopt;
+}
+
+bool reads_each_element(const Operand& read, const Tensor& written) {
+  const Tensor& x = read.tensor;
+  if (!read.is_tensor() || x.dtype() != written.dtype() || x.numel() != written.numel() ||
+      x.layout().offset != written.layout().offset)
+    return false;
+  const Shape strides = views::broadcast_strides(x.layout(), written.shape());
+  for (int d = 0; d < written.dim(); ++d) {
+    if (written.size(d) > 1 && strides[d] != written.stride(d)) return false;
+  }
+  return true;
+}
+
+const Tensor* find_storage(const Tensors& tensors, const Tensor& x) {
+  if (!x.defined()) return nullptr;
+  const auto found = std::ranges::find(tensors, x.storage(), &Tensor::storage);
+  return found != tensors.end() ? &*found : nullptr;
+}
+
+/// Whether the guest can run with the host, which comes earlier: nothing between them writes what
+/// it reads, and nothing from the host on touches what it writes.
+bool can_move(const StepGraph& graph, size_t guest, size_t host) {
+  const auto any_from = [&](const std::vector<size_t>& positions, size_t first) {
+    const auto next = std::ranges::lower_bound(positions, first);
+    return next != positions.end() && *next < guest;
+  };
+  return std::ranges::none_of(graph.uses(guest), [&](const Use& use) {
+    if (!use.writes()) return any_from(graph.writers(use.buffer), host + 1);
+    return any_from(graph.writers(use.buffer), host) || any_from(graph.readers(use.buffer), host);
+  });
+}
+
+/// `is_needed` tells whether anything else still reads a tensor that the host stores.
+std::optional<MapReduce> joined(const MapReduce& host, const MapReduce& guest,
+                                const std::function<bool(const Tensor&)>& is_needed) {
+  const prim::Reduce &first = host.reduce, &second = guest.reduce;
+  const DType compute = first.formula.compute;
+  if (second.formula.compute != compute || (!has_totals(host) && !has_totals(guest)))
+    return std::nullopt;
+  if (has_totals(host) && has_totals(guest) &&
+      (first.reduction != second.reduction || first.scale != second.scale ||
+       first.outputs[0].shape() != second.outputs[0].shape()))
+    return std::nullopt;
+
+  FormulaJoiner joiner(compute);
+  const std::vector<Expr> early =
+      results_of(first.formula, [&](const Operand& operand) { return joiner.input(operand); });
+  bool possible = true;
+  const std::vector<Expr> late = results_of(second.formula, [&](const Operand& read) {
+    possible &= find_storage(first.outputs, read.tensor) == nullptr;
+    const Tensor* stored = find_storage(host.stored, read.tensor);
+    if (stored == nullptr) return joiner.input(read);
+    const std::optional<Expr> value =
+        as_stored(early[stored - host.stored.data()], stored->dtype(), compute);
+    possible &= value && reads_each_element(read, *stored);
+    return value.value_or(0);
+  });
+
+  MapReduce both{has_totals(host) ? first : second};
+  both.reduce.outputs = first.outputs;
+  both.reduce.outputs.insert(both.reduce.outputs.end(), second.outputs.begin(),
+                             second.outputs.end());
+  std::vector<Expr> results;
+  for (size_t i = 0; i < host.stored.size(); ++i) {
+    if (!is_needed(host.stored[i])) continue;
+    both.stored.push_back(host.stored[i]);
+    results.push_back(early[i]);
+  }
+  both.stored.insert(both.stored.end(), guest.stored.begin(), guest.stored.end());
+  results.insert(results.end(), late.begin(), late.begin() + std::ssize(guest.stored));
+  results.insert(results.end(), early.begin() + std::ssize(host.stored), early.end());
+  results.insert(results.end(), late.begin() + std::ssize(guest.stored), late.end());
+  const std::optional<Formula> formula =
+      possible && results.size() <= kMostResults ? joiner.finish(results) : std::nullopt;
+  if (!formula) return std::nullopt;
+  both.reduce.formula = *formula;
+  return both;
+}
+
+/// Earlier work on the guest's full-size operands: what wrote them, and then what last read them.
+std::vector<size_t> hosts_for(const StepGraph& graph, size_t position, const MapReduce& guest) {
+  std::vector<size_t> hosts;
+  for (const bool written : {true, false}) {
+    for (const Operand& operand : guest.reduce.formula.operands) {
+      if (!operand.is_tensor() || operand.tensor.numel() != guest.reduce.shape.numel()) continue;
+      const size_t buffer = graph.buffer_of(operand.tensor);
+      const std::vector<size_t>& users = written ? graph.writers(buffer) : graph.readers(buffer);
+      const auto end = std::ranges::lower_bound(users, position);
+      const auto count = std::min<ptrdiff_t>(end - users.begin(), written ? 1 : kMostHostsToTry);
+      std::reverse_copy(end - count, end, std::back_inserter(hosts));
+    }
+  }
+  return hosts;
+}
+
+void join_earlier_work(StepGraph& graph, size_t position, const MapReduce& guest) {
+  const auto is_needed = [&](const Tensor& x) {
+    const size_t buffer = graph.buffer_of(x);
+    return graph.buffers[buffer].kept || graph.readers(buffer) != std::vector{position};
+  };
+  for (const size_t place : hosts_for(graph, position, guest)) {
+    if (!has_totals(guest) && position - place > kFarthestForAMap) continue;
+    const std::optional<MapReduce> host = as_joinable(graph.primitives[place]);
+    if (!host || !can_move(graph, position, place)) continue;
+    const std::optional<MapReduce> moved = reshaped(guest, host->reduce.shape);
+    if (std::optional<MapReduce> both = moved ? joined(*host, *moved, is_needed) : std::nullopt) {
+      graph.remove(position);
+      return graph.replace(place, std::move(*both));
+    }
+  }
+}
+
+std::optional<MapReduce> finished_by(MapReduce host, const MapReduce& map) {
+  const std::optional<MapReduce> last = reshaped(map, host.reduce.outputs[0].shape());
+  if (!last) return std::nullopt;
+  for (const Operand& operand : last->reduce.formula.operands) {
+    if (operand.kind == Operand::Kind::kScalar) continue;
+    const Tensor* total = find_storage(host.reduce.outputs, operand.tensor);
+    if (!operand.is_tensor() || find_storage(host.stored, operand.tensor) != nullptr ||
+        (total != nullptr && !reads_each_element(operand, *total)))
+      return std::nullopt;
+  }
+  host.finish = {last->reduce.formula, last->stored};
+  return host;
+}
+
+void finish_earlier_reduction(StepGraph& graph, size_t position, const MapReduce& map) {
+  for (const Use& use : graph.uses(position)) {
+    const std::vector<size_t>& writers = graph.writers(use.buffer);
+    const auto next = std::ranges::lower_bound(writers, position);
+    if (use.writes() || next == writers.begin()) continue;
+    const size_t place = *std::prev(next);
+    const std::optional<MapReduce> host = as_joinable(graph.primitives[place]);
+    if (!host || !has_totals(*host) || !can_move(graph, position, place)) continue;
+    if (std::optional<MapReduce> finished = finished_by(*host, map)) {
+      graph.remove(position);
+      return graph.replace(place, std::move(*finished));
+    }
+  }
+}
+
+}  // namespace
+
+void join_reductions(StepGraph& graph) {
+  for (size_t position = 0; position < graph.primitives.size(); ++position) {
+    if (const std::optional<MapReduce> guest = as_joinable(graph.primitives[position]))
+      join_earlier_work(graph, position, *guest);
+  }
+  // Afterwards, as a reduction that has a finish takes nothing more.
+  for (size_t position = 0; position < graph.primitives.size(); ++position) {
+    if (graph.is_removed(position)) continue;
+    const std::optional<MapReduce> map = as_joinable(graph.primitives[position]);
+    if (map && !has_totals(*map)) finish_earlier_reduction(graph, position, *map);
+  }
+}
+
+}  // namespace mezzo::capturing
