@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <set>
+#include <utility>
 
 #include "mezzo/core/listener.h"
 #include "mezzo/core/primitives.h"

@@ -1,9 +1,11 @@
 """Names for stretches of a program."""
 
-from contextlib import ContextDecorator
+from collections.abc import Iterator
+from contextlib import ContextDecorator, contextmanager
 from typing import Self
 
 from mezzo import _C
+from mezzo.nn._hooks import naming_all_calls
 
 
 class record_function(ContextDecorator):
@@ -23,3 +25,17 @@ class record_function(ContextDecorator):
 
     def __exit__(self, *error: object) -> None:
         self._open.pop().close()
+
+
+@contextmanager
+def emit_nvtx(enabled: bool = True) -> Iterator[None]:
+    """Makes modules, ops, primitives and `record_function` NVTX ranges, for Nsight Systems."""
+    if not enabled:
+        yield
+        return
+    ranges = _C.profiler.Nvtx()
+    try:
+        with naming_all_calls():
+            yield
+    finally:
+        ranges.stop()

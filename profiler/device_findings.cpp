@@ -1,0 +1,132 @@
+#include <cmath>
+
+#include "mezzo/profiler/findings.h"
+
+namespace mezzo::profiler {
+namespace {
+
+using Kind = Work::Kind;
+
+/// The share of a device's limit that a good kernel reaches, and that below which one is poor.
+constexpr double kGood = 0.6, kPoor = 0.2;
+/// A shorter primitive is bound by latency, which no limit describes.
+constexpr double kLeastGpuTime = 25, kLeastCpuTime = 500;
+/// Rows of a multiple of this many elements suit tensor cores in any dtype.
+constexpr int64_t kRowMultiple = 8;
+
+std::string awkward(int64_t size) {
+  return concat(size, " is not a multiple of ", kRowMultiple, " (", round_up(size, kRowMultiple),
+                " is)");
+}
+
+/// The size that a copy extends to a multiple, or cuts back from one, for a product in its op.
+std::optional<int64_t> padded_size(const Event& copy, const std::vector<const Event*>& products) {
+  if (copy.work.kind != Kind::kCopy && copy.work.kind != Kind::kCast) return std::nullopt;
+  for (const int64_t size : copy.work.tensors[0].shape) {
+    for (const Event* product : products) {
+      const auto has = [&](int64_t wanted) {
+        return std::ranges::any_of(product->work.tensors,
+                                   [&](const auto& use) { return use.shape.contains(wanted); });
+      };
+      if (!has(size) &&
+          (has(round_up(size, kRowMultiple)) || has(round_up(size, kRowMultiple / 2))))
+        return size;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string why_off_tensor_cores(const Work& work) {
+  if (work.dtype == kFloat64) return "it is in float64";
+  if (work.dtype == kFloat32 && !work.allows_tf32) return "it is in float32, and TF32 is off";
+  return work.awkward_size != 0 ? awkward(work.awkward_size) : "its shape has no such kernel";
+}
+
+/// Puts each primitive under the one cause that explains it best.
+class Judge {
+ public:
+  explicit Judge(const Trace& trace)
+      : copies(trace), off_tensor_cores(trace), slow(trace), trace_(trace) {
+    for (const Event& event : trace.events) {
+      if (event.work.kind == Kind::kProduct) products_by_op_[*event.parent].push_back(&event);
+    }
+  }
+
+  void judge(const Event& event) {
+    const Work& work = event.work;
+    const DeviceLimits* limits = trace_.limits_of(work.device);
+    if (limits == nullptr || work.kind >= Kind::kCommunication || work.tensors.empty()) return;
+    if (work.kind == Kind::kRearrangement) {
+      copies.add(event, event.busy_time, describe_tensors(work));
+    } else if (const auto size = padded_size(event, products_by_op_[*event.parent])) {
+      copies.add(event, event.busy_time, "pads a product, as " + awkward(*size));
+    } else if (!judge_tensor_cores(event, *limits)) {
+      judge_speed(event, *limits);
+    }
+  }
+
+  Places copies, off_tensor_cores, slow;
+
+ private:
+  bool judge_tensor_cores(const Event& event, const DeviceLimits& limits) {
+    const Work& work = event.work;
+    if (work.kind != Kind::kProduct || event.kernels.empty() ||
+        std::ranges::any_of(event.kernels, &Kernel::uses_tensor_cores))
+      return false;
+    // A thin product waits for memory on any core.
+    const Floors without({.flops = work.flops, .bytes = work.bytes}, limits);
+    if (without.arithmetic < without.memory) return false;
+    const Floors with({.flops = work.flops, .bytes = work.bytes, .dtype = kBFloat16}, limits);
+    const double saving = event.busy_time - std::max(with.higher() / kGood, kLeastGpuTime / 2);
+    if (saving > 0)
+      off_tensor_cores.add(event, saving,
+                           describe_tensors(work) + "; " + why_off_tensor_cores(work));
+    return true;
+  }
+
+  void judge_speed(const Event& event, const DeviceLimits& limits) {
+    const Work& work = event.work;
+    const bool on_cpu = work.device.is_cpu();
+    // On a CPU, an elementwise formula is bound by arithmetic that is not counted.
+    if (on_cpu && work.kind != Kind::kProduct) return;
+    const Floors floors(work, limits);
+    if (event.busy_time < (on_cpu ? kLeastCpuTime : kLeastGpuTime) ||
+        floors.higher() >= kPoor * event.busy_time)
+      return;
+    std::string detail = describe_tensors(work);
+    if (work.awkward_size != 0 && !on_cpu) detail += "; " + awkward(work.awkward_size);
+    slow.add(event, event.busy_time - floors.higher() / kGood, detail);
+  }
+
+  const Trace& trace_;
+  std::map<size_t, std::vector<const Event*>> products_by_op_;
+};
+
+Advice advice_on(const Places& places, const char* cause, const std::string& finding,
+                 const char* remedy) {
+  return {cause,  places.time(),     0, concat(places.count(), ' ', finding),
+          remedy, places.costliest()};
+}
+
+}  // namespace
+
+std::vector<Advice> device_findings(const Trace& trace, double start) {
+  Judge judge(trace);
+  for (const Event& event : trace.events) {
+    if (event.activity == Activity::kPrimitive && event.start >= start) judge.judge(event);
+  }
+  return {advice_on(
+              judge.copies, "layout-copies", "copies only rearrange or pad memory.",
+              "Drop contiguous() after a transpose, as ops take any strides; avoid reshape across "
+              "permuted dimensions; make widths and vocabularies multiples of 8."),
+          advice_on(judge.off_tensor_cores, "no-tensor-cores", "products ran off the tensor cores.",
+                    "Run the forward pass under mezzo.autocast, or call "
+                    "mezzo.set_float32_matmul_precision(\"high\"); make sizes multiples of 8."),
+          advice_on(judge.slow, "slow-kernels",
+                    concat("primitives reach under ", std::lround(100 * kPoor),
+                           "% of the device's arithmetic and of its bandwidth."),
+                    "Thin shapes, strided reads and long chains of dependent steps leave a device "
+                    "idle. Try a larger batch, wider layers or another layout.")};
+}
+
+}  // namespace mezzo::profiler

@@ -1,0 +1,82 @@
+#include <utility>
+
+#include "mezzo/profiler/findings.h"
+
+namespace mezzo::profiler {
+namespace {
+
+using Use = Timeline::Use;
+
+Advice host_bound(const Trace& trace, const Timeline& timeline) {
+  // The host is slower under the profiler, so a small saving may be the profiler's own doing.
+  constexpr double kLeastShare = 0.25;
+  double host = 0, busy = 0;
+  int64_t primitives = 0;
+  for (const Timeline::Stretch& stretch : timeline.stretches()) {
+    if (stretch.use == Use::kOverhead) host += stretch.host;
+  }
+  const double start = timeline.stretches().empty() ? 0 : timeline.stretches()[0].event->start;
+  for (const Event& event : trace.events) {
+    if (event.activity != Activity::kPrimitive || event.start < start) continue;
+    ++primitives;
+    busy += event.busy_time;
+  }
+  const double saving = timeline.saving_without(Use::kOverhead);
+  if (busy == 0 || saving < kLeastShare * timeline.duration()) return {};
+  const auto each = [&](double time) {
+    return format_time(time / static_cast<double>(primitives));
+  };
+  return {"host-bound", saving, 0,
+          concat("The host cannot keep the device busy: ", primitives, " primitives take ",
+                 each(busy), " each to run, and ", each(host), " each to issue."),
+          "Wrap the whole step in mezzo.capture, or use a larger batch."};
+}
+
+Advice synchronisation(const Trace& trace, const Timeline& timeline) {
+  Places places(trace);
+  for (const Timeline::Stretch& stretch : timeline.stretches()) {
+    if (stretch.use != Use::kWaiting) continue;
+    const Event& event = *stretch.event;
+    places.add(event, event.duration,
+               event.activity == Activity::kPrimitive ? describe_tensors(event.work) : "");
+  }
+  return {"synchronisation",
+          timeline.saving_without(Use::kWaiting),
+          0,
+          concat("The host waits for the GPU ", places.count(),
+                 " times, and the GPU then idles until it is given more work."),
+          "item(), cpu(), print, `if tensor` and boolean masks all wait. Keep running sums on the "
+          "GPU and read them rarely; upload batches from pinned memory (pin_memory=True).",
+          places.costliest()};
+}
+
+Advice waiting_for_data(const Timeline& timeline) {
+  double in_loader = 0, elsewhere = 0;
+  const Event* previous = nullptr;
+  for (const Timeline::Stretch& stretch : timeline.stretches()) {
+    // An event's stretch follows that of the gap before it.
+    const bool is_gap = std::exchange(previous, stretch.event) != stretch.event;
+    if (stretch.use == Use::kLoading) (is_gap ? elsewhere : in_loader) += stretch.host;
+  }
+  const double saving = timeline.saving_without(Use::kLoading);
+  if (in_loader >= elsewhere) {
+    return {"data", saving, 0,
+            concat("The step waits for its data: ", format_time(in_loader), " in a DataLoader."),
+            "Give the loader more workers (num_workers, persistent_workers=True), or decode and "
+            "resize the data once, beforehand."};
+  }
+  return {"data", saving, 0,
+          concat("The step waits while the host spends ", format_time(elsewhere),
+                 " outside Mezzo, as when it reads or prepares data."),
+          "Prepare batches in a DataLoader with workers, and log or save less often. "
+          "record_function shows which part of the loop it is."};
+}
+
+}  // namespace
+
+std::vector<Advice> host_findings(const Trace& trace, const Timeline& timeline) {
+  return {host_bound(trace, timeline), synchronisation(trace, timeline),
+          waiting_for_data(timeline)};
+}
+
+}  // namespace mezzo::profiler

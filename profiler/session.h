@@ -1,0 +1,45 @@
+#pragma once
+
+#include <mutex>
+
+#include "mezzo/core/listener.h"
+#include "mezzo/profiler/profile.h"
+#include "mezzo/profiler/spans.h"
+
+namespace mezzo::profiler {
+
+/// Makes `listener` the current one. Raises if there is another.
+void begin_listening(Listener& listener);
+
+/// Notes the spans of the one profile that a process can take at a time.
+class Session : public Listener {
+ public:
+  static Session& get();
+
+  void start(const Options& options);
+  Trace stop();
+
+ private:
+  uint64_t open(const SharedOrigin& origin) override;
+  void describe(Primitive& primitive, Device device) override;
+  void close(uint64_t number) override;
+
+  void tag_launches(uint64_t number);
+  bool is_inside_step(const Span& span);
+  void count_step();
+  /// Stops noting, which may be long before the program asks for the result.
+  void end();
+
+  std::recursive_mutex mutex_;
+  enum class State : uint8_t { kIdle, kListening, kEnded } state_ = State::kIdle;
+  Options options_;
+  Tracer* tracer_ = nullptr;
+  Spans spans_;
+  std::vector<Device> devices_;
+  std::vector<Tracer::Launch> launches_;
+  int64_t steps_ = 0;
+  /// The number of the first span after the steps that are to be skipped.
+  uint64_t first_wanted_ = 0;
+};
+
+}  // namespace mezzo::profiler

@@ -1,0 +1,99 @@
+#include "mezzo/profiler/timeline.h"
+
+#include <map>
+
+namespace mezzo::profiler {
+namespace {
+
+/// No op's bookkeeping takes this long.
+constexpr double kLongGap = 1000;
+/// Launching a graph, or noticing that a device has finished.
+constexpr double kDriverCall = 10;
+
+int busiest_thread(const Trace& trace) {
+  std::map<int, int64_t> primitives = {{0, 0}};
+  for (const Event& event : trace.events) {
+    if (event.activity == Activity::kPrimitive) ++primitives[event.thread];
+  }
+  return std::ranges::max_element(primitives, {}, [](auto entry) { return entry.second; })->first;
+}
+
+bool is_model_code(Activity activity) { return activity == Activity::kModule || is_op(activity); }
+
+bool was_in_model_at(double time, const Event& event, const Trace& trace) {
+  const Event* outer = trace.around(event, is_model_code);
+  while (outer != nullptr && outer->start > time)
+    outer = outer->parent ? trace.around(trace.events[*outer->parent], is_model_code) : nullptr;
+  return outer != nullptr;
+}
+
+template <class Predicate>
+std::vector<double> ends_of_outermost(const Trace& trace, const Predicate& matches) {
+  const int thread = busiest_thread(trace);
+  std::vector<double> ends;
+  for (const Event& event : trace.events) {
+    if (event.thread == thread && matches(event.activity) &&
+        (ends.empty() || event.start >= ends.back()))
+      ends.push_back(event.end());
+  }
+  return ends;
+}
+
+}  // namespace
+
+Timeline::Timeline(const Trace& trace, double start) {
+  const int thread = busiest_thread(trace);
+  double cursor = start;
+  for (const Event& event : trace.events) {
+    const bool is_container = event.activity == Activity::kRange || is_model_code(event.activity);
+    if (event.thread != thread || event.start < cursor || is_container) continue;
+    const double gap = std::max(0.0, event.start - event.overhead - cursor);
+    const bool is_elsewhere = gap >= kLongGap && !was_in_model_at(cursor, event, trace);
+    stretches_.push_back({is_elsewhere ? Use::kLoading : Use::kOverhead, gap, 0, &event});
+    add(event);
+    cursor = event.end();
+  }
+  duration_ = run(std::nullopt);
+}
+
+void Timeline::add(const Event& event) {
+  const double on_cpu = event.busy_time - event.device_time;
+  const double rest = event.duration - event.setup_time;
+  if (event.setup_time > 0) stretches_.push_back({Use::kSetup, event.setup_time, 0, &event});
+  Stretch stretch{Use::kOverhead, rest, event.device_time, &event};
+  if (event.activity == Activity::kLoading) {
+    stretch.use = Use::kLoading;
+  } else if (event.activity == Activity::kWaiting ||
+             event.work.kind == Work::Kind::kBlockingTransfer) {
+    stretch.use = Use::kWaiting;
+    stretch.host = std::min(rest, kDriverCall);
+  } else if (event.activity == Activity::kReplaying) {
+    stretch.use = Use::kComputing;
+    stretch.host = on_cpu + kDriverCall;
+  } else if (event.activity == Activity::kPrimitive && event.work.device.is_cpu()) {
+    stretch.use = Use::kComputing;
+  }
+  stretches_.push_back(stretch);
+}
+
+double Timeline::run(std::optional<Use> removed) const {
+  double host = 0, device = 0;
+  for (const Stretch& stretch : stretches_) {
+    const bool stays = stretch.use != removed;
+    if (stretch.device > 0) device = std::max(device, host) + stretch.device;
+    if (stays && stretch.use == Use::kWaiting) host = std::max(host, device);
+    if (stays) host += stretch.host;
+  }
+  return std::max(host, device);
+}
+
+std::vector<double> ends_of_steps(const Trace& trace) {
+  std::vector<double> ends = ends_of_outermost(trace, ends_step);
+  if (ends.empty())
+    ends = ends_of_outermost(trace, [](Activity a) { return a == Activity::kModule; });
+  if (ends.empty())
+    ends = ends_of_outermost(trace, [](Activity a) { return a == Activity::kRange; });
+  return ends;
+}
+
+}  // namespace mezzo::profiler

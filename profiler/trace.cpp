@@ -1,0 +1,58 @@
+#include "mezzo/profiler/trace.h"
+
+#include <iomanip>
+
+namespace mezzo::profiler {
+
+const DeviceLimits* Trace::limits_of(Device device) const {
+  for (const auto& [known, found] : limits) {
+    if (known == device) return &found;
+  }
+  return nullptr;
+}
+
+void Trace::add_up() {
+  for (size_t i = events.size(); i-- > 0;) {
+    Event& event = events[i];
+    if (event.activity == Activity::kPrimitive) {
+      for (const Kernel& kernel : event.kernels) event.device_time += kernel.duration;
+      event.busy_time =
+          event.work.device.is_cpu() ? event.duration - event.setup_time : event.device_time;
+    } else if (event.activity == Activity::kPreparing || event.activity == Activity::kRecording) {
+      event.setup_time = event.duration;
+    }
+    if (!event.parent) continue;
+    Event& parent = events[*event.parent];
+    parent.device_time += event.device_time;
+    parent.busy_time += event.busy_time;
+    parent.setup_time += event.setup_time;
+  }
+}
+
+Floors::Floors(const Work& work, const DeviceLimits& limits) {
+  double rate = work.allows_tf32 ? limits.tf32 : limits.float32;
+  if (is_half(work.dtype)) rate = limits.half;
+  if (work.dtype == kFloat64) rate = limits.float64;
+  arithmetic = 1e6 * static_cast<double>(work.flops) / rate;
+  memory = 1e6 * static_cast<double>(work.bytes) / limits.bytes;
+}
+
+const char* name_of(Activity activity) {
+  constexpr std::array kNames = {"range",   "module",    "op",        "op",
+                                 "op",      "op",        "primitive", "loading",
+                                 "waiting", "preparing", "recording", "replaying"};
+  return kNames[static_cast<size_t>(activity)];
+}
+
+const char* name_of(Phase phase) {
+  return std::array{"forward", "backward", "update"}[static_cast<size_t>(phase)];
+}
+
+std::string format_time(double microseconds) {
+  if (microseconds < 1e3) return concat(std::fixed, std::setprecision(1), microseconds, " us");
+  const bool in_seconds = microseconds >= 1e6;
+  return concat(std::fixed, std::setprecision(2), microseconds / (in_seconds ? 1e6 : 1e3),
+                in_seconds ? " s" : " ms");
+}
+
+}  // namespace mezzo::profiler
