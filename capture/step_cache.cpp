@@ -5,6 +5,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/determinism.h"
 #include "mezzo/core/modes.h"
+#include "mezzo/core/origin.h"
 
 namespace mezzo {
 namespace {
@@ -209,6 +210,7 @@ std::string StepCache::explain() const {
 }
 
 StepResult StepCache::record(Variant& variant, const Body& body) {
+  const ActivityScope activity(Activity::kRecording, "record a step");
   const uint64_t epoch = recording_epoch();
   capturing::Recording recording;
   StepResult result;

@@ -1,22 +1,17 @@
 #include "mezzo/core/backend.h"
 
-#include <dlfcn.h>
-
 #include <atomic>
-#include <filesystem>
 #include <mutex>
+
+#include "mezzo/core/plugin.h"
 
 namespace mezzo {
 namespace {
 
 const BackendPlugin& load_cuda_plugin() {
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&load_cuda_plugin), &self);
-  const auto path = std::filesystem::path(self.dli_fname).replace_filename("libmezzo_cuda.so");
-  MEZZO_CHECK(std::filesystem::exists(path), "this build of Mezzo is CPU-only");
-  void* library = dlopen(path.c_str(), RTLD_NOW);
-  MEZZO_CHECK(library, dlerror());
-  return *static_cast<const BackendPlugin*>(dlsym(library, "mezzo_cuda_plugin"));
+  void* plugin = find_in_plugin("libmezzo_cuda.so", "mezzo_cuda_plugin");
+  MEZZO_CHECK(plugin, "this build of Mezzo is CPU-only");
+  return *static_cast<const BackendPlugin*>(plugin);
 }
 
 class CudaDevices {

@@ -4,6 +4,7 @@
 
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/origin.h"
 #include "mezzo/core/recorder.h"
 #include "mezzo/core/views.h"
 
@@ -88,6 +89,7 @@ Tensor from_host(std::span<const std::byte> data, const Shape& shape, DType dtyp
 }
 
 Tensor to_host(const Tensor& x, std::optional<DType> dtype) {
+  const ActivityScope activity(Activity::kWaiting, "read on the host");
   abandon_recording("reads a tensor's value on the host");
   return packed(on_device(x, kCPU), dtype);
 }

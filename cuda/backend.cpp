@@ -1,5 +1,6 @@
 #include "mezzo/core/backend.h"
 
+#include "mezzo/core/origin.h"
 #include "mezzo/cuda/compiled_step.h"
 #include "mezzo/cuda/convolving.h"
 #include "mezzo/cuda/pinned_pool.h"
@@ -44,6 +45,7 @@ class CudaBackend : public Backend {
   }
 
   void synchronize() override {
+    const ActivityScope activity(Activity::kWaiting, "synchronize");
     const Turn turn(gpu_);
     check(cudaDeviceSynchronize(), "finish its work");
     gpu_.faults().raise_if_any();

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "mezzo/core/error.h"
+#include "mezzo/core/origin.h"
 #include "mezzo/cuda/check.h"
 #include "mezzo/cuda/disk_cache.h"
 
@@ -67,6 +68,7 @@ CompiledKernel run_nvrtc(const KernelSource& source, const std::string& target) 
 }  // namespace
 
 CompiledKernel compile(const KernelSource& source, int architecture) {
+  const ActivityScope activity(Activity::kPreparing, "compile a kernel");
   // The suffix allows Hopper's own instructions, such as wgmma.
   const std::string target =
       concat("--gpu-architecture=sm_", architecture, architecture == 90 ? "a" : "");

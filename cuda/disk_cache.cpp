@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <filesystem>
 #include <fstream>
 #include <thread>
 
@@ -13,13 +12,6 @@ namespace mezzo::cuda::disk_cache {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path root() {
-  if (const char* chosen = std::getenv("MEZZO_CACHE_DIR")) return chosen;
-  if (const char* caches = std::getenv("XDG_CACHE_HOME")) return fs::path(caches) / "mezzo";
-  if (const char* home = std::getenv("HOME")) return fs::path(home) / ".cache" / "mezzo";
-  return {};
-}
 
 std::string digest(const std::string& text) {
   return concat(std::hex, std::hash<std::string>()(text));
@@ -31,6 +23,13 @@ std::string file_contents(const std::string& key, const std::string& value) {
 }
 
 }  // namespace
+
+fs::path root() {
+  if (const char* chosen = std::getenv("MEZZO_CACHE_DIR")) return chosen;
+  if (const char* caches = std::getenv("XDG_CACHE_HOME")) return fs::path(caches) / "mezzo";
+  if (const char* home = std::getenv("HOME")) return fs::path(home) / ".cache" / "mezzo";
+  return {};
+}
 
 std::optional<std::string> load(const std::string& kind, const std::string& key) {
   if (root().empty()) return std::nullopt;

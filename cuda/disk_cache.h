@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -7,6 +8,9 @@
 /// ~/.cache/mezzo. Processes may share it. An entry that is damaged or cannot be written only costs
 /// the time to make it again.
 namespace mezzo::cuda::disk_cache {
+
+/// Empty if there is nowhere to keep it.
+std::filesystem::path root();
 
 std::optional<std::string> load(const std::string& kind, const std::string& key);
 void save(const std::string& kind, const std::string& key, const std::string& value);

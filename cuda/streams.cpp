@@ -1,5 +1,6 @@
 #include "mezzo/cuda/streams.h"
 
+#include "mezzo/core/origin.h"
 #include "mezzo/core/primitives/basic.h"
 
 namespace mezzo::cuda {
@@ -32,6 +33,7 @@ CudaStream::CudaStream(Device device, const FaultBox& faults) : device_(device),
 }
 
 void CudaStream::synchronize() {
+  const ActivityScope activity(Activity::kWaiting, "Stream.synchronize");
   check(cudaStreamSynchronize(get()), "finish its work");
   faults_.raise_if_any();
 }
@@ -51,6 +53,7 @@ void CudaEvent::record(Stream& stream) {
 bool CudaEvent::has_happened() const { return !event_ || cudaEventQuery(get()) == cudaSuccess; }
 
 void CudaEvent::synchronize() {
+  const ActivityScope activity(Activity::kWaiting, "Event.synchronize");
   if (!event_) return;
   check(cudaEventSynchronize(get()), "finish its work");
   stream_->faults().raise_if_any();

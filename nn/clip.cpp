@@ -5,6 +5,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/origin.h"
 #include "mezzo/core/views.h"
 
 namespace mezzo::nn {
@@ -46,6 +47,7 @@ Tensor largest_magnitude(const Tensors& gradients, DType dtype) {
 
 Tensor clip_grad_norm_(const Tensors& parameters, double max_norm, double norm_type,
                        bool error_if_nonfinite) {
+  const ActivityScope activity(Activity::kUpdate, "clip_grad_norm_");
   MEZZO_CHECK_AS(ValueError, norm_type > 0, "clip_grad_norm_: norm_type must be positive, but is ",
                  norm_type);
   const Tensors gradients = gradients_of(parameters);
@@ -76,6 +78,7 @@ Tensor clip_grad_norm_(const Tensors& parameters, double max_norm, double norm_t
 }
 
 void clip_grad_value_(const Tensors& parameters, double limit) {
+  const ActivityScope activity(Activity::kUpdate, "clip_grad_value_");
   const auto clamp = [](Expr g, Expr most) { return minimum(maximum(g, -most), most); };
   prim::MapEach clip;
   for (const Tensor& gradient : gradients_of(parameters))

@@ -43,9 +43,7 @@ void Module::set_policy(const amp::Policy& policy) {
   note_changed_hooks();
 }
 
-bool Module::is_intercepted() const {
-  return interception_ || autograd::Observer::current() != nullptr;
-}
+bool Module::is_intercepted() const { return interception_ || CallScope::paths_are_wanted(); }
 
 void Module::set_delegate(Delegate delegate) {
   interception().delegate = std::move(delegate);

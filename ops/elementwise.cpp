@@ -5,6 +5,7 @@
 #include "mezzo/autograd/aliasing.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/origin.h"
 #include "mezzo/ops/convert.h"
 
 namespace mezzo {
@@ -129,6 +130,7 @@ void Elementwise::tape(const Call& call, const Operands& values, const Tensor& r
 }
 
 Tensor Elementwise::operator()(Operands operands) const {
+  const ActivityScope activity(Activity::kOp, name);
   Call call = prepare(std::move(operands));
   if (call.inputs.empty()) return evaluate(std::move(call.formula), call.result);
   Tensor result = evaluate(call.formula, call.result);
@@ -137,6 +139,7 @@ Tensor Elementwise::operator()(Operands operands) const {
 }
 
 void Elementwise::in_place(Operands operands) const {
+  const ActivityScope activity(Activity::kOp, name);
   const Tensor target = operands[0].tensor;
   Call call = prepare(std::move(operands));
   MEZZO_CHECK(call.shape == target.shape(), name, ": a result of shape ", call.shape,

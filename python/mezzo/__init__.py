@@ -8,6 +8,7 @@ from mezzo import cuda as cuda
 from mezzo import models as models
 from mezzo import nn as nn
 from mezzo import optim as optim
+from mezzo import profiler as profiler
 from mezzo import random as random
 from mezzo import utils as utils
 from mezzo._C import Generator as Generator

@@ -8,6 +8,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from mezzo import _C
 from mezzo._C import Tensor
 from mezzo._structure import take_apart
+from mezzo.nn._hooks import naming_all_calls
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -28,7 +29,8 @@ class Captured(Generic[Arguments, Result]):
         def body(slots: list[Tensor]) -> tuple[list[Tensor], Any, str]:
             positional, *named = rebuild_arguments(iter(slots))
             outputs: list[Tensor] = []
-            key, rebuild = take_apart(self._step(*positional, **dict(*named)), outputs)
+            with naming_all_calls():  # A profile of a replay needs the modules' paths.
+                key, rebuild = take_apart(self._step(*positional, **dict(*named)), outputs)
             # Arguments that are known by their id must live as long as the recording does.
             return outputs, (rebuild, rebuild_arguments), key
 
