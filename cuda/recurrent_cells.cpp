@@ -1,9 +1,170 @@
+#include <atomic>
+#include <limits>
+
+#include "mezzo/core/cell_loop_choice.h"
+#include "mezzo/core/copy.h"
 #include "mezzo/core/stepwise_recurrence.h"
 #include "mezzo/cuda/recurrent.h"
+#include "mezzo/cuda/recurrent_division.h"
 
 namespace mezzo::cuda {
+namespace {
 
-void run(Launcher& /*gpu*/, const prim::CellLoop& forward) { stepwise::run(forward); }
-void run(Launcher& /*gpu*/, const prim::CellLoopBackward& backward) { stepwise::run(backward); }
+using prim::CellLayers;
+using prim::RecurrentStack;
+
+/// Whether one block's registers hold the recurrent weights.
+bool is_narrow(const RecurrentStack& stack) {
+  constexpr int64_t kMostWidth = 128;
+  return stack.hidden_size <= kMostWidth;
+}
+
+bool is_at_multiple(const Tensor& x, uintptr_t bytes) {
+  return reinterpret_cast<uintptr_t>(x.data()) % bytes == 0;
+}
+
+/// A kernel's arguments, and the copies that some of them had to become.
+class LoopArguments {
+ public:
+  explicit LoopArguments(const CellLayers& layers) {
+    words.add(layers.stack.steps, layers.stack.batch, layers.reverse, layers.lengths,
+              layers.previous, layers.cells, layers.gates);
+    for (const Tensor& weight : layers.weights) add_input(weight);
+  }
+
+  /// Contiguous, and aligned for loads of `bytes`.
+  void add_input(const Tensor& x, uintptr_t bytes = 16) {
+    const bool is_ready = !x.defined() || (x.is_contiguous() && is_at_multiple(x, bytes));
+    words.add(is_ready ? x : new_copy(x));
+  }
+
+  /// With the strides of its steps and sequences.
+  void add_strided_input(const Tensor& x) {
+    if (!x.defined()) return void(words.add(x, 0, 0));
+    const bool has_whole_pairs =
+        x.size(2) % 2 == 1 ||
+        (is_at_multiple(x, 4) && x.stride(0) % 2 == 0 && x.stride(1) % 2 == 0);
+    const Tensor ready = x.stride(2) == 1 && has_whole_pairs ? x : new_copy(x);
+    words.add(ready, ready.stride(0), ready.stride(1));
+  }
+
+  Arguments words;
+
+ private:
+  Tensor new_copy(const Tensor& x) {
+    copies_.push_back(empty(x.shape(), x.dtype(), x.device()));
+    copy(copies_.back(), x);
+    return copies_.back();
+  }
+
+  Tensors copies_;
+};
+
+std::string cell_shape(const RecurrentStack& stack) {
+  return concat("CellShape<", source_type(stack.dtype), ", ",
+                stack.cell == prim::Cell::kLstm ? "true" : "false", ", ", stack.hidden_size, ", ",
+                stack.layers, '>');
+}
+
+const char* suffix(Pass pass) { return pass == Pass::kForward ? "" : "_backward"; }
+
+void launch_narrow(Launcher& gpu, const CellLayers& layers, Pass pass, DType dx_type,
+                   const Arguments& arguments) {
+  constexpr int64_t kSequences = 8, kUnitsOfWarp = 16;
+  const RecurrentStack& stack = layers.stack;
+  const int64_t inputs = layers.multiplies_input() ? stack.input_size : 0;
+  const auto source = [&] {
+    return KernelSource{include("recurrent_narrow.cuh"),
+                        concat("narrow_cells", suffix(pass), '<', cell_shape(stack), ", ", inputs,
+                               pass == Pass::kForward ? "" : ", " + source_type(dx_type), '>')};
+  };
+  gpu.launch(KernelKey("narrow_cells", pass, stack.dtype, stack.cell, stack.hidden_size,
+                       stack.layers, inputs, dx_type),
+             source,
+             {.blocks = round_up(stack.batch, kSequences) / kSequences,
+              .threads = static_cast<int>(2 * round_up(stack.hidden_size, kUnitsOfWarp))},
+             arguments);
+}
+
+/// Falls when a cooperative launch is refused, as it is where a process has only part of a GPU.
+std::atomic<int64_t> most_cooperating_blocks = std::numeric_limits<int64_t>::max();
+
+std::optional<Division> division_of(const Launcher& gpu, const RecurrentStack& stack, Pass pass) {
+  return divide_layer({stack.gates(), stack.hidden_size, stack.batch, pass,
+                       std::min<int64_t>(gpu.multiprocessors(), most_cooperating_blocks),
+                       gpu.most_shared_bytes()});
+}
+
+void launch_wide(Launcher& gpu, const RecurrentStack& stack, Pass pass, const Division& division,
+                 const Arguments& arguments) {
+  const auto source = [&] {
+    return KernelSource{include("recurrent_wide.cuh"),
+                        concat("wide_cells", suffix(pass), '<', cell_shape(stack), ", Division<",
+                               division.slice, ", ", division.batch_tiles, ", ", division.warps,
+                               ", ", division.tiles_in_registers, ">>")};
+  };
+  gpu.launch(
+      KernelKey("wide_cells", pass, stack.dtype, stack.cell, stack.hidden_size, division.slice,
+                division.batch_tiles, division.warps, division.tiles_in_registers),
+      source, division.grid, arguments);
+}
+
+bool try_launch_wide(Launcher& gpu, const RecurrentStack& stack, Pass pass,
+                     const Arguments& arguments) {
+  while (const std::optional<Division> division = division_of(gpu, stack, pass)) {
+    try {
+      launch_wide(gpu, stack, pass, *division, arguments);
+      return true;
+    } catch (const Error& error) {
+      if (!std::string_view(error.what())
+               .ends_with(cudaGetErrorString(cudaErrorCooperativeLaunchTooLarge)))
+        throw;
+      most_cooperating_blocks = division->grid.blocks * division->grid.layers / 2;
+    }
+  }
+  return false;
+}
+
+bool try_launch(Launcher& gpu, const CellLayers& layers, Pass pass, DType dx_type,
+                Arguments& arguments) {
+  arguments.add(gpu.counters());
+  if (!is_narrow(layers.stack)) return try_launch_wide(gpu, layers.stack, pass, arguments);
+  launch_narrow(gpu, layers, pass, dx_type, arguments);
+  return true;
+}
+
+}  // namespace
+
+bool has_cell_kernels(const Launcher& gpu, const RecurrentStack& stack) {
+  if (is_narrow(stack)) return true;
+  return division_of(gpu, stack, Pass::kForward) &&
+         (!stack.training || division_of(gpu, stack, Pass::kBackward));
+}
+
+void run(Launcher& gpu, const prim::CellLoop& forward) {
+  LoopArguments arguments(forward.layers);
+  arguments.add_input(forward.x);
+  arguments.add_input(forward.h0, 4);
+  arguments.add_input(forward.c0, 4);
+  arguments.words.add(forward.between, forward.y, forward.hn, forward.cn);
+  if (!try_launch(gpu, forward.layers, Pass::kForward, forward.y.dtype(), arguments.words))
+    stepwise::run(forward);
+}
+
+void run(Launcher& gpu, const prim::CellLoopBackward& backward) {
+  const RecurrentStack& stack = backward.layers.stack;
+  const Tensor between = stack.layers > 1 ? empty({stack.steps, stack.batch, stack.hidden_size},
+                                                  stack.dtype, backward.dx_gates.device())
+                                          : Tensor();
+  LoopArguments arguments(backward.layers);
+  arguments.add_strided_input(backward.dy);
+  arguments.add_input(backward.dhn, 4);
+  arguments.add_input(backward.dcn, 4);
+  arguments.words.add(backward.dx_gates, backward.dh_gates, between, backward.dx, backward.dh0,
+                      backward.dc0);
+  const DType dx_type = backward.dx.defined() ? backward.dx.dtype() : stack.dtype;
+  if (!try_launch(gpu, backward.layers, Pass::kBackward, dx_type, arguments.words))
+    stepwise::run(backward);
+}
 
 }  // namespace mezzo::cuda

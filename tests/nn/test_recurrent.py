@@ -142,3 +142,15 @@ def test_refusals():
         nn.LSTM(4, 4, proj_size=2)
     with pytest.raises(ValueError, match="'tanh' or 'relu'"):
         nn.RNN(4, 4, nonlinearity="gelu")
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_any_nan_passes_through_a_wide_layer(kind, device):
+    """Blocks wait for each other's values by one pattern of NaN, which no value may imitate."""
+    layer = getattr(nn, kind)(8, 160).to(device, mezzo.float16)
+    nan = to_mezzo(torch.full((1, 2, 160), -1, dtype=torch.int16).view(torch.float16), device)
+    x = mezzo.ones(3, 2, 8, device=device, dtype=mezzo.float16, requires_grad=True)
+    y = layer(x, (nan, nan) if kind == "LSTM" else nan)[0]
+    y.backward(nan.expand(3, 2, 160))
+    assert y.isnan().all()
+    assert x.grad.isnan().all()

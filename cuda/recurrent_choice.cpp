@@ -1,0 +1,68 @@
+#include <cudnn.h>
+
+#include <map>
+
+#include "mezzo/core/cell_loop_choice.h"
+#include "mezzo/core/service.h"
+#include "mezzo/cuda/graph.h"
+#include "mezzo/cuda/recurrent.h"
+#include "mezzo/cuda/tuner.h"
+
+namespace mezzo::cuda {
+namespace {
+
+using prim::RecurrentStack;
+
+/// Stands for all stacks like `stack`, so that batches of every length and size share few timings.
+RecurrentStack representative(RecurrentStack stack) {
+  constexpr int64_t kShort = 4, kLong = 32;
+  stack.steps = stack.steps < kShort ? 1 : stack.steps < kLong / 2 ? kLong / 4 : kLong;
+  stack.batch = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(stack.batch)));
+  stack.allow_tf32 = false;
+  return stack;
+}
+
+class TimedChoice : public CellLoopChoice {
+ public:
+  explicit TimedChoice(Gpu& gpu) : gpu_(gpu) {}
+
+  bool prefers_cell_loops(const RecurrentStack& stack, const MakeTrials& make) override {
+    const Turn turn(gpu_);
+    const auto known = choices_.find(stack);
+    if (known != choices_.end()) return known->second;
+    return choices_[stack] =
+               has_cell_kernels(gpu_, stack) && wins_trial(representative(stack), make);
+  }
+
+ private:
+  bool wins_trial(const RecurrentStack& stack, const MakeTrials& make) {
+    // As graphs, so that the host's speed is not what is measured.
+    std::optional<Trials> trials;
+    std::array<std::optional<Graph>, 2> graphs;
+    const auto run = [&](size_t candidate) {
+      if (!trials) trials = make(stack);
+      if (!graphs[candidate]) {
+        const std::function<void()>& work = candidate == 0 ? trials->cell_loops : trials->library;
+        work();  // Its products are tuned, which they cannot be while a graph is recorded.
+        graphs[candidate].emplace(gpu_, work);
+      }
+      graphs[candidate]->launch(gpu_);
+    };
+    const std::string problem =
+        concat("recurrence cuDNN ", cudnnGetVersion(), ' ', stack.dtype, ' ',
+               Shape{stack.gates(), stack.steps, stack.batch, stack.input_size, stack.hidden_size,
+                     stack.layers, stack.training});
+    return fastest_candidate(gpu_, problem, graphs.size(), run) == 0;
+  }
+
+  Gpu& gpu_;
+  std::map<RecurrentStack, bool> choices_;
+};
+
+const Offer<CellLoopChoice> kOffer(DeviceType::kCUDA,
+                                   [](Device device) -> std::shared_ptr<CellLoopChoice> {
+                                     return std::make_shared<TimedChoice>(gpu_of(device));
+                                   });
+
+}  // namespace
+}  // namespace mezzo::cuda

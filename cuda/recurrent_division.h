@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+
+#include "mezzo/cuda/launcher.h"
+
+namespace mezzo::cuda {
+
+enum class Pass : uint8_t { kForward, kBackward };
+
+struct WideLayer {
+  int64_t gates, hidden_size, batch;
+  Pass pass;
+  /// What it may use: blocks in all, and the memory of each.
+  int64_t blocks, shared_bytes;
+
+  friend auto operator<=>(const WideLayer&, const WideLayer&) = default;
+};
+
+/// How the blocks of cuda/kernels/recurrent_wide.cuh share a layer.
+struct Division {
+  /// Each block's units, its tiles of 8 sequences, and its warps.
+  int64_t slice, batch_tiles, warps;
+  /// Of each warp's tiles of weights. The others are in shared memory.
+  int64_t tiles_in_registers;
+  Grid grid;
+};
+
+/// The division that should be fastest, or none if the weights do not fit on the chip.
+std::optional<Division> divide_layer(const WideLayer& layer);
+
+}  // namespace mezzo::cuda
