@@ -49,7 +49,9 @@ Plan plan_step(const StepGraph& graph, bool in_parallel) {
 std::vector<std::string> optimization_names() {
   std::vector<std::string> names;
   names.reserve(kPasses.size() + 1);
-  for (const Pass& pass : kPasses) names.emplace_back(pass.name);
+  for (const Pass& pass : kPasses) {
+    if (std::ranges::find(names, pass.name) == names.end()) names.emplace_back(pass.name);
+  }
   names.emplace_back(kBranchesName);
   return names;
 }

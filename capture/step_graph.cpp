@@ -82,6 +82,25 @@ bool StepGraph::inputs_last_until(size_t position, size_t later) const {
   return true;
 }
 
+bool StepGraph::can_join(size_t from, size_t to) const {
+  const auto [first, last] = std::minmax(from, to);
+  const auto has_any = [](const std::vector<size_t>& positions, size_t begin, size_t end) {
+    return std::ranges::lower_bound(positions, begin) != std::ranges::lower_bound(positions, end);
+  };
+  const auto is_used = [&](size_t buffer, size_t begin, size_t end) {
+    return has_any(readers_[buffer], begin, end) || has_any(writers_[buffer], begin, end);
+  };
+  for (const Use& use : uses(from)) {
+    if (use.writes() ? is_used(use.buffer, first + 1, last)
+                     : has_any(writers_[use.buffer], first + 1, last))
+      return false;
+  }
+  for (const Use& use : uses(last)) {
+    if (use.writes() && is_used(use.buffer, first, first + 1)) return false;
+  }
+  return true;
+}
+
 void StepGraph::set_listed(size_t position, bool listed) {
   for (const Use& use : uses(position)) {
     if (use.reads()) set_member(readers_[use.buffer], position, listed);

@@ -1,4 +1,6 @@
+#include "mezzo/core/determinism.h"
 #include "mezzo/cuda/loop_arguments.h"
+#include "mezzo/cuda/ordered_scatter.h"
 #include "mezzo/cuda/own_kernels.h"
 
 namespace mezzo::cuda {
@@ -35,6 +37,9 @@ void run(Launcher& gpu, const prim::Gather& gather) {
 }
 
 void run(Launcher& gpu, const prim::Scatter& scatter) {
+  const bool any_order_will_do = scatter.accumulate && !is_floating(scatter.target.dtype());
+  if (are_deterministic_algorithms_enabled() && !any_order_will_do)
+    return scatter_in_order(gpu, scatter);
   launch(gpu, scatter.accumulate ? "kScatterAdd" : "kScatter", scatter.target, scatter.lookup,
          scatter.source);
 }

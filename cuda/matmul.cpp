@@ -5,6 +5,8 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
+#include "mezzo/cuda/fused.h"
+#include "mezzo/cuda/own_kernels.h"
 #include "mezzo/cuda/tuner.h"
 
 namespace mezzo::cuda {
@@ -64,8 +66,22 @@ struct Problem {
   /// In cuBLAS's order: `left` is Matmul::b.
   Matrix left, right, out;
   int64_t batch;
-  bool bias, accumulate, tf32;
+  bool bias, accumulate, tf32, rectifies;
 
+  static Problem of(const prim::Matmul& matmul, bool rectifies) {
+    return {Matrix::of(matmul.b),
+            Matrix::of(matmul.a),
+            Matrix::of(matmul.out),
+            matmul.out.dim() == 3 ? matmul.out.size(0) : 1,
+            matmul.bias.defined(),
+            matmul.accumulate,
+            matmul.allow_tf32 && matmul.a.dtype() == kFloat32,
+            rectifies};
+  }
+  std::string name() const {
+    return concat("cuBLASLt ", cublasLtGetVersion(), ' ', left, ' ', right, ' ', out, ' ',
+                  Shape{batch, bias, accumulate, tf32, rectifies});
+  }
   friend auto operator<=>(const Problem&, const Problem&) = default;
 };
 
@@ -82,10 +98,10 @@ class Plan {
                                  is_double ? CUDA_R_64F : CUDA_R_32F);
     set(CUBLASLT_MATMUL_DESC_TRANSA, problem.left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, problem.right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-    if (problem.bias) {
-      set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-      set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias.data());
-    }
+    const auto with_bias = problem.rectifies ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
+    const auto without = problem.rectifies ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, problem.bias ? with_bias : without);
+    if (problem.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias.data());
     choose(gpu, problem, matmul);
   }
 
@@ -160,10 +176,7 @@ class Plan {
       }
       run(gpu, trial, found[index]);
     };
-    const std::string name = concat(
-        "cuBLASLt ", cublasLtGetVersion(), ' ', problem.left, ' ', problem.right, ' ', problem.out,
-        ' ', Shape{problem.batch, problem.bias, problem.accumulate, problem.tf32});
-    chosen_ = found[fastest_candidate(gpu, name, found.size(), run_trial)];
+    chosen_ = found[fastest_candidate(gpu, problem.name(), found.size(), run_trial)];
   }
 
   void run(Gpu& gpu, const prim::Matmul& matmul, const Candidate& candidate) {
@@ -194,23 +207,26 @@ struct Cublas {
   using Handle = Owned<cublasLtHandle_t, cublasLtDestroy>;
   Handle handle = Handle::make(cublasLtCreate);
   std::map<Problem, Plan> plans;
+  /// Whether a ReLU is faster in the product than after it.
+  std::map<Problem, bool> fuses_relu;
 };
 
 /// False if cuBLAS has no kernel for the problem.
-bool try_run(Gpu& gpu, const prim::Matmul& matmul) {
-  const Problem problem{Matrix::of(matmul.b),
-                        Matrix::of(matmul.a),
-                        Matrix::of(matmul.out),
-                        matmul.out.dim() == 3 ? matmul.out.size(0) : 1,
-                        matmul.bias.defined(),
-                        matmul.accumulate,
-                        matmul.allow_tf32 && matmul.a.dtype() == kFloat32};
+bool try_run(Gpu& gpu, const prim::Matmul& matmul, bool rectifies = false) {
+  const Problem problem = Problem::of(matmul, rectifies);
   auto& cublas = gpu.state<Cublas>();
   if (cublas.plans.size() > kMostPlans) cublas.plans.clear();
   Plan& plan =
       cublas.plans.try_emplace(problem, gpu, cublas.handle.get(), problem, matmul).first->second;
   if (plan.is_supported()) plan.run(gpu, matmul);
   return plan.is_supported();
+}
+
+prim::Matmul in_library_layout(prim::Matmul matmul) {
+  matmul.a = in_library_layout(matmul.a);
+  matmul.b = in_library_layout(matmul.b);
+  if (matmul.bias.defined() && alignment_of(matmul.bias) < 16) matmul.bias = copy_of(matmul.bias);
+  return matmul;
 }
 
 void run_in_slices(Gpu& gpu, const prim::Matmul& matmul) {
@@ -228,10 +244,7 @@ void run_in_slices(Gpu& gpu, const prim::Matmul& matmul) {
 
 void run(Gpu& gpu, const prim::Matmul& matmul) {
   if (matmul.out.dim() == 3 && matmul.out.size(0) > kMostBatch) return run_in_slices(gpu, matmul);
-  prim::Matmul ready = matmul;
-  ready.a = in_library_layout(matmul.a);
-  ready.b = in_library_layout(matmul.b);
-  if (ready.bias.defined() && alignment_of(ready.bias) < 16) ready.bias = copy_of(ready.bias);
+  prim::Matmul ready = in_library_layout(matmul);
   if (try_run(gpu, ready)) return;
   if (ready.bias.defined()) {
     store(ready.out, formula([](Expr old, Expr bias) { return old + bias; },
@@ -241,6 +254,23 @@ void run(Gpu& gpu, const prim::Matmul& matmul) {
     if (try_run(gpu, ready)) return;
   }
   fail("matmul: cuBLAS has no kernel for ", describe(matmul.a), " times ", describe(matmul.b));
+}
+
+void run(Gpu& gpu, const prim::RectifiedMatmul& product) {
+  const prim::Matmul ready = in_library_layout(product);
+  const auto run_way = [&](bool fused) {
+    if (fused && try_run(gpu, ready, true)) return;
+    run(gpu, ready);
+    run(gpu, product.rectification());
+  };
+  if (ready.out.dim() == 3) return run_way(false);
+  const Problem problem = Problem::of(ready, true);
+  auto& choices = gpu.state<Cublas>().fuses_relu;
+  if (choices.size() > kMostPlans) choices.clear();
+  if (!choices.contains(problem))
+    choices[problem] = fastest_candidate(gpu, problem.name() + " fused", 2,
+                                         [&](size_t way) { run_way(way == 0); }) == 0;
+  run_way(choices[problem]);
 }
 
 }  // namespace mezzo::cuda

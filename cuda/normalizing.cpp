@@ -2,6 +2,7 @@
 
 #include "mezzo/cuda/formula_kernel.h"
 #include "mezzo/cuda/own_kernels.h"
+#include "mezzo/cuda/resident_rows.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -69,9 +70,15 @@ KernelSource source_of(const prim::RowPasses& passes, const std::vector<FormulaK
 void run(Launcher& gpu, const prim::RowPasses& passes) {
   const auto one_by_one = [&] {
     for (const prim::Reduce& reduce : passes.reductions) run(gpu, reduce);
+    for (const prim::Reduce& reduce : passes.column_sums) run(gpu, reduce);
     run(gpu, passes.map);
   };
   if (passes.map.outputs[0].numel() == 0) return one_by_one();
+  if (run_on_resident_rows(gpu, passes)) return;
+  if (!passes.column_sums.empty()) return one_by_one();
+
+  // Rows that are too long for registers, or scattered, are read again by each pass, from the
+  // cache.
   const ReduceLoop plan = plan_together(passes);
   const std::vector<FormulaKernel> kernels = kernels_of(passes, plan);
   const int64_t rows = plan.kept.shape.numel(), sharers = count_sharers(plan, kernels[0].lanes());

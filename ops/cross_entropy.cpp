@@ -63,14 +63,18 @@ Tally tally(const Tensor& losses, const Tensor& targets, const Operand& weights,
             const CrossEntropyOptions& options, DType dtype) {
   if (options.reduction == LossReduction::kNone) return {cast(losses, dtype)};
   if (options.reduction == LossReduction::kSum) return {sum_to({}, value_of(losses), dtype)};
-  const auto terms = [](Expr loss, Expr target, Expr ignored, Expr weight) {
-    return std::array{loss, where(target != ignored, weight, 0)};
-  };
-  const Tensors sums = sums_to(Shape::filled(losses.dim(), 1),
-                               formula(terms, losses, targets, options.ignore_index, weights));
-  const Tensor mean =
-      evaluate(formula([](Expr a, Expr b) { return a / b; }, sums[0], sums[1]), dtype);
-  return {views::reshape(mean, {}), sums[1]};
+  // The count comes first and by itself, so that the gradient does not have to wait for the losses.
+  const Shape one = Shape::filled(losses.dim(), 1);
+  Formula counted = formula(
+      [](Expr target, Expr ignored, Expr weight) { return where(target != ignored, weight, 0); },
+      targets, options.ignore_index, weights);
+  counted.compute = losses.dtype();
+  const Tensor count = reduce_to(one, prim::Reduction::kSum, std::move(counted), losses.dtype());
+  const auto ratio = [](Expr a, Expr b) { return a / b; };
+  const Tensor mean = losses.numel() == 0 ? evaluate(formula(ratio, count, count), dtype)
+                                          : reduce_to(one, prim::Reduction::kSum,
+                                                      formula(ratio, losses, count), dtype);
+  return {views::reshape(mean, {}), count};
 }
 
 /// For a formula that compares class numbers, which float32 holds only up to 2^24.

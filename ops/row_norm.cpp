@@ -26,32 +26,36 @@ struct RowStatistics {
   Tensor mean, variance;
   double eps, per_element;
 
-  Tensor input_gradient(const Tensor& x, const Tensor& grad, const Tensor& weight) const {
+  /// Those of the weight and the bias, which have `shape`, and of the input.
+  Tensors gradients(const Tensor& x, const Tensor& grad, const Tensor& weight, const Shape& shape,
+                    const Needs& needs) const {
     const Operand gain = Operand::optional(weight, 1), centre = Operand::optional(mean, 0);
+    Rows rows(x.shape(), variance.shape(), x.dtype(), x.device());
+    Tensors grads(2);
+    if (needs[0] || needs[1]) {
+      Shape columns = shape;
+      while (columns.size() < x.dim()) columns.insert(0, 1);
+      const auto products = [](Expr v, Expr g, Expr m, Expr s, Expr e) {
+        return std::array{g * standardized(v, m, s, e), g};
+      };
+      const Formula terms = formula(products, x, grad, centre, variance, eps);
+      grads = needs[2] ? rows.column_sums(terms, columns) : sums_to(columns, terms);
+      for (Tensor& sum : grads) sum = views::reshape(sum, shape);
+    }
+    if (!needs[2]) return grads;
+
     const auto projections = [](Expr v, Expr g, Expr w, Expr m, Expr s, Expr e) {
       return std::array{g * w, g * w * standardized(v, m, s, e)};
     };
-    Rows rows(x.shape(), variance.shape(), x.dtype(), x.device());
     const Tensors means =
         rows.sums(formula(projections, x, grad, gain, centre, variance, eps), per_element);
     const auto remainder = [](Expr v, Expr g, Expr w, Expr m, Expr s, Expr e, Expr a, Expr b) {
       return standardized(g * w, a + standardized(v, m, s, e) * b, s, e);
     };
-    return rows.finish(formula(remainder, x, grad, gain, centre, variance, eps,
-                               mean.defined() ? Operand(means[0]) : Operand(0), means[1]),
-                       x.dtype());
-  }
-
-  /// Those of the weight and the bias.
-  Tensors parameter_gradients(const Tensor& x, const Tensor& grad, const Shape& shape) const {
-    Shape kept = shape;
-    while (kept.size() < x.dim()) kept.insert(0, 1);
-    const auto terms = [](Expr v, Expr g, Expr m, Expr s, Expr e) {
-      return std::array{g * standardized(v, m, s, e), g};
-    };
-    const Tensors sums =
-        sums_to(kept, formula(terms, x, grad, Operand::optional(mean, 0), variance, eps));
-    return {views::reshape(sums[0], shape), views::reshape(sums[1], shape)};
+    grads.push_back(rows.finish(formula(remainder, x, grad, gain, centre, variance, eps,
+                                        mean.defined() ? Operand(means[0]) : Operand(0), means[1]),
+                                x.dtype()));
+    return grads;
   }
 };
 
@@ -85,10 +89,7 @@ Tensor row_norm(const Op& op, const Tensor& x, const Shape& shape, const Tensor&
 
   const auto backward = [statistics, shape, x = save(x), weight = save(weight)](
                             const Tensor& grad, const Needs& needs) {
-    Tensors grads =
-        needs[0] || needs[1] ? statistics.parameter_gradients(x.get(), grad, shape) : Tensors(2);
-    if (needs[2]) grads.push_back(statistics.input_gradient(x.get(), grad, weight.get()));
-    return grads;
+    return statistics.gradients(x.get(), grad, weight.get(), shape, needs);
   };
   return record(op.name, y, {weight, bias, x}, backward);
 }

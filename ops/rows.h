@@ -23,6 +23,15 @@ class Rows {
     return reduce(prim::Reduction::kSum, std::move(terms), scale);
   }
 
+  /// One sum over all the rows, of the shape `columns`, for each result of the formula.
+  Tensors column_sums(Formula terms, const Shape& columns) {
+    Tensors sums(terms.program->results().size());
+    for (Tensor& sum : sums) sum = empty(columns, compute_, device_);
+    terms.compute = compute_;
+    passes_.column_sums.push_back({prim::Reduction::kSum, std::move(terms), shape_, sums});
+    return sums;
+  }
+
   void finish(Tensors outputs, Formula values) {
     values.compute = compute_;
     passes_.map = {std::move(values), std::move(outputs)};

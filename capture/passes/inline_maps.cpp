@@ -69,6 +69,17 @@ std::optional<Formula> inlined(const prim::Map& producer, const Reader& reader) 
   return possible ? joiner.finish(results) : std::nullopt;
 }
 
+/// A loss takes rows at any distance, so it needs no copy that only drops their padding.
+bool reads_past_copy(prim::CrossEntropy& loss, const prim::Map& map) {
+  const Tensor& source = map.formula.operands[0].tensor;
+  if (map.formula.program != &Program::identity() || !map.formula.operands[0].is_tensor() ||
+      !same_elements(loss.logits, map.outputs[0]) || source.shape() != loss.logits.shape() ||
+      source.dtype() != loss.logits.dtype() || source.stride(1) != 1)
+    return false;
+  loss.logits = source;
+  return true;
+}
+
 /// Whether the map fills a temporary that nothing else writes.
 bool makes_a_temporary(const StepGraph& graph, const prim::Map& map) {
   if (map.outputs.size() != 1) return false;
@@ -109,6 +120,11 @@ void inline_maps(StepGraph& graph) {
     std::vector<Primitive> fused;
     for (size_t reader : readers) {
       Primitive primitive = graph.primitives[reader];
+      if (auto* loss = std::get_if<prim::CrossEntropy>(&primitive)) {
+        if (!reads_past_copy(*loss, *map)) break;
+        fused.push_back(std::move(primitive));
+        continue;
+      }
       const Reader parts = as_reader(primitive);
       std::optional<Formula> formula = inlined(*map, parts);
       if (!formula) break;

@@ -3,19 +3,30 @@
 namespace mezzo::capturing {
 namespace {
 
-constexpr size_t kMostOperands = 20, kMostInstructions = 160;
+constexpr size_t kMostOperands = 20, kMostInstructions = 160, kMostOutputs = 6;
 
-bool same_operand(const Operand& a, const Operand& b) {
-  return a.kind == b.kind && a.scalar.dtype() == b.scalar.dtype() &&
-         a.scalar.bits() == b.scalar.bits() &&
-         (!a.tensor.defined() || same_elements(a.tensor, b.tensor));
+std::vector<Expr> results_in(FormulaJoiner& joiner, const Formula& formula) {
+  return results_of(formula, [&](const Operand& operand) { return joiner.input(operand); });
+}
+
+/// The results of `later`, where `values` stand for what it reads of `outputs`.
+std::optional<std::vector<Expr>> results_after(FormulaJoiner& joiner, const Formula& later,
+                                               const Tensors& outputs,
+                                               const std::vector<Expr>& values) {
+  bool possible = true;
+  std::vector<Expr> results = results_of(later, [&](const Operand& read) {
+    for (size_t i = 0; read.tensor.defined() && i < outputs.size(); ++i) {
+      if (read.tensor.storage() != outputs[i].storage()) continue;
+      const std::optional<Expr> stored = as_stored(values[i], outputs[i].dtype(), later.compute);
+      if (stored && read.is_tensor() && same_elements(read.tensor, outputs[i])) return *stored;
+      possible = false;
+    }
+    return joiner.input(read);
+  });
+  return possible ? std::optional(std::move(results)) : std::nullopt;
 }
 
 }  // namespace
-
-bool same_elements(const Tensor& a, const Tensor& b) {
-  return a.storage() == b.storage() && a.dtype() == b.dtype() && a.layout() == b.layout();
-}
 
 Expr FormulaJoiner::input(const Operand& operand) {
   // Numbers are never shared, or the kernel would depend on which of them happen to be equal.
@@ -29,21 +40,8 @@ Expr FormulaJoiner::input(const Operand& operand) {
 
 std::vector<Expr> results_of(const Formula& formula,
                              const std::function<Expr(const Operand&)>& value_of) {
-  std::vector<Expr> values, results;
-  for (const auto& [opcode, arguments, constant] : formula.program->code()) {
-    if (opcode == Opcode::kInput) {
-      values.push_back(value_of(formula.operands[arguments[0]]));
-    } else if (opcode == Opcode::kConstant) {
-      values.emplace_back(constant);
-    } else {
-      std::vector<Expr> given;
-      given.reserve(arity(opcode));
-      for (int k = 0; k < arity(opcode); ++k) given.push_back(values[arguments[k]]);
-      values.emplace_back(opcode, std::move(given));
-    }
-  }
-  for (int result : formula.program->results()) results.push_back(values[result]);
-  return results;
+  return substitute(*formula.program,
+                    [&](int operand) { return value_of(formula.operands[operand]); });
 }
 
 std::optional<Formula> FormulaJoiner::finish(std::span<const Expr> results) const {
@@ -58,6 +56,50 @@ std::optional<Expr> as_stored(const Expr& value, DType dtype, DType compute) {
   if (dtype == kBool) return value != 0;
   if (compute != kFloat32 || !is_half(dtype)) return std::nullopt;
   return Expr(dtype == kFloat16 ? Opcode::kAsFloat16 : Opcode::kAsBFloat16, {value});
+}
+
+std::optional<prim::Map> joined(const prim::Map& first, const prim::Map& second) {
+  Tensors outputs = first.outputs;
+  outputs.insert(outputs.end(), second.outputs.begin(), second.outputs.end());
+  if (second.formula.compute != first.formula.compute ||
+      second.outputs[0].shape() != outputs[0].shape() || outputs.size() > kMostOutputs)
+    return std::nullopt;
+  for (const Tensor& own : first.outputs) {
+    for (const Tensor& other : second.outputs) {
+      if (own.storage() == other.storage()) return std::nullopt;
+    }
+  }
+
+  FormulaJoiner joiner(first.formula.compute);
+  std::vector<Expr> results = results_in(joiner, first.formula);
+  const auto later = results_after(joiner, second.formula, first.outputs, results);
+  if (!later) return std::nullopt;
+  results.insert(results.end(), later->begin(), later->end());
+  std::optional<Formula> formula = joiner.finish(results);
+  if (!formula) return std::nullopt;
+  return prim::Map{std::move(*formula), std::move(outputs)};
+}
+
+std::optional<Formula> reading_through(const prim::Map& map, const Formula& later) {
+  if (later.compute != map.formula.compute) return std::nullopt;
+  FormulaJoiner joiner(later.compute);
+  const auto results = results_after(joiner, later, map.outputs, results_in(joiner, map.formula));
+  return results ? joiner.finish(*results) : std::nullopt;
+}
+
+prim::Map without_unread_outputs(const StepGraph& graph, const prim::Map& map) {
+  FormulaJoiner joiner(map.formula.compute);
+  const std::vector<Expr> all = results_in(joiner, map.formula);
+  std::vector<Expr> results;
+  Tensors outputs;
+  for (size_t i = 0; i < all.size(); ++i) {
+    const size_t buffer = graph.buffer_of(map.outputs[i]);
+    if (!graph.buffers[buffer].kept && graph.readers(buffer).empty()) continue;
+    results.push_back(all[i]);
+    outputs.push_back(map.outputs[i]);
+  }
+  std::optional<Formula> formula = outputs.empty() ? std::nullopt : joiner.finish(results);
+  return formula ? prim::Map{std::move(*formula), std::move(outputs)} : map;
 }
 
 }  // namespace mezzo::capturing

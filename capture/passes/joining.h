@@ -2,7 +2,8 @@
 
 #include <functional>
 
-#include "mezzo/core/formula.h"
+#include "mezzo/capture/step_graph.h"
+#include "mezzo/core/substitution.h"
 
 /// What the passes that fuse formulas share.
 namespace mezzo::capturing {
@@ -30,6 +31,13 @@ std::vector<Expr> results_of(const Formula& formula,
 /// in `compute` says that.
 std::optional<Expr> as_stored(const Expr& value, DType dtype, DType compute);
 
-bool same_elements(const Tensor& a, const Tensor& b);
+/// One map that stores what both do, if the second reads the first's results element for element.
+std::optional<prim::Map> joined(const prim::Map& first, const prim::Map& second);
+
+/// `later`, working out for itself what it reads of the map's outputs, element for element.
+std::optional<Formula> reading_through(const prim::Map& map, const Formula& later);
+
+/// Leaves out the temporaries that nothing reads, unless that would leave nothing.
+prim::Map without_unread_outputs(const StepGraph& graph, const prim::Map& map);
 
 }  // namespace mezzo::capturing

@@ -4,7 +4,7 @@
 namespace mezzo::capturing {
 namespace {
 
-constexpr size_t kMostOutputs = 6, kFarthest = 16;
+constexpr size_t kFarthest = 16;
 
 /// The first later primitive that touches an output of the map at `position`.
 std::optional<size_t> next_user(const StepGraph& graph, size_t position) {
@@ -19,38 +19,6 @@ std::optional<size_t> next_user(const StepGraph& graph, size_t position) {
   return next;
 }
 
-std::optional<prim::Map> merged(const prim::Map& first, const prim::Map& second) {
-  const DType compute = first.formula.compute;
-  Tensors outputs = first.outputs;
-  outputs.insert(outputs.end(), second.outputs.begin(), second.outputs.end());
-  if (second.formula.compute != compute || second.outputs[0].shape() != outputs[0].shape() ||
-      outputs.size() > kMostOutputs)
-    return std::nullopt;
-  for (const Tensor& own : first.outputs) {
-    for (const Tensor& other : second.outputs) {
-      if (own.storage() == other.storage()) return std::nullopt;
-    }
-  }
-
-  FormulaJoiner joiner(compute);
-  std::vector<Expr> results =
-      results_of(first.formula, [&](const Operand& operand) { return joiner.input(operand); });
-  bool possible = true;
-  const std::vector<Expr> later = results_of(second.formula, [&](const Operand& read) {
-    for (size_t i = 0; read.tensor.defined() && i < first.outputs.size(); ++i) {
-      if (read.tensor.storage() != outputs[i].storage()) continue;
-      const std::optional<Expr> stored = as_stored(results[i], outputs[i].dtype(), compute);
-      if (stored && read.is_tensor() && same_elements(read.tensor, outputs[i])) return *stored;
-      possible = false;
-    }
-    return joiner.input(read);
-  });
-  results.insert(results.end(), later.begin(), later.end());
-  std::optional<Formula> formula = possible ? joiner.finish(results) : std::nullopt;
-  if (!formula) return std::nullopt;
-  return prim::Map{std::move(*formula), std::move(outputs)};
-}
-
 }  // namespace
 
 void merge_maps(StepGraph& graph) {
@@ -61,9 +29,10 @@ void merge_maps(StepGraph& graph) {
       continue;
     const auto* second = std::get_if<prim::Map>(&graph.primitives[*next]);
     if (std::optional<prim::Map> both =
-            second != nullptr ? merged(*first, *second) : std::nullopt) {
+            second != nullptr ? joined(*first, *second) : std::nullopt) {
       graph.remove(position);
-      graph.replace(*next, std::move(*both));
+      graph.replace(*next, *both);
+      graph.replace(*next, without_unread_outputs(graph, *both));
     }
   }
 }

@@ -24,6 +24,16 @@ void fold_padding(StepGraph& graph);
 void recompute_operands(StepGraph& graph);
 /// Moves a reduction into the kernel that makes or reads its data, and a map of its totals with it.
 void join_reductions(StepGraph& graph);
+/// Moves a bias, a ReLU or the sum with an earlier gradient into the product that it follows.
+void fold_into_products(StepGraph& graph);
+/// Moves the maps on either side of a softmax or a layer norm into it, such as a residual sum and
+/// dropout, and the sums over its rows that give a bias's gradient.
+void fuse_rows(StepGraph& graph);
+/// Works out the gradient of a cross-entropy along with it, where that does not depend on the loss.
+void fuse_losses(StepGraph& graph);
+/// Runs a linear layer, its fused loss and its gradients on some rows at a time, so that large
+/// logits never exist whole.
+void chunk_logits(StepGraph& graph);
 /// Launches runs of small, independent maps together.
 void batch_maps(StepGraph& graph);
 
@@ -32,16 +42,23 @@ struct Pass {
   void (*run)(StepGraph&);
 };
 
+/// In order. Some run twice, as others clear their way.
+// clang-format off
 inline constexpr std::array kPasses = {
     Pass{"dead_code", remove_dead_code},
     Pass{"rename_writes", rename_writes},
+    Pass{"fold_into_products", fold_into_products},
     Pass{"fold_padding", fold_padding},
     Pass{"inline_maps", inline_maps},
     Pass{"recompute_operands", recompute_operands},
     Pass{"inline_maps", inline_maps},
+    Pass{"fuse_losses", fuse_losses},
+    Pass{"chunk_logits", chunk_logits},
     Pass{"merge_maps", merge_maps},
+    Pass{"fuse_rows", fuse_rows},
     Pass{"join_reductions", join_reductions},
     Pass{"batch_maps", batch_maps},
 };
+// clang-format on
 
 }  // namespace mezzo::capturing

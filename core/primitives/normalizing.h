@@ -11,9 +11,12 @@ struct RowPasses {
   static constexpr const char* kName = "row_passes";
   std::vector<Reduce> reductions;
   Map map;
+  /// Sums over all the rows, with a scale of 1, taken between the reductions and the map.
+  std::vector<Reduce> column_sums;
 
   void visit(Fields& fields) {
     for (Reduce& reduce : reductions) reduce.visit(fields);
+    for (Reduce& reduce : column_sums) reduce.visit(fields);
     map.visit(fields);
   }
 };

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "common.cuh"
 #include "fault.h"
+#include "loop.cuh"
+#include "math.cuh"
 
 using mezzo::cuda::Fault;
 using mezzo::cuda::FaultLog;
@@ -35,13 +36,21 @@ struct RunningSoftmax {
     // While every value is masked by -inf, x - peak would be NaN.
     const T shift = peak == lowest<T>() ? 0 : peak;
 #pragma unroll
-    for (const Logit& logit : pack.values) sum += exp(convert<T>(logit) - shift);
+    for (const Logit& logit : pack.values) {
+      const T shifted = convert<T>(logit) - shift;
+      // The quick form is off by a millionth, which is nothing beside a 16-bit logit's own error.
+      if constexpr (sizeof(Logit) == 2) {
+        sum += __expf(shifted);
+      } else {
+        sum += exp(shifted);
+      }
+    }
   }
 };
 
 /// One block reads one row, once.
 template <class Logit, class T>
-__global__ void cross_entropy(const __grid_constant__ CrossEntropyArguments<Logit, T> arguments) {
+__device__ void find_loss(const CrossEntropyArguments<Logit, T>& arguments) {
   constexpr int kLanes = 16 / sizeof(Logit);
   const int64 row = blockIdx.x, classes = arguments.classes;
   const Logit* logits = arguments.logits + row * arguments.row_stride;
@@ -52,9 +61,17 @@ __global__ void cross_entropy(const __grid_constant__ CrossEntropyArguments<Logi
   const int64 packs = (classes - head) / kLanes, tail = head + packs * kLanes;
   RunningSoftmax<T> softmax;
   if (threadIdx.x < head) softmax.add(Pack<Logit, 1>{logits[threadIdx.x]});
-  for (int64 i = threadIdx.x; i < packs; i += blockDim.x) {
-    const auto pack = reinterpret_cast<const Pack<Logit, kLanes>*>(logits + head)[i];
-    softmax.add(pack);
+  constexpr int kInFlight = 3;
+  for (int64 first = threadIdx.x; first < packs; first += kInFlight * blockDim.x) {
+    Pack<Logit, kLanes> loaded[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i)
+      loaded[i] = reinterpret_cast<const Pack<Logit, kLanes>*>(
+          logits + head)[min(first + i * blockDim.x, packs - 1)];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * blockDim.x < packs) softmax.add(loaded[i]);
+    }
   }
   if (tail + threadIdx.x < classes) softmax.add(Pack<Logit, 1>{logits[tail + threadIdx.x]});
 
@@ -74,4 +91,42 @@ __global__ void cross_entropy(const __grid_constant__ CrossEntropyArguments<Logi
   arguments.losses[row] = loss;
   arguments.peaks[row] = softmax.peak;
   arguments.log_sums[row] = log_sum;
+}
+
+template <class Logit, class T>
+__global__ void cross_entropy(const __grid_constant__ CrossEntropyArguments<Logit, T> arguments) {
+  find_loss(arguments);
+}
+
+template <class Logit, class T, class Formula>
+struct CrossEntropyAndMapArguments {
+  CrossEntropyArguments<Logit, T> loss;
+  /// Over [rows, classes].
+  LoopArguments<2, Formula::kSlots> loop;
+};
+
+/// kOfRow has a bit for each operand that is the same along a row.
+template <class Logit, class T, class Formula, uint64 kOfRow>
+__global__ void __launch_bounds__(512) cross_entropy_and_map(
+    const __grid_constant__ CrossEntropyAndMapArguments<Logit, T, Formula> arguments) {
+  find_loss(arguments.loss);
+  __syncthreads();  // The map reads what one thread has just stored.
+
+  // A row's own numbers are loaded once, and what follows from them alone is worked out once.
+  const auto& loop = arguments.loop;
+  using Place = typename Formula::Place;
+  using Index = typename Place::Index;
+  const Index row = blockIdx.x, length = loop.length, stride = blockDim.x * Formula::kLanes;
+  typename Formula::Inputs inputs;
+  Formula::template load<kOfRow>(inputs, loop.slots, Place{{row, 0}, 1});
+  const auto map_chunk = [&](const Place& place) {
+    typename Formula::Results results;
+    Formula::template load<~kOfRow>(inputs, loop.slots, place);
+    Formula::compute(results, inputs);
+    Formula::store(results, loop.slots, place);
+  };
+  Index column = threadIdx.x * Formula::kLanes;
+  for (; column + Formula::kLanes <= length; column += stride)
+    map_chunk({{row, column}, Formula::kLanes});
+  if (column < length) map_chunk({{row, column}, static_cast<int>(length - column)});
 }

@@ -1,4 +1,5 @@
 #include "mezzo/core/backend.h"
+#include "mezzo/core/determinism.h"
 #include "mezzo/core/pinned.h"
 #include "mezzo/ops/convert.h"
 #include "mezzo/python/bindings/bindings.h"
@@ -50,6 +51,14 @@ const Binding kBinding([](Scopes& scopes) {
   root.def("cuda_device_count", [] { return device_count(DeviceType::kCUDA); });
   scopes.method("pin_memory", &pin_memory, "A copy that uploads without holding up the host.");
   scopes.method("is_pinned", &is_pinned, "Whether the memory came from pin_memory.");
+  // Every op has a deterministic form, so there is never anything to warn of.
+  scopes.function(
+      "use_deterministic_algorithms",
+      [](bool mode, bool /*warn_only*/) { use_deterministic_algorithms(mode); }, "mode"_a,
+      py::kw_only(), "warn_only"_a = false,
+      "Makes the same seed give the same bits, at some cost in speed.");
+  scopes.function("are_deterministic_algorithms_enabled", &are_deterministic_algorithms_enabled,
+                  "Whether the same seed must give the same bits.");
   scopes.function("get_num_threads", &get_num_threads);
   scopes.function("set_num_threads", &set_num_threads, "count"_a);
 });

@@ -33,6 +33,12 @@ OPS = [
     lambda a, b: (a @ b).clamp(-2, 2),
     lambda a, b: mezzo.cat([a[:2], b[2:]]),
     lambda a, b: mezzo.ones_like(a) * b[2, 3],
+    lambda a, b: (a @ b + b[0]).relu().tanh(),
+    lambda a, b: F.layer_norm(a + b, (SIDE,), b[0], b[1], eps=1),
+    lambda a, b: a.softmax(1) + a.sum(0) / SIDE,
+    lambda a, b: a * F.cross_entropy(b, mezzo.arange(SIDE, device=a.device)).sigmoid(),
+    lambda a, b: a + F.cross_entropy(a, mezzo.arange(SIDE, device=a.device)) / SIDE,
+    lambda a, b: F.avg_pool2d(F.pad(a[None], (1, 0, 1, 0)), 2, 1)[0],
 ]
 
 # Each writes to its first tensor.
