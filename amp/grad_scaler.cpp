@@ -4,6 +4,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/origin.h"
 #include "mezzo/core/recorder.h"
 
 namespace mezzo::amp {
@@ -15,6 +16,14 @@ Tensor product(const Tensor& x, const Tensor& factor) {
 }
 
 }  // namespace
+
+Tensors Steppable::gradients() const {
+  Tensors all;
+  for (const Tensor& parameter : parameters()) {
+    if (parameter.grad().defined()) all.push_back(parameter.grad());
+  }
+  return all;
+}
 
 GradScaler::GradScaler(const GradScalerOptions& options) : initial_{options.init_scale} {
   set_options(options);
@@ -60,6 +69,7 @@ GradScaler::Check& GradScaler::check_of(Steppable& optimizer) {
 
 Tensor GradScaler::unscale_(Steppable& optimizer) {
   if (!options_.enabled) return {};
+  const ActivityScope activity(Activity::kUpdate, "GradScaler.unscale_");
   MEZZO_CHECK(scale_.defined(), "GradScaler: call scale(loss).backward() before unscale_ or step");
   const Tensors gradients = optimizer.gradients();
   for (const Tensor& gradient : gradients) {
@@ -93,6 +103,7 @@ void GradScaler::step(Steppable& optimizer) {
 
 void GradScaler::update() {
   if (!options_.enabled) return;
+  const ActivityScope activity(Activity::kUpdate, "GradScaler.update");
   Tensor overflow;
   for (const auto& [owner, check] : std::exchange(checks_, {})) {
     if (!check.overflow.defined()) continue;

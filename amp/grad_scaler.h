@@ -9,7 +9,7 @@ class Steppable {
  public:
   virtual ~Steppable() = default;
   virtual Tensors parameters() const = 0;
-  virtual Tensors gradients() const = 0;
+  Tensors gradients() const;
   /// Steps, unless the float32 scalar `overflow` is not zero. The device decides.
   virtual void step_unless(const Tensor& overflow) = 0;
 };

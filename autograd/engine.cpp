@@ -1,98 +1,19 @@
 #include "mezzo/autograd/engine.h"
 
 #include <map>
+#include <unordered_map>
 #include <unordered_set>
 
-#include "mezzo/autograd/hooks.h"
+#include "mezzo/autograd/accumulation.h"
 #include "mezzo/autograd/observer.h"
 #include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
-#include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 
 namespace mezzo::autograd {
 namespace {
 
-/// Whether nothing else can see this memory, so that it may be written or kept without a copy.
-bool is_exclusive(const Tensor& x) {
-  return x.handle().use_count() == 1 && x.storage().use_count() == 1 &&
-         !x.storage()->is_exposed() && !x.storage()->is_sealed() && x.layout().is_dense();
-}
-
-Formula sum_of(const Tensor& a, const Tensor& b) {
-  return formula([](Expr x, Expr y) { return x + y; }, a, b);
-}
-
-void add_gradient(Tensor& total, Tensor gradient, DType dtype) {
-  if (!total.defined()) {
-    total = std::move(gradient);
-    return;
-  }
-  const auto can_hold_sum = [&](const Tensor& x) { return x.dtype() == dtype && is_exclusive(x); };
-  if (!can_hold_sum(total)) std::swap(total, gradient);
-  if (can_hold_sum(total)) {
-    store(total, sum_of(total, gradient));
-  } else {
-    total = evaluate(sum_of(total, gradient), dtype);
-  }
-}
-
-void add_to_grad(const Tensor& leaf, const Tensor& gradient) {
-  if (const Tensor& total = leaf.grad(); total.defined()) {
-    store(total, sum_of(total, gradient));
-    return;
-  }
-  // Laid out like the leaf, so that the optimizer's loop is flat.
-  const bool fits =
-      leaf.is_contiguous() ? gradient.is_contiguous() : gradient.strides() == leaf.strides();
-  const bool is_whole = gradient.storage()->bytes() == gradient.numel() * size_of(gradient.dtype());
-  if (fits && is_whole && is_exclusive(gradient)) {
-    leaf.set_grad(gradient.detach());
-    return;
-  }
-  const Tensor own = empty_like(leaf);
-  copy(own, gradient);
-  leaf.set_grad(own);
-}
-
-void accumulate(const Tensor& tensor, const Tensor& gradient) {
-  if (!tensor.requires_grad()) return;
-  add_to_grad(tensor, gradient);
-  if (const auto hooks = history_of(tensor).hooks) {
-    for (const auto& hook : hooks->after_accumulation.entries()) (*hook)(tensor);
-  }
-}
-
-/// The 16-bit gradients of float32 leaves, which one launch widens when the pass ends.
-class NarrowGradients {
- public:
-  void add(const Tensor& leaf, Tensor gradient) {
-    waiting_.emplace_back(leaf, std::move(gradient));
-  }
-
-  void accumulate_all() {
-    prim::MapEach each;
-    for (const auto& [leaf, gradient] : waiting_) {
-      const bool adds = leaf.grad().defined();
-      if (!adds) leaf.set_grad(empty_like(leaf));
-      each.maps.push_back(
-          {adds ? sum_of(leaf.grad(), gradient) : value_of(gradient), {leaf.grad()}});
-    }
-    waiting_.clear();
-    if (!each.maps.empty()) dispatch(std::move(each));
-  }
-
-  /// Whether nothing looks at this leaf's gradient before then, and one launch can serve it.
-  bool can_take(const Tensor& leaf) const {
-    return leaf.requires_grad() && !history_of(leaf).hooks &&
-           (waiting_.empty() || waiting_[0].first.device() == leaf.device());
-  }
-
- private:
-  std::vector<std::pair<Tensor, Tensor>> waiting_;
-};
-
-/// A leaf's gradient may stay in 16 bits, for NarrowGradients.
+/// A leaf's gradient may stay in 16 bits, for Accumulation.
 Tensor conform(Tensor gradient, const Edge& edge, const char* op) {
   const Node::Output& wanted = edge.node->outputs[edge.output];
   if (gradient.shape() != wanted.shape) {
@@ -157,30 +78,44 @@ class Pass {
     nested_in_ = op;
   }
 
+  /// A leaf's own place on the tape may date from an earlier step, which would leave it to the end.
+  /// One with a sink is moved up to just after the last node that sends it a gradient.
+  void hurry_to_sinks() {
+    Tensors leaves;
+    const std::map<uint64_t, Node*> nodes = reachable_nodes();
+    for (const auto& [order, node] : nodes) {
+      if (node->leaf.defined() && gradient_sink_of(node->leaf)) {
+        leaves.push_back(node->leaf);
+        if (!pending_.contains(place_of(*node))) last_senders_[node] = UINT64_MAX;
+      }
+      for (const Edge& edge : node->inputs) {
+        const auto found = last_senders_.find(edge.node.get());
+        if (found != last_senders_.end()) found->second = std::min(found->second, order);
+      }
+    }
+    accumulation_.expect(leaves);
+  }
+
   Tensors run() {
     while (!pending_.empty()) {
       Pending next = std::move(pending_.extract(std::prev(pending_.end())).mapped());
       Node& node = *next.node;
-      if (node.leaf.defined() && next.grads[0].dtype() != node.outputs[0].dtype) {
-        if (nested_in_ == nullptr && !useful_ && narrow_.can_take(node.leaf)) {
-          narrow_.add(node.leaf, std::move(next.grads[0]));
-          continue;
-        }
-        next.grads[0] = cast(next.grads[0], node.outputs[0].dtype);
-      }
       if (nested_in_ != nullptr && collect(next)) continue;
+      const bool accumulates = node.leaf.defined() && nested_in_ == nullptr && !useful_;
+      if (node.leaf.defined() && !(accumulates && accumulation_.takes_16_bits(node.leaf)))
+        next.grads[0] = cast(next.grads[0], node.outputs[0].dtype);
       run_hooks(next);
       if (useful_) collect(next);
-      if (!node.leaf.defined()) {
+      if (accumulates) {
+        accumulation_.add(node.leaf, std::move(next.grads[0]));
+      } else if (!node.leaf.defined()) {
         differentiate(node, std::move(next.grads));
       } else if (nested_in_ != nullptr) {
         MEZZO_CHECK(!node.leaf.impl().is_parameter, nested_in_,
                     ": the function used other parameters when it ran again");
-      } else if (!useful_) {
-        accumulate(node.leaf, next.grads[0]);
       }
     }
-    narrow_.accumulate_all();
+    accumulation_.finish();
     return std::move(collected_);
   }
 
@@ -192,6 +127,14 @@ class Pass {
     std::shared_ptr<Node> node;
     Tensors grads;
   };
+
+  /// Nodes run from the largest place down.
+  using Place = std::pair<uint64_t, uint64_t>;
+
+  Place place_of(const Node& node) const {
+    const auto moved = last_senders_.find(&node);
+    return {moved != last_senders_.end() ? moved->second : node.order, node.order};
+  }
 
   /// Returns whether the node is a target.
   bool collect(const Pending& next) {
@@ -229,7 +172,8 @@ class Pass {
 
   std::map<uint64_t, Node*> reachable_nodes() const {
     std::map<uint64_t, Node*> nodes;
-    for (const auto& [order, pending] : pending_) nodes.emplace(order, pending.node.get());
+    for (const auto& [place, pending] : pending_)
+      nodes.emplace(pending.node->order, pending.node.get());
     // Edges lead to older nodes, so one sweep from the newest meets them all.
     for (auto node = nodes.end(); node != nodes.begin();) {
       for (const Edge& edge : (--node)->second->inputs) {
@@ -241,7 +185,7 @@ class Pass {
 
   void send(const Edge& edge, Tensor gradient, const char* op) {
     gradient = conform(std::move(gradient), edge, op);
-    Pending& pending = pending_[edge.node->order];
+    Pending& pending = pending_[place_of(*edge.node)];
     if (!pending.node) pending = {edge.node, Tensors(edge.node->outputs.size())};
     add_gradient(pending.grads[edge.output], std::move(gradient),
                  edge.node->outputs[edge.output].dtype);
@@ -254,6 +198,7 @@ class Pass {
         node.backward, node.name, ": an earlier backward pass has freed what this one ",
         "needs; pass retain_graph=True to the first, or detach the tensors that carry over");
     node_name_ = node.name;
+    const ActivityScope activity(node.name, origin_of(node));
     Tensors results = node.backward(grads, needs);
     grads.clear();
     if (!retain_graph_ && !node.reusable) node.backward = nullptr;
@@ -266,15 +211,17 @@ class Pass {
     }
   }
 
+  ActivityScope activity_{Activity::kGradient, "backward"};
   ModesGuard restore_modes_;
   bool retain_graph_;
   const Pass* outer_;
   const char* node_name_ = "backward";
   const char* nested_in_ = nullptr;
-  std::map<uint64_t, Pending> pending_;
+  std::map<Place, Pending> pending_;
+  std::unordered_map<const Node*, uint64_t> last_senders_;
   std::vector<Edge> targets_;
   Tensors collected_;
-  NarrowGradients narrow_;
+  Accumulation accumulation_;
   /// The nodes from which a target can be reached. Unset when gradients go to all leaves.
   std::optional<std::unordered_set<const Node*>> useful_;
 };
@@ -287,13 +234,24 @@ void backward(const Tensors& outputs, const Tensors& seeds, bool retain_graph,
               const Tensors& inputs) {
   Pass pass(retain_graph);
   pass.seed(outputs, seeds);
-  if (!inputs.empty()) pass.aim_at(inputs);
-  const Tensors gradients = pass.run();
-  std::unordered_set<const TensorImpl*> done;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (gradients[i].defined() && done.insert(&inputs[i].impl()).second)
-      accumulate(inputs[i], gradients[i]);
+  if (inputs.empty()) {
+    if (gradient_sinks_are_used()) pass.hurry_to_sinks();
+    pass.run();
+    return;
   }
+  pass.aim_at(inputs);
+  Tensors gradients = pass.run(), reached;
+  std::unordered_set<const TensorImpl*> seen;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!seen.insert(&inputs[i].impl()).second) gradients[i] = {};
+    if (gradients[i].defined()) reached.push_back(inputs[i]);
+  }
+  Accumulation accumulation;
+  accumulation.expect(reached);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (gradients[i].defined()) accumulation.add(inputs[i], std::move(gradients[i]));
+  }
+  accumulation.finish();
 }
 
 Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& seeds,
@@ -305,8 +263,8 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& seeds
 }
 
 Tensors grad_up_to(const std::vector<Edge>& exits, const Tensors& outputs, const Tensors& seeds,
-                   const char* op) {
-  Pass pass(/*retain_graph=*/false);
+                   const char* op, bool retain_graph) {
+  Pass pass(retain_graph);
   pass.seed(outputs, seeds);
   pass.stop_at(exits, op);
   return pass.run();

@@ -15,9 +15,10 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& seeds
              bool retain_graph = false);
 
 /// For a backward function that has taped its work anew: the gradients that arrive at `exits`,
-/// which are older than that work. Nothing beyond them runs, nor do their hooks.
+/// which are older than that work. Nothing beyond them runs, nor do their hooks. A leaf's
+/// gradient may be in 16 bits.
 Tensors grad_up_to(const std::vector<Edge>& exits, const Tensors& outputs, const Tensors& seeds,
-                   const char* op);
+                   const char* op, bool retain_graph = false);
 
 /// Drops the gradients of `leaves`, or fills them with zeros.
 void zero_grad(const Tensors& leaves, bool set_to_none = true);

@@ -5,6 +5,8 @@
 namespace mezzo::autograd {
 namespace {
 
+std::atomic<bool> sinks_are_used = false;
+
 Hooks& hooks_of(const char* op, const Tensor& tensor) {
   MEZZO_CHECK(tensor.requires_grad(), op, ": the tensor does not require grad");
   return hooks_at(edge_of(tensor));
@@ -63,6 +65,18 @@ HookHandle register_post_accumulate_grad_hook(const Tensor& leaf, LeafHook hook)
   MEZZO_CHECK(is_leaf(leaf), kName, ": only a leaf tensor accumulates gradients");
   return hooks_of(kName, leaf).after_accumulation.add(std::move(hook));
 }
+
+void set_gradient_sink(const Tensor& leaf, const std::shared_ptr<GradientSink>& sink) {
+  hooks_of("set_gradient_sink", leaf).sink = sink;
+  sinks_are_used = true;
+}
+
+std::shared_ptr<GradientSink> gradient_sink_of(const Tensor& leaf) {
+  const History* history = leaf.impl().history.get();
+  return history != nullptr && history->hooks ? history->hooks->sink.lock() : nullptr;
+}
+
+bool gradient_sinks_are_used() { return sinks_are_used; }
 
 void retain_grad(const Tensor& tensor) {
   Hooks& hooks = hooks_of("retain_grad", tensor);

@@ -22,12 +22,34 @@ bool retains_grad(const Tensor& tensor);
 /// Runs `forward`, and has each backward pass through its results call `hook`.
 Tensors call_with_backward_hook(const Forward& forward, const Tensors& inputs, BackwardHook hook);
 
+/// Takes over the accumulation of some leaves' gradients, as DistributedDataParallel does.
+class GradientSink {
+ public:
+  virtual ~GradientSink() = default;
+  /// A backward pass starts, which may bring gradients for these of its leaves and no others.
+  virtual void begin(const Tensors& reached) = 0;
+  /// Gets a leaf's whole gradient as early as it exists. It may still be in 16 bits.
+  virtual void add(const Tensor& leaf, Tensor gradient) = 0;
+  /// The pass is over, and every `.grad` must be complete.
+  virtual void finish() = 0;
+  /// Where only the device knows whether a leaf really has a gradient: a scalar that is 0 if not.
+  virtual Tensor presence(const Tensor& leaf) const = 0;
+};
+
+/// For as long as `sink` lives. A leaf has at most one.
+void set_gradient_sink(const Tensor& leaf, const std::shared_ptr<GradientSink>& sink);
+/// Null if it has none.
+std::shared_ptr<GradientSink> gradient_sink_of(const Tensor& leaf);
+/// Whether any leaf may have one, which spares other programs the search.
+bool gradient_sinks_are_used();
+
 /// What is attached to one tensor.
 struct Hooks {
   HookList<GradientHook> on_gradient;
   HookList<LeafHook> after_accumulation;
   /// The tensor, if it keeps its gradient.
   std::weak_ptr<TensorImpl> retained;
+  std::weak_ptr<GradientSink> sink;
 
   /// Passes `gradient` through each hook in turn.
   void filter(Tensor& gradient) const;

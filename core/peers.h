@@ -10,6 +10,9 @@ class Peers {
  public:
   /// Those of the DataParallel or DistributedDataParallel that this thread is running, or null.
   static std::shared_ptr<Peers> current();
+  /// The ranks of the default process group, or null.
+  static std::shared_ptr<Peers> world();
+  static void set_world(const std::shared_ptr<Peers>& peers);
 
   /// Sets this thread's peers for a while.
   class Scope {

@@ -5,31 +5,11 @@
 
 #include "mezzo/autograd/engine.h"
 #include "mezzo/core/copy.h"
-#include "mezzo/core/recorder.h"
+#include "mezzo/core/flag_watch.h"
+#include "mezzo/nn/wrapper.h"
 
 namespace mezzo::nn {
 namespace {
-
-/// Ties a recording to the training mode that it read, and repeats a change that it made.
-class TrainingWatch : public HostState {
- public:
-  TrainingWatch(std::shared_ptr<bool> flag, bool read_first)
-      : flag_(std::move(flag)), read_first_(read_first), before_(*flag_) {}
-
-  void finish() override { after_ = *flag_; }
-  bool holds() const override { return !read_first_ || *flag_ == before_; }
-  void after_replay() override { *flag_ = after_; }
-
- private:
-  std::shared_ptr<bool> flag_;
-  bool read_first_, before_, after_ = false;
-};
-
-void watch_training(const std::shared_ptr<bool>& flag, bool reading) {
-  if (Recorder* recorder = Recorder::current()) {
-    recorder->watch<TrainingWatch>(flag.get(), flag, reading);
-  }
-}
 
 std::string listed(const char* label, const std::vector<std::string>& keys) {
   std::string text;
@@ -178,10 +158,18 @@ void Module::apply(const std::function<void(Module&)>& visit) {
 
 Named<Tensor> Module::state_dict(const std::string& prefix, bool keep_vars) const {
   Named<Tensor> state;
-  each_tensor(prefix, true, [&](const std::string& name, const Member& member) {
+  each_tensor(prefix, false, [&](const std::string& name, const Member& member) {
     if (member.persistent)
       state.emplace_back(name, keep_vars ? member.tensor : member.tensor.detach());
   });
+  const bool wraps = dynamic_cast<const Wrapper*>(this) != nullptr;
+  for (const Member& member : members_) {
+    if (!member.child) continue;
+    const bool is_wrapped = wraps && member.name == Wrapper::kChildName;
+    std::ranges::move(
+        member.child->state_dict(is_wrapped ? prefix : prefix + member.name + '.', keep_vars),
+        std::back_inserter(state));
+  }
   return state;
 }
 
@@ -212,12 +200,12 @@ LoadReport Module::load_state_dict(const Named<Tensor>& state, bool strict) {
 }
 
 bool Module::is_training() const {
-  watch_training(training_, /*reading=*/true);
+  watch_flag(training_, /*reading=*/true);
   return *training_;
 }
 
 void Module::set_training(bool training) {
-  watch_training(training_, /*reading=*/false);
+  watch_flag(training_, /*reading=*/false);
   *training_ = training;
 }
 

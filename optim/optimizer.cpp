@@ -4,9 +4,12 @@
 
 #include "mezzo/amp/half_copy.h"
 #include "mezzo/autograd/engine.h"
+#include "mezzo/autograd/hooks.h"
 #include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
+#include "mezzo/core/map.h"
+#include "mezzo/core/origin.h"
 #include "mezzo/core/recorder.h"
 #include "mezzo/core/views.h"
 
@@ -70,15 +73,26 @@ const Tensor& ready(Tensor& state, const Tensor& model, DType dtype, double init
 /// The work of one step on one device.
 struct Launches {
   Device device;
+  /// For a parameter that may turn out, on the device, to have no gradient: 0 if so.
+  Tensor presence;
   prim::MapEach counts, updates;
   std::vector<prim::Reduce> sums;
 };
 
-Launches& launches_for(std::vector<Launches>& all, Device device) {
+Launches& launches_for(std::vector<Launches>& all, const Tensor& parameter) {
+  const auto sink = autograd::gradient_sink_of(parameter);
+  const Tensor presence = sink ? sink->presence(parameter) : Tensor();
   for (Launches& launches : all) {
-    if (launches.device == device) return launches;
+    if (launches.device == parameter.device() && launches.presence.is(presence)) return launches;
   }
-  return all.emplace_back(Launches{device});
+  return all.emplace_back(Launches{parameter.device(), presence});
+}
+
+Tensor skip_flag(const Launches& launches, const Tensor& overflow) {
+  Tensor skip = overflow.defined() ? on_device(overflow, launches.device) : overflow;
+  if (!launches.presence.defined()) return skip;
+  const auto either = [](Expr present, Expr overflows) { return present == 0 || overflows != 0; };
+  return evaluate(formula(either, launches.presence, Operand::optional(skip, 0)), kFloat32);
 }
 
 }  // namespace
@@ -190,6 +204,7 @@ void Optimizer::add_param_group(ParamGroup group) {
   for (const TensorImpl* parameter : seen) states_[parameter];
   if (!groups_.empty()) invalidate_recordings();
   groups_.push_back(added);
+  if (sharding_) sharding_->assign(added->settings.params);
 }
 
 ParamGroup& Optimizer::group(size_t index) {
@@ -215,8 +230,15 @@ Optimizer::State& Optimizer::state(const Tensor& parameter) {
 }
 
 void Optimizer::set_state(const Tensor& parameter, State state) {
-  this->state(parameter) = std::move(state);
+  State& own = this->state(parameter);
+  own = owns(parameter) ? std::move(state) : State();
   invalidate_recordings();
+}
+
+void Optimizer::set_sharding(std::shared_ptr<Sharding> sharding) {
+  sharding_ = std::move(sharding);
+  sharding_->assign(parameters());
+  for (const Tensor& parameter : parameters()) set_state(parameter, state(parameter));
 }
 
 Tensors Optimizer::parameters() const {
@@ -226,38 +248,31 @@ Tensors Optimizer::parameters() const {
   return all;
 }
 
-Tensors Optimizer::gradients() const {
-  Tensors all;
-  for (const Tensor& parameter : parameters()) {
-    if (parameter.grad().defined()) all.push_back(parameter.grad());
-  }
-  return all;
-}
-
 void Optimizer::zero_grad(bool set_to_none) { autograd::zero_grad(parameters(), set_to_none); }
 
 void Optimizer::step_unless(const Tensor& overflow) {
+  const ActivityScope activity(Activity::kStep, "Optimizer.step");
   std::vector<Launches> all;
   Tensors with_fresh_copies;
   for (const auto& group : groups_) {
     group->follow_options();
     for (const Tensor& parameter : group->settings.params) {
-      if (!parameter.grad().defined()) continue;
+      if (!parameter.grad().defined() || !owns(parameter)) continue;
       if (Recorder* recorder = Recorder::current())
         recorder->watch<Watch>(group.get(), group, parameter.device());
-      if (group->plan(parameter, state(parameter), launches_for(all, parameter.device())))
+      if (group->plan(parameter, state(parameter), launches_for(all, parameter)))
         with_fresh_copies.push_back(parameter);
     }
   }
   for (Launches& launches : all) {
-    if (overflow.defined())
-      launches.counts.unless = launches.updates.unless = on_device(overflow, launches.device);
+    launches.counts.unless = launches.updates.unless = skip_flag(launches, overflow);
     if (!launches.counts.maps.empty()) dispatch(std::move(launches.counts));
     // These run in a skipped step too, but nothing then reads them.
     for (prim::Reduce& sums : launches.sums) dispatch(std::move(sums));
     dispatch(std::move(launches.updates));
   }
   for (const Tensor& parameter : with_fresh_copies) amp::mark_half_copy_fresh(parameter);
+  if (sharding_) sharding_->share();
 }
 
 Optimizer::State copy_of_state(const Tensor& parameter, const Optimizer::State& saved) {

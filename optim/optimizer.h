@@ -14,6 +14,17 @@ struct ParamGroup {
   Options options;
 };
 
+/// Divides the parameters among processes, each of which keeps state for its own and updates them.
+class Sharding {
+ public:
+  virtual ~Sharding() = default;
+  /// Finds owners for those of `parameters` that have none yet.
+  virtual void assign(const Tensors& parameters) = 0;
+  virtual bool owns(const Tensor& parameter) const = 0;
+  /// Gives every process the values that the owners hold.
+  virtual void share() = 0;
+};
+
 /// The fused update that all optimizers share. Step counts, rates and the decision to skip live on
 /// the device, and the kernel that writes a parameter refreshes its 16-bit copy too.
 class Optimizer : public amp::Steppable {
@@ -42,22 +53,27 @@ class Optimizer : public amp::Steppable {
   /// Replaces a state, in a way that captured steps notice.
   void set_state(const Tensor& parameter, State state);
   Tensors parameters() const override;
+  /// Drops the state of the parameters that others own, now and whenever it is set.
+  void set_sharding(std::shared_ptr<Sharding> sharding);
+  bool is_sharded() const { return sharding_ != nullptr; }
 
   void zero_grad(bool set_to_none = true);
   void step() { step_unless({}); }
 
-  Tensors gradients() const override;
   void step_unless(const Tensor& overflow) override;
 
  private:
   struct Group;
   class Watch;
 
+  bool owns(const Tensor& parameter) const { return !sharding_ || sharding_->owns(parameter); }
+
   Definition definition_;
   Options defaults_;
   /// Shared with the recordings that depend on them.
   std::vector<std::shared_ptr<Group>> groups_;
   std::map<const TensorImpl*, State> states_;
+  std::shared_ptr<Sharding> sharding_;
 };
 
 /// A copy of a saved state, placed and laid out as a step would have left it for `parameter`.

@@ -31,6 +31,12 @@ Options restored(const io::Value& group, Options options) {
 }  // namespace
 
 io::Value state_dict(Optimizer& optimizer) {
+  MEZZO_CHECK(!optimizer.is_sharded(), "state_dict: this optimizer's state is sharded; call ",
+              "parallel::consolidated_state_dict on every rank");
+  return partial_state_dict(optimizer);
+}
+
+io::Value partial_state_dict(Optimizer& optimizer) {
   io::Dict states;
   io::List groups;
   int64_t next_id = 0;

@@ -14,13 +14,6 @@ class PythonSteppable : public Steppable {
       : list_parameters_(std::move(list_parameters)), step_(std::move(step)) {}
 
   Tensors parameters() const override { return list_parameters_().cast<Tensors>(); }
-  Tensors gradients() const override {
-    Tensors found;
-    for (const Tensor& parameter : parameters()) {
-      if (parameter.grad().defined()) found.push_back(parameter.grad());
-    }
-    return found;
-  }
   void step_unless(const Tensor& overflow) override {
     if (!overflow.defined() || overflow.item<double>() == 0) step_();
   }

@@ -3,7 +3,7 @@
 import weakref
 from typing import Any
 
-from mezzo import _C
+from mezzo import _C, _followers
 from mezzo._structure import map_tensors
 from mezzo.optim.optimizer import FusedOptimizer, Optimizer
 
@@ -82,6 +82,7 @@ class GradScaler:
                 max_scale,
             )
         )
+        _followers.enrol("scaler", self)
 
     def is_enabled(self) -> bool:
         return self._enabled

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, MutableMapping
 from typing import Any
 
-from mezzo import _C
+from mezzo import _C, _followers
 from mezzo._C import Tensor
 from mezzo._creation import as_tensor
 from mezzo._grad_mode import enable_grad
@@ -50,6 +50,7 @@ class Optimizer:
         self.param_groups: list[dict[str, Any]] = []
         for group in listed if isinstance(listed[0], dict) else [{"params": listed}]:
             self.add_param_group(group)
+        _followers.enrol("optimizer", self)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Adds parameters, or (name, parameter) pairs, with options of their own."""

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic
 
-from mezzo import cuda
+from mezzo import _C, cuda
 from mezzo._C import Generator
 from mezzo.utils.data._fetch import Exhausted, Fetcher
 from mezzo.utils.data._seeds import draw_seed
@@ -140,6 +140,13 @@ class _Batches(Iterator[Any]):
     def __len__(self) -> int:
         return len(self._sampler)
 
+    def __next__(self) -> Any:
+        with contextlib.closing(_C.OpenActivity("DataLoader", loads_data=True)):
+            return self._fetch()
+
+    def _fetch(self) -> Any:
+        raise NotImplementedError
+
     def _finished(self, batch: Any) -> Any:
         return pinned(batch) if self._pin else batch
 
@@ -149,7 +156,7 @@ class _OnDemand(_Batches):
         super().__init__(loader)
         self._fetcher = fetcher
 
-    def __next__(self) -> Any:
+    def _fetch(self) -> Any:
         try:
             return self._finished(self._fetcher.fetch(next(self._keys)))
         except Exhausted:
@@ -190,7 +197,7 @@ class _Prefetched(_Batches):
         self._fill()
         return True
 
-    def __next__(self) -> Any:
+    def _fetch(self) -> Any:
         while self._owing:
             if not self._workers.stop.alive:
                 raise RuntimeError("DataLoader: the workers were stopped by an earlier error")

@@ -1,0 +1,106 @@
+#include "mezzo/autograd/accumulation.h"
+
+#include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
+#include "mezzo/core/map.h"
+
+namespace mezzo::autograd {
+namespace {
+
+/// Whether nothing else can see this memory, so that it may be written or kept without a copy.
+bool is_exclusive(const Tensor& x) {
+  return x.handle().use_count() == 1 && x.storage().use_count() == 1 &&
+         !x.storage()->is_exposed() && !x.storage()->is_sealed() && x.layout().is_dense();
+}
+
+Formula sum_of(const Tensor& a, const Tensor& b) {
+  return formula([](Expr x, Expr y) { return x + y; }, a, b);
+}
+
+void run_leaf_hooks(const Tensor& leaf) {
+  if (const auto hooks = history_of(leaf).hooks) {
+    for (const auto& hook : hooks->after_accumulation.entries()) (*hook)(leaf);
+  }
+}
+
+}  // namespace
+
+void add_gradient(Tensor& total, Tensor gradient, DType dtype) {
+  if (!total.defined()) {
+    total = std::move(gradient);
+    return;
+  }
+  const auto can_hold_sum = [&](const Tensor& x) { return x.dtype() == dtype && is_exclusive(x); };
+  if (!can_hold_sum(total)) std::swap(total, gradient);
+  if (can_hold_sum(total)) {
+    store(total, sum_of(total, gradient));
+  } else {
+    total = evaluate(sum_of(total, gradient), dtype);
+  }
+}
+
+void add_to_grad(const Tensor& leaf, const Tensor& gradient) {
+  if (const Tensor& total = leaf.grad(); total.defined()) {
+    store(total, sum_of(total, gradient));
+    return;
+  }
+  // Laid out like the leaf, so that the optimizer's loop is flat.
+  const bool fits =
+      leaf.is_contiguous() ? gradient.is_contiguous() : gradient.strides() == leaf.strides();
+  const bool is_whole = gradient.storage()->bytes() == gradient.numel() * size_of(gradient.dtype());
+  if (fits && is_whole && is_exclusive(gradient)) {
+    leaf.set_grad(gradient.detach());
+    return;
+  }
+  const Tensor own = empty_like(leaf);
+  copy(own, gradient);
+  leaf.set_grad(own);
+}
+
+void Accumulation::expect(const Tensors& leaves) {
+  std::vector<Tensors> reached;
+  for (const Tensor& leaf : leaves) {
+    const auto sink = leaf.requires_grad() ? gradient_sink_of(leaf) : nullptr;
+    if (!sink) continue;
+    const size_t index = std::ranges::find(sinks_, sink) - sinks_.begin();
+    if (index == sinks_.size()) {
+      sinks_.push_back(sink);
+      reached.emplace_back();
+    }
+    reached[index].push_back(leaf);
+  }
+  for (size_t i = 0; i < sinks_.size(); ++i) sinks_[i]->begin(reached[i]);
+}
+
+bool Accumulation::takes_16_bits(const Tensor& leaf) const {
+  if (const auto hooks = history_of(leaf).hooks)
+    return !hooks->sink.expired() && hooks->on_gradient.entries().empty();
+  return narrow_.empty() || narrow_[0].first.device() == leaf.device();
+}
+
+void Accumulation::add(const Tensor& tensor, Tensor gradient) {
+  if (!tensor.requires_grad()) return;
+  if (const auto sink = gradient_sink_of(tensor)) {
+    sink->add(tensor, std::move(gradient));
+    sunk_.push_back(tensor);
+  } else if (gradient.dtype() != tensor.dtype()) {
+    narrow_.emplace_back(tensor, std::move(gradient));
+  } else {
+    add_to_grad(tensor, gradient);
+    run_leaf_hooks(tensor);
+  }
+}
+
+void Accumulation::finish() {
+  prim::MapEach each;
+  for (const auto& [leaf, gradient] : std::exchange(narrow_, {})) {
+    const bool adds = leaf.grad().defined();
+    if (!adds) leaf.set_grad(empty_like(leaf));
+    each.maps.push_back({adds ? sum_of(leaf.grad(), gradient) : value_of(gradient), {leaf.grad()}});
+  }
+  if (!each.maps.empty()) dispatch(std::move(each));
+  for (const auto& sink : sinks_) sink->finish();
+  for (const Tensor& leaf : sunk_) run_leaf_hooks(leaf);
+}
+
+}  // namespace mezzo::autograd

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "mezzo/autograd/hooks.h"
+
+/// Adding gradients up, with as few copies and launches as can be. For the engine's use.
+namespace mezzo::autograd {
+
+/// `total` may be undefined. A sum has `dtype`.
+void add_gradient(Tensor& total, Tensor gradient, DType dtype);
+void add_to_grad(const Tensor& leaf, const Tensor& gradient);
+
+/// Brings the gradients of one backward pass to the `.grad` of their tensors, or to their sinks.
+class Accumulation {
+ public:
+  /// Tells the sinks which leaves the pass reaches. Each is listed once.
+  void expect(const Tensors& leaves);
+  /// Whether a float32 leaf's gradient can wait in 16 bits, for one launch to widen many.
+  bool takes_16_bits(const Tensor& leaf) const;
+  void add(const Tensor& tensor, Tensor gradient);
+  void finish();
+
+ private:
+  std::vector<std::pair<Tensor, Tensor>> narrow_;
+  std::vector<std::shared_ptr<GradientSink>> sinks_;
+  Tensors sunk_;
+};
+
+}  // namespace mezzo::autograd
