@@ -1,6 +1,8 @@
 #include "mezzo/amp/opt_level.h"
 
 #include "mezzo/autograd/engine.h"
+#include "mezzo/autograd/hooks.h"
+#include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 
@@ -68,7 +70,9 @@ Tensor MixedPrecision::begin_backward(const Tensor& loss, const std::vector<Step
   for (const Steppable* optimizer : optimizers) {
     for (const Tensor& parameter : optimizer->parameters()) {
       if (!parameter.grad().defined()) continue;
-      set_aside_.emplace_back(parameter, parameter.grad());
+      // A view of a bucket would be overwritten by the coming pass.
+      const bool in_bucket = autograd::gradient_sink_of(parameter) != nullptr;
+      set_aside_.emplace_back(parameter, in_bucket ? copy_of(parameter.grad()) : parameter.grad());
       parameter.set_grad({});
     }
   }

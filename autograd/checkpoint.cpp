@@ -1,39 +1,12 @@
 #include "mezzo/autograd/checkpoint.h"
 
-#include <set>
-
 #include "mezzo/autograd/aliasing.h"
 #include "mezzo/autograd/engine.h"
+#include "mezzo/autograd/segment.h"
 #include "mezzo/core/repeated_draws.h"
 
 namespace mezzo::autograd {
 namespace {
-
-/// The part of the tape that one run of the function added.
-struct Segment {
-  uint64_t start = Node::latest_order();
-
-  bool contains(const Edge& edge) const {
-    return edge.node && edge.node->order > start && !edge.node->leaf.defined();
-  }
-
-  /// The edges by which gradients leave the segment, starting from `ahead`.
-  std::vector<Edge> exits(std::vector<Edge> ahead) const {
-    std::vector<Edge> found;
-    std::set<std::pair<const Node*, int>> seen;
-    while (!ahead.empty()) {
-      const Edge edge = std::move(ahead.back());
-      ahead.pop_back();
-      if (!edge.node || !seen.emplace(edge.node.get(), edge.output).second) continue;
-      if (contains(edge)) {
-        ahead.insert(ahead.end(), edge.node->inputs.begin(), edge.node->inputs.end());
-      } else {
-        found.push_back(edge);
-      }
-    }
-    return found;
-  }
-};
 
 /// All that it takes to run the function again.
 struct Rerun {

@@ -1,14 +1,29 @@
 #include "mezzo/core/device.h"
 
+#include <atomic>
 #include <charconv>
 
+#include "mezzo/core/current_gpu.h"
 #include "mezzo/core/error.h"
 
 namespace mezzo {
 
+namespace {
+
+std::atomic<int> current_gpu_index = 0;
+
+}  // namespace
+
+Device current_gpu() { return {DeviceType::kCUDA, current_gpu_index}; }
+
+void set_current_gpu(Device device) {
+  MEZZO_CHECK_AS(ValueError, device.is_cuda(), "set_device: expected a GPU, but got ", device);
+  current_gpu_index = device.index;
+}
+
 Device Device::parse(std::string_view text) {
   if (text == "cpu" || text == "cpu:0") return kCPU;
-  if (text == "cuda") return kCUDA;
+  if (text == "cuda") return current_gpu();
   constexpr std::string_view kPrefix = "cuda:";
   if (text.starts_with(kPrefix)) {
     Device device = kCUDA;

@@ -36,6 +36,9 @@ void fuse_losses(StepGraph& graph);
 void chunk_logits(StepGraph& graph);
 /// Launches runs of small, independent maps together.
 void batch_maps(StepGraph& graph);
+/// Makes a temporary that ends by being copied to lasting memory, as a gradient is to its bucket,
+/// in that memory from the start.
+void write_in_place(StepGraph& graph);
 
 struct Pass {
   const char* name;
@@ -58,6 +61,7 @@ inline constexpr std::array kPasses = {
     Pass{"fuse_rows", fuse_rows},
     Pass{"join_reductions", join_reductions},
     Pass{"batch_maps", batch_maps},
+    Pass{"write_in_place", write_in_place},
 };
 // clang-format on
 

@@ -1,3 +1,4 @@
+#include "mezzo/core/current_gpu.h"
 #include "mezzo/python/bindings/bindings.h"
 
 namespace mezzo::python {
@@ -137,7 +138,8 @@ bool load_device(py::handle object, Device& device) {
   if (!py::isinstance<DeviceObject>(object) && !py::isinstance<py::str>(object) &&
       PyLong_CheckExact(object.ptr()) == 0)
     return false;
-  device = make_device(py::reinterpret_borrow<py::object>(object), {}).value;
+  const DeviceObject named = make_device(py::reinterpret_borrow<py::object>(object), {});
+  device = named.value.is_cuda() && !named.has_index ? current_gpu() : named.value;
   return true;
 }
 

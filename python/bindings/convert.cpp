@@ -43,7 +43,7 @@ const Binding kBinding([](Scopes& scopes) {
   scopes.method(
       "cuda",
       [](const Tensor& x, OptionalDevice device, bool /*non_blocking*/) {
-        return to(x, device.value_or(x.device().is_cuda() ? x.device() : kCUDA));
+        return to(x, device.value_or(x.device().is_cuda() ? x.device() : Device::parse("cuda")));
       },
       "device"_a = py::none(), non_blocking);
   scopes.method(

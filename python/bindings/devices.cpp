@@ -1,5 +1,6 @@
 #include "mezzo/core/backend.h"
 #include "mezzo/core/determinism.h"
+#include "mezzo/core/current_gpu.h"
 #include "mezzo/core/pinned.h"
 #include "mezzo/ops/convert.h"
 #include "mezzo/python/bindings/bindings.h"
@@ -48,6 +49,8 @@ const Binding kBinding([](Scopes& scopes) {
       .def("set_current_stream", &Backend::set_current_stream)
       .def("order_before", &Backend::order_before);
   root.def("backend", &backend, "device"_a, kBorrowed);
+  root.def("current_gpu", [] { return current_gpu().index; });
+  root.def("set_current_gpu", &set_current_gpu);
   root.def("cuda_device_count", [] { return device_count(DeviceType::kCUDA); });
   scopes.method("pin_memory", &pin_memory, "A copy that uploads without holding up the host.");
   scopes.method("is_pinned", &is_pinned, "Whether the memory came from pin_memory.");

@@ -24,8 +24,14 @@ def is_available() -> bool:
 
 
 def current_device() -> int:
-    """Always 0: "cuda" means the first GPU, and others are named as in "cuda:1"."""
-    return 0
+    """The index of the GPU that "cuda" stands for."""
+    return _C.current_gpu()
+
+
+def set_device(device: _C.device | str | int) -> None:
+    """Makes "cuda" stand for this GPU, in the whole process."""
+    _backend(device)  # Raises if there is no such GPU.
+    _C.set_current_gpu(device)
 
 
 def is_bf16_supported() -> bool:

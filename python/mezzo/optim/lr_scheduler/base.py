@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable
 from typing import Any
 
+from mezzo import _followers
 from mezzo.optim.optimizer import Optimizer
 
 
@@ -43,6 +44,7 @@ class LRScheduler:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"a scheduler needs an Optimizer, not {type(optimizer).__name__}")
         self.optimizer = optimizer
+        _followers.enrol("scheduler", self)
         self._last_lr = self._rates()
 
     def _start(self) -> None:
