@@ -109,8 +109,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
                          shape = x.shape(), x_type = gradient_type(x, dtype),
                          weight_type = gradient_type(weight, dtype)](const Tensor& grad,
                                                                      const Needs& needs) {
-    const Tensor grad_rows = views::as_rows(grad),
-                 padded = zero_padded(grad_rows, {m, padded_n}, dtype);
+    const Tensor padded = zero_padded(views::as_rows(grad), {m, padded_n}, dtype);
     Tensors grads(3);
     if (needs[0])
       grads[0] =
@@ -118,7 +117,8 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
     if (needs[1])
       grads[1] = views::corner(multiply(transposed(padded), input.get(), weight_type), {n, k});
     if (needs[2])
-      grads[2] = reduce_to({n}, prim::Reduction::kSum, value_of(grad_rows), compute_type(dtype));
+      grads[2] = reduce_to({n}, prim::Reduction::kSum, value_of(views::corner(padded, {m, n})),
+                           compute_type(dtype));
     return grads;
   };
   const Tensor result = packed(views::corner(out, {m, n}));
