@@ -53,6 +53,19 @@ def test_learns_a_users_text(precision, device, counting, tmp_path):
     assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_buckets_train_on_whole_sentences(device, tmp_path, capsys):
+    lines = (" ".join(f"w{k}" for k in range(3 + i % 4 * 5)) for i in range(600))
+    (tmp_path / "text.txt").write_text("\n".join(lines))
+    small = ["--hidden-size", 32, "--layers", 1, "--dropout", 0, "--batch-size", 8, "--epochs", 6]
+    given = ["--data", tmp_path / "text.txt", "--buckets", "9,4", "--device", device]
+    assert train(tmp_path, *given, *small) == 0
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    # Only the length is unpredictable. The longest sentences get buckets of their own.
+    assert 1.1 < summary["valid_perplexity"] < 1.4
+    assert summary["sentences_a_second"] > 0
+    assert "sentences a second" in capsys.readouterr().out
+
+
 def test_the_default_run_prints_a_sample(tmp_path):
     command = [sys.executable, "-m", "mezzo", "train", "lstm", "--steps", "20", "--out", tmp_path]
     output = subprocess.run(command, capture_output=True, text=True, check=True)

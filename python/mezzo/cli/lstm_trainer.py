@@ -14,6 +14,7 @@ from mezzo.cli.trainer import Examples, Progress, Random, Trainer, in_batches
 from mezzo.cli.training import Hardware
 from mezzo.datasets.text import END, UNKNOWN, Corpus
 from mezzo.models import LstmLm
+from mezzo.nn import Module
 
 EVALUATION_BATCH = 10
 
@@ -57,6 +58,10 @@ class LanguageTrainer(Trainer):
         )
         self.recipe = recipe
 
+    @property
+    def reader(self) -> Module:
+        return self.forward if self.model.training else self.model
+
     def rate_factor(self, progress: Progress) -> float:
         return self.recipe.decay ** -max(0, progress.epoch - self.recipe.steady_epochs)
 
@@ -99,7 +104,7 @@ class StreamTrainer(LanguageTrainer):
 
     def _read(self, words: Tensor, state: State | None) -> tuple[Tensor, State]:
         with self.hardware.autocast():
-            logits, state = (self.forward if self.model.training else self.model)(words[:-1], state)
+            logits, state = self.reader(words[:-1], state)
             return F.cross_entropy(logits.flatten(0, 1), words[1:].flatten()), state
 
     def learn(self, *batch: Any) -> tuple[Tensor, State]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import mezzo
+from mezzo.cli.bucket_trainer import LONGEST_SENTENCE, BucketTrainer
 from mezzo.cli.fit import fit
 from mezzo.cli.lstm_trainer import Recipe, StreamTrainer, continuation
 from mezzo.cli.predict import Request
@@ -16,6 +17,17 @@ from mezzo.datasets.text import END, DataError, load_corpus, python_manual, word
 
 SAMPLE_LENGTH, TEMPERATURE = 80, 0.8
 SMALL = Recipe(128, 1, 0.2, epochs=5, optimizer="adamw", lr=0.01, steady_epochs=3, decay=2)
+
+
+def _lengths(text: str) -> list[int]:
+    parts = text.replace(",", " ").split()
+    if not parts or not all(
+        part.isdecimal() and 0 < int(part) <= LONGEST_SENTENCE for part in parts
+    ):
+        raise argparse.ArgumentTypeError(
+            f"must be lengths from 1 to {LONGEST_SENTENCE}, with commas between them, but is {text}"
+        )
+    return sorted({int(part) for part in parts})
 
 
 def add_command(models: Any) -> None:
@@ -41,6 +53,12 @@ def add_command(models: Any) -> None:
     add("--dropout", type=float, metavar="P", help="default: 0.5, or 0.2 without --data")
     add("--batch-size", type=positive(int), metavar="N", help="default: 20")
     add("--lr", type=positive(float), help="default: 1 for SGD, or 0.01 for AdamW without --data")
+    add(
+        "--buckets",
+        type=_lengths,
+        metavar="N,N...",
+        help="train on whole sentences, padded to these lengths, such as 10,20,30,40,50,60",
+    )
     parser.set_defaults(run=run)
 
 
@@ -56,7 +74,11 @@ def run(options: argparse.Namespace) -> None:
     corpus = load_corpus(options.data) if options.data else python_manual()
     if len(corpus.splits["train"]) < 2:
         raise DataError("the training text is too short: it needs at least two words")
-    trainer = StreamTrainer(corpus, recipe, hardware)
+    trainer = (
+        BucketTrainer(corpus, recipe, hardware, options.buckets)
+        if options.buckets
+        else StreamTrainer(corpus, recipe, hardware)
+    )
     print(
         f"{len(corpus.splits['train']):,} training words, {len(corpus.vocabulary):,} distinct; "
         f"{recipe.layers} x {recipe.hidden_size} LSTM in {hardware}"

@@ -13,7 +13,7 @@ END, UNKNOWN = "<eos>", "<unk>"
 HELD_OUT_SHARE = 0.05
 
 _WORD_OR_MARK = re.compile(r"\w+(?:[-\u2019']\w+)*|\S")
-_SPLIT_WORDS = {
+SPLIT_WORDS = {
     "train": {"train", "training"},
     "valid": {"valid", "validation", "val", "dev"},
     "test": {"test"},
@@ -84,22 +84,36 @@ def words_among(known: Container[str], text: str) -> list[str]:
     return [s for word in unicodedata.normalize("NFC", text).split() for s in spellings(word)]
 
 
-def find_splits(folder: Path) -> dict[str, Path]:
-    """Goes by the words in file names, as in ptb.train.txt.gz. A lone file is for training."""
+def name_words(path: Path) -> list[str]:
+    return re.findall("[a-z]+", path.name.lower())
+
+
+def files_by_split(folder: Path, most_unnamed: int) -> dict[str, list[Path]]:
+    """Goes by the words in file names, as in ptb.train.txt.gz.
+
+    If no name has such a word, a folder with at most `most_unnamed` files holds training text.
+    """
     files = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
-    found = {}
-    for split, words in _SPLIT_WORDS.items():
-        matches = [p for p in files if words & set(re.findall("[a-z]+", p.name.lower()))]
-        if len(matches) > 1:
-            names = ", ".join(p.name for p in matches)
-            raise DataError(f"{folder} has several {split} files ({names}); keep one")
-        if matches:
-            found[split] = matches[0]
-    if not found and len(files) == 1:
-        return {"train": files[0]}
+    found = {
+        split: matches
+        for split, words in SPLIT_WORDS.items()
+        if (matches := [p for p in files if words.intersection(name_words(p))])
+    }
+    if not found and 0 < len(files) <= most_unnamed:
+        return {"train": files}
     if "train" not in found:
         raise DataError(f"{folder} has no training text: no file has 'train' in its name")
     return found
+
+
+def find_splits(folder: Path) -> dict[str, Path]:
+    """One file for each split."""
+    found = files_by_split(folder, 1)
+    for split, matches in found.items():
+        if len(matches) > 1:
+            names = ", ".join(p.name for p in matches)
+            raise DataError(f"{folder} has several {split} files ({names}); keep one")
+    return {split: matches[0] for split, matches in found.items()}
 
 
 def _hold_out(splits: dict[str, list[str]]) -> dict[str, list[str]]:

@@ -1,0 +1,184 @@
+"""Sentences with their translations: line-aligned files, or tab-separated pairs."""
+
+import random
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from mezzo.datasets.text import (
+    END,
+    HELD_OUT_SHARE,
+    UNKNOWN,
+    DataError,
+    files_by_split,
+    name_words,
+    read_lines,
+)
+
+Pair = tuple[str, str]
+
+PADDING, START = "<pad>", "<s>"
+MOST_HELD_OUT = 2000
+
+# Punctuation, and the characters of scripts that have no spaces, are words by themselves.
+_ALONE = r'.,!?:;"()\u00a1\u00ab\u00bb\u00bf\u201c-\u201e\u2026\u3001-\u9fff\uff01-\uff1f'
+_WORD = re.compile(rf"([{_ALONE}])|[^\s{_ALONE}]+")
+_GLUE = "\uffed"
+_HEADING = re.compile(r"source|src|input|target|tgt|trg|output|english|french|german|spanish")
+
+
+def split_words(text: str, reversible: bool = False) -> list[str]:
+    """Sets punctuation apart. If `reversible`, marks say where `join_words` must leave no space."""
+    words = []
+    for match in _WORD.finditer(text):
+        before, after = text[match.start() - 1 : match.start()], text[match.end() : match.end() + 1]
+        glued = reversible and match[1] is not None
+        left = _GLUE if glued and before.strip() else ""
+        right = _GLUE if glued and after.strip() else ""
+        words.append(left + match[0] + right)
+    return words
+
+
+def join_words(words: Iterable[str]) -> str:
+    return re.sub(f" ?{_GLUE} ?", "", " ".join(words))
+
+
+def vocabulary_of(sentences: list[list[str]], most: int) -> list[str]:
+    """The marks that models.Seq2Seq expects, `<unk>`, and then words by their frequency.
+
+    Words seen once are left out, so that `<unk>` is learnt, unless that would lose too much.
+    """
+    marks = [PADDING, START, END, UNKNOWN]
+    counts = Counter(word for words in sentences for word in words if word not in marks)
+    once = sum(count == 1 for count in counts.values())
+    least = 2 if once < 0.05 * counts.total() else 1
+    return marks + [word for word, count in counts.most_common(most) if count >= least]
+
+
+def _column(path: Path, heading: list[str], wanted: str | None, default: int) -> int:
+    if wanted is None:
+        return default
+    if wanted.lower() in heading:
+        return heading.index(wanted.lower())
+    if wanted.isdecimal() and int(wanted) > 0:
+        return int(wanted) - 1
+    raise DataError(f"{path} has no column '{wanted}': its first row is {', '.join(heading)}")
+
+
+def _read_table(path: Path, source: str | None, target: str | None) -> list[Pair]:
+    rows = [(n, line.split("\t")) for n, line in enumerate(read_lines(path), 1) if line.strip()]
+    if not rows:
+        return []
+    heading = [cell.strip().lower() for cell in rows[0][1]]
+    first = _column(path, heading, source, 1 if _column(path, heading, target, 1) == 0 else 0)
+    second = _column(path, heading, target, 0 if first == 1 else 1)
+    needed = max(first, second) + 1
+    for number, cells in rows:
+        if len(cells) < needed:
+            raise DataError(
+                f"{path}, line {number}: expected a sentence and its translation in {needed} "
+                f"columns with tabs between them, but found {len(cells)}"
+            )
+    named = any(name and name.lower() in heading for name in (source, target))
+    titled = all(_HEADING.fullmatch(heading[column]) for column in (first, second))
+    return [(cells[first], cells[second]) for _, cells in rows[named or titled :]]
+
+
+def _choose_sides(files: list[Path], source: str | None, target: str | None) -> tuple[Path, Path]:
+    """A file's language is the last word of its name that is not in the same place in all."""
+    names = [[w for w in name_words(file) if w not in ("gz", "txt")] for file in files]
+    place = next((i for i in range(-1, -min(map(len, names)) - 1, -1) if _differ(names, i)), None)
+    listed = ", ".join(file.name for file in files)
+    if place is None:
+        raise DataError(f"cannot tell the languages of {listed}: name them like train.de, train.en")
+    by_language = {name[place]: file for name, file in zip(names, files, strict=True)}
+    wanted = [language and language.lower() for language in (source, target)]
+    for language in filter(None, wanted):
+        if language not in by_language:
+            raise DataError(f"none of {listed} is in the language '{language}'")
+    rest = sorted(set(by_language) - set(wanted))
+    if None in wanted and len(files) > 2:
+        raise DataError(f"choose two of {listed} with --source and --target")
+    first, second = (by_language[language or rest.pop(0)] for language in wanted)
+    return first, second
+
+
+def _differ(names: list[list[str]], place: int) -> bool:
+    return len({name[place] for name in names}) == len(names)
+
+
+def _read_aligned(source: Path, target: Path) -> list[Pair]:
+    ours, theirs = read_lines(source), read_lines(target)
+    if any(line.strip() for line in ours[len(theirs) :] + theirs[len(ours) :]):
+        raise DataError(
+            f"{source} has {len(ours)} lines, but {target} has {len(theirs)}; "
+            "each line must be the translation of the same line in the other file"
+        )
+    return list(zip(ours, theirs, strict=False))
+
+
+def _hold_out(splits: dict[str, list[Pair]]) -> dict[str, list[Pair]]:
+    """Takes pairs from all over the file, as such files are often sorted."""
+    if "valid" in splits:
+        return splits
+    pairs = random.Random(0).sample(splits["train"], len(splits["train"]))
+    count = min(int(len(pairs) * HELD_OUT_SHARE), MOST_HELD_OUT)
+    return splits | {"train": pairs[count:], "valid": pairs[:count]}
+
+
+def load_pairs(
+    path: Path, source: str | None = None, target: str | None = None
+) -> dict[str, list[Pair]]:
+    """Reads a folder or one table. `source` and `target` name languages of files, or columns.
+
+    Pairs that lack a side are left out.
+    """
+    if not path.exists():
+        raise DataError(f"{path} does not exist")
+    if source and target and source.lower() == target.lower():
+        raise DataError(f"the source and the target are both '{source}'")
+    splits = {}
+    for split, files in (files_by_split(path, 2) if path.is_dir() else {"train": [path]}).items():
+        if len(files) == 1:
+            pairs = _read_table(files[0], source, target)
+        else:
+            pairs = _read_aligned(*_choose_sides(files, source, target))
+        splits[split] = [(a.strip(), b.strip()) for a, b in pairs if a.strip() and b.strip()]
+        if not splits[split]:
+            raise DataError(f"{files[0]} has no sentence with a translation")
+    return _hold_out(splits)
+
+
+_GERMAN_SMALL = (
+    "null ein zwei drei vier fünf sechs sieben acht neun zehn elf zwölf dreizehn vierzehn fünfzehn "
+    "sechzehn siebzehn achtzehn neunzehn"
+)
+_GERMAN_TENS = "zwanzig dreißig vierzig fünfzig sechzig siebzig achtzig neunzig"
+_ENGLISH_SMALL = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
+    "sixteen seventeen eighteen nineteen"
+)
+_ENGLISH_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+
+
+def _spelt(number: int) -> Pair:
+    for size, names in ((1000, ("tausend", "thousand")), (100, ("hundert", "hundred"))):
+        if number >= size:
+            many, rest = divmod(number, size)
+            parts = [_spelt(many), names, *([_spelt(rest)] if rest else [])]
+            return " ".join(part[0] for part in parts), " ".join(part[1] for part in parts)
+    if number < 20:
+        return _GERMAN_SMALL.split()[number], _ENGLISH_SMALL.split()[number]
+    tens, ones = divmod(number, 10)
+    german, english = _GERMAN_TENS.split()[tens - 2], _ENGLISH_TENS.split()[tens - 2]
+    if ones == 0:
+        return german, english
+    return f"{_spelt(ones)[0]} und {german}", f"{english} {_spelt(ones)[1]}"
+
+
+def spelt_numbers() -> dict[str, list[Pair]]:
+    """German numbers, in parts, and English ones. German says the ones before the tens."""
+    draw = random.Random(0)
+    numbers = dict.fromkeys(draw.randrange(10 ** draw.randint(2, 6)) for _ in range(9000))
+    return _hold_out({"train": [_spelt(number) for number in numbers]})
