@@ -17,6 +17,8 @@ inline cudnnHandle_t cudnn_handle(Gpu& gpu) {
 
 inline cudnnDataType_t cudnn_type(DType dtype) {
   if (is_half(dtype)) return dtype == kFloat16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
+  if (dtype == kBool) return CUDNN_DATA_BOOLEAN;
+  if (!is_floating(dtype)) return dtype == kInt32 ? CUDNN_DATA_INT32 : CUDNN_DATA_INT64;
   return dtype == kFloat32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
 }
 

@@ -32,8 +32,9 @@ class MultiheadAttention : public Module {
 
   void reset_parameters();
   /// The weights are [batch, heads, queries, keys], without the batch if the inputs have none.
+  /// Leaving them out lets attention run as one kernel.
   AttentionResult forward(const Tensor& query, const Tensor& key, const Tensor& value,
-                          const AttentionMasks& masks = {});
+                          const AttentionMasks& masks = {}, bool need_weights = true);
 
   MultiheadAttentionOptions options;
   /// Either the first, which stacks the three projections, or the other three.

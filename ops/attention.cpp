@@ -6,6 +6,8 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/product.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/fused_attention.h"
+#include "mezzo/ops/gather.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/random.h"
 #include "mezzo/ops/rows.h"
@@ -152,7 +154,104 @@ Shape check_inputs(const Tensor& query, const Tensor& key, const Tensor& value,
   return batch;
 }
 
+double scale_of(const Tensor& query, const AttentionOptions& options) {
+  return options.scale.value_or(1 / std::sqrt(std::max<int64_t>(query.size(-1), 1)));
+}
+
+/// Broadcast to `batch`, which has at most two dimensions, as [batch, heads, rows, columns].
+Tensor as_heads(const Tensor& x, Shape batch, int64_t rows, int64_t columns) {
+  while (batch.size() < 2) batch.insert(0, 1);
+  const Shape shape{batch[0], batch[1], rows, columns};
+  if (x.shape() == shape) return x;
+  // Adding dimensions of size 1 is a view both ways, but the gradient of `expand` is a sum.
+  return x.numel() == shape.numel() ? view(x, shape) : expand(x, shape);
+}
+
+prim::AttentionInputs kernel_inputs(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const Shape& batch, const AttentionOptions& options) {
+  check_probability(kAttention.name, options.dropout_p);
+  const DType dtype = kAttention.dtype_for({query, key, value});
+  const auto heads = [&](const Tensor& x) {
+    return as_heads(x.to(dtype), batch, x.size(-2), x.size(-1));
+  };
+  const Tensor& mask = options.attn_mask;
+  return {.query = heads(query),
+          .key = heads(key),
+          .value = heads(value),
+          .mask = mask.defined() ? as_heads(mask, batch, query.size(-2), key.size(-2)) : mask,
+          .is_causal = options.is_causal,
+          .scale = scale_of(query, options),
+          .dropout_p = options.dropout_p};
+}
+
+/// Packed attention by way of padding, for [places, heads, features].
+Tensor attend_padded(const Tensor& query, const Tensor& key, const Tensor& value,
+                     const Packing& packing, AttentionOptions options) {
+  const int64_t places = query.size(0), count = packing.starts.numel() - 1;
+  const Tensor bounds = views::unsqueeze(packing.starts, 1);
+  const Tensor source = empty({count, packing.longest}, kInt64, query.device()),
+               target = empty_like(source), visible = empty_like(source, kBool);
+  // Padding reads place 0, and is written to a spare place after the last.
+  const auto locate = [](Expr start, Expr end, Expr step, Expr spare) {
+    const Expr place = start + step, is_real = place >= 0 && place < minimum(end, spare);
+    return std::array{where(is_real, place, 0), where(is_real, place, spare), is_real};
+  };
+  store({source, target, visible},
+        formula(locate, views::slice(bounds, 0, 0, count), views::slice(bounds, 0, 1, count),
+                Operand::coordinate(1), places));
+  const auto padded = [&](const Tensor& x) {
+    return transpose(unflatten(index_select(x, 0, flatten(source)), 0, source.shape()), 1, 2);
+  };
+  options.attn_mask = views::reshape(visible, {count, 1, 1, packing.longest});
+  const Tensor mixed = flatten(
+      transpose(attend(padded(query), padded(key), padded(value), options).output, 1, 2), 0, 1);
+  const Tensor blank = filled(query.shape().with(0, places + 1), 0, mixed.dtype(), mixed.device());
+  return narrow(index_add(blank, 0, flatten(target), mixed), 0, 0, places);
+}
+
 }  // namespace
+
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options) {
+  if (options.enable_gqa) {
+    AttentionOptions plain = options;
+    plain.enable_gqa = false;
+    return scaled_dot_product_attention(query, with_heads(key, query), with_heads(value, query),
+                                        plain);
+  }
+  const Shape batch = check_inputs(query, key, value, options.attn_mask);
+  if (batch.size() <= 2) {
+    prim::AttentionInputs inputs = kernel_inputs(query, key, value, batch, options);
+    if (can_fuse(inputs)) {
+      const Tensor output = fused_attention(kAttention.name, std::move(inputs));
+      return batch.size() == 2 ? output : view(output, with_matrix(batch, output));
+    }
+  }
+  return attend(query, key, value, options).output;
+}
+
+Tensor packed_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                        const Packing& packing, const AttentionOptions& options) {
+  constexpr const char* kName = "packed_attention";
+  const Tensor& starts = packing.starts;
+  kAttention.check_floating(query);
+  check_same_device(kName, {query, starts});
+  MEZZO_CHECK(query.dim() == 3 && key.shape() == query.shape() && value.shape() == query.shape(),
+              kName, ": expected three equal [places, heads, features], but got ", query.shape(),
+              ", ", key.shape(), " and ", value.shape());
+  MEZZO_CHECK(starts.dtype() == kInt32 && starts.dim() == 1 && starts.numel() > 1, kName,
+              ": starts must be int32 [sequences + 1], but is ", describe(starts));
+  MEZZO_CHECK_AS(ValueError, packing.longest > 0, kName, ": longest must be positive, but is ",
+                 packing.longest);
+  MEZZO_CHECK_AS(ValueError, !options.attn_mask.defined() && !options.enable_gqa, kName,
+                 ": attn_mask and enable_gqa are not supported");
+  prim::AttentionInputs inputs = kernel_inputs(transpose(query, 0, 1), transpose(key, 0, 1),
+                                               transpose(value, 0, 1), {query.size(1)}, options);
+  inputs.starts = packed(starts);
+  inputs.longest = packing.longest;
+  if (!can_fuse(inputs)) return attend_padded(query, key, value, packing, options);
+  return transpose(squeeze(fused_attention(kAttention.name, std::move(inputs)), Shape{0}), 0, 1);
+}
 
 AttentionResult attend(const Tensor& query, const Tensor& key, const Tensor& value,
                        const AttentionOptions& options) {
@@ -164,7 +263,7 @@ AttentionResult attend(const Tensor& query, const Tensor& key, const Tensor& val
   const Shape batch = check_inputs(query, key, value, options.attn_mask);
   check_probability(kAttention.name, options.dropout_p);
   const DType dtype = kAttention.dtype_for({query, key, value}), wide = compute_type(dtype);
-  const double scale = options.scale.value_or(1 / std::sqrt(std::max<int64_t>(query.size(-1), 1)));
+  const double scale = scale_of(query, options);
 
   const Tensors flat = as_batches({query, key, value}, batch, dtype);
   const Weights weights = masked_softmax(

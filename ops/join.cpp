@@ -20,6 +20,16 @@ int dim_to_cut(const Op& op, const Tensor& x, int64_t dim) {
   return wrap_dim(op.name, dim, x.dim());
 }
 
+/// Whether `a` and `b` are the same elements of one storage.
+bool coincide(const Tensor& a, const Tensor& b) {
+  if (!a.defined() || a.storage() != b.storage() || a.layout().offset != b.layout().offset)
+    return false;
+  for (int d = 0; d < b.dim(); ++d) {
+    if (b.size(d) > 1 && a.stride(d) != b.stride(d)) return false;
+  }
+  return true;
+}
+
 /// `cut` divides any tensor of the shape of `x` into views that cover it.
 Tensors record_pieces(const Op& op, const Tensor& x, std::function<Tensors(const Tensor&)> cut) {
   Tensors pieces = cut(x);
@@ -27,6 +37,9 @@ Tensors record_pieces(const Op& op, const Tensor& x, std::function<Tensors(const
                                                                 const Needs& /*needs*/) {
     const auto some = std::ranges::find_if(grads, &Tensor::defined);
     if (some == grads.end()) return Tensors(1);
+    // A kernel that makes all the gradients, as attention does, may have put them together.
+    const Tensor joined = some->alias({layout.shape, strides_in_order(layout.shape, layout)});
+    if (std::ranges::equal(grads, cut(joined), coincide)) return Tensors{joined};
     const Tensor whole = empty_in_order(layout.shape, layout, *some);
     const Tensors parts = cut(whole);
     prim::MapEach copies;

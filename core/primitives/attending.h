@@ -4,6 +4,71 @@
 
 namespace mezzo::prim {
 
-using AttendingFamily = Family<>;
+/// What both passes of softmax(query key' scale + mask) value read. No size is 0.
+struct AttentionInputs {
+  /// [batch, heads, length, features], of one dtype.
+  Tensor query, key, value;
+  /// Optional [batch, heads, queries, keys], usually by broadcasting: true where a key is visible,
+  /// or numbers that are added to the scores.
+  Tensor mask;
+  /// Optional contiguous int32 [sequences + 1], for a batch of 1 and no mask. Sequence i runs from
+  /// starts[i] up to starts[i + 1], for at most `longest` places, and attends to itself alone. The
+  /// places from starts[sequences] on get zeros.
+  Tensor starts;
+  int64_t longest = 0;
+  bool is_causal = false;
+  double scale = 1;
+  /// Below 1. A backend may choose which weights a draw of `noise` drops.
+  double dropout_p = 0;
+  Operand noise;
+
+  bool is_packed() const { return starts.defined(); }
+  int64_t sequences() const { return is_packed() ? starts.numel() - 1 : query.size(0); }
+  int64_t heads() const { return query.size(1); }
+  int64_t queries() const { return is_packed() ? longest : query.size(2); }
+  int64_t keys() const { return is_packed() ? longest : key.size(2); }
+
+  void visit(Fields& fields) {
+    fields.settings(longest, is_causal, scale, dropout_p, noise.scalar.bits());
+    fields.read(query, key, value, mask, starts, noise.tensor);
+  }
+};
+
+/// Attention that never stores its weights. A query that sees no key gives zeros.
+struct Attention {
+  static constexpr const char* kName = "attention";
+  AttentionInputs inputs;
+  /// Dense, with features of stride 1.
+  Tensor output;
+  /// Contiguous [sequences, heads, queries, 1], in the compute type: log(sum(exp(score))).
+  Tensor log_sums;
+
+  void visit(Fields& fields) {
+    inputs.visit(fields);
+    fields.write(output, log_sums);
+  }
+};
+
+struct AttentionBackward {
+  static constexpr const char* kName = "attention_backward";
+  AttentionInputs inputs;
+  Tensor output, log_sums, doutput;
+  /// Each dense, or together so, with features of stride 1.
+  Tensor dquery, dkey, dvalue;
+
+  void visit(Fields& fields) {
+    inputs.visit(fields);
+    fields.read(output, log_sums, doutput);
+    fields.write(dquery, dkey, dvalue);
+  }
+};
+
+/// The service of a backend that runs these primitives: only on the inputs that it accepts.
+struct AttentionSupport {
+  virtual ~AttentionSupport() = default;
+  virtual bool accepts(const AttentionInputs& inputs) = 0;
+};
+
+using AttendingFamily = Family<Attention, AttentionBackward>;
 
 }  // namespace mezzo::prim

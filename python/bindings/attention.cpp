@@ -28,9 +28,8 @@ void bind_multihead(Scopes& scopes) {
              const OptionalTensor& padding, bool need_weights, const OptionalTensor& mask,
              bool average, bool is_causal) {
             const auto [output, weights] =
-                self.forward(query, key, value, masks_of(mask, padding, is_causal));
-            if (!need_weights) return std::pair(output, Tensor());
-            return std::pair(output, average ? mean(weights, {-3}) : weights);
+                self.forward(query, key, value, masks_of(mask, padding, is_causal), need_weights);
+            return std::pair(output, need_weights && average ? mean(weights, {-3}) : weights);
           },
           "query"_a, "key"_a, "value"_a, "key_padding_mask"_a = py::none(), "need_weights"_a = true,
           "attn_mask"_a = py::none(), "average_attn_weights"_a = true, "is_causal"_a = false);
@@ -117,6 +116,16 @@ const Binding kBinding([](Scopes& scopes) {
       "query"_a, "key"_a, "value"_a, "attn_mask"_a = py::none(), "dropout_p"_a = 0.0,
       "is_causal"_a = false, "scale"_a = py::none(), "enable_gqa"_a = false,
       "Mixes values by the softmax of the products of queries and keys.");
+  scopes.nn_function(
+      "packed_attention",
+      [](const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& starts,
+         int64_t longest, double dropout_p, bool is_causal, std::optional<double> scale) {
+        return packed_attention(query, key, value, {starts, longest},
+                                {{}, dropout_p, is_causal, scale});
+      },
+      "query"_a, "key"_a, "value"_a, "starts"_a, "longest"_a, "dropout_p"_a = 0.0,
+      "is_causal"_a = false, "scale"_a = py::none(),
+      "Attention within sequences that lie end to end in [places, heads, features] tensors.");
   bind_multihead(scopes);
   bind_transformer_layers(scopes);
 });

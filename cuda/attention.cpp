@@ -1,0 +1,67 @@
+#include "mezzo/core/copy.h"
+#include "mezzo/core/service.h"
+#include "mezzo/cuda/attending.h"
+#include "mezzo/cuda/cudnn_attention.h"
+#include "mezzo/cuda/short_attention.h"
+
+namespace mezzo::cuda {
+namespace {
+
+class Support : public prim::AttentionSupport {
+ public:
+  explicit Support(Device device) : gpu_(gpu_of(device)) {}
+
+  bool accepts(const prim::AttentionInputs& inputs) override {
+    return short_attention::suits(gpu_, inputs) || cudnn::suits(gpu_, inputs);
+  }
+
+ private:
+  Gpu& gpu_;
+};
+
+const Offer<prim::AttentionSupport> kOffer(
+    DeviceType::kCUDA, [](Device device) -> std::shared_ptr<prim::AttentionSupport> {
+      return std::make_shared<Support>(device);
+    });
+
+bool has_aligned_rows(const Tensor& x) {
+  constexpr int64_t kBytes = 16;
+  const auto is_aligned = [&](int64_t stride) {
+    return stride > 0 && stride * size_of(x.dtype()) % kBytes == 0;
+  };
+  return reinterpret_cast<uintptr_t>(x.data()) % kBytes == 0 && x.stride(3) == 1 &&
+         std::all_of(x.strides().begin(), x.strides().end() - 1, is_aligned);
+}
+
+Tensor laid_out(const Tensor& x, const Shape& strides) {
+  Tensor result = empty_strided(x.shape(), strides, x.dtype(), x.device());
+  copy(result, x);
+  return result;
+}
+
+void align_rows(std::initializer_list<Tensor*> tensors) {
+  for (Tensor* x : tensors) {
+    if (!has_aligned_rows(*x)) *x = laid_out(*x, contiguous_strides(x->shape()));
+  }
+}
+
+}  // namespace
+
+// A launcher that is no GPU only compiles Mezzo's own kernels, and has nothing to do for cuDNN's.
+void run(Launcher& gpu, prim::Attention forward) {
+  prim::AttentionInputs& inputs = forward.inputs;
+  align_rows({&inputs.query, &inputs.key, &inputs.value});
+  if (short_attention::suits(gpu, inputs)) return short_attention::run(gpu, forward);
+  if (auto* real = dynamic_cast<Gpu*>(&gpu)) cudnn::run(*real, forward);
+}
+
+void run(Launcher& gpu, prim::AttentionBackward backward) {
+  prim::AttentionInputs& inputs = backward.inputs;
+  align_rows({&inputs.query, &inputs.key, &inputs.value, &backward.doutput});
+  if (short_attention::suits(gpu, inputs)) return short_attention::run(gpu, backward);
+  if (backward.doutput.strides() != backward.output.strides())
+    backward.doutput = laid_out(backward.doutput, backward.output.strides());
+  if (auto* real = dynamic_cast<Gpu*>(&gpu)) cudnn::run(*real, backward);
+}
+
+}  // namespace mezzo::cuda

@@ -1,0 +1,243 @@
+#pragma once
+
+#include "attention_tiles.cuh"
+#include "philox.h"
+
+// Attention over sequences so short that a block holds a whole head in shared memory. Each pass is
+// then one launch, reads its inputs once, and adds nothing up across blocks.
+
+struct NoMask;
+
+/// What is fixed when a kernel is compiled. A block has a warp for every 16 of `kLongest` places.
+template <class Element, class MaskElement, int kFeatureCount, int kPlaces, bool kMaskVaries,
+          bool kIsCausal, bool kHasDropout>
+struct Form {
+  using T = Element;
+  using Mask = MaskElement;
+  using Head = Tile<T, kFeatureCount>;
+  static constexpr int kFeatures = kFeatureCount, kLongest = kPlaces, kThreads = 2 * kPlaces;
+  static constexpr bool kMasksEachQuery = kMaskVaries, kCausal = kIsCausal, kDrops = kHasDropout;
+};
+
+/// [batch, heads, places, features].
+struct Strided {
+  void* data;
+  int64 batch, head, place;
+};
+
+struct AttentionArguments {
+  Strided query, key, value, mask;
+  int64 mask_key_stride;
+  /// With `starts`, `places` counts those of all sequences, and the last blocks clear the rest.
+  const int* starts;
+  int64 sequences, heads, queries, keys, places;
+  double scale, boost;
+  const int64* random_key;
+  int64 draw, least_kept_word;
+  Strided output;
+  float* log_sums;
+};
+
+struct AttentionBackwardArguments {
+  AttentionArguments forward;
+  Strided doutput, dquery, dkey, dvalue;
+};
+
+__device__ inline float fast_exp(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.4426950408889634F));
+  return power;
+}
+
+/// A block's head of one sequence, and which of its weights count.
+template <class F>
+class Problem {
+  using T = typename F::T;
+
+ public:
+  struct Shared {
+    /// Added to the scores of each key.
+    float added[F::kLongest];
+    /// A bit for each weight that dropout keeps: a word for 32 keys and one query.
+    unsigned kept[F::kLongest / 32][F::kLongest];
+  };
+
+  __device__ Problem(const AttentionArguments& a, Shared& shared)
+      : queries(a.queries),
+        keys(a.keys),
+        a_(a),
+        shared_(shared),
+        sequence_(blockIdx.x / static_cast<unsigned>(a.heads)),
+        head_(blockIdx.x % static_cast<unsigned>(a.heads)) {
+    if (a.starts == nullptr) return;
+    const int places = a.places;
+    start_ = min(max(a.starts[sequence_], 0), places);
+    const int end = is_rest() ? places : min(max(a.starts[sequence_ + 1], start_), places);
+    queries = keys = is_rest() ? end - start_ : min(end - start_, queries);
+  }
+
+  /// Whether this block has the places that follow all packed sequences.
+  __device__ bool is_rest() const { return sequence_ == a_.sequences; }
+
+  __device__ Rows<T> rows(const Strided& x, int count) const {
+    const int64 first = a_.starts != nullptr ? start_ * x.place : sequence_ * x.batch;
+    return {static_cast<T*>(x.data) + first + head_ * x.head, x.place, count};
+  }
+  __device__ float* log_sums() const { return a_.log_sums + blockIdx.x * a_.queries; }
+
+  __device__ void clear(const Strided& x) const {
+    const Rows<T> rest = rows(x, queries);
+    constexpr int kPieces = F::kFeatures / 8;
+    for (int64 i = threadIdx.x; i < int64{queries} * kPieces; i += F::kThreads)
+      reinterpret_cast<uint4*>(rest.data + i / kPieces * rest.stride)[i % kPieces] = {};
+  }
+
+  /// Loads tiles, of which each gets a call of `fetch(i)`, and fills the shared part. Drawing noise
+  /// between the fetches keeps the arithmetic units busy while memory is.
+  template <int kTiles, class Fetch>
+  __device__ void prepare(Fetch fetch) const {
+    const int key = threadIdx.x;
+    const float added = key >= keys ? lowest<float>() : F::kMasksEachQuery ? 0 : mask(0, key);
+    const uint64 seed = F::kDrops ? a_.random_key[0] : 0,
+                 draw = F::kDrops ? a_.random_key[1] + a_.draw : 0;
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      fetch(tile);
+      if constexpr (F::kDrops) draw_noise(seed, draw, tile, kTiles);
+    }
+    if (key < F::kLongest) shared_.added[key] = added;
+    commit_copies();
+    wait_for_copies();
+    __syncthreads();
+  }
+
+  /// `added` is the shared number for `key`.
+  __device__ float score(float product, float scale, float added, int query, int key) const {
+    if (F::kMasksEachQuery && query < queries && key < keys) added = mask(query, key);
+    return F::kCausal && key > query ? lowest<float>() : fmaf(product, scale, added);
+  }
+
+  int queries, keys;
+
+ private:
+  /// One of `parts` shares of the bits that dropout keeps.
+  __device__ void draw_noise(uint64 seed, uint64 draw, int part, int parts) const {
+    // Neighbouring threads take neighbouring queries, so that short sequences cost fewer warps.
+    const unsigned query = threadIdx.x % F::kLongest, least = a_.least_kept_word;
+    if (query >= queries) return;
+    const uint64 row = (blockIdx.x * a_.queries + query) * ((a_.keys + 3) / 4);
+#pragma unroll 1
+    for (int byte = 2 * part + threadIdx.x / F::kLongest; byte * 8 < keys; byte += 2 * parts) {
+      unsigned bits = 0;
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const mezzo::RandomWords noise = mezzo::philox(seed, draw, row + 2 * byte + half);
+#pragma unroll
+        for (int w = 0; w < 4; ++w) bits |= noise.word[w] >= least ? 1U << (4 * half + w) : 0;
+      }
+      reinterpret_cast<unsigned char*>(&shared_.kept[byte / 4][query])[byte % 4] = bits;
+    }
+  }
+
+  __device__ float mask(int query, int key) const {
+    if constexpr (kSame<typename F::Mask, NoMask>) {
+      return 0;
+    } else {
+      const auto value = static_cast<const typename F::Mask*>(
+          a_.mask.data)[sequence_ * a_.mask.batch + head_ * a_.mask.head + query * a_.mask.place +
+                        key * a_.mask_key_stride];
+      if constexpr (kSame<typename F::Mask, bool>) return value ? 0 : lowest<float>();
+      return convert<float>(value);
+    }
+  }
+
+  const AttentionArguments& a_;
+  Shared& shared_;
+  int sequence_, head_, start_ = 0;
+};
+
+/// Combines the values of the four lanes that share a row.
+template <class Combine>
+__device__ float across_row(float value, Combine combine) {
+  value = combine(value, __shfl_xor_sync(~0U, value, 1));
+  return combine(value, __shfl_xor_sync(~0U, value, 2));
+}
+
+/// Each warp takes 16 queries through the keys, 32 at a time, rescaling as their peaks rise.
+template <class F>
+__global__ void __launch_bounds__(F::kThreads, (F::kFeatures <= 64 ? 768 : 256) / F::kThreads)
+    short_attention(const __grid_constant__ AttentionArguments a) {
+  using T = typename F::T;
+  using Head = typename F::Head;
+  extern __shared__ uint4 tiles[];
+  __shared__ typename Problem<F>::Shared shared;
+  const Problem<F> problem(a, shared);
+  if (problem.is_rest()) return problem.clear(a.output);
+
+  const Head query{reinterpret_cast<T*>(tiles)}, key{query.at(F::kLongest, 0)},
+      value{key.at(F::kLongest, 0)};
+  problem.template prepare<3>([&](int tile) {
+    if (tile == 0) query.fetch(problem.rows(a.query, problem.queries));
+    if (tile == 1) key.fetch(problem.rows(a.key, problem.keys));
+    if (tile == 2) value.fetch(problem.rows(a.value, problem.keys));
+  });
+
+  const int first = threadIdx.x / kWarp * 16;
+  if (first >= problem.queries) return;
+  const float scale = a.scale;
+  Sums<Head::kWidth> mixed = {};
+  float peak[2] = {lowest<float>(), lowest<float>()}, total[2] = {};
+#pragma unroll 1
+  for (int from = 0; from < (F::kCausal ? min(problem.keys, first + 16) : problem.keys);
+       from += 32) {
+    unsigned own[Head::kSteps][4];
+    query.load(own, first);
+    Sums<32> weights = {};
+    key.compare(weights, own, from);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = first + row_of(2 * half);
+      float higher = peak[half];
+#pragma unroll
+      for (int n = 0; n < 8; ++n) {
+        const int column = from + column_of(n / 2, n);
+        float& x = weights[n / 2][2 * half + n % 2];
+        x = problem.score(x, scale, shared.added[column], row, column);
+        higher = fmaxf(higher, x);
+      }
+      higher = across_row(higher, fmaxf);
+      const float shift = higher == lowest<float>() ? 0 : higher,
+                  shrink = fast_exp(peak[half] - shift);
+      peak[half] = higher;
+      total[half] *= shrink;
+#pragma unroll
+      for (int n = 0; n < Head::kWidth / 4; ++n) mixed[n / 2][2 * half + n % 2] *= shrink;
+      const unsigned kept = F::kDrops ? shared.kept[from / 32][row] >> column_of(0, 0) : ~0U;
+#pragma unroll
+      for (int n = 0; n < 8; ++n) {
+        float& x = weights[n / 2][2 * half + n % 2];
+        x = fast_exp(x - shift);
+        total[half] += x;
+        if ((kept & 1U << (n / 2 * 8 + n % 2)) == 0) x = 0;
+      }
+    }
+#pragma unroll
+    for (int step = 0; step < 2; ++step) {
+      unsigned rounded[4];
+      round_to_operand<T>(rounded, weights[2 * step], weights[2 * step + 1]);
+      value.mix(mixed, rounded, from + 16 * step);
+    }
+  }
+
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const float sum = across_row(total[half], [](float x, float y) { return x + y; });
+    const float factor = sum == 0 ? 0 : __fdividef(a.boost, sum);
+#pragma unroll
+    for (int n = 0; n < Head::kWidth / 4; ++n) mixed[n / 2][2 * half + n % 2] *= factor;
+    // Infinity makes all the weights of a query that sees no key zero in the backward pass.
+    if (const int row = first + row_of(2 * half); row < problem.queries && threadIdx.x % 4 == 0)
+      problem.log_sums()[row] = sum == 0 ? highest<float>() : peak[half] + __logf(sum);
+  }
+  query.deliver(mixed, first, problem.rows(a.output, problem.queries));
+}

@@ -1,0 +1,80 @@
+#include "mezzo/ops/fused_attention.h"
+
+#include "mezzo/autograd/tape.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
+#include "mezzo/core/random.h"
+#include "mezzo/core/service.h"
+#include "mezzo/core/views.h"
+
+namespace mezzo {
+namespace {
+
+/// Uninitialised, with heads and places in the order that `model` has them. Heads that were split
+/// off a projection can then be joined again without a copy.
+Tensor empty_heads(const Shape& shape, const Tensor& model) {
+  const Shape rank = {model.stride(0), model.stride(1), model.stride(2), 0};
+  Shape order = {0, 1, 2, 3};
+  std::stable_sort(order.begin(), order.end() - 1,
+                   [&](int64_t a, int64_t b) { return rank[a] > rank[b]; });
+  Shape strides = shape;
+  int64_t stride = 1;
+  for (int i = 3; i >= 0; --i) strides[order[i]] = std::exchange(stride, stride * shape[order[i]]);
+  return empty_strided(shape, strides, model.dtype(), model.device());
+}
+
+/// Where the three inputs are the thirds of one tensor, so are their gradients, which the op that
+/// cut that tensor then need not join.
+Tensors empty_gradients(const Tensor& query, const Tensor& key, const Tensor& value) {
+  Layout stacked{query.shape(), query.strides()};
+  const int64_t step = key.layout().offset - query.layout().offset;
+  const auto follows = [&](const Tensor& x, int64_t steps) {
+    return x.storage() == query.storage() &&
+           x.layout() == Layout{query.shape(), query.strides(), query.layout().offset + steps * step};
+  };
+  stacked.shape.insert(0, 3);
+  stacked.strides.insert(0, step);
+  if (step > 0 && query.stride(3) == 1 && follows(key, 1) && follows(value, 2) &&
+      stacked.is_dense()) {
+    const Tensor all = empty_strided(stacked.shape, stacked.strides, query.dtype(), query.device());
+    return {views::select(all, 0, 0), views::select(all, 0, 1), views::select(all, 0, 2)};
+  }
+  return {empty_heads(query.shape(), query), empty_heads(key.shape(), key),
+          empty_heads(value.shape(), value)};
+}
+
+}  // namespace
+
+bool can_fuse(const prim::AttentionInputs& inputs) {
+  auto* support = service<prim::AttentionSupport>(inputs.query.device());
+  return support != nullptr && inputs.query.numel() > 0 && inputs.value.numel() > 0 &&
+         inputs.sequences() > 0 && inputs.dropout_p < 1 &&
+         !(inputs.mask.defined() && needs_tape({inputs.mask})) && support->accepts(inputs);
+}
+
+Tensor fused_attention(const char* op, prim::AttentionInputs inputs) {
+  const std::array given{inputs.query, inputs.key, inputs.value};
+  const Device device = inputs.query.device();
+  if (inputs.dropout_p > 0) inputs.noise = default_generator(device).draw();
+  const Tensor output = empty_heads(inputs.query.shape().with(3, inputs.value.size(3)), given[0]);
+  const Tensor log_sums = empty({inputs.sequences(), inputs.heads(), inputs.queries(), 1},
+                                compute_type(output.dtype()), device);
+  dispatch(prim::Attention{inputs, output, log_sums});
+
+  static constexpr std::array kSaved{&prim::AttentionInputs::query, &prim::AttentionInputs::key,
+                                     &prim::AttentionInputs::value, &prim::AttentionInputs::mask,
+                                     &prim::AttentionInputs::starts};
+  std::array<Saved, kSaved.size()> saved;
+  for (size_t i = 0; i < saved.size(); ++i) saved[i] = save(std::exchange(inputs.*kSaved[i], {}));
+  return record(op, output, given,
+                [inputs, saved, log_sums, output = save(output)](const Tensor& grad) {
+                  prim::AttentionInputs used = inputs;
+                  for (size_t i = 0; i < saved.size(); ++i) used.*kSaved[i] = saved[i].get();
+                  Tensors grads = empty_gradients(used.query, used.key, used.value);
+                  dispatch(prim::AttentionBackward{std::move(used), output.get(), log_sums, grad,
+                                                   grads[0], grads[1], grads[2]});
+                  return grads;
+                });
+}
+
+}  // namespace mezzo
