@@ -1,0 +1,150 @@
+#include "mezzo/models/bert.h"
+
+#include "mezzo/models/bert_parts.h"
+#include "mezzo/ops/arithmetic.h"
+#include "mezzo/ops/creation.h"
+#include "mezzo/ops/gather.h"
+#include "mezzo/ops/join.h"
+#include "mezzo/ops/logic.h"
+#include "mezzo/ops/math.h"
+#include "mezzo/ops/stacked_linear.h"
+#include "mezzo/ops/view.h"
+
+namespace mezzo::models {
+namespace {
+
+using namespace bert_parts;
+
+constexpr std::array kProjections = {"query", "key", "value"};
+
+void add_output(nn::Module& output, int64_t inputs, const BertConfig& config) {
+  add_linear(output, "dense", inputs, config.hidden_size, config);
+  add_norm(output, config);
+  add_dropout(output, config.hidden_dropout_prob);
+}
+
+Tensor run_output(nn::Module& output, const Tensor& x, const Tensor& residual) {
+  return run(output, "LayerNorm", residual + run(output, "dropout", run(output, "dense", x)));
+}
+
+Tensor pick(const Tensor& x, const Tensor& rows) {
+  return rows.defined() ? index_select(flatten(x, 0, -2), 0, rows) : x;
+}
+
+void check_inputs(const BertInputs& inputs, const BertConfig& config) {
+  const Shape& shape = inputs.input_ids.shape();
+  MEZZO_CHECK(shape.size() == (inputs.is_packed() ? 1 : 2) && shape.back() > 0,
+              "BERT: input_ids must be ", inputs.is_packed() ? "[places]" : "[batch, length]",
+              ", but is ", shape);
+  const auto check_fits = [&](const char* name, const Tensor& x) {
+    MEZZO_CHECK(!x.defined() || (x.dim() > 0 && broadcasts_to(x.shape(), shape)), "BERT: ", name,
+                ' ', x.shape(), " does not fit input_ids ", shape);
+  };
+  check_fits("attention_mask", inputs.attention_mask);
+  check_fits("token_type_ids", inputs.token_type_ids);
+  check_fits("position_ids", inputs.position_ids);
+  if (inputs.is_packed()) {
+    MEZZO_CHECK(inputs.position_ids.defined() && !inputs.attention_mask.defined(),
+                "BERT: a packed batch needs position_ids, and has no attention_mask");
+  } else {
+    MEZZO_CHECK(inputs.position_ids.defined() || shape[1] <= config.max_position_embeddings,
+                "BERT: input_ids has ", shape[1], " tokens in a row, but the model has ",
+                config.max_position_embeddings, " positions");
+  }
+}
+
+}  // namespace
+
+BertLayer::BertLayer(const BertConfig& config) : config(config.checked()) {
+  const int64_t width = config.hidden_size;
+  // These three run as one product, so they are parameters and not layers.
+  for (const char* name : kProjections) {
+    nn::Module& projection = group(group(*this, "attention.self"), name);
+    projection.register_parameter("weight", random_weight({width, width}, config));
+    projection.register_parameter("bias", zeros({width}));
+  }
+  add_output(group(*this, "attention.output"), width, config);
+  add_linear(group(*this, "intermediate"), "dense", width, config.intermediate_size, config);
+  add_output(group(*this, "output"), config.intermediate_size, config);
+}
+
+Tensor BertLayer::attend(const Tensor& x, const Tensor& visible, const Packing& packing) {
+  Tensors weights, biases;
+  for (const char* name : kProjections) {
+    nn::Module& projection = get_submodule("attention.self").get_submodule(name);
+    weights.push_back(projection.get_parameter("weight"));
+    biases.push_back(projection.get_parameter("bias"));
+  }
+  const Tensor all =
+      unflatten(stacked_linear(x, weights, biases), -1, {3, config.num_attention_heads, -1});
+  const AttentionOptions options{visible, is_training() ? config.attention_probs_dropout_prob : 0,
+                                 config.is_decoder};
+  if (packing.starts.defined()) {
+    const Tensors heads = unbind(all, 1);
+    return flatten(packed_attention(heads[0], heads[1], heads[2], packing, options), 1);
+  }
+  const Tensors heads = unbind(all.permute({2, 0, 3, 1, 4}), 0);
+  return flatten(scaled_dot_product_attention(heads[0], heads[1], heads[2], options).transpose(1, 2),
+                 2);
+}
+
+Tensor BertLayer::forward(const Tensor& x, const Tensor& visible, const Packing& packing,
+                          const Tensor& rows) {
+  const Tensor mixed = run_output(get_submodule("attention.output"),
+                                  pick(attend(x, visible, packing), rows), pick(x, rows));
+  return run_output(get_submodule("output"),
+                    config.activate(run(*this, "intermediate.dense", mixed)), mixed);
+}
+
+BertModel::BertModel(const BertConfig& config, bool add_pooling_layer) : config(config.checked()) {
+  nn::Module& embeddings = group(*this, "embeddings");
+  add_embedding(embeddings, "word_embeddings", config.vocab_size, config.pad_token_id, config);
+  add_embedding(embeddings, "position_embeddings", config.max_position_embeddings, {}, config);
+  add_embedding(embeddings, "token_type_embeddings", config.type_vocab_size, {}, config);
+  add_norm(embeddings, config);
+  add_dropout(embeddings, config.hidden_dropout_prob);
+  const auto layers = group(*this, "encoder").add<BertLayers>("layer");
+  for (int64_t i = 0; i < config.num_hidden_layers; ++i)
+    layers->add<BertLayer>(std::to_string(i), config);
+  if (add_pooling_layer)
+    add_linear(group(*this, "pooler"), "dense", config.hidden_size, config.hidden_size, config);
+}
+
+Tensor BertModel::embed(const BertInputs& inputs) {
+  nn::Module& embeddings = get_submodule("embeddings");
+  const Tensor& ids = inputs.input_ids;
+  const Tensor types =
+      inputs.token_type_ids.defined() ? inputs.token_type_ids : zeros({1}, kInt64, ids.device());
+  const Tensor positions = inputs.position_ids.defined()
+                               ? inputs.position_ids
+                               : arange(0, ids.size(1), 1, kInt64, ids.device());
+  const Tensor words = run(embeddings, "word_embeddings", ids);
+  const Tensor typed = words + run(embeddings, "token_type_embeddings", types);
+  const Tensor placed = typed + run(embeddings, "position_embeddings", positions);
+  return run(embeddings, "dropout", run(embeddings, "LayerNorm", placed));
+}
+
+BertOutput BertModel::forward(const BertInputs& inputs, const Tensor& rows) {
+  check_inputs(inputs, config);
+  Tensor visible;
+  if (const Tensor& mask = inputs.attention_mask; mask.defined())
+    visible = (mask != 0).reshape({-1, 1, 1, mask.size(-1)});
+  Tensor x = embed(inputs);
+  const auto& layers = get_submodule("encoder.layer").members();
+  MEZZO_CHECK(!layers.empty(), "BERT: encoder.layer is empty");
+  for (const nn::Member& member : layers) {
+    auto* layer = dynamic_cast<BertLayer*>(member.child.get());
+    MEZZO_CHECK(layer != nullptr, "BERT: encoder.layer.", member.name, " is no BertLayer");
+    x = nn::call(*layer, x, visible, inputs.packing, &member == &layers.back() ? rows : Tensor());
+  }
+  if (!has_pooler()) return {x, {}};
+  return {x, tanh(run(*this, "pooler.dense", rows.defined() ? x : pick(x, first_tokens(inputs))))};
+}
+
+Tensor first_tokens(const BertInputs& inputs) {
+  const Tensor &ids = inputs.input_ids, &starts = inputs.packing.starts;
+  if (inputs.is_packed()) return starts.narrow(0, 0, starts.numel() - 1);
+  return arange(0, ids.numel(), std::max<int64_t>(ids.size(-1), 1), kInt64, ids.device());
+}
+
+}  // namespace mezzo::models

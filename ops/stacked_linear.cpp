@@ -1,0 +1,63 @@
+#include "mezzo/ops/stacked_linear.h"
+
+#include "mezzo/amp/half_copy.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/core/map.h"
+#include "mezzo/core/product.h"
+#include "mezzo/core/views.h"
+#include "mezzo/ops/join.h"
+#include "mezzo/ops/op.h"
+
+namespace mezzo {
+namespace {
+
+/// Joins the 16-bit copies of `parts`, which is far less to move than their float32 values.
+Tensor stacked(const Tensors& parts, DType dtype) {
+  Tensors operands;
+  for (const Tensor& part : parts) operands.push_back(amp::operand_for(part, dtype).detach());
+  return cat(operands, 0);
+}
+
+}  // namespace
+
+Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& biases) {
+  static const Op& op = *Op::all().at("linear");
+  MEZZO_CHECK(x.dim() > 0 && !weights.empty() && weights.size() == biases.size(),
+              "stacked_linear: expected an input with features, and a bias for each weight");
+  const int64_t count = std::ssize(weights), outputs = biases[0].numel();
+  DType dtype = x.dtype();
+  for (int64_t i = 0; i < count; ++i) {
+    MEZZO_CHECK((weights[i].shape() == Shape{outputs, x.size(-1)}) &&
+                    biases[i].shape() == Shape{outputs},
+                "stacked_linear: weight ", weights[i].shape(), " and bias ", biases[i].shape(),
+                " do not map input ", x.shape(), " to ", outputs, " features");
+    dtype = op.dtype_for({x, weights[i], biases[i]});
+  }
+  const Tensor input = cast(views::as_rows(x), dtype), matrix = stacked(weights, dtype);
+  const Tensor out = empty({input.size(0), count * outputs}, dtype, x.device());
+  multiply_into(out, input, views::transposed(matrix), stacked(biases, dtype));
+
+  const auto gradient_type = [dtype](const Tensor& t) {
+    return t.dtype() == kFloat32 ? compute_type(dtype) : dtype;
+  };
+  const auto backward = [=, input = save(input), shape = x.shape(), x_type = gradient_type(x),
+                         weight_type = gradient_type(weights[0])](const Tensor& grad,
+                                                                  const Needs& needs) {
+    const Tensor rows = views::as_rows(grad);
+    Tensors grads{needs[0] ? views::reshape(multiply(rows, matrix, x_type), shape) : Tensor()};
+    if (std::count(needs.begin() + 1, needs.end(), true) == 0) return grads;
+    for (const Tensor& all :
+         {multiply(views::transposed(rows), input.get(), weight_type),
+          reduce_to({rows.size(1)}, prim::Reduction::kSum, value_of(rows), compute_type(dtype))}) {
+      for (int64_t i = 0; i < count; ++i) grads.push_back(views::slice(all, 0, i * outputs, outputs));
+    }
+    return grads;
+  };
+  Tensors inputs{x};
+  inputs.insert(inputs.end(), weights.begin(), weights.end());
+  inputs.insert(inputs.end(), biases.begin(), biases.end());
+  return record(op.name, views::reshape(out, x.shape().with(x.dim() - 1, out.size(1))), inputs,
+                backward);
+}
+
+}  // namespace mezzo

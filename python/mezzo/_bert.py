@@ -1,0 +1,202 @@
+"""The arguments and results of transformers, for the BERT classes that C++ defines."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from mezzo import _C
+from mezzo._C import Tensor
+from mezzo._C.models import (
+    BertConfig,
+    BertForMaskedLM,
+    BertForSequenceClassification,
+    BertLayer,
+    BertLayers,
+    BertModel,
+)
+from mezzo._C.nn import Module
+from mezzo._naming import named
+from mezzo._support import method_of
+
+NO_LABEL = -100
+
+
+class _Output:
+    def __getitem__(self, key: str | int | slice) -> Any:
+        """A field by its name, or by its position among those that are not None."""
+        present = {name: value for name, value in vars(self).items() if value is not None}
+        return present[key] if isinstance(key, str) else tuple(present.values())[key]
+
+
+@dataclass
+class BertOutput(_Output):
+    last_hidden_state: Tensor
+    pooler_output: Tensor | None
+
+
+@dataclass
+class HeadOutput(_Output):
+    loss: Tensor | None
+    logits: Tensor | None
+
+
+@method_of(BertModel)
+@named("forward")
+def _encode(
+    self: BertModel,
+    input_ids: Tensor,
+    attention_mask: Tensor | None = None,
+    token_type_ids: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    *,
+    starts: Tensor | None = None,
+    longest: int = 0,
+) -> BertOutput:
+    """Takes tensors of [batch, length], or what `pack` returns."""
+    inputs = [input_ids, attention_mask, token_type_ids, position_ids, starts]
+    return BertOutput(*self._run(inputs, longest, None))
+
+
+@method_of(BertForSequenceClassification)
+@named("forward")
+def _classify(
+    self: BertForSequenceClassification,
+    input_ids: Tensor,
+    attention_mask: Tensor | None = None,
+    token_type_ids: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    *,
+    labels: Tensor | None = None,
+    starts: Tensor | None = None,
+    longest: int = 0,
+) -> HeadOutput:
+    """Takes tensors of [batch, length], or what `pack` returns. Labels give a loss."""
+    inputs = [input_ids, attention_mask, token_type_ids, position_ids, starts]
+    return HeadOutput(*self._run(inputs, longest, labels))
+
+
+@method_of(BertForMaskedLM)
+@named("forward")
+def _fill_in(
+    self: BertForMaskedLM,
+    input_ids: Tensor,
+    attention_mask: Tensor | None = None,
+    token_type_ids: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    *,
+    labels: Tensor | None = None,
+    return_logits: bool = True,
+    max_labels: int | None = None,
+    starts: Tensor | None = None,
+    longest: int = 0,
+) -> HeadOutput:
+    """Takes tensors of [batch, length], or what `pack` returns. A label of -100 is passed over.
+
+    Without `return_logits`, only the labelled tokens are scored. A captured step then needs
+    `max_labels`, a bound on their number in a batch.
+    """
+    inputs = [input_ids, attention_mask, token_type_ids, position_ids, starts]
+    if return_logits:
+        return HeadOutput(*self._run(inputs, longest, labels))
+    if labels is None:
+        raise ValueError("BertForMaskedLM: return_logits=False needs labels")
+    return HeadOutput(self._loss(inputs, longest, labels, max_labels), None)
+
+
+def _as_lists(values: Any) -> list[Any]:
+    rows = values.tolist() if hasattr(values, "tolist") else values
+    return [row.tolist() if hasattr(row, "tolist") else row for row in rows]
+
+
+def pack(
+    input_ids: Any,
+    token_type_ids: Any = None,
+    attention_mask: Any = None,
+    *,
+    word_labels: Any = None,
+    device: _C.device | str = "cpu",
+) -> dict[str, Any]:
+    """Sets sentences end to end, as the arguments of a BERT: `model(**pack(**tokenized))`.
+
+    Each argument has a list or an array for each sentence. Tokens that `attention_mask` hides are
+    left out. `word_labels` become the `labels` and `max_labels` of `BertForMaskedLM`. Sizes are
+    rounded up to a few buckets, so that a captured step is seldom recorded.
+    """
+    masks = None if attention_mask is None else _as_lists(attention_mask)
+
+    def visible(name: str, values: Any) -> list[list[int]]:
+        rows = _as_lists(values)
+        if list(map(len, rows)) != list(map(len, input_ids)):
+            raise ValueError(f"pack: {name} must have one entry for each of input_ids")
+        if masks is None:
+            return rows
+        pairs = zip(rows, masks, strict=True)
+        return [[x for x, seen in zip(row, mask, strict=True) if seen] for row, mask in pairs]
+
+    if masks is not None:
+        visible("attention_mask", masks)
+    types = [] if token_type_ids is None else visible("token_type_ids", token_type_ids)
+    batch: dict[str, Any] = _C.pack_sentences(visible("input_ids", input_ids), types, device)
+    if word_labels is not None:
+        labels = visible("word_labels", word_labels)
+        count = sum(label != NO_LABEL for row in labels for label in row)
+        batch |= {
+            "labels": _C.end_to_end(labels, NO_LABEL, device),
+            "max_labels": _C.bucket_for(count),
+        }
+    return batch
+
+
+@method_of(BertLayers)
+def __iter__(self: BertLayers) -> Iterator[Module]:
+    return iter(self._modules.values())
+
+
+@method_of(BertLayers)
+def __len__(self: BertLayers) -> int:
+    return len(self._modules)
+
+
+@method_of(BertLayers)
+def __getitem__(self: BertLayers, index: int | slice) -> Any:
+    return list(self._modules.values())[index]
+
+
+def _options(self: Any) -> dict[str, Any]:
+    """The constructor's arguments, from which a module is copied."""
+    pooling = (
+        {"add_pooling_layer": "pooler" in self._modules} if isinstance(self, BertModel) else {}
+    )
+    return {"config": self.config} | pooling
+
+
+def _no_extra_repr(self: Module) -> str:
+    return ""
+
+
+for _model in (BertLayer, BertModel, BertForSequenceClassification, BertForMaskedLM):
+    _model._options, _model.extra_repr = _options, _no_extra_repr
+
+
+def _config_from(settings: dict[str, Any]) -> BertConfig:
+    return BertConfig(**settings)
+
+
+@method_of(BertConfig)
+def __reduce__(self: BertConfig) -> tuple[Any, ...]:
+    return _config_from, (self.to_dict(),)
+
+
+@method_of(BertConfig)
+@named("__getattr__")
+def _setting(self: BertConfig, name: str) -> Any:
+    settings = self.to_dict()
+    settings["label2id"] = {label: number for number, label in settings["id2label"].items()}
+    if name not in settings:
+        raise AttributeError(f"BertConfig has no setting '{name}'")
+    return settings[name]
+
+
+@method_of(BertConfig)
+def __repr__(self: BertConfig) -> str:
+    return f"BertConfig({', '.join(f'{k}={v!r}' for k, v in self.to_dict().items())})"
