@@ -68,20 +68,42 @@ std::string cell_shape(const RecurrentStack& stack) {
 
 const char* suffix(Pass pass) { return pass == Pass::kForward ? "" : "_backward"; }
 
+/// Whether each layer gets blocks of its own, which takes a launch more.
+bool overlaps_layers(const RecurrentStack& stack) {
+  constexpr int64_t kFewSteps = 4;
+  return stack.layers > 1 && stack.steps > kFewSteps;
+}
+
+/// What passes between overlapping layers must start as recurrent_exchange.cuh's kAbsent.
+void mark_absent(const RecurrentStack& stack, const Tensor& between) {
+  if (!overlaps_layers(stack)) return;
+  const int64_t bytes = between.numel() * size_of(between.dtype());
+  const Layout layout{{bytes}, {1}, between.layout().offset * size_of(between.dtype())};
+  fill({between.storage(), kUInt8, layout}, 0xFF);
+}
+
 void launch_narrow(Launcher& gpu, const CellLayers& layers, Pass pass, DType dx_type,
                    const Arguments& arguments) {
-  constexpr int64_t kSequences = 8, kUnitsOfWarp = 16;
+  constexpr int64_t kUnitsOfWarp = 16;
   const RecurrentStack& stack = layers.stack;
+  const bool overlap = overlaps_layers(stack);
+  const auto blocks_of = [&](int64_t sequences) {
+    return round_up(stack.batch, sequences) / sequences * (overlap ? stack.layers : 1);
+  };
+  // Fewer sequences shorten a block's steps, but more blocks must then load the weights.
+  const int64_t sequences = blocks_of(4) <= gpu.multiprocessors() ? 4 : 8;
   const int64_t inputs = layers.multiplies_input() ? stack.input_size : 0;
   const auto source = [&] {
+    const std::string cells = cell_shape(stack);
     return KernelSource{include("recurrent_narrow.cuh"),
-                        concat("narrow_cells", suffix(pass), '<', cell_shape(stack), ", ", inputs,
+                        concat("narrow_cells", suffix(pass), '<', cells, ", NarrowBlock<", cells,
+                               ", ", inputs, ", ", sequences / 4, ", ", overlap, '>',
                                pass == Pass::kForward ? "" : ", " + source_type(dx_type), '>')};
   };
   gpu.launch(KernelKey("narrow_cells", pass, stack.dtype, stack.cell, stack.hidden_size,
-                       stack.layers, inputs, dx_type),
+                       stack.layers, inputs, sequences, overlap, dx_type),
              source,
-             {.blocks = round_up(stack.batch, kSequences) / kSequences,
+             {.blocks = blocks_of(sequences),
               .threads = static_cast<int>(2 * round_up(stack.hidden_size, kUnitsOfWarp))},
              arguments);
 }
@@ -136,12 +158,14 @@ bool try_launch(Launcher& gpu, const CellLayers& layers, Pass pass, DType dx_typ
 }  // namespace
 
 bool has_cell_kernels(const Launcher& gpu, const RecurrentStack& stack) {
+  if (stack.layers * stack.steps * stack.batch > std::numeric_limits<int32_t>::max()) return false;
   if (is_narrow(stack)) return true;
   return division_of(gpu, stack, Pass::kForward) &&
          (!stack.training || division_of(gpu, stack, Pass::kBackward));
 }
 
 void run(Launcher& gpu, const prim::CellLoop& forward) {
+  mark_absent(forward.layers.stack, forward.between);
   LoopArguments arguments(forward.layers);
   arguments.add_input(forward.x);
   arguments.add_input(forward.h0, 4);
@@ -153,9 +177,11 @@ void run(Launcher& gpu, const prim::CellLoop& forward) {
 
 void run(Launcher& gpu, const prim::CellLoopBackward& backward) {
   const RecurrentStack& stack = backward.layers.stack;
-  const Tensor between = stack.layers > 1 ? empty({stack.steps, stack.batch, stack.hidden_size},
-                                                  stack.dtype, backward.dx_gates.device())
-                                          : Tensor();
+  const Tensor between =
+      stack.layers > 1 ? empty({stack.layers - 1, stack.steps, stack.batch, stack.hidden_size},
+                               stack.dtype, backward.dx_gates.device())
+                       : Tensor();
+  mark_absent(stack, between);
   LoopArguments arguments(backward.layers);
   arguments.add_strided_input(backward.dy);
   arguments.add_input(backward.dhn, 4);

@@ -28,10 +28,10 @@ class TimedChoice : public CellLoopChoice {
 
   bool prefers_cell_loops(const RecurrentStack& stack, const MakeTrials& make) override {
     const Turn turn(gpu_);
-    const auto known = choices_.find(stack);
-    if (known != choices_.end()) return known->second;
-    return choices_[stack] =
-               has_cell_kernels(gpu_, stack) && wins_trial(representative(stack), make);
+    if (!has_cell_kernels(gpu_, stack)) return false;
+    const RecurrentStack trial = representative(stack);
+    const auto known = choices_.find(trial);
+    return known != choices_.end() ? known->second : choices_[trial] = wins_trial(trial, make);
   }
 
  private:

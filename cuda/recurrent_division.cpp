@@ -61,14 +61,18 @@ std::optional<Estimate> estimate(const WideLayer& layer, int64_t slice, int64_t 
                   .cooperative = true};
 
   // Rough costs on Hopper, in cycles and in bytes a cycle.
-  constexpr int64_t kExchange = 1500, kBatchTile = 100, kTileProduct = 16, kCellPair = 200;
+  constexpr int64_t kExchange = 1200, kWriter = 6, kSharedSectors = 250, kChunkRead = 30;
+  constexpr int64_t kBatchTile = 100, kTileProduct = 16, kCellPair = 200;
   constexpr int64_t kCacheToOne = 40, kCacheToAll = 2500, kSharedMemory = 128;
   const int64_t operand_bytes = sequences * depth_in_chunks(layer) * kChunk * 2;
+  const int64_t exchange =
+      kExchange + kWriter * slices + (slice % kTileRows == 0 ? 0 : kSharedSectors);
   const int64_t cycles =
-      kExchange +
+      exchange +
       std::max(operand_bytes / kCacheToOne, operand_bytes * slices * groups / kCacheToAll) +
       (batch_tiles * weight_bytes + 2 * sum_bytes) / kSharedMemory +
-      batch_tiles * (kBatchTile + kTileProduct * tiles * parts_of(warps, 4)) + kCellPair * pairs;
+      batch_tiles * (kBatchTile + kChunkRead * chunks + kTileProduct * tiles * parts_of(warps, 4)) +
+      kCellPair * pairs;
   return Estimate{{slice, batch_tiles, warps, in_registers, grid}, rounds * cycles};
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "recurrent_tiles.cuh"
+#include "recurrent_exchange.cuh"
 
 // The arithmetic of LSTM and GRU cells, and all that they read and write. The fields are those of
 // prim::CellLoop and prim::CellLoopBackward. A thread follows pairs of neighbouring units, each of
@@ -23,14 +23,19 @@ struct CellLayers {
     const T *input, *hidden, *input_bias, *hidden_bias;
   };
 
-  int64 steps, batch, reverse;
+  int64 step_count, sequence_count, reverse;
   const int64* lengths;
   T* previous;
   float* cells;
   T* gates;
   Weights weights[C::kLayers];
 
-  int time_of(int step) const { return reverse ? steps - 1 - step : step; }
+  int steps() const { return static_cast<int>(step_count); }
+  int batch() const { return static_cast<int>(sequence_count); }
+  int direction() const { return 1 - 2 * static_cast<int>(reverse); }
+  int time_of(int step) const {
+    return static_cast<int>(reverse) * (steps() - 1) + direction() * step;
+  }
 };
 
 template <class C>
@@ -50,7 +55,7 @@ struct CellLoopBackward {
   int64 dy_step_stride, dy_sequence_stride;
   const T *dhn, *dcn;
   T *dx_gates, *dh_gates;
-  /// The gradient that passes from a layer to the one below, [steps, batch, hidden].
+  /// The gradients of the outputs of all layers but the last, with no padding.
   T* between;
   void* dx;
   T *dh0, *dc0;
@@ -76,32 +81,34 @@ struct Place {
   using T = typename C::T;
 
   Place() = default;
-  Place(const CellLayers<C>& all, int layer, int64 sequence, int unit)
-      : exists(sequence < all.batch && unit < C::kUnits),
+  Place(const CellLayers<C>& all, int layer, int sequence, int unit)
+      : exists(sequence < all.batch() && unit < C::kUnits),
         unit(unit),
-        sequence(sequence),
-        first_row(layer * all.steps * all.batch),
-        state_row(layer * all.batch + sequence),
         length(!exists       ? 0
-               : all.lengths ? min(all.lengths[sequence], all.steps)
-                             : all.steps) {}
+               : all.lengths ? min(all.lengths[sequence], all.step_count)
+                             : all.steps()),
+        layer(layer),
+        sequence(sequence) {}
 
-  /// `row` is the address of its first unit, or of a gate's.
-  unsigned load(const T* row) const {
-    return load_pair<C::kEven>(row + unit, exists ? C::kHidden - unit : 0);
+  /// How many units there are from this pair on.
+  int room() const { return !exists ? 0 : C::kHidden == C::kUnits ? 2 : C::kHidden - unit; }
+  /// In a tensor [steps, batch, ...], and in one [layers, steps, batch, ...].
+  unsigned row(const CellLayers<C>& all, int t) const { return t * all.batch() + sequence; }
+  unsigned stacked_row(const CellLayers<C>& all, int t) const {
+    return row(all, layer * all.steps() + t);
   }
-  unsigned load_state(const T* states) const {
-    return states ? load(states + state_row * C::kHidden) : 0;
+
+  unsigned load_state(const CellLayers<C>& all, const T* states) const {
+    return load_pair<C::kEven>(at_row(states + unit, row(all, layer), C::kHidden),
+                               states ? room() : 0);
   }
-  void store_state(T* states, unsigned pair) const {
-    if (states && exists)
-      store_pair<C::kEven>(states + state_row * C::kHidden + unit, C::kHidden - unit, pair);
+  void store_state(const CellLayers<C>& all, T* states, unsigned pair) const {
+    store_pair<C::kEven>(at_row(states + unit, row(all, layer), C::kHidden), states ? room() : 0,
+                         pair);
   }
 
   bool exists;
-  int unit;
-  int64 sequence, first_row, state_row;
-  int length;
+  int unit, length, layer, sequence;
 };
 
 template <class C>
@@ -110,30 +117,36 @@ class ForwardPair {
 
  public:
   ForwardPair() = default;
-  ForwardPair(const CellLoop<C>& loop, int layer, int64 sequence, int unit)
+  ForwardPair(const CellLoop<C>& loop, int layer, int sequence, int unit)
       : at_(loop.layers, layer, sequence, unit),
-        hidden_(at_.load_state(loop.h0)),
-        cell_(unpack<T>(C::kLstm ? at_.load_state(loop.c0) : 0)) {
+        hidden_(at_.load_state(loop.layers, loop.h0)),
+        cell_(unpack<T>(C::kLstm ? at_.load_state(loop.layers, loop.c0) : 0)) {
     const bool is_top = layer == C::kLayers - 1;
-    output_ = is_top ? loop.y : loop.between + at_.first_row * C::kUnits;
+    output_ =
+        unit + (is_top ? loop.y
+                       : at_row(loop.between, layer * loop.layers.steps() * loop.layers.batch(),
+                                C::kUnits));
     output_width_ = is_top ? C::kHidden : C::kUnits;
+    output_room_ = is_top || !at_.exists ? at_.room() : 2;
   }
 
   unsigned hidden() const { return hidden_; }
 
-  /// This pair of each gate in a row of all gates, such as a bias. Zeros if there is no row.
-  void load_gates(unsigned (&to)[C::kGates], const T* row) const {
-#pragma unroll
-    for (int g = 0; g < C::kGates; ++g) to[g] = row ? at_.load(row + g * C::kHidden) : 0;
+  /// This pair of each gate in a bias, which may be null.
+  void load_bias(unsigned (&to)[C::kGates], const T* bias) const {
+    load_gates(to, bias + at_.unit, bias ? at_.room() : 0);
   }
   /// The same from the input product, for a layer that is given that.
   void load_product(unsigned (&to)[C::kGates], const CellLoop<C>& loop, int t) const {
-    load_gates(to, loop.x + (t * loop.layers.batch + at_.sequence) * (C::kGates * C::kHidden));
+    load_gates(to, at_row(loop.x + at_.unit, at_.row(loop.layers, t), C::kGates * C::kHidden),
+               at_.room());
   }
 
-  /// Makes the state that of before time `t`, for the backward pass and for other blocks.
-  void publish(const CellLayers<C>& all, int t) const {
-    if (at_.exists) publish_pair<true>(all.previous + entry(all, t), 2, hidden_);
+  /// Stores the state as that before `step`, for the backward pass and for other blocks.
+  void publish(const CellLayers<C>& all, int step) const {
+    publish_pair<true>(
+        at_row(all.previous + at_.unit, at_.stacked_row(all, all.time_of(step)), C::kUnits),
+        at_.exists && step < all.steps() ? 2 : 0, hidden_);
   }
 
   /// Takes the results of the two products, biases included.
@@ -165,28 +178,32 @@ class ForwardPair {
     }
     if (live) hidden_ = pack<T>(y);
 
-    if (step + 1 < all.steps) publish(all, all.time_of(step + 1));
-    store_pair<C::kEven>(output_ + (t * all.batch + at_.sequence) * output_width_ + at_.unit,
-                         at_.exists ? output_width_ - at_.unit : 0, live ? hidden_ : 0);
+    publish(all, step + 1);
+    publish_pair<C::kEven>(at_row(output_, at_.row(all, t), output_width_), output_room_,
+                           live ? hidden_ : 0);
     if (all.gates && at_.exists) {
-      *reinterpret_cast<Pack<unsigned, 4>*>(all.gates + 4 * entry(all, t)) = kept;
-      if constexpr (C::kLstm) *reinterpret_cast<Pair*>(all.cells + entry(all, t)) = before;
+      const unsigned row = at_.stacked_row(all, t);
+      *reinterpret_cast<Pack<unsigned, 4>*>(at_row(all.gates + 4 * at_.unit, row, 4 * C::kUnits)) =
+          kept;
+      if constexpr (C::kLstm)
+        *reinterpret_cast<Pair*>(at_row(all.cells + at_.unit, row, C::kUnits)) = before;
     }
   }
 
   void finish(const CellLoop<C>& loop) const {
-    at_.store_state(loop.hn, hidden_);
-    if constexpr (C::kLstm) at_.store_state(loop.cn, pack<T>(cell_));
+    at_.store_state(loop.layers, loop.hn, hidden_);
+    if constexpr (C::kLstm) at_.store_state(loop.layers, loop.cn, pack<T>(cell_));
   }
 
  private:
-  int64 entry(const CellLayers<C>& all, int t) const {
-    return (at_.first_row + t * all.batch + at_.sequence) * C::kUnits + at_.unit;
+  static void load_gates(unsigned (&to)[C::kGates], const T* first, int room) {
+#pragma unroll
+    for (int g = 0; g < C::kGates; ++g) to[g] = load_pair<C::kEven>(first + g * C::kHidden, room);
   }
 
   Place<C> at_;
   unsigned hidden_;
   Pair cell_;
   T* output_;
-  int output_width_;
+  int output_width_, output_room_;
 };

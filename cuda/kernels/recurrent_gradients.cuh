@@ -15,15 +15,23 @@ class BackwardPair {
 
  public:
   BackwardPair() = default;
-  BackwardPair(const CellLoopBackward<C>& loop, int layer, int64 sequence, int unit)
+  BackwardPair(const CellLoopBackward<C>& loop, int layer, int sequence, int unit)
       : at_(loop.layers, layer, sequence, unit),
-        dh_(unpack<T>(at_.load_state(loop.dhn))),
-        dc_(unpack<T>(C::kLstm ? at_.load_state(loop.dcn) : 0)) {
+        dh_(unpack<T>(at_.load_state(loop.layers, loop.dhn))),
+        dc_(unpack<T>(C::kLstm ? at_.load_state(loop.layers, loop.dcn) : 0)) {
     const bool is_top = layer == C::kLayers - 1;
-    dy_ = is_top ? loop.dy : loop.between;
-    dy_stride_ = is_top ? loop.dy_step_stride : loop.layers.batch * C::kHidden;
-    if (dy_) dy_ += sequence * (is_top ? loop.dy_sequence_stride : C::kHidden);
-    fetch(loop.layers, loop.layers.steps - 1);
+    dy_ = is_top
+              ? loop.dy
+              : at_row(loop.between, layer * loop.layers.steps() * loop.layers.batch(), C::kHidden);
+    dy_stride_ = is_top ? loop.dy_step_stride : loop.layers.batch() * C::kHidden;
+    dy_room_ = dy_ ? at_.room() : 0;
+    dy_ += unit + sequence * (is_top ? loop.dy_sequence_stride : C::kHidden);
+    fetch(loop.layers, loop.layers.steps() - 1);
+  }
+
+  /// For a layer below one that another block runs.
+  void wait_for_dy(const CellLayers<C>& all, int step) {
+    while (is_absent(dy_now_)) dy_now_ = peek_pair<C::kEven>(sources(all, step).dy, dy_room_);
   }
 
   /// Writes the gradients of the gates, and starts to load what the step before needs.
@@ -60,10 +68,11 @@ class BackwardPair {
       result.of_input[g] = live ? pack<T>(d[g]) : 0;
       result.of_hidden[g] = live ? pack<T>(d[!C::kLstm && g == 2 ? 3 : g]) : 0;
     }
-    const int64 row = row_at(all, t) * C::kRows;
-    if constexpr (!C::kLstm) publish(loop.dh_gates + row, result.of_hidden);
-    publish(loop.dx_gates + row, result.of_input);
-    if (step > 0) fetch(all, step - 1);
+    const unsigned row = at_.stacked_row(all, t);
+    if constexpr (!C::kLstm)
+      publish(at_row(loop.dh_gates + at_.unit, row, C::kRows), result.of_hidden);
+    publish(at_row(loop.dx_gates + at_.unit, row, C::kRows), result.of_input);
+    fetch(all, max(step - 1, 0));
     return result;
   }
 
@@ -74,49 +83,55 @@ class BackwardPair {
   }
 
   void finish(const CellLoopBackward<C>& loop) const {
-    at_.store_state(loop.dh0, pack<T>(dh_));
-    if constexpr (C::kLstm) at_.store_state(loop.dc0, pack<T>(dc_));
+    at_.store_state(loop.layers, loop.dh0, pack<T>(dh_));
+    if constexpr (C::kLstm) at_.store_state(loop.layers, loop.dc0, pack<T>(dc_));
   }
 
  private:
-  int64 row_at(const CellLayers<C>& all, int t) const {
-    return at_.first_row + t * all.batch + at_.sequence;
-  }
-
-  void publish(T* row, const unsigned (&gates)[C::kGates]) const {
-    if (!at_.exists) return;
+  void publish(T* first, const unsigned (&gates)[C::kGates]) const {
 #pragma unroll
     for (int g = 0; g < C::kGates; ++g)
-      publish_pair<C::kEven>(row + g * C::kHidden + at_.unit, C::kHidden - at_.unit, gates[g]);
+      publish_pair<C::kEven>(first + g * C::kHidden, at_.room(), gates[g]);
 #pragma unroll
-    for (int spare = C::kGates * C::kHidden; spare < C::kRows; ++spare) {
-      if (at_.unit == 0) publish_pair<false>(row + spare, 1, 0);
-    }
+    for (int spare = C::kGates * C::kHidden; spare < C::kRows; ++spare)
+      publish_pair<false>(first + spare, at_.exists && at_.unit == 0 ? 1 : 0, 0);
+  }
+
+  /// Where a step's values lie. The state is an LSTM's cell or a GRU's hidden state.
+  struct Sources {
+    const T* gates;
+    const void* state;
+    const T* dy;
+  };
+  Sources sources(const CellLayers<C>& all, int step) const {
+    const int t = all.time_of(step);
+    const unsigned row = at_.stacked_row(all, t);
+    const void* cell = at_row(all.cells + at_.unit, row, C::kUnits);
+    return {at_row(all.gates + 4 * at_.unit, row, 4 * C::kUnits),
+            C::kLstm ? cell : at_row(all.previous + at_.unit, row, C::kUnits),
+            dy_ + t * dy_stride_};
   }
 
   void fetch(const CellLayers<C>& all, int step) {
+    const Sources now = sources(all, step), later = sources(all, max(step - kStepsAhead, 0));
+    dy_now_ = peek_pair<C::kEven>(now.dy, dy_room_);
+    if (dy_room_ > 0) prefetch(later.dy);
     if (!at_.exists) return;
-    const int t = all.time_of(step);
-    const int64 entry = row_at(all, t) * C::kUnits + at_.unit;
-    gates_ = *reinterpret_cast<const Pack<unsigned, 4>*>(all.gates + 4 * entry);
+    gates_ = *reinterpret_cast<const Pack<unsigned, 4>*>(now.gates);
     if constexpr (C::kLstm) {
-      cell_ = *reinterpret_cast<const Pair*>(all.cells + entry);
+      cell_ = *static_cast<const Pair*>(now.state);
     } else {
-      previous_ = load_pair<true>(all.previous + entry, 2);
+      previous_ = *static_cast<const unsigned*>(now.state);
     }
-    if (dy_) dy_now_ = at_.load(dy_ + t * dy_stride_);
-    if (step < kStepsAhead) return;
-    const int ahead = all.time_of(step - kStepsAhead);
-    const int64 later = row_at(all, ahead) * C::kUnits + at_.unit;
-    prefetch(all.gates + 4 * later);
-    C::kLstm ? prefetch(all.cells + later) : prefetch(all.previous + later);
-    if (dy_ && at_.unit < C::kHidden) prefetch(dy_ + ahead * dy_stride_ + at_.unit);
+    prefetch(later.gates);
+    prefetch(later.state);
   }
 
   Place<C> at_;
   Pair dh_, dc_;
   const T* dy_;
   int64 dy_stride_;
+  int dy_room_;
   // What the next call of `retreat` needs.
   Pack<unsigned, 4> gates_{};
   Pair cell_{};

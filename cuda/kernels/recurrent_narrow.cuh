@@ -2,23 +2,57 @@
 
 #include "recurrent_gradients.cuh"
 
-// Layers that fit one block. Each block takes 8 sequences through all steps of all layers, and
-// never meets another. A warp has 16 units with all their gates, so the sums of a product arrive in
-// the threads that need them, and a step has one barrier. kInputs is 0 if the input product is
-// given.
+// Layers that fit one block, which takes a few sequences through all steps. A warp has 16 units
+// with all their gates, so the sums of a product arrive in the threads that need them, and a step
+// has one barrier.
 
-template <class C>
-constexpr int kNarrowThreads = parts_of(C::kHidden, kTileRows) * kWarp;
+/// kInputCount is 0 if the input product is given. A thread has one pair of units of kPairCount
+/// sequences, and a block has four times as many sequences. A block runs every layer in turn; or
+/// with kOverlap only one, a step or two behind the block that feeds it.
+template <class C, int kInputCount, int kPairCount, bool kOverlap>
+struct NarrowBlock {
+  static constexpr int kInputs = kInputCount, kPairs = kPairCount;
+  static constexpr int kWidestInput = C::kLayers > 1 && C::kHidden > kInputs ? C::kHidden : kInputs;
+  static constexpr int kWarps = parts_of(C::kHidden, kTileRows), kThreads = kWarps * kWarp;
+  static constexpr int kLayers = kOverlap ? 1 : C::kLayers;
 
-/// What the warps hand each other, for 8 sequences. Steps use two of these in turn.
-template <class T, int kChunks>
+  /// Work is dealt out in the order in which blocks start. So a block waits only for one that is
+  /// running already, however few fit on the GPU.
+  explicit NarrowBlock(unsigned* counter) {
+    int index = blockIdx.x;
+    if constexpr (kOverlap) {
+      __shared__ int ticket;
+      if (threadIdx.x == 0) ticket = atomicInc(counter, gridDim.x - 1);
+      __syncthreads();
+      first_turn = ticket % C::kLayers;
+      index = ticket / C::kLayers;
+    }
+    first_sequence = index * 4 * kPairs;
+  }
+
+  static int input_width(int layer) { return layer == 0 ? padded(kInputs) : C::kUnits; }
+  static int unit() { return warp_index() * kTileRows + 2 * lane_group(); }
+  /// Of this thread's sums.
+  int sequence(int i) const { return first_sequence + lane_in_group() * kPairs + i; }
+  /// Of its share of an operand. With one pair, every other column of a product goes unused.
+  int operand_sequence() const { return first_sequence + lane_group() * kPairs / 2; }
+  bool is_fed() const { return kOverlap && first_turn > 0; }
+
+  /// Turns count the layers in the order of the pass.
+  int first_turn = 0, first_sequence;
+};
+
+/// What the warps hand each other. Steps use two of these in turn.
+template <class T, class B, int kChunks>
 struct alignas(16) SharedRows {
   /// An odd number of chunks keeps neighbouring rows in different banks.
-  static constexpr int kStride = (kChunks | 1) * kChunk;
-  T values[kTileSequences][kStride];
+  T values[4 * B::kPairs][(kChunks | 1) * kChunk];
 
-  T* row_of_sums(int i) { return values[2 * lane_in_group() + i]; }
-  Columns columns(int chunk) const { return load_columns(values[lane_group()], chunk, kStride); }
+  T* row_of_sums(int i) { return values[lane_in_group() * B::kPairs + i]; }
+  Columns columns(int chunk) const {
+    return reinterpret_cast<const Columns&>(
+        values[lane_group() * B::kPairs / 2][first_column(chunk)]);
+  }
 };
 
 template <class Shared>
@@ -26,6 +60,12 @@ void clear(Shared& shared) {
   for (int i = threadIdx.x; i < sizeof(Shared) / sizeof(Columns); i += blockDim.x)
     reinterpret_cast<Columns*>(&shared)[i] = {};
   __syncthreads();
+}
+
+/// How many units are left from `first` on. Whole tiles have room for every pair.
+template <int kWidth>
+int room_from(int first) {
+  return kWidth % kTileRows == 0 ? 2 : kWidth - first;
 }
 
 /// A warp's 16 units of every gate of a matrix, and their bias.
@@ -37,7 +77,7 @@ class GateRows {
   GateRows(const T* matrix, int width, const T* bias, int unit) {
 #pragma unroll
     for (int g = 0; g < C::kGates; ++g) {
-      const int row = g * C::kHidden + unit, room = C::kHidden - unit;
+      const int row = g * C::kHidden + unit, room = room_from<C::kHidden>(unit);
       bias_[g] = load_pair<C::kEven>(bias + row, bias ? room : 0);
 #pragma unroll
       for (int c = 0; c < kChunks; ++c)
@@ -45,25 +85,20 @@ class GateRows {
     }
   }
 
-  /// `columns(chunk)` gives the operand, and `results[i]` is for this thread's sequence i.
-  template <class Operand>
-  void apply(Pair (&results)[2][C::kGates], Operand columns) const {
+  /// `results[i]` is for this thread's sequence i.
+  template <class Rows>
+  void apply(Pair (&results)[2][C::kGates], const Rows& rows) const {
     TileSums sums[C::kGates];
 #pragma unroll
-    for (int g = 0; g < C::kGates; ++g) {
-      const Pair bias = unpack<T>(bias_[g]);
-      sums[g] = {bias[0], bias[0], bias[1], bias[1]};
-    }
-#pragma unroll
     for (int c = 0; c < kChunks; ++c) {
-      const Columns x = columns(c);
+      const Columns x = rows.columns(c);
 #pragma unroll
       for (int g = 0; g < C::kGates; ++g) tiles_[g][c].multiply_into(sums[g], x);
     }
 #pragma unroll
     for (int g = 0; g < C::kGates; ++g) {
-      results[0][g] = sums[g].of_sequence(0);
-      results[1][g] = sums[g].of_sequence(1);
+      results[0][g] = sums[g].of_sequence(0) + unpack<T>(bias_[g]);
+      results[1][g] = sums[g].of_sequence(1) + unpack<T>(bias_[g]);
     }
   }
 
@@ -72,78 +107,74 @@ class GateRows {
   unsigned bias_[C::kGates];
 };
 
-template <class C, int kInputs>
-constexpr int kWidestInput = C::kLayers > 1 && C::kHidden > kInputs ? C::kHidden : kInputs;
-
-template <class C, int kInputs>
-__global__ __launch_bounds__(kNarrowThreads<C>) void narrow_cells(
-    const __grid_constant__ CellLoop<C> loop) {
+template <class C, class B>
+__global__ __launch_bounds__(B::kThreads,
+                             1) void narrow_cells(const __grid_constant__ CellLoop<C> loop) {
   using T = typename C::T;
-  constexpr int kChunks = parts_of(C::kHidden, kChunk);
-  constexpr int kInputChunks = parts_of(kWidestInput<C, kInputs>, kChunk);
-  __shared__ SharedRows<T, kChunks> states[2];
+  constexpr int kChunks = parts_of(C::kHidden, kChunk),
+                kInputChunks = parts_of(B::kWidestInput, kChunk);
+  __shared__ SharedRows<T, B, kChunks> states[2];
+  const B block(loop.counter);
   clear(states);
   const CellLayers<C>& all = loop.layers;
-  const int unit = warp_index() * kTileRows + 2 * lane_group();
-  const int64 first = int64{blockIdx.x} * kTileSequences, operand = first + lane_group();
+
+  const int operand = min(block.operand_sequence(), all.batch() - 1);
 
 #pragma unroll 1
-  for (int layer = 0; layer < C::kLayers; ++layer) {
+  for (int turn = 0; turn < B::kLayers; ++turn) {
+    const int layer = block.first_turn + turn;
     const auto& weights = all.weights[layer];
-    const int width = layer == 0 ? padded(kInputs) : C::kUnits;
+    const int width = B::kInputs > 0 ? B::input_width(layer) : C::kGates * C::kHidden;
     const T* input =
-        layer == 0 ? loop.x : loop.between + (layer - 1) * all.steps * all.batch * width;
-    const GateRows<C, kInputChunks> input_rows(weights.input, width, weights.input_bias, unit);
-    const GateRows<C, kChunks> hidden_rows(weights.hidden, C::kUnits, weights.hidden_bias, unit);
-    ForwardPair<C> pairs[2] = {{loop, layer, first + 2 * lane_in_group(), unit},
-                               {loop, layer, first + 2 * lane_in_group() + 1, unit}};
+        layer == 0 ? loop.x : at_row(loop.between, (layer - 1) * all.steps() * all.batch(), width);
+    ForwardPair<C> pairs[B::kPairs];
+#pragma unroll
+    for (int i = 0; i < B::kPairs; ++i) pairs[i] = {loop, layer, block.sequence(i), B::unit()};
 
-    Columns x[kInputChunks > 0 ? kInputChunks : 1];
-    unsigned products[2][C::kGates];
+    Operand<T, kInputChunks> x;
+    unsigned products[B::kPairs][C::kGates];
     const auto fetch = [&](int step) {
-      const auto row_at = [&](int when) {
-        return input + (all.time_of(when) * all.batch + operand) *
-                           (kInputs > 0 ? width : C::kGates * C::kHidden);
+      const auto time = [&](int when) { return all.time_of(min(when, all.steps() - 1)); };
+      const auto row = [&](int when) {
+        return at_row(input, time(when) * all.batch() + operand, width);
       };
-      if constexpr (kInputs > 0) {
+      x.request(row(step), 0, width);
 #pragma unroll
-        for (int c = 0; c < kInputChunks; ++c)
-          x[c] = load_columns(row_at(step), c, operand < all.batch ? width : 0);
-      } else {
-#pragma unroll
-        for (int i = 0; i < 2; ++i) pairs[i].load_product(products[i], loop, all.time_of(step));
-      }
-      const int column = (warp_index() * 4 + lane_in_group()) * kTileRows;
-      if (step + kStepsAhead < all.steps && operand < all.batch &&
-          column < (kInputs > 0 ? width : C::kGates * C::kHidden))
-        prefetch(row_at(step + kStepsAhead) + column);
+      for (int i = 0; i < B::kPairs && B::kInputs == 0; ++i)
+        pairs[i].load_product(products[i], loop, time(step));
+      prefetch(row(step + kStepsAhead) +
+               min((warp_index() * 4 + lane_in_group()) * kTileRows, width - 1));
     };
     const auto share_state = [&](int step) {
 #pragma unroll
-      for (int i = 0; i < 2; ++i)
-        store_pair<true>(states[step % 2].row_of_sums(i) + unit, 2, pairs[i].hidden());
+      for (int i = 0; i < B::kPairs; ++i)
+        store_pair<true>(states[step & 1].row_of_sums(i) + B::unit(), 2, pairs[i].hidden());
       __syncthreads();
     };
 
     fetch(0);
+    const GateRows<C, kInputChunks> input_rows(weights.input, width, weights.input_bias, B::unit());
+    const GateRows<C, kChunks> hidden_rows(weights.hidden, C::kUnits, weights.hidden_bias,
+                                           B::unit());
 #pragma unroll
-    for (const ForwardPair<C>& pair : pairs) pair.publish(all, all.time_of(0));
+    for (const ForwardPair<C>& pair : pairs) pair.publish(all, 0);
     share_state(0);
 #pragma unroll 1
-    for (int step = 0; step < all.steps; ++step) {
+    for (int step = 0; step < all.steps(); ++step) {
       Pair from_input[2][C::kGates], from_hidden[2][C::kGates];
-      input_rows.apply(from_input, [&](int c) { return x[c]; });
-      if constexpr (kInputs == 0) {
+      if (block.is_fed()) x.wait();
+      input_rows.apply(from_input, x);
 #pragma unroll
-        for (int g = 0; g < C::kGates; ++g) {
-          from_input[0][g] = from_input[0][g] + unpack<T>(products[0][g]);
-          from_input[1][g] = from_input[1][g] + unpack<T>(products[1][g]);
-        }
+      for (int i = 0; i < B::kPairs && B::kInputs == 0; ++i) {
+#pragma unroll
+        for (int g = 0; g < C::kGates; ++g)
+          from_input[i][g] = from_input[i][g] + unpack<T>(products[i][g]);
       }
-      hidden_rows.apply(from_hidden, [&](int c) { return states[step % 2].columns(c); });
-      if (step + 1 < all.steps) fetch(step + 1);
+      fetch(step + 1);
+      hidden_rows.apply(from_hidden, states[step & 1]);
 #pragma unroll
-      for (int i = 0; i < 2; ++i) pairs[i].advance(loop, step, from_input[i], from_hidden[i]);
+      for (int i = 0; i < B::kPairs; ++i)
+        pairs[i].advance(loop, step, from_input[i], from_hidden[i]);
       share_state(step + 1);
     }
 #pragma unroll
@@ -166,7 +197,8 @@ class WeightColumns {
       tiles_[c] = Tile<T>::of_columns(matrix, C::kRows, width, column, c);
   }
 
-  void apply(Pair (&results)[2], const SharedRows<T, kChunks>& gradients) const {
+  template <class Rows>
+  void apply(Pair (&results)[2], const Rows& gradients) const {
     // Each product waits for the last into the same sums, so there are several.
     TileSums sums[3];
 #pragma unroll
@@ -180,47 +212,61 @@ class WeightColumns {
   Tile<T> tiles_[kChunks];
 };
 
-template <class Element>
-void store_gradient(Element* row, int width, int column, Pair gradient) {
-  if (column < width) row[column] = convert<Element>(gradient[0]);
-  if (column + 1 < width) row[column + 1] = convert<Element>(gradient[1]);
+/// To the layer below, or else to `dx`.
+template <class Dx, class B, class C>
+void store_input_gradient(const CellLoopBackward<C>& loop, int layer, int t, int sequence,
+                          int column, Pair gradient) {
+  const unsigned row = t * loop.layers.batch() + sequence;
+  const bool exists = sequence < loop.layers.batch();
+  const unsigned below = (layer - 1) * loop.layers.steps() * loop.layers.batch() + row;
+  publish_pair<C::kEven>(at_row(loop.between + column, below, C::kHidden),
+                         exists && layer > 0 ? C::kHidden - column : 0,
+                         pack<typename C::T>(gradient));
+  Dx* dx = at_row(static_cast<Dx*>(loop.dx) + column, row, B::kInputs);
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    if (exists && layer == 0 && loop.dx && column + i < B::kInputs)
+      dx[i] = convert<Dx>(gradient[i]);
+  }
 }
 
-/// A thread reads the entries of `between` that it wrote itself for the layer above.
-template <class C, int kInputs, class Dx>
-__global__ __launch_bounds__(kNarrowThreads<C>) void narrow_cells_backward(
+template <class C, class B, class Dx>
+__global__ __launch_bounds__(B::kThreads, 1) void narrow_cells_backward(
     const __grid_constant__ CellLoopBackward<C> loop) {
   using T = typename C::T;
-  constexpr int kBlockUnits = kNarrowThreads<C> / kWarp * kTileRows;
-  constexpr int kInputTiles = parts_of(kWidestInput<C, kInputs>, kBlockUnits);
-  constexpr int kKinds = C::kLstm || kInputs == 0 ? 1 : 2;
-  __shared__ SharedRows<T, WeightColumns<C>::kChunks> gradients[2][kKinds];
+  constexpr int kBlockUnits = B::kWarps * kTileRows,
+                kInputTiles = parts_of(B::kWidestInput, kBlockUnits);
+  constexpr int kKinds = C::kLstm || B::kInputs == 0 ? 1 : 2;
+  __shared__ SharedRows<T, B, WeightColumns<C>::kChunks> gradients[2][kKinds];
+  const B block(loop.counter);
   clear(gradients);
   const CellLayers<C>& all = loop.layers;
-  const int unit = warp_index() * kTileRows + 2 * lane_group();
-  const int64 sequence = int64{blockIdx.x} * kTileSequences + 2 * lane_in_group();
-  int turn = 0;
+
+  int side = 0;
 
 #pragma unroll 1
-  for (int layer = C::kLayers - 1; layer >= 0; --layer) {
+  for (int turn = 0; turn < B::kLayers; ++turn) {
+    const int layer = C::kLayers - 1 - block.first_turn - turn;
     const auto& weights = all.weights[layer];
-    BackwardPair<C> pairs[2] = {{loop, layer, sequence, unit}, {loop, layer, sequence + 1, unit}};
-    const WeightColumns<C> hidden_columns(weights.hidden, C::kUnits, unit);
+    BackwardPair<C> pairs[B::kPairs];
+#pragma unroll
+    for (int i = 0; i < B::kPairs; ++i) pairs[i] = {loop, layer, block.sequence(i), B::unit()};
+    const WeightColumns<C> hidden_columns(weights.hidden, C::kUnits, B::unit());
     WeightColumns<C> input_columns[kInputTiles > 0 ? kInputTiles : 1];
 #pragma unroll
     for (int tile = 0; tile < kInputTiles; ++tile)
-      input_columns[tile] = {weights.input, layer == 0 ? padded(kInputs) : C::kUnits,
-                             tile * kBlockUnits + unit};
+      input_columns[tile] = {weights.input, B::input_width(layer), tile * kBlockUnits + B::unit()};
 
 #pragma unroll 1
-    for (int step = all.steps - 1; step >= 0; --step, turn ^= 1) {
-      auto &of_hidden = gradients[turn][0], &of_input = gradients[turn][kKinds - 1];
+    for (int step = all.steps() - 1; step >= 0; --step, side ^= 1) {
+      auto &of_hidden = gradients[side][0], &of_input = gradients[side][kKinds - 1];
 #pragma unroll
-      for (int i = 0; i < 2; ++i) {
+      for (int i = 0; i < B::kPairs; ++i) {
+        if (block.is_fed()) pairs[i].wait_for_dy(all, step);
         const GateGradients<C> gates = pairs[i].retreat(loop, step);
 #pragma unroll
         for (int g = 0; g < C::kGates; ++g) {
-          const int row = g * C::kHidden + unit, room = C::kHidden - unit;
+          const int row = g * C::kHidden + B::unit(), room = room_from<C::kHidden>(B::unit());
           store_pair<C::kEven>(of_hidden.row_of_sums(i) + row, room, gates.of_hidden[g]);
           if (kKinds == 2)
             store_pair<C::kEven>(of_input.row_of_sums(i) + row, room, gates.of_input[g]);
@@ -229,23 +275,15 @@ __global__ __launch_bounds__(kNarrowThreads<C>) void narrow_cells_backward(
       __syncthreads();
       Pair sums[2];
       hidden_columns.apply(sums, of_hidden);
-      pairs[0].add(sums[0]);
-      pairs[1].add(sums[1]);
+#pragma unroll
+      for (int i = 0; i < B::kPairs; ++i) pairs[i].add(sums[i]);
 #pragma unroll
       for (int tile = 0; tile < kInputTiles; ++tile) {
         input_columns[tile].apply(sums, of_input);
 #pragma unroll
-        for (int i = 0; i < 2; ++i) {
-          const int64 row = all.time_of(step) * all.batch + sequence + i;
-          const int column = tile * kBlockUnits + unit;
-          const bool exists = sequence + i < all.batch;
-          if (layer > 0) {
-            store_pair<C::kEven>(loop.between + row * C::kHidden + column,
-                                 exists ? C::kHidden - column : 0, pack<T>(sums[i]));
-          } else if (loop.dx && exists) {
-            store_gradient(static_cast<Dx*>(loop.dx) + row * kInputs, kInputs, column, sums[i]);
-          }
-        }
+        for (int i = 0; i < B::kPairs; ++i)
+          store_input_gradient<Dx, B>(loop, layer, all.time_of(step), block.sequence(i),
+                                      tile * kBlockUnits + B::unit(), sums[i]);
       }
     }
 #pragma unroll

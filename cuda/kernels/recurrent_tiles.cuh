@@ -22,6 +22,12 @@ inline void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+/// Rows, which number steps and sequences, are counted in 32 bits, so this is one instruction.
+template <class T>
+T* at_row(T* first, unsigned row, unsigned width) {
+  return first + static_cast<uint64>(row) * width;
+}
+
 struct alignas(8) Pair {
   float values[2];
   float& operator[](int i) { return values[i]; }
@@ -40,7 +46,7 @@ Pair unpack(unsigned pair) {
           convert<float>(T{static_cast<unsigned short>(pair >> 16)})};
 }
 
-// These three touch at most `room` elements. With kAligned, `room` is even.
+// These touch at most `room` elements. With kAligned, `room` is even.
 template <bool kAligned, class T>
 unsigned load_pair(const T* from, int room) {
   if constexpr (kAligned) return room > 0 ? *reinterpret_cast<const unsigned*>(from) : 0;
@@ -54,24 +60,6 @@ void store_pair(T* to, int room, unsigned pair) {
   } else {
     if (room > 0) to[0].bits = pair;
     if (room > 1) to[1].bits = pair >> 16;
-  }
-}
-
-/// A value that other blocks wait for has these bits until it is published. They are a NaN in both
-/// types, so a result with the same bits becomes the NaN next to it.
-constexpr unsigned kAbsent = 0xFFFF;
-
-template <bool kAligned, class T>
-void publish_pair(T* to, int room, unsigned pair) {
-  pair = __vminu2(pair, (kAbsent - 1) * 0x10001);
-  if constexpr (kAligned) {
-    if (room > 0) asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(to), "r"(pair));
-  } else {
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const auto half = static_cast<unsigned short>(pair >> 16 * i);
-      if (room > i) asm volatile("st.relaxed.gpu.global.b16 [%0], %1;" ::"l"(to + i), "h"(half));
-    }
   }
 }
 
@@ -100,8 +88,14 @@ class Tile {
 
   /// This lane's first row is `row`, and `room` rows exist from there on.
   static Tile of_rows(const T* row, int room, int chunk, int width) {
-    return {load_columns(row, chunk, room > 0 ? width : 0),
-            load_columns(row + width, chunk, room > 1 ? width : 0)};
+    Columns even = load_columns(row, chunk, room > 0 ? width : 0);
+    Columns odd = load_columns(row + width, chunk, room > 1 ? width : 0);
+    // A product wants them in other registers. Without a step that the compiler cannot see through,
+    // it leaves them where they were loaded, and moves them before every product.
+    const unsigned zero = gridDim.z - 1;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) even.values[i] ^= zero, odd.values[i] ^= zero;
+    return {even, odd};
   }
 
   /// From the transpose of a matrix [height, width], in which this lane's first row is `column`.

@@ -4,11 +4,7 @@
 
 // One layer over many blocks, launched cooperatively. Along x, blocks divide the units, and each
 // keeps its slice of the recurrent weights in registers. Along y, they divide the sequences.
-//
-// At every step a block needs what all the others of its row have just computed. It waits on the
-// values themselves, in the tensor that the pass has to write anyway: that starts as kAbsent, and a
-// block reads until nothing is. So a step costs one way to the L2 cache and back, where a barrier
-// would cost three.
+// At every step, a block needs what all the others of its row have just computed.
 
 /// As in cuda/recurrent_division.h.
 template <int kUnitCount, int kTileCount, int kWarpCount, int kRegisterTileCount>
@@ -89,13 +85,23 @@ class SharedProduct {
   }
 
   /// Only the first `count` of `rows` exist.
-  void multiply(const T* rows, int64 count) const {
-    Operand operands[2];
-    operands[0].request(rows, 0, count);
+  void multiply(const T* rows, int count) const {
+    Operand<T, kChunks> operands[2];
+    const auto request = [&](int n) {
+      const int sequence = n * kTileSequences + lane_group();
+      operands[n % 2].request(rows + sequence * kDepth, chunk(0), sequence < count ? kDepth : 0);
+    };
+    __syncthreads();  // The last step's sums may still be in use.
+    // A read that comes too early has to be made again, and delays the writes that it waits for.
+    constexpr unsigned kCyclesToPublish = 400;
+    for (const unsigned start = clock();
+         static_cast<unsigned>(clock()) - start < kCyclesToPublish;) {
+    }
+    request(0);
 #pragma unroll
     for (int n = 0; n < D::kBatchTiles; ++n) {
-      if (n + 1 < D::kBatchTiles) operands[(n + 1) % 2].request(rows, n + 1, count);
-      Operand& operand = operands[n % 2];
+      if (n + 1 < D::kBatchTiles) request(n + 1);
+      Operand<T, kChunks>& operand = operands[n % 2];
       operand.wait();
       // With few tiles, a second set of sums keeps products from waiting for each other.
       constexpr int kSets = kTiles < 3 && kChunks > 1 ? 2 : 1;
@@ -104,9 +110,9 @@ class SharedProduct {
       for (int c = 0; c < kChunks; ++c) {
 #pragma unroll
         for (int m = 0; m < kTiles; ++m)
-          tile_at(c * kTiles + m).multiply_into(sums[c % kSets][m], operand.columns[c]);
+          tile_at(c * kTiles + m).multiply_into(sums[c % kSets][m], operand.columns(c));
       }
-      if (n == 0) __syncthreads();  // The last step's sums may still be in use.
+
 #pragma unroll
       for (int m = 0; m < kTiles; ++m) {
 #pragma unroll
@@ -148,46 +154,6 @@ class SharedProduct {
                                         : Tile<T>::stored(shared_tile(index), D::kThreads);
   }
 
-  /// A lane's share of 8 rows.
-  struct Operand {
-    Columns columns[kChunks];
-    const T* row;
-
-    void request(const T* rows, int tile, int64 count) {
-      const int sequence = tile * kTileSequences + lane_group();
-      row = rows + sequence * kDepth;
-#pragma unroll
-      for (int c = 0; c < kChunks; ++c) {
-        columns[c] = {};
-        if (sequence < count && first_column(chunk(c)) < kDepth) load(c);
-      }
-    }
-
-    void wait() {
-      bool complete;
-      do {
-        complete = true;
-#pragma unroll
-        for (int c = 0; c < kChunks; ++c) {
-          if (is_absent(c)) load(c), complete = false;
-        }
-      } while (!__all_sync(~0U, complete));
-    }
-
-    void load(int c) {
-      unsigned (&to)[4] = columns[c].values;
-      asm volatile("ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                   : "l"(row + first_column(chunk(c))));
-    }
-
-    bool is_absent(int c) const {
-      const unsigned (&words)[4] = columns[c].values;
-      const unsigned most = __vmaxu2(__vmaxu2(words[0], words[1]), __vmaxu2(words[2], words[3]));
-      return most >> 16 == kAbsent || (most & kAbsent) == kAbsent;
-    }
-  };
-
   Tile<T> tiles_[D::kTilesInRegisters];
 };
 
@@ -198,7 +164,8 @@ __global__ __launch_bounds__(D::kThreads,
   const CellLayers<C>& all = loop.layers;
   const auto& weights = all.weights[0];
   const int first_unit = blockIdx.x * D::kSlice;
-  const Marking marking(loop.counter, all.previous, all.steps * all.batch * C::kUnits);
+  const Marking marking(loop.counter, all.previous,
+                        all.step_count * all.sequence_count * C::kUnits);
   const SharedProduct<T, D, C::kGates * D::kSlice, C::kUnits> product([&](int row, int chunk) {
     const int gate = row / D::kSlice, unit = first_unit + row % D::kSlice;
     return Tile<T>::of_rows(weights.hidden + (gate * C::kHidden + unit) * C::kUnits,
@@ -206,25 +173,26 @@ __global__ __launch_bounds__(D::kThreads,
   });
   marking.wait();
 
-  for (int64 first = blockIdx.y * D::kSequences; first < all.batch;
+  for (int first = blockIdx.y * D::kSequences; first < all.batch();
        first += gridDim.y * D::kSequences) {
     ForwardPair<C> pairs[D::kOwned];
     unsigned input_bias[D::kOwned][C::kGates], hidden_bias[D::kOwned][C::kGates];
 #pragma unroll
     for (int i = 0; i < D::kOwned; ++i) {
-      pairs[i] = {loop, 0, D::owns(i) ? first + D::sequence(i) : all.batch,
+      pairs[i] = {loop, 0, D::owns(i) ? first + D::sequence(i) : all.batch(),
                   first_unit + D::unit(i)};
-      pairs[i].publish(all, all.time_of(0));
-      pairs[i].load_gates(input_bias[i], weights.input_bias);
-      pairs[i].load_gates(hidden_bias[i], weights.hidden_bias);
+      pairs[i].publish(all, 0);
+      pairs[i].load_bias(input_bias[i], weights.input_bias);
+      pairs[i].load_bias(hidden_bias[i], weights.hidden_bias);
     }
 #pragma unroll 1
-    for (int step = 0; step < all.steps; ++step) {
+    for (int step = 0; step < all.steps(); ++step) {
       const int t = all.time_of(step);
       unsigned given[D::kOwned][C::kGates];
 #pragma unroll
       for (int i = 0; i < D::kOwned; ++i) pairs[i].load_product(given[i], loop, t);
-      product.multiply(all.previous + (t * all.batch + first) * C::kUnits, all.batch - first);
+      product.multiply(at_row(all.previous, t * all.batch() + first, C::kUnits),
+                       all.batch() - first);
 #pragma unroll
       for (int i = 0; i < D::kOwned; ++i) {
         if (!D::owns(i)) continue;
@@ -250,28 +218,28 @@ __global__ __launch_bounds__(D::kThreads, 1) void wide_cells_backward(
   const CellLayers<C>& all = loop.layers;
   const int first_unit = blockIdx.x * D::kSlice;
   T* gradients = C::kLstm ? loop.dx_gates : loop.dh_gates;
-  const Marking marking(loop.counter, gradients, all.steps * all.batch * C::kRows);
+  const Marking marking(loop.counter, gradients, all.step_count * all.sequence_count * C::kRows);
   const SharedProduct<T, D, D::kSlice, C::kRows> product([&](int row, int chunk) {
     return Tile<T>::of_columns(all.weights[0].hidden, C::kRows, C::kUnits, first_unit + row, chunk);
   });
   marking.wait();
 
-  for (int64 first = blockIdx.y * D::kSequences; first < all.batch;
+  for (int first = blockIdx.y * D::kSequences; first < all.batch();
        first += gridDim.y * D::kSequences) {
     BackwardPair<C> pairs[D::kOwned];
 #pragma unroll
     for (int i = 0; i < D::kOwned; ++i)
-      pairs[i] = {loop, 0, D::owns(i) ? first + D::sequence(i) : all.batch,
+      pairs[i] = {loop, 0, D::owns(i) ? first + D::sequence(i) : all.batch(),
                   first_unit + D::unit(i)};
 #pragma unroll 1
-    for (int step = all.steps - 1; step >= 0; --step) {
+    for (int step = all.steps() - 1; step >= 0; --step) {
 #pragma unroll
       for (int i = 0; i < D::kOwned; ++i) {
         if (D::owns(i)) pairs[i].retreat(loop, step);
       }
       if (step == 0 && !loop.dh0) break;
-      product.multiply(gradients + (all.time_of(step) * all.batch + first) * C::kRows,
-                       all.batch - first);
+      product.multiply(at_row(gradients, all.time_of(step) * all.batch() + first, C::kRows),
+                       all.batch() - first);
 #pragma unroll
       for (int i = 0; i < D::kOwned; ++i) {
         if (D::owns(i)) pairs[i].add(product.result(D::sequence(i), D::unit(i)));

@@ -56,6 +56,7 @@ void expect_loop_twins(const LoopCase& c) {
 
 TEST(CudaTwin, NarrowCellLoops) {
   expect_loop_twins({Cell::kGru, kFloat16, 64, 64, 3, 7, 11});
+  expect_loop_twins({Cell::kLstm, kFloat16, 24, 40, 3, 1, 600});
   expect_loop_twins({Cell::kLstm, kBFloat16, 70, 19, 2, 6, 9, true});
   expect_loop_twins({Cell::kGru, kFloat16, 200, 101, 1, 6, 3, true});
 }
