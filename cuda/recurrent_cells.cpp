@@ -13,12 +13,6 @@ namespace {
 using prim::CellLayers;
 using prim::RecurrentStack;
 
-/// Whether one block's registers hold the recurrent weights.
-bool is_narrow(const RecurrentStack& stack) {
-  constexpr int64_t kMostWidth = 128;
-  return stack.hidden_size <= kMostWidth;
-}
-
 bool is_at_multiple(const Tensor& x, uintptr_t bytes) {
   return reinterpret_cast<uintptr_t>(x.data()) % bytes == 0;
 }

@@ -6,6 +6,7 @@
 #include "mezzo/core/service.h"
 #include "mezzo/cuda/graph.h"
 #include "mezzo/cuda/recurrent.h"
+#include "mezzo/cuda/recurrent_division.h"
 #include "mezzo/cuda/tuner.h"
 
 namespace mezzo::cuda {
@@ -29,9 +30,11 @@ class TimedChoice : public CellLoopChoice {
   bool prefers_cell_loops(const RecurrentStack& stack, const MakeTrials& make) override {
     const Turn turn(gpu_);
     if (!has_cell_kernels(gpu_, stack)) return false;
+    // A narrow layer's whole step is shorter than any one of cuDNN's launches.
+    if (is_narrow(stack)) return true;
     const RecurrentStack trial = representative(stack);
-    const auto known = choices_.find(trial);
-    return known != choices_.end() ? known->second : choices_[trial] = wins_trial(trial, make);
+    if (!choices_.contains(trial)) choices_.emplace(trial, wins_trial(trial, make));
+    return choices_.at(trial);
   }
 
  private:

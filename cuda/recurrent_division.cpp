@@ -2,8 +2,6 @@
 
 #include <map>
 
-#include "mezzo/core/primitives/recurrent.h"
-
 namespace mezzo::cuda {
 namespace {
 

@@ -2,9 +2,16 @@
 
 #include <optional>
 
+#include "mezzo/core/primitives/recurrent.h"
 #include "mezzo/cuda/launcher.h"
 
 namespace mezzo::cuda {
+
+/// Whether one block's registers hold the recurrent weights, so that there is nothing to divide.
+inline bool is_narrow(const prim::RecurrentStack& stack) {
+  constexpr int64_t kMostWidth = 128;
+  return stack.hidden_size <= kMostWidth;
+}
 
 enum class Pass : uint8_t { kForward, kBackward };
 
