@@ -11,6 +11,13 @@ void remove_dead_code(StepGraph& graph);
 /// Gives each map that overwrites a whole temporary a buffer of its own, so that in-place work
 /// fuses like any other. The memory plan puts what is left in place again.
 void rename_writes(StepGraph& graph);
+/// Does work only once that a loop repeats on the same inputs, such as casting what it attends to.
+void hoist_invariants(StepGraph& graph);
+/// Makes the alike terms of a long sum in one go. So a weight that is used at every time step gets
+/// one gradient product for all the steps, and likewise a bias, an embedding or an attended memory.
+void merge_sums(StepGraph& graph);
+/// Runs a loop's work for all its steps at once, wherever one step does not need the one before.
+void batch_repeats(StepGraph& graph);
 /// Moves a map into all the maps and reductions that read it, so that its result is never stored.
 /// With several readers, that recomputes it, where it reads no more memory than its result takes.
 void inline_maps(StepGraph& graph);
@@ -50,6 +57,10 @@ struct Pass {
 inline constexpr std::array kPasses = {
     Pass{"dead_code", remove_dead_code},
     Pass{"rename_writes", rename_writes},
+    Pass{"dead_code", remove_dead_code},
+    Pass{"hoist_invariants", hoist_invariants},
+    Pass{"merge_sums", merge_sums},
+    Pass{"batch_repeats", batch_repeats},
     Pass{"fold_into_products", fold_into_products},
     Pass{"fold_padding", fold_padding},
     Pass{"inline_maps", inline_maps},
