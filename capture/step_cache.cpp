@@ -2,6 +2,7 @@
 
 #include "mezzo/capture/arena.h"
 #include "mezzo/capture/replay.h"
+#include "mezzo/capture/shared_gradients.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/determinism.h"
 #include "mezzo/core/modes.h"
@@ -110,7 +111,7 @@ struct StepCache::Variant {
 };
 
 StepCache::StepCache(std::set<std::string> disabled_passes)
-    : disabled_passes_(std::move(disabled_passes)) {
+    : disabled_passes_(std::move(disabled_passes)), gradients_(std::make_unique<capturing::SharedGradients>()) {
   const std::vector<std::string> names = pass_names();
   for (const std::string& name : disabled_passes_) {
     MEZZO_CHECK_AS(ValueError, std::find(names.begin(), names.end(), name) != names.end(),
@@ -228,6 +229,7 @@ StepResult StepCache::record(Variant& variant, const Body& body) {
       !recording.obstacle() && !recording.lost_state() && epoch == recording_epoch();
   if (repeatable && seen.remove(fingerprint) > 0) {
     if (variant.compiled.size() == kMostReplaysPerVariant) variant.compiled.pop_back();
+    gradients_->share(recording);
     recording.arena = arena_on(recording.device());
     variant.compiled.push_front({capturing::Replay(recording, disabled_passes_), result});
     ++stats_.compiled;

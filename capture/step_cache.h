@@ -11,6 +11,7 @@
 namespace mezzo {
 namespace capturing {
 class Arena;
+class SharedGradients;
 }
 
 /// What a step returns: its tensors, and whatever a caller needs to rebuild the value around them.
@@ -75,6 +76,7 @@ class StepCache {
   std::set<std::string> disabled_passes_;
   /// Each lives as long as a recording that uses it.
   std::vector<std::weak_ptr<capturing::Arena>> arenas_;
+  std::unique_ptr<capturing::SharedGradients> gradients_;
   CaptureStats stats_;
   std::list<std::string> reasons_;
   bool warned_of_variety_ = false;

@@ -1,25 +1,9 @@
 #include "mezzo/core/tensor.h"
 
-#include "mezzo/core/recorder.h"
+#include "mezzo/core/gradient_watch.h"
 
 namespace mezzo {
 namespace {
-
-/// Keeps a recording tied to the memory that a tensor's gradient had before and after the step.
-class GradientWatch : public HostState {
- public:
-  GradientWatch(Tensor owner, bool read_first) : owner_(std::move(owner)), read_first_(read_first) {
-    if (read_first) before_ = owner_.impl().grad;
-  }
-
-  void finish() override { after_ = owner_.impl().grad; }
-  bool holds() const override { return !read_first_ || owner_.impl().grad.is(before_); }
-  void after_replay() override { owner_.impl().grad = after_; }
-
- private:
-  Tensor owner_, before_, after_;
-  bool read_first_;
-};
 
 void watch_gradient(const Tensor& owner, bool reading) {
   if (Recorder* recorder = Recorder::current()) {
