@@ -32,9 +32,9 @@ MaybeRewrite pad_channels(const Convolution& c, int64_t multiple) {
                 out = round_up(c.output.size(1), multiple);
   const Shape weight = c.weight.shape().with(0, out).with(1, in);
   if (c.geometry.groups > 1 || weight == c.weight.shape()) return {};
-  return with_copies(
-      {c.input.shape().with(1, in), weight, c.output.shape().with(1, out), c.geometry},
-      c.weight.shape(), 1, 0);
+  return with_copies({"padded channels", c.input.shape().with(1, in), weight,
+                      c.output.shape().with(1, out), c.geometry},
+                     c.weight.shape(), 1, 0);
 }
 
 /// Neighbouring groups become one, with a block-diagonal weight.
@@ -44,8 +44,8 @@ MaybeRewrite merge_groups(const Convolution& c) {
   while (merged > 1 && groups % merged != 0) --merged;
   if (merged <= 1) return {};
 
-  ConvolutionRewrite rewrite{c.input.shape(), c.weight.shape().with(1, merged * in),
-                             c.output.shape(), c.geometry};
+  ConvolutionRewrite rewrite{"merged groups", c.input.shape(),
+                             c.weight.shape().with(1, merged * in), c.output.shape(), c.geometry};
   rewrite.geometry.groups /= merged;
   const int64_t block = out * rewrite.weight.numel() / rewrite.weight[0];
   rewrite = with_copies(rewrite, c.weight.shape().with(0, out), merged, block + in);
@@ -77,6 +77,7 @@ MaybeRewrite fold_positions(const Convolution& c, int64_t multiple) {
   const int64_t overhang = (c.weight.size(4) - 1) * dilation + 1 - padding - stride;
   const int64_t margin = ceil_div(std::max(padding, overhang), read);
   ConvolutionRewrite rewrite{
+      "folded positions",
       c.input.shape().with(1, read * in).with(4, width / run),
       c.weight.shape().with(0, run * out).with(1, read * in).with(4, 2 * margin + 1),
       c.output.shape().with(1, run * out).with(4, width / run),
@@ -175,6 +176,17 @@ void run_as_product(Pass pass, const Convolution& convolution) {
   dispatch(std::move(product));
 }
 
+void run_with_epilogue_apart(Pass pass, const Convolution& convolution,
+                             const ConvolutionRunner& runner) {
+  if (!convolution.has_epilogue()) return runner(convolution);
+  Convolution plain = convolution;
+  Formula epilogue = std::exchange(plain.epilogue, {});
+
+  runner(plain);
+  epilogue.operands[0] = plain.result(pass);
+  store(convolution.result(pass), std::move(epilogue));
+}
+
 void run_in_pieces(Pass pass, const Convolution& convolution, int64_t most_elements,
                    const ConvolutionRunner& runner) {
   const Tensor& output = convolution.output;
@@ -182,6 +194,11 @@ void run_in_pieces(Pass pass, const Convolution& convolution, int64_t most_eleme
       output.numel() == output.size(1)) {
     runner(convolution);
     return;
+  }
+  if (convolution.has_epilogue()) {
+    return run_with_epilogue_apart(pass, convolution, [&](const Convolution& plain) {
+      run_in_pieces(pass, plain, most_elements, runner);
+    });
   }
   int dim = 0;
   while (dim == 1 || output.size(dim) == 1) ++dim;

@@ -6,7 +6,7 @@
 #include "mezzo/core/primitives/convolving.h"
 
 /// Ways to compute a convolution through others that suit a device better. They hold on any
-/// backend, which decides when to use them.
+/// backend, which decides when to use them. Unless they say so, they take no epilogue.
 namespace mezzo {
 
 /// Runs the pass in question on a problem that stands in for the original.
@@ -15,6 +15,7 @@ using ConvolutionRunner = std::function<void(const prim::Convolution&)>;
 /// A convolution with more channels in each group, whose weight is zero except for copies of the
 /// original weight. It multiplies more, but in shapes that fill a tensor core.
 struct ConvolutionRewrite {
+  const char* name;
   /// A tensor that grows gains channels of zeros. One that does not is the same memory.
   Shape input, weight, output;
   prim::ConvolutionGeometry geometry;
@@ -32,7 +33,12 @@ std::vector<ConvolutionRewrite> rewrites_of(const prim::Convolution& convolution
 /// Runs a pointwise convolution of one group as a matrix product.
 void run_as_product(prim::ConvolutionPass pass, const prim::Convolution& convolution);
 
+/// Runs the pass without its epilogue, and then the epilogue as a map.
+void run_with_epilogue_apart(prim::ConvolutionPass pass, const prim::Convolution& convolution,
+                             const ConvolutionRunner& runner);
+
 /// Halves the batch, and then the outermost axis, until no volume has over `most_elements`.
+/// A problem that needs no cut keeps its epilogue.
 void run_in_pieces(prim::ConvolutionPass pass, const prim::Convolution& convolution,
                    int64_t most_elements, const ConvolutionRunner& runner);
 

@@ -1,5 +1,6 @@
 #include "mezzo/core/backend.h"
 #include "mezzo/core/channels_last.h"
+#include "mezzo/core/convolution_rewrites.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/views.h"
 #include "mezzo/cpu/convolving.h"
@@ -227,9 +228,7 @@ void convolve_in(Pass pass, const Convolution& c) {
   (depthwise ? convolve_depthwise<T> : convolve_by_products<T>)(pass, c);
 }
 
-}  // namespace
-
-void convolve(Pass pass, const Convolution& convolution) {
+void convolve_widened(Pass pass, const Convolution& convolution) {
   const DType dtype = compute_type(convolution.input.dtype());
   Convolution wide = convolution;
   for (Tensor* x : {&wide.input, &wide.weight, &wide.output}) {
@@ -239,6 +238,12 @@ void convolve(Pass pass, const Convolution& convolution) {
   (dtype == kFloat64 ? convolve_in<double> : convolve_in<float>)(pass, wide);
   if (!wide.result(pass).is(convolution.result(pass)))
     copy(convolution.result(pass), wide.result(pass));
+}
+
+}  // namespace
+
+void convolve(Pass pass, const Convolution& convolution) {
+  run_with_epilogue_apart(pass, convolution, std::bind_front(convolve_widened, pass));
 }
 
 }  // namespace mezzo::cpu

@@ -1,8 +1,11 @@
 #include "mezzo/cuda/convolution_plan.h"
 
+#include <map>
+
 #include "mezzo/core/channels_last.h"
+#include "mezzo/core/determinism.h"
 #include "mezzo/core/modes.h"
-#include "mezzo/cuda/cudnn_handle.h"
+#include "mezzo/cuda/tuner.h"
 
 // cuDNN 9 marks the handle attributes as deprecated, but its early releases have no other way.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -10,59 +13,14 @@
 namespace mezzo::cuda {
 namespace {
 
+using cudnn::Attribute;
+using cudnn::Builder;
+using cudnn::Descriptor;
 using prim::Convolution;
-using Descriptor = ConvolutionPlan::Descriptor;
-using Attribute = cudnnBackendAttributeName_t;
+using SharedPlan = std::shared_ptr<const cudnn::Plan>;
 
 /// The identifiers of the input, the weight and the output.
 constexpr std::array<int64_t, 3> kTensorIds = {1, 2, 3};
-
-Descriptor create(cudnnBackendDescriptorType_t type) {
-  return Descriptor::make([type](auto* made) { return cudnnBackendCreateDescriptor(type, made); });
-}
-
-/// Sets the attributes of a new descriptor.
-class Builder {
- public:
-  explicit Builder(cudnnBackendDescriptorType_t type) : made_(create(type)) {}
-
-  Builder& set(Attribute name, cudnnBackendAttributeType_t type, int64_t count, const void* data) {
-    check(cudnnBackendSetAttribute(made_.get(), name, type, count, data), "describe a convolution");
-    return *this;
-  }
-  template <class T>
-  Builder& set(Attribute name, cudnnBackendAttributeType_t type, T value) {
-    return set(name, type, 1, &value);
-  }
-  Builder& set(Attribute name, const Shape& values) {
-    return set(name, CUDNN_TYPE_INT64, values.size(), values.begin());
-  }
-  Builder& set(Attribute name, const Descriptor& value) {
-    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, value.get());
-  }
-
-  Descriptor finish() {
-    check(cudnnBackendFinalize(made_.get()), "describe a convolution");
-    return std::move(made_);
-  }
-  /// Null if cuDNN does not support what was described.
-  Descriptor try_finish() {
-    return cudnnBackendFinalize(made_.get()) == CUDNN_STATUS_SUCCESS ? std::move(made_)
-                                                                     : Descriptor();
-  }
-
- private:
-  Descriptor made_;
-};
-
-/// Reads up to `most` values of an attribute, and returns how many it has.
-int64_t get(const Descriptor& from, Attribute name, cudnnBackendAttributeType_t type, int64_t most,
-            void* values) {
-  int64_t count = 0;
-  check(cudnnBackendGetAttribute(from.get(), name, type, most, &count, values),
-        "plan a convolution");
-  return count;
-}
 
 struct PassAttributes {
   cudnnBackendDescriptorType_t operation;
@@ -127,7 +85,7 @@ struct Graph {
                        .set(CUDNN_ATTR_TENSOR_DIMENSIONS, shape)
                        .set(CUDNN_ATTR_TENSOR_STRIDES, channels_last::strides(shape))
                        .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, Shape{kTensorIds[i]})
-                       .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, Shape{ConvolutionPlan::kAlignment})
+                       .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, Shape{cudnn::kAlignment})
                        .finish();
       builder.set(names.tensors[i], tensors[i]);
     }
@@ -142,97 +100,89 @@ struct Graph {
                 .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
                 .try_finish();
   }
-
-  std::vector<Descriptor> configurations(cudnnBackendHeurMode_t mode) const {
-    const Descriptor heuristic = Builder(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
-                                     .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
-                                     .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
-                                     .try_finish();
-    if (!heuristic) return {};
-    const auto results = [&](int64_t most, void* values) {
-      return get(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, most,
-                 values);
-    };
-    std::vector<Descriptor> found(results(0, nullptr));
-    std::vector<cudnnBackendDescriptor_t> handles;
-    for (Descriptor& configuration : found) {
-      configuration = create(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
-      handles.push_back(configuration.get());
-    }
-    if (!found.empty()) found.resize(results(std::ssize(handles), handles.data()));
-    return found;
-  }
 };
 
 /// Whether an engine is as precise as was asked for, and is ready without compiling, which would
 /// take about a second for each candidate.
-bool is_acceptable(const Descriptor& configuration, const Convolution& c) {
-  const Descriptor engine = create(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
-  cudnnBackendDescriptor_t handle = engine.get();
-  get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &handle);
-
-  std::vector<cudnnBackendBehaviorNote_t> behaviors(CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
-  behaviors.resize(get(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
-                       std::ssize(behaviors), behaviors.data()));
-  if (std::ranges::count(behaviors, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0) return false;
-
-  std::vector<cudnnBackendNumericalNote_t> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
-  notes.resize(get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
-                   std::ssize(notes), notes.data()));
+bool is_acceptable(const cudnn::Configuration& engine, const Convolution& c) {
+  const bool deterministic = deterministic_convolutions() || are_deterministic_algorithms_enabled();
+  if (engine.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) ||
+      engine.has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) ||
+      engine.has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) ||
+      (deterministic && engine.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)))
+    return false;
   const bool exact_float32 = c.input.dtype() == kFloat32 && !c.allow_tf32;
-  return std::ranges::none_of(notes, [&](cudnnBackendNumericalNote_t note) {
-    return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
-           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
-           (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && deterministic_convolutions()) ||
-           (exact_float32 &&
-            (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE || note == CUDNN_NUMERICAL_NOTE_FFT ||
-             note == CUDNN_NUMERICAL_NOTE_WINOGRAD));
-  });
+  return !exact_float32 ||
+         !(engine.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) || engine.has(CUDNN_NUMERICAL_NOTE_FFT) ||
+           engine.has(CUDNN_NUMERICAL_NOTE_WINOGRAD));
+}
+
+/// The acceptable engines of one of cuDNN's heuristics, in its order. A plan takes milliseconds to
+/// build, so none is built before it is asked for.
+class Engines {
+ public:
+  Engines(Gpu& gpu, const Graph& graph, cudnnBackendHeurMode_t mode, const Convolution& c)
+      : gpu_(gpu), found_(cudnn::Configuration::proposed(graph.graph, mode)) {
+    std::erase_if(found_, [&](const auto& engine) { return !is_acceptable(engine, c); });
+  }
+
+  size_t size() const { return found_.size(); }
+  /// Null if the engine turns out not to support the problem.
+  const SharedPlan& plan(size_t index) {
+    const auto [entry, is_new] = plans_.try_emplace(index);
+    if (std::optional made = is_new ? cudnn::Plan::of(gpu_, found_[index]) : std::nullopt)
+      entry->second = std::make_shared<cudnn::Plan>(std::move(*made));
+    return entry->second;
+  }
+
+ private:
+  Gpu& gpu_;
+  std::vector<cudnn::Configuration> found_;
+  std::map<size_t, SharedPlan> plans_;
+};
+
+/// Workspaces count towards peak memory, so they stay in proportion to the problem.
+int64_t most_workspace_bytes(const Convolution& c) {
+  constexpr int64_t kModest = 32 << 20;
+  const int64_t elements = c.input.numel() + c.weight.numel() + c.output.numel();
+  return std::max(kModest, 2 * elements * size_of(c.input.dtype()));
 }
 
 }  // namespace
 
-std::vector<ConvolutionPlan> ConvolutionPlan::find(Gpu& gpu, prim::ConvolutionPass pass,
-                                                   const Convolution& c, size_t most) {
-  cudnnHandle_t handle = cudnn_handle(gpu);
-  const Graph graph(handle, pass, c);
-  if (!graph.graph) return {};
-  constexpr int64_t kModestWorkspace = 128 << 20;
-  const int64_t volume_bytes = (c.input.numel() + c.output.numel()) * size_of(c.input.dtype());
-  const int64_t most_bytes = std::max(kModestWorkspace, 2 * volume_bytes);
-
-  std::vector<ConvolutionPlan> plans, too_large;
+ConvolutionPlan::ConvolutionPlan(Gpu& gpu, prim::ConvolutionPass pass, const Convolution& c,
+                                 const std::string& name, size_t most_to_time) {
+  const Graph graph(cudnn_handle(gpu), pass, c);
+  const auto is_usable = [most = most_workspace_bytes(c)](const SharedPlan& plan) {
+    return plan && plan->workspace_bytes() <= most;
+  };
+  SharedPlan leanest;
   for (cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    for (const Descriptor& configuration : graph.configurations(mode)) {
-      if (!is_acceptable(configuration, c)) continue;
-      Descriptor plan = Builder(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-                            .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
-                            .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
-                            .try_finish();
-      if (!plan) continue;
-      int64_t bytes = 0;
-      get(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes);
-      (bytes <= most_bytes ? plans : too_large).emplace_back(std::move(plan), bytes);
-      if (plans.size() == most) break;
+    if (!graph.graph) break;
+    Engines engines(gpu, graph, mode, c);
+    const size_t fastest =
+        fastest_candidate(gpu, concat(name, " heuristic ", static_cast<int>(mode)),
+                          std::min(engines.size(), most_to_time), [&](size_t i) {
+                            plan_ = engines.plan(i);
+                            MEZZO_CHECK(is_usable(plan_), "this engine is unusable");
+                            run(gpu, c);
+                          });
+    for (size_t i = fastest; i < engines.size(); ++i) {
+      plan_ = engines.plan(i);
+      if (is_usable(plan_)) return;
+      if (plan_ && (!leanest || plan_->workspace_bytes() < leanest->workspace_bytes()))
+        leanest = plan_;
     }
-    if (!plans.empty()) return plans;
+    if (leanest) break;
   }
-  const auto leanest = std::ranges::min_element(too_large, {}, &ConvolutionPlan::workspace_bytes_);
-  if (leanest != too_large.end()) plans.push_back(std::move(*leanest));
-  return plans;
+  MEZZO_CHECK(leanest, "convolution: cuDNN has no kernel for input ", describe(c.input),
+              " and weight ", c.weight.shape());
+  MEZZO_CHECK(!is_in_trial(gpu), "so large a workspace is only a last resort");
+  plan_ = leanest;
 }
 
 void ConvolutionPlan::run(Gpu& gpu, const Convolution& c) const {
-  const Tensor workspace = gpu.scratch(workspace_bytes_);
-  const std::array addresses = {c.input.data(), c.weight.data(), c.output.data()};
-  const Descriptor arguments =
-      Builder(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
-          .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, Shape(kTensorIds.begin(), kTensorIds.end()))
-          .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, std::ssize(addresses),
-               addresses.data())
-          .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace.data())
-          .finish();
-  check(cudnnBackendExecute(cudnn_handle(gpu), plan_.get(), arguments.get()), "run a convolution");
+  plan_->run(gpu, kTensorIds, std::array{c.input.data(), c.weight.data(), c.output.data()});
 }
 
 }  // namespace mezzo::cuda

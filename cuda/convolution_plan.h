@@ -1,30 +1,22 @@
 #pragma once
 
 #include "mezzo/core/primitives/convolving.h"
-#include "mezzo/cuda/gpu.h"
+#include "mezzo/cuda/cudnn_descriptor.h"
 
 namespace mezzo::cuda {
 
-/// One of cuDNN's ways to run one pass of convolutions of certain shapes.
+/// cuDNN's fastest way to run one pass of convolutions of certain shapes. Their tensors have one
+/// dtype and no epilogue, and are aligned to cudnn::kAlignment.
 class ConvolutionPlan {
  public:
-  using Descriptor = Owned<cudnnBackendDescriptor_t, cudnnBackendDestroyDescriptor>;
+  /// Times the first few engines on `convolution`, unless the winner for `name` is on disk.
+  ConvolutionPlan(Gpu& gpu, prim::ConvolutionPass pass, const prim::Convolution& convolution,
+                  const std::string& name, size_t most_to_time);
 
-  /// Up to `most` plans, in the order of cuDNN's heuristics; none if it has no kernel.
-  static std::vector<ConvolutionPlan> find(Gpu& gpu, prim::ConvolutionPass pass,
-                                           const prim::Convolution& convolution, size_t most);
-
-  ConvolutionPlan(Descriptor plan, int64_t workspace_bytes)
-      : plan_(std::move(plan)), workspace_bytes_(workspace_bytes) {}
-
-  /// The tensors' addresses must be multiples of kAlignment.
   void run(Gpu& gpu, const prim::Convolution& convolution) const;
 
-  static constexpr int64_t kAlignment = 16;
-
  private:
-  Descriptor plan_;
-  int64_t workspace_bytes_;
+  std::shared_ptr<const cudnn::Plan> plan_;
 };
 
 }  // namespace mezzo::cuda

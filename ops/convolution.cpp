@@ -88,10 +88,11 @@ struct Call {
   Tensor run(const Tensor& x, const Tensor& weight, const Tensor& bias) const {
     const Tensor input = channels_last::zero_padded(volumes.of(x), extended, dtype);
     const Tensor kernel = channels_last::packed(volumes.of(amp::operand_for(weight, dtype)), dtype);
-    const Tensor y = apply(transposed, input, kernel, y_shape);
+    const Tensor y = volumes.restore(apply(transposed, input, kernel, y_shape));
     if (bias.defined()) {
-      const Tensor rows = channels_last::rows(y);
-      store(rows, formula([](Expr sum, Expr added) { return sum + added; }, rows, bias));
+      // In the caller's shape, so that it fuses with whatever comes next.
+      const Tensor by_channel = volumes.restore(views::reshape(bias, {1, y_shape[1], 1, 1, 1}));
+      store(y, formula([](Expr sum, Expr added) { return sum + added; }, y, by_channel));
     }
 
     const auto backward = [call = *this, input = weight.requires_grad() ? save(input) : Saved(),
@@ -112,7 +113,7 @@ struct Call {
       }
       return grads;
     };
-    return record(name, volumes.restore(y), {x, weight, bias}, backward);
+    return record(name, y, {x, weight, bias}, backward);
   }
 
   const char* name;

@@ -1,8 +1,5 @@
-#include "mezzo/core/convolution_rewrites.h"
-
-#include "mezzo/core/channels_last.h"
-#include "mezzo/core/dispatch.h"
-#include "mezzo/tests/support.h"
+#include "mezzo/core/space_to_depth.h"
+#include "mezzo/tests/convolutions.h"
 
 namespace mezzo::testing {
 namespace {
@@ -11,33 +8,18 @@ using prim::Convolution;
 using Pass = prim::ConvolutionPass;
 using Method = std::function<void(Pass, const Convolution&, const ConvolutionRunner&)>;
 
-void run_directly(Pass pass, const Convolution& c) {
-  if (pass == Pass::kOutput) dispatch(prim::Convolve<Pass::kOutput>{c});
-  if (pass == Pass::kInputGradient) dispatch(prim::Convolve<Pass::kInputGradient>{c});
-  if (pass == Pass::kWeightGradient) dispatch(prim::Convolve<Pass::kWeightGradient>{c});
-}
-
 Convolution problem(Device device, const Shape& input, const Shape& weight,
                     const prim::ConvolutionGeometry& geometry) {
-  Shape output = input.with(1, weight[0]);
-  for (int a = 0; a < prim::kVolumeAxes; ++a) {
-    const int64_t reach = (weight[a + 2] - 1) * geometry.dilation[a] + 1;
-    output[a + 2] = (input[a + 2] + 2 * geometry.padding[a] - reach) / geometry.stride[a] + 1;
-  }
-  const auto random = [&](const Shape& shape) {
-    return channels_last::packed(randn(shape, kFloat64, device), kFloat64);
-  };
-  return {random(input), random(weight), random(output), geometry};
+  return convolution_of(input, weight, geometry, kFloat64, device);
 }
 
 void expect_same_results(const Convolution& original, const Method& method) {
-  for (Pass pass : {Pass::kOutput, Pass::kInputGradient, Pass::kWeightGradient}) {
+  for (Pass pass : kConvolutionPasses) {
     Convolution c = original;
     c.result(pass) = copy_of(original.result(pass));
-    method(pass, c, [&](const Convolution& other) { run_directly(pass, other); });
-    run_directly(pass, original);
-    EXPECT_TRUE(close(c.result(pass), original.result(pass), 1e-9))
-        << "pass " << static_cast<int>(pass) << " with weight " << c.weight.shape();
+    method(pass, c, [&](const Convolution& other) { dispatch_pass(pass, other); });
+    dispatch_pass(pass, original);
+    EXPECT_TRUE(close(c.result(pass), original.result(pass), 1e-9)) << describe(pass, c);
   }
 }
 
@@ -60,6 +42,25 @@ TEST_P(ConvolutionRewrites, KeepEveryPass) {
     for (const ConvolutionRewrite& rewrite : rewrites)
       expect_same_results(convolution, std::bind_front(&ConvolutionRewrite::run, rewrite));
   }
+}
+
+TEST(ConvolutionRewrite, HoldsOverRandomGeometry) {
+  constexpr int kEach = 25;
+  std::seed_seq seed{8};
+  std::mt19937 random(seed);
+  std::map<std::string, int> tested;
+  for (int i = 0; i < 600; ++i) {
+    const Convolution c = random_convolution(random, true, kFloat64);
+    const auto test = [&](const char* name, const auto& rewrite) {
+      if (c.multiplications() > 1'000'000 || ++tested[name] > kEach) return;
+      SCOPED_TRACE(name);
+      expect_same_results(c, [&](const auto&... arguments) { rewrite.run(arguments...); });
+    };
+    for (const ConvolutionRewrite& rewrite : rewrites_of(c, 8)) test(rewrite.name, rewrite);
+    if (const auto rewrite = SpaceToDepth::of(c, 8)) test("space-to-depth", *rewrite);
+  }
+  EXPECT_EQ(tested.size(), 4);
+  for (const auto& [name, count] : tested) EXPECT_GE(count, 10) << name;
 }
 
 TEST_P(ConvolutionRewrites, PointwiseIsAProduct) {

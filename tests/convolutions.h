@@ -1,0 +1,27 @@
+#pragma once
+
+#include <random>
+
+#include "mezzo/core/convolution_rewrites.h"
+#include "mezzo/tests/support.h"
+
+namespace mezzo::testing {
+
+inline constexpr std::array kConvolutionPasses = {prim::ConvolutionPass::kOutput,
+                                                  prim::ConvolutionPass::kInputGradient,
+                                                  prim::ConvolutionPass::kWeightGradient};
+
+/// With random values in all three tensors.
+prim::Convolution convolution_of(const Shape& input, const Shape& weight,
+                                 const prim::ConvolutionGeometry& geometry, DType dtype,
+                                 Device device = kCPU);
+
+/// Few channels, and small sizes that are often odd or smaller than the kernel.
+prim::Convolution random_convolution(std::mt19937& random, bool dilated, DType dtype,
+                                     Device device = kCPU);
+
+void dispatch_pass(prim::ConvolutionPass pass, const prim::Convolution& convolution);
+
+std::string describe(prim::ConvolutionPass pass, const prim::Convolution& convolution);
+
+}  // namespace mezzo::testing
