@@ -93,8 +93,11 @@ std::vector<std::string> Places::costliest() const {
 }
 
 std::string Advice::text() const {
-  std::string text = concat(cause, ", about ", std::lround(100 * share), "% of the time (",
-                            format_time(saving), "): ", finding);
+  std::string text = cause;
+  if (!is_forecast)
+    text +=
+        concat(", about ", std::lround(100 * share), "% of the time (", format_time(saving), ')');
+  text += ": " + finding;
   for (const std::string& place : places) text += "\n  - " + place;
   return text + "\n  " + remedy;
 }
@@ -114,7 +117,7 @@ std::vector<Advice> advise(const Trace& trace) {
   std::vector<Advice> worthwhile;
   for (Advice& advice : all) {
     advice.share = std::min(1.0, advice.saving / std::max(timeline.duration(), 1.0));
-    if (advice.share >= kLeastShare) worthwhile.push_back(std::move(advice));
+    if (advice.share >= kLeastShare || advice.is_forecast) worthwhile.push_back(std::move(advice));
   }
   std::ranges::stable_sort(worthwhile, std::greater(), &Advice::saving);
   return worthwhile;

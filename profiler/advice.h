@@ -14,12 +14,14 @@ struct Advice {
   std::string finding, remedy;
   /// Where it happens, the costliest first.
   std::vector<std::string> places;
+  /// It costs nothing here, but would on a GPU.
+  bool is_forecast = false;
 
   std::string text() const;
 };
 
-/// The causes that cost at least a twentieth of the time, the costliest first. First steps that
-/// only warm up are left out.
+/// The causes that cost at least a twentieth of the time, the costliest first, and any forecast.
+/// First steps that only warm up are left out.
 std::vector<Advice> advise(const Trace& trace);
 
 }  // namespace mezzo::profiler

@@ -17,8 +17,8 @@ struct Row {
 
   void add_call(const Event& event) {
     ++average.count;
-    average.cpu_time_total += event.duration;
-    average.self_cpu_time_total += event.duration;
+    average.cpu_time_total += event.host_time();
+    average.self_cpu_time_total += event.host_time();
     average.device_time_total += event.device_time;
   }
 
@@ -83,7 +83,7 @@ Averages averages_of(const Trace& trace, const Grouping& grouping) {
     if (is_new) rows.push_back({std::move(label)});
     row_of.emplace_back(entry->second);
     rows[entry->second].add_call(event);
-    if (outer) rows[*outer].average.self_cpu_time_total -= event.duration;
+    if (outer) rows[*outer].average.self_cpu_time_total -= event.host_time();
   }
   Averages averages;
   for (Row& row : rows) averages.push_back(std::move(row).finished());

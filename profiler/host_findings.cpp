@@ -33,21 +33,38 @@ Advice host_bound(const Trace& trace, const Timeline& timeline) {
 }
 
 Advice synchronisation(const Trace& trace, const Timeline& timeline) {
+  constexpr const char* kRemedy =
+      "item(), cpu(), print, `if tensor` and boolean masks all wait. Keep running sums on the "
+      "device and read them rarely; upload batches from pinned memory (pin_memory=True).";
   Places places(trace);
+  bool interrupts_module = false;
   for (const Timeline::Stretch& stretch : timeline.stretches()) {
     if (stretch.use != Use::kWaiting) continue;
     const Event& event = *stretch.event;
     places.add(event, event.duration,
                event.activity == Activity::kPrimitive ? describe_tensors(event.work) : "");
+    interrupts_module |=
+        trace.around(event, [](Activity outer) { return outer == Activity::kModule; }) != nullptr;
   }
+  if (std::ranges::any_of(trace.events, [](const Event& e) { return e.work.device.is_cuda(); })) {
+    return {"synchronisation",
+            timeline.saving_without(Use::kWaiting),
+            0,
+            concat("The host waits for the GPU ", places.count(),
+                   " times, and the GPU then idles until it is given more work."),
+            kRemedy,
+            places.costliest()};
+  }
+  // Models are often tried on a CPU first. To read the loss after each step is no news there.
+  if (!interrupts_module) return {};
   return {"synchronisation",
-          timeline.saving_without(Use::kWaiting),
           0,
-          concat("The host waits for the GPU ", places.count(),
-                 " times, and the GPU then idles until it is given more work."),
-          "item(), cpu(), print, `if tensor` and boolean masks all wait. Keep running sums on the "
-          "GPU and read them rarely; upload batches from pinned memory (pin_memory=True).",
-          places.costliest()};
+          0,
+          "A module reads values on the host. That is free on a CPU, but it would stall a GPU, and "
+          "it prevents capture.",
+          kRemedy,
+          places.costliest(),
+          /*is_forecast=*/true};
 }
 
 Advice waiting_for_data(const Timeline& timeline) {

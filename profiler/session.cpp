@@ -2,9 +2,12 @@
 
 #include <pthread.h>
 
+#include <limits>
 #include <utility>
 
 #include "mezzo/core/backend.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/core/recorder.h"
 #include "mezzo/profiler/devices.h"
 
 namespace mezzo::profiler {
@@ -15,6 +18,7 @@ constexpr const char* kBusy = "profile: another profile or emit_nvtx is running;
 
 /// The numbers of this thread's open spans, outermost first.
 thread_local std::vector<uint64_t> open_spans;
+thread_local bool is_own_work = false;
 
 int thread_number() {
   static std::atomic<int> count = 0;
@@ -55,10 +59,12 @@ void Session::start(const Options& options) {
   state_ = State::kListening;
   options_ = options;
   tracer_ = tracer;
+  needs_first_launch_ = tracer != nullptr;
   steps_ = 0;
 }
 
 uint64_t Session::open(const SharedOrigin& origin) {
+  if (is_own_work) return 0;
   const int64_t now = now_ns();
   const std::scoped_lock lock(mutex_);
   if (spans_.all.size() == kMostSpans) end();
@@ -75,6 +81,8 @@ uint64_t Session::open(const SharedOrigin& origin) {
 
 void Session::describe(Primitive& primitive, Device device) {
   Work work = work_of(primitive, device);
+  if (device.is_cuda() && needs_first_launch_.exchange(false)) make_first_launch(device);
+
   const std::scoped_lock lock(mutex_);
   if (state_ != State::kListening || open_spans.empty() || !spans_.contains(open_spans.back()))
     return;
@@ -83,6 +91,16 @@ void Session::describe(Primitive& primitive, Device device) {
   Span& span = spans_[open_spans.back()];
   span.work = std::move(work);
   span.start_ns = now_ns();
+}
+
+void Session::make_first_launch(Device device) {
+  constexpr uint64_t kTagOfNoSpan = std::numeric_limits<uint64_t>::max();
+  const Recorder::Scope unrecorded(nullptr);
+  gpu_tracer().push_tag(kTagOfNoSpan);
+  is_own_work = true;
+  filled({1}, 0, kFloat32, device);
+  is_own_work = false;
+  gpu_tracer().pop_tag();
 }
 
 void Session::tag_launches(uint64_t number) {

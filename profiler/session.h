@@ -24,6 +24,8 @@ class Session : public Listener {
   void describe(Primitive& primitive, Device device) override;
   void close(uint64_t number) override;
 
+  /// CUPTI spends milliseconds on the first that it sees, for which no op should be blamed.
+  static void make_first_launch(Device device);
   void tag_launches(uint64_t number);
   bool is_inside_step(const Span& span);
   void count_step();
@@ -34,6 +36,7 @@ class Session : public Listener {
   enum class State : uint8_t { kIdle, kListening, kEnded } state_ = State::kIdle;
   Options options_;
   Tracer* tracer_ = nullptr;
+  std::atomic<bool> needs_first_launch_ = false;
   Spans spans_;
   std::vector<Device> devices_;
   std::vector<Tracer::Launch> launches_;

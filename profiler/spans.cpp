@@ -86,6 +86,8 @@ class Assembly {
       return position;
     }
     Event& event = append(is_claimed ? *op : *primitive.origin, primitive, parent);
+    event.start = since_start(primitive.opened_ns);
+    event.duration = since_start(primitive.end_ns) - event.start;
     if (!is_claimed) {
       event.activity = Activity::kOp;
       event.name = name_of_lone(primitive);

@@ -6,7 +6,7 @@ namespace mezzo::profiler {
 namespace {
 
 /// No op's bookkeeping takes this long.
-constexpr double kLongGap = 1000;
+constexpr double kLongGap = 2000;
 /// Launching a graph, or noticing that a device has finished.
 constexpr double kDriverCall = 10;
 
@@ -48,7 +48,8 @@ Timeline::Timeline(const Trace& trace, double start) {
     const bool is_container = event.activity == Activity::kRange || is_model_code(event.activity);
     if (event.thread != thread || event.start < cursor || is_container) continue;
     const double gap = std::max(0.0, event.start - event.overhead - cursor);
-    const bool is_elsewhere = gap >= kLongGap && !was_in_model_at(cursor, event, trace);
+    const bool is_elsewhere =
+        gap >= kLongGap && event.phase == Phase::kForward && !was_in_model_at(cursor, event, trace);
     stretches_.push_back({is_elsewhere ? Use::kLoading : Use::kOverhead, gap, 0, &event});
     add(event);
     cursor = event.end();

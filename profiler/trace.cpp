@@ -26,6 +26,7 @@ void Trace::add_up() {
     parent.device_time += event.device_time;
     parent.busy_time += event.busy_time;
     parent.setup_time += event.setup_time;
+    parent.inner_overhead += event.overhead + event.inner_overhead;
   }
 }
 

@@ -40,8 +40,11 @@ struct Event {
   double busy_time = 0;
   /// Compiling, tuning and recording.
   double setup_time = 0;
+  /// The part of `duration` that the profiler itself took.
+  double inner_overhead = 0;
 
   double end() const { return start + duration; }
+  double host_time() const { return duration - inner_overhead; }
 };
 
 /// All that a profile saw.

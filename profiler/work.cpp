@@ -11,7 +11,8 @@ namespace {
 using Kind = Work::Kind;
 using Order = Work::Order;
 
-constexpr size_t kMostTensors = 6;
+/// Of those that are read, and of those that are written.
+constexpr int kMostListed = 3;
 
 /// The dimensions that have more than one element, from the fastest in memory to the slowest.
 Shape memory_order(const Layout& layout) {
@@ -60,12 +61,13 @@ class Traffic : public Fields {
     const bool writes = access != Access::kRead && written_.insert(place).second;
     work_.bytes += (reads ? bytes : 0) + (writes ? bytes : 0);
     if (writes && tensor.storage()->version() == 1) work_.new_bytes += tensor.storage()->bytes();
-    if ((reads || writes) && work_.tensors.size() < kMostTensors)
+    if ((reads || writes) && (writes ? listed_writes_ : listed_reads_)++ < kMostListed)
       work_.tensors.push_back({tensor.shape(), tensor.dtype(), order_of(tensor.layout()), writes});
   }
 
   Work& work_;
   int64_t most_elements_;
+  int listed_reads_ = 0, listed_writes_ = 0;
   std::set<std::pair<const void*, int64_t>> read_, written_;
 };
 

@@ -32,7 +32,7 @@ py::list events_of(Profile& profile) {
     const Work& work = event.work;
     events.append(py::make_tuple(event.name, profiler::name_of(event.activity), event.module,
                                  profiler::name_of(event.phase), event.thread, event.parent,
-                                 event.start, event.duration, event.device_time,
+                                 event.start, event.duration, event.host_time(), event.device_time,
                                  lists_of(event.input_shapes), describe_tensors(work), work.flops,
                                  work.bytes, fields_of(event.kernels)));
   }

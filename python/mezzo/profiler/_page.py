@@ -35,7 +35,7 @@ def _timeline(events: list[Event]) -> dict[str, Any]:
         depths.append(0 if event.parent is None else depths[event.parent] + 1)
         kind = event.phase if event.activity in ("op", "primitive") else event.activity
         if event.activity != "primitive":
-            span = (event.start, event.cpu_time_total, depths[-1])
+            span = (event.start, event.duration, depths[-1])
             add(f"Thread {event.thread}", *span, kind, event.name or "model", event.module)
         op = event.name if event.parent is None else events[event.parent].name
         for kernel in event.kernels:

@@ -32,6 +32,8 @@ class Event(NamedTuple):
     #: The position of the event that this is part of.
     parent: int | None
     start: float
+    duration: float
+    #: The duration, less what the profiler itself took.
     cpu_time_total: float
     device_time_total: float
     input_shapes: list[list[int]]

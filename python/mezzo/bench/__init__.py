@@ -1,0 +1,1 @@
+"""What `mezzo bench` runs. docs/benchmarks.md has the rules."""

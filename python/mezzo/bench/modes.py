@@ -1,0 +1,50 @@
+"""The ways to run a workload: a precision, and options joined to it by "+"."""
+
+from dataclasses import dataclass
+
+PRECISIONS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+_OPTIONS = {
+    # "native" takes the C++ reference model in place of the Python one.
+    "mezzo": ("native", "capture"),
+    # Channels-last volumes, torch.compile, and the whole step as one CUDA graph.
+    "pytorch": ("last", "compile", "graph"),
+}
+
+MEZZO_MODES = [precision + option for precision in PRECISIONS for option in ("", "+capture")]
+
+# PyTorch 2.11 on an H100: its fastest mode of all, and the faster of plain fp16 and bf16.
+PYTORCH_MODES = {
+    "bert": {"best": "bf16+compile+graph", "eager": "bf16"},
+    "bert-mlm": {"best": "bf16+compile+graph", "eager": "bf16"},
+    "lstm": {"best": "fp16+compile+graph", "eager": "bf16"},
+    "seq2seq": {"best": "fp16+compile+graph", "eager": "fp16"},
+    "seq2seq-batched": {"best": "fp16+compile+graph", "eager": "bf16"},
+    "resnet3d": {"best": "fp16+last+compile+graph", "eager": "fp16"},
+    "resnext3d": {"best": "bf16+compile+graph", "eager": "fp16"},
+    "vqvae": {"best": "fp16+compile+graph", "eager": "fp16"},
+    "thin-conv3d": {"best": "fp16+last+graph", "eager": "bf16"},
+}
+WORKLOADS = list(PYTORCH_MODES)
+
+
+@dataclass(frozen=True)
+class Mode:
+    precision: str
+    options: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str, library: str) -> "Mode":
+        precision, *options = text.lower().split("+")
+        known = _OPTIONS[library]
+        if precision not in PRECISIONS or not set(options) <= set(known):
+            raise ValueError(
+                f"{library} has no mode '{text}': a mode is one of {', '.join(PRECISIONS)}, "
+                f"followed by any of {', '.join('+' + option for option in known)}"
+            )
+        return cls(precision, tuple(option for option in known if option in options))
+
+    def __contains__(self, option: str) -> bool:
+        return option in self.options
+
+    def __str__(self) -> str:
+        return "+".join((self.precision, *self.options))

@@ -1,0 +1,146 @@
+"""`mezzo bench`: times the benchmark workloads."""
+
+import argparse
+import contextlib
+import platform
+import shlex
+import sys
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import mezzo
+from mezzo._libraries import loaded_versions
+from mezzo._optional import require
+from mezzo.bench import compare, report
+from mezzo.bench.modes import MEZZO_MODES, PYTORCH_MODES, WORKLOADS, Mode
+from mezzo.bench.native import REFERENCE_MODELS
+from mezzo.bench.plan import Case, plan
+from mezzo.bench.processes import Surrounding
+from mezzo.bench.results import Results
+from mezzo.bench.runner import Runner
+from mezzo.cli.training import positive
+
+
+def _words(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser(
+        "bench",
+        help="time whole training steps of nine workloads",
+        description="Times training steps in fp32, fp16 and bf16, eager and captured, and checks "
+        "that each mode trains as fp32 does. Exits with 1 if one does not, or on a regression.",
+    )
+    add = parser.add_argument
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(WORKLOADS)}")
+    add("--vs", choices=["pytorch"], help="time the same model code in PyTorch too")
+    add("--json", type=Path, metavar="FILE", help="write the results, as they come")
+    add("--compare", type=Path, metavar="OLD.json", help="run those again, and name regressions")
+    add("--load", type=Path, metavar="FILE", help="take the results from a file, and run nothing")
+    add("--small", action="store_true", help="small inputs, on the CPU unless --device says")
+    add("--device", choices=["cpu", "cuda"])
+    add(
+        "--modes",
+        type=_words,
+        metavar="A,B",
+        help="a precision, with +capture, and +native for the C++ reference model where there is "
+        f"one; default: {','.join(MEZZO_MODES)}",
+    )
+    add(
+        "--pytorch-modes",
+        type=_words,
+        metavar="A,B",
+        help="best, eager, or a precision with any of +last, +compile and +graph; default: "
+        "best,eager on a GPU, and fp32 on the CPU",
+    )
+    add("--jobs", type=positive(int), default=1, metavar="N", help="warm up N processes at once")
+    add("--cold", action="store_true", help="warm up with empty caches, and again with filled ones")
+    add(
+        "--tolerance",
+        type=positive(float),
+        default=5,
+        metavar="PERCENT",
+        help="how much slower is no regression; default: %(default)s",
+    )
+    parser.set_defaults(run=run)
+
+
+def _cases(options: argparse.Namespace, device: str, old: Results | None) -> list[Case]:
+    for name in options.workloads:
+        if name not in WORKLOADS:
+            raise ValueError(f"there is no workload '{name}'; choose from {', '.join(WORKLOADS)}")
+    earlier = [row for row in old.rows if row.library == "mezzo"] if old else []
+    theirs = options.pytorch_modes or (["best", "eager"] if device == "cuda" else ["fp32"])
+    cases: list[Case] = []
+    for name in options.workloads or WORKLOADS:
+        texts = [row.mode for row in earlier if row.workload == name] if old else MEZZO_MODES
+        for mode in (Mode.parse(text, "mezzo") for text in options.modes or texts):
+            if "native" not in mode or name in REFERENCE_MODELS:
+                cases.append((name, "mezzo", mode))
+        for text in theirs if options.vs and (texts or options.modes) else []:
+            mode = Mode.parse(PYTORCH_MODES[name].get(text, text), "pytorch")
+            if "graph" in mode and device == "cpu":
+                raise ValueError(f"PyTorch's mode {mode} needs a GPU")
+            cases.append((name, "pytorch", mode))
+    if not cases:
+        raise ValueError("these workloads have none of the modes that were asked for")
+    return cases
+
+
+def _empty_results(options: argparse.Namespace, old: Results | None) -> Results:
+    small = options.small or bool(old and old.small)
+    device = options.device or (old.device if old else "cpu" if small else "cuda")
+    if device == "cuda" and not mezzo.cuda.is_available():
+        raise RuntimeError("no GPU can be used (`mezzo doctor` says why); --small runs on the CPU")
+    versions = {"Mezzo": mezzo.__version__}
+    if options.vs:
+        if find_spec("torch") is None:
+            require("torch", "--vs pytorch")
+        versions["PyTorch"] = metadata.version("torch")
+    hardware = f"{platform.machine()} CPU, {mezzo.get_num_threads()} threads"
+    if device == "cuda":
+        hardware, versions = mezzo.cuda.get_device_name(), versions | loaded_versions()
+    command = shlex.join(["mezzo", *sys.argv[1:]])
+    return Results(command, device, hardware, versions, small, options.jobs, options.cold)
+
+
+def _measure(options: argparse.Namespace, old: Results | None, around_turn: Surrounding) -> Results:
+    results = _empty_results(options, old)
+    if old:
+        compare.check_comparable(old, results)
+    tasks = plan(_cases(options, results.device, old), results.device, results.small)
+    if options.json and not options.json.parent.is_dir():
+        raise FileNotFoundError(f"there is no folder {options.json.parent} for --json")
+    print(report.machine_of(results), flush=True)
+    for row in Runner(results, tasks).run(around_turn):
+        if options.json:
+            results.save(options.json)
+        if row is not None:
+            outcome = f"FAILED: {row.fault}" if row.fault else f"{report.figure(row.ms)} ms"
+            print(f"{row.workload}, {row.library} {row.mode}: {outcome}", flush=True)
+    return results
+
+
+def run(options: argparse.Namespace, around_turn: Surrounding = contextlib.nullcontext) -> None:
+    if options.pytorch_modes:
+        options.vs = "pytorch"
+    old = Results.load(options.compare) if options.compare else None
+    if options.load:
+        given = ("workloads", "vs", "json", "small", "device", "modes", "cold")
+        if any(getattr(options, name) for name in given) or options.jobs > 1:
+            raise ValueError("--load runs nothing, so it goes only with --compare and --tolerance")
+        results = Results.load(options.load)
+        print(report.machine_of(results))
+    else:
+        results = _measure(options, old, around_turn)
+    print("\n" + report.summary_of(results))
+
+    regressions = compare.regressions(old, results, options.tolerance / 100) if old else []
+    if old:
+        verdict = regressions or [f"No regression from {options.compare}."]
+        print("", *compare.changes_of_machine(old, results), *verdict, sep="\n")
+    if regressions or any(row.fault for row in results.rows):
+        raise SystemExit(1)
