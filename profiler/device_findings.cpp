@@ -42,11 +42,37 @@ std::string why_off_tensor_cores(const Work& work) {
   return work.awkward_size != 0 ? awkward(work.awkward_size) : "its shape has no such kernel";
 }
 
+/// The median time of each primitive over its calls, so that another program's turn on the device
+/// is not blamed on a kernel.
+class UsualTimes {
+ public:
+  explicit UsualTimes(const Trace& trace) : trace_(trace) {
+    for (const Event& event : trace.events) {
+      if (event.activity == Activity::kPrimitive) times_[key_of(event)].push_back(event.busy_time);
+    }
+    for (auto& [key, times] : times_) std::ranges::sort(times);
+  }
+
+  double of(const Event& primitive) const {
+    const std::vector<double>& times = times_.at(key_of(primitive));
+    return times[(times.size() - 1) / 2];
+  }
+
+ private:
+  std::string key_of(const Event& primitive) const {
+    return trace_.events[*primitive.parent].name + primitive.name +
+           describe_tensors(primitive.work);
+  }
+
+  const Trace& trace_;
+  std::map<std::string, std::vector<double>> times_;
+};
+
 /// Puts each primitive under the one cause that explains it best.
 class Judge {
  public:
   explicit Judge(const Trace& trace)
-      : copies(trace), off_tensor_cores(trace), slow(trace), trace_(trace) {
+      : copies(trace), off_tensor_cores(trace), slow(trace), trace_(trace), usual_(trace) {
     for (const Event& event : trace.events) {
       if (event.work.kind == Kind::kProduct) products_by_op_[*event.parent].push_back(&event);
     }
@@ -56,19 +82,20 @@ class Judge {
     const Work& work = event.work;
     const DeviceLimits* limits = trace_.limits_of(work.device);
     if (limits == nullptr || work.kind >= Kind::kCommunication || work.tensors.empty()) return;
+    const double time = usual_.of(event);
     if (work.kind == Kind::kRearrangement) {
-      copies.add(event, event.busy_time, describe_tensors(work));
+      copies.add(event, time, describe_tensors(work));
     } else if (const auto size = padded_size(event, products_by_op_[*event.parent])) {
-      copies.add(event, event.busy_time, "pads a product, as " + awkward(*size));
-    } else if (!judge_tensor_cores(event, *limits)) {
-      judge_speed(event, *limits);
+      copies.add(event, time, "pads a product, as " + awkward(*size));
+    } else if (!judge_tensor_cores(event, time, *limits)) {
+      judge_speed(event, time, *limits);
     }
   }
 
   Places copies, off_tensor_cores, slow;
 
  private:
-  bool judge_tensor_cores(const Event& event, const DeviceLimits& limits) {
+  bool judge_tensor_cores(const Event& event, double time, const DeviceLimits& limits) {
     const Work& work = event.work;
     if (work.kind != Kind::kProduct || event.kernels.empty() ||
         std::ranges::any_of(event.kernels, &Kernel::uses_tensor_cores))
@@ -77,35 +104,33 @@ class Judge {
     const Floors without({.flops = work.flops, .bytes = work.bytes}, limits);
     if (without.arithmetic < without.memory) return false;
     const Floors with({.flops = work.flops, .bytes = work.bytes, .dtype = kBFloat16}, limits);
-    const double saving = event.busy_time - std::max(with.higher() / kGood, kLeastGpuTime / 2);
+    const double saving = time - std::max(with.higher() / kGood, kLeastGpuTime / 2);
     if (saving > 0)
       off_tensor_cores.add(event, saving,
                            describe_tensors(work) + "; " + why_off_tensor_cores(work));
     return true;
   }
 
-  void judge_speed(const Event& event, const DeviceLimits& limits) {
+  void judge_speed(const Event& event, double time, const DeviceLimits& limits) {
     const Work& work = event.work;
     const bool on_cpu = work.device.is_cpu();
     // On a CPU, an elementwise formula is bound by arithmetic that is not counted.
     if (on_cpu && work.kind != Kind::kProduct) return;
     const Floors floors(work, limits);
-    if (event.busy_time < (on_cpu ? kLeastCpuTime : kLeastGpuTime) ||
-        floors.higher() >= kPoor * event.busy_time)
-      return;
+    if (time < (on_cpu ? kLeastCpuTime : kLeastGpuTime) || floors.higher() >= kPoor * time) return;
     std::string detail = describe_tensors(work);
     if (work.awkward_size != 0 && !on_cpu) detail += "; " + awkward(work.awkward_size);
-    slow.add(event, event.busy_time - floors.higher() / kGood, detail);
+    slow.add(event, time - floors.higher() / kGood, detail);
   }
 
   const Trace& trace_;
+  UsualTimes usual_;
   std::map<size_t, std::vector<const Event*>> products_by_op_;
 };
 
 Advice advice_on(const Places& places, const char* cause, const std::string& finding,
                  const char* remedy) {
-  return {cause,  places.time(),     0, concat(places.count(), ' ', finding),
-          remedy, places.costliest()};
+  return {cause, places.time(), 0, finding, remedy, places.costliest()};
 }
 
 }  // namespace
@@ -116,14 +141,15 @@ std::vector<Advice> device_findings(const Trace& trace, double start) {
     if (event.activity == Activity::kPrimitive && event.start >= start) judge.judge(event);
   }
   return {advice_on(
-              judge.copies, "layout-copies", "copies only rearrange or pad memory.",
+              judge.copies, "layout-copies", "Some copies only rearrange or pad memory.",
               "Drop contiguous() after a transpose, as ops take any strides; avoid reshape across "
               "permuted dimensions; make widths and vocabularies multiples of 8."),
-          advice_on(judge.off_tensor_cores, "no-tensor-cores", "products ran off the tensor cores.",
+          advice_on(judge.off_tensor_cores, "no-tensor-cores",
+                    "Some products run off the tensor cores.",
                     "Run the forward pass under mezzo.autocast, or call "
                     "mezzo.set_float32_matmul_precision(\"high\"); make sizes multiples of 8."),
           advice_on(judge.slow, "slow-kernels",
-                    concat("primitives reach under ", std::lround(100 * kPoor),
+                    concat("Some kernels reach under ", std::lround(100 * kPoor),
                            "% of the device's arithmetic and of its bandwidth."),
                     "Thin shapes, strided reads and long chains of dependent steps leave a device "
                     "idle. Try a larger batch, wider layers or another layout.")};

@@ -11,7 +11,7 @@ Advice host_bound(const Trace& trace, const Timeline& timeline) {
   // The host is slower under the profiler, so a small saving may be the profiler's own doing.
   constexpr double kLeastShare = 0.25;
   double host = 0, busy = 0;
-  int64_t primitives = 0;
+  int64_t primitives = 0, replayed = 0;
   for (const Timeline::Stretch& stretch : timeline.stretches()) {
     if (stretch.use == Use::kOverhead) host += stretch.host;
   }
@@ -20,9 +20,17 @@ Advice host_bound(const Trace& trace, const Timeline& timeline) {
     if (event.activity != Activity::kPrimitive || event.start < start) continue;
     ++primitives;
     busy += event.busy_time;
+    if (trace.around(event, [](Activity outer) { return outer == Activity::kReplaying; }) !=
+        nullptr)
+      ++replayed;
   }
   const double saving = timeline.saving_without(Use::kOverhead);
   if (busy == 0 || saving < kLeastShare * timeline.duration()) return {};
+  if (2 * replayed > primitives) {
+    return {"host-bound", saving, 0,
+            "The step is captured, but the Python around it takes longer than it does.",
+            "Use a larger batch, or move more of the loop into the captured function."};
+  }
   const auto each = [&](double time) {
     return format_time(time / static_cast<double>(primitives));
   };

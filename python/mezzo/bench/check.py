@@ -18,18 +18,21 @@ STEPS = 10
 # As a share of the largest loss.
 _MOST_LOSS_GAP = 0.03
 # As shares of a parameter's gradient. Rounding flips some ReLUs, which in bf16 moves a ResNet's
-# gradients by up to a third, but sideways. Along itself, a gradient moves only by a fault.
+# gradients by up to a half, but sideways. Along itself, a gradient moves only by a fault.
 _MOST_GRADIENT_GAP, _MOST_SCALE_GAP = 0.75, 0.3
 
-_SAMPLES, _LEAST_SIZE = 2048, 0.25
+_SAMPLES, _LEAST_ELEMENTS, _LEAST_SIZE = 2048, 16, 0.25
 _RESIDUAL_GAIN, _EPSILON = 0.1, 0.1
+
+
+Samples = dict[str, NDArray[np.float64]]
 
 
 @dataclass
 class Fingerprint:
     losses: list[float]
     #: For each parameter, the same random elements in every mode.
-    gradients: dict[str, NDArray[np.float64]]
+    gradients: Samples
 
 
 class _WithoutDropout:
@@ -91,15 +94,22 @@ def _size(values: NDArray[np.float64]) -> float:
     return math.sqrt(np.mean(np.square(values)))
 
 
+def _pooled(gradients: Samples, like: Samples) -> Samples:
+    """Joins the smallest: one number that sums millions of terms is mostly rounding."""
+    whole = {name: gradients.get(name, np.zeros_like(values)) for name, values in like.items()}
+    small = [whole.pop(name) for name, values in like.items() if values.size < _LEAST_ELEMENTS]
+    return whole | ({"the smallest parameters": np.hstack(small)} if small else {})
+
+
 def _gradient_gaps(found: Fingerprint, reference: Fingerprint) -> dict[str, tuple[float, float]]:
     """How far each is off: in all, and along itself. The loss's scale is divided out."""
-    sizes = {name: _size(values) for name, values in reference.gradients.items()}
-    gradients = {name: found.gradients.get(name, np.zeros(1)) for name in sizes}
+    gradients, references = (_pooled(f.gradients, reference.gradients) for f in (found, reference))
+    sizes = {name: _size(values) for name, values in references.items()}
     scale = np.median([_size(gradients[name]) / size for name, size in sizes.items() if size > 0])
     # Some gradients cancel to nearly nothing, and what is left of them is rounding.
     floor = _LEAST_SIZE * float(np.median(list(sizes.values())))
     gaps = {}
-    for name, expected in reference.gradients.items():
+    for name, expected in references.items():
         error, size = gradients[name] / (scale or 1) - expected, max(sizes[name], floor)
         gaps[name] = (_size(error) / size, abs(float(np.mean(error * expected))) / size**2)
     return gaps
