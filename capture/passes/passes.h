@@ -41,6 +41,8 @@ void fuse_losses(StepGraph& graph);
 /// Runs a linear layer, its fused loss and its gradients on some rows at a time, so that large
 /// logits never exist whole.
 void chunk_logits(StepGraph& graph);
+/// Makes the one map that reads a convolution its epilogue, where that saves a pass over memory.
+void fold_into_convolutions(StepGraph& graph);
 /// Launches runs of small, independent maps together.
 void batch_maps(StepGraph& graph);
 /// Makes a temporary that ends by being copied to lasting memory, as a gradient is to its bucket,
@@ -68,6 +70,7 @@ inline constexpr std::array kPasses = {
     Pass{"inline_maps", inline_maps},
     Pass{"fuse_losses", fuse_losses},
     Pass{"chunk_logits", chunk_logits},
+    Pass{"fold_into_convolutions", fold_into_convolutions},
     Pass{"merge_maps", merge_maps},
     Pass{"fuse_rows", fuse_rows},
     Pass{"join_reductions", join_reductions},

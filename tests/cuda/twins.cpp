@@ -10,7 +10,7 @@ namespace mezzo::testing {
 namespace {
 
 /// Compiles the kernel for each primitive that the CPU runs, and checks the size of its arguments.
-class CompileOnly : public Recorder, cuda::Launcher {
+class CompileOnly : public Recorder, public cuda::Launcher {
   void add(Primitive primitive, Device /*device*/) override {
     std::visit(
         [this](const auto& specific) {
@@ -59,6 +59,11 @@ void expect_twins(const Tensors& inputs, double tolerance,
   const Tensors expected = run_on(kCPU, nullptr), actual = run_on(kCUDA, nullptr);
   for (size_t i = 0; i < expected.size(); ++i)
     EXPECT_TRUE(close(actual[i], expected[i], tolerance)) << "result " << i;
+}
+
+cuda::Launcher* launcher_for(Device device) {
+  if (device.is_cuda()) return &cuda::gpu_of(device);
+  return dynamic_cast<CompileOnly*>(Recorder::current());
 }
 
 Tensors with_gradients(Tensors results, const Tensors& leaves) {

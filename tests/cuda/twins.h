@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "mezzo/cuda/launcher.h"
 #include "mezzo/tests/support.h"
 
 namespace mezzo::testing {
@@ -10,6 +11,10 @@ namespace mezzo::testing {
 /// kernels that it needs are compiled, and not run.
 void expect_twins(const Tensors& inputs, double tolerance,
                   const std::function<Tensors(const Tensors&)>& work);
+
+/// Inside such `work`: where to launch a kernel of `device`, or null while the CPU is the
+/// reference.
+cuda::Launcher* launcher_for(Device device);
 
 /// `results`, then the gradients of `leaves` for a fixed random weighting of them.
 Tensors with_gradients(Tensors results, const Tensors& leaves);
