@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import mezzo
-from mezzo.cli import predict
+from mezzo.cli import bench, doctor, predict, profile
 from mezzo.cli.commands import model_commands
 
 
@@ -17,7 +17,8 @@ def make_parser() -> argparse.ArgumentParser:
     models = train.add_subparsers(metavar="MODEL", required=True)
     for model in model_commands().values():
         model.add_command(models)
-    predict.add_command(commands)
+    for command in (predict, profile, bench, doctor):
+        command.add_command(commands)
     return parser
 
 
