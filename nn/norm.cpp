@@ -4,6 +4,7 @@
 #include "mezzo/core/map.h"
 #include "mezzo/ops/channel_norm.h"
 #include "mezzo/ops/row_norm.h"
+#include "mezzo/ops/sync_batch_norm.h"
 #include "mezzo/ops/view.h"
 
 namespace mezzo::nn {
@@ -88,6 +89,10 @@ Tensor TrackingNorm::normalize(const Tensor& input, int dims, const BatchNormOpt
   if (training && options.track_running_stats && num_batches_tracked.defined()) {
     store(num_batches_tracked, formula([](Expr n) { return n + 1; }, num_batches_tracked));
     if (!options.momentum) running.batches = num_batches_tracked;
+  }
+  if (synchronized && training) {
+    if (const auto peers = Peers::current() ? Peers::current() : Peers::world())
+      return sync_batch_norm(input, running, weight, bias, options.eps, peers);
   }
   return batch_norm(input, running, weight, bias, training || !running_mean.defined(), options.eps);
 }

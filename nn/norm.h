@@ -86,6 +86,8 @@ class TrackingNorm : public Norm {
   const Tensor& running_mean;
   const Tensor& running_var;
   const Tensor& num_batches_tracked;
+  /// Whether a batch norm trains on the statistics of all its Peers; see SyncBatchNorm.
+  bool synchronized = false;
 
  protected:
   TrackingNorm(int64_t features, bool affine, bool tracks);

@@ -195,19 +195,6 @@ Tensors gradients(const Tensor& input, const Tensor& grad, const Tensor& weight,
   return grads;
 }
 
-void check_inputs(const Op& op, const Tensor& x, std::initializer_list<Tensor> vectors) {
-  op.check_floating(x);
-  MEZZO_CHECK(x.dim() >= 2, op.name, ": expected [batch, channels, ...], but got ", x.shape());
-  for (const Tensor& vector : vectors) {
-    if (!vector.defined()) continue;
-    op.check_floating(vector);
-    check_same_device(op.name, {x, vector});
-    MEZZO_CHECK(vector.shape() == Shape{x.size(1)}, op.name, ": input ", x.shape(), " has ",
-                x.size(1), " channels, but a parameter or running statistic has shape ",
-                vector.shape());
-  }
-}
-
 Tensor channel_norm(const Op& op, const Tensor& x, const Grouping& grouping,
                     const RunningStatistics& running, const Tensor& weight, const Tensor& bias,
                     bool from_input, double eps) {
@@ -224,7 +211,7 @@ Tensor channel_norm(const Op& op, const Tensor& x, const Grouping& grouping,
 
 Tensor norm_of_each_channel(const Op& op, const Tensor& x, const RunningStatistics& running,
                             const Tensor& weight, const Tensor& bias, bool from_input, double eps) {
-  check_inputs(op, x, {weight, bias, running.mean, running.variance});
+  check_channel_norm(op, x, {weight, bias, running.mean, running.variance});
   MEZZO_CHECK_AS(ValueError,
                  running.mean.defined() == running.variance.defined() &&
                      (from_input || running.mean.defined()),
@@ -236,6 +223,30 @@ Tensor norm_of_each_channel(const Op& op, const Tensor& x, const RunningStatisti
 }
 
 }  // namespace
+
+void check_channel_norm(const Op& op, const Tensor& x, std::initializer_list<Tensor> vectors) {
+  op.check_floating(x);
+  MEZZO_CHECK(x.dim() >= 2, op.name, ": expected [batch, channels, ...], but got ", x.shape());
+  for (const Tensor& vector : vectors) {
+    if (!vector.defined()) continue;
+    op.check_floating(vector);
+    check_same_device(op.name, {x, vector});
+    MEZZO_CHECK(vector.shape() == Shape{x.size(1)}, op.name, ": input ", x.shape(), " has ",
+                x.size(1), " channels, but a parameter or running statistic has shape ",
+                vector.shape());
+  }
+}
+
+void follow_batch(const RunningStatistics& running, const Tensor& mean, const Tensor& variance) {
+  const auto update = [](Expr a, Expr b, Expr m, Expr v, Expr momentum, Expr n, Expr limit) {
+    return moved({a, b}, m, v, momentum / n, 1, limit);
+  };
+  const Shape& channels = running.mean.shape();
+  store({running.mean, running.variance},
+        formula(update, views::reshape(mean, channels), views::reshape(variance, channels),
+                running.mean, running.variance, running.momentum,
+                Operand::optional(running.batches, 1), limit_of(running)));
+}
 
 Tensor batch_norm(const Tensor& x, const RunningStatistics& running, const Tensor& weight,
                   const Tensor& bias, bool training, double eps) {
@@ -249,7 +260,7 @@ Tensor instance_norm(const Tensor& x, const RunningStatistics& running, const Te
 
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
                   double eps) {
-  check_inputs(kGroupNorm, x, {weight, bias});
+  check_channel_norm(kGroupNorm, x, {weight, bias});
   MEZZO_CHECK(groups > 0 && x.size(1) % groups == 0, "group_norm: the ", x.size(1),
               " channels of input ", x.shape(), " do not divide into ", groups, " groups");
   return channel_norm(kGroupNorm, x, Grouping(x, groups, false), {}, weight, bias, true, eps);

@@ -16,6 +16,12 @@ struct RunningStatistics {
   Tensor batches;
 };
 
+class Op;
+/// Raises unless `x` and the defined `vectors`, of one entry for each channel, suit a norm.
+void check_channel_norm(const Op& op, const Tensor& x, std::initializer_list<Tensor> vectors);
+/// Moves the averages towards a batch's mean and unbiased variance.
+void follow_batch(const RunningStatistics& running, const Tensor& mean, const Tensor& variance);
+
 /// While training, uses the batch's statistics and updates `running`; otherwise uses `running`.
 Tensor batch_norm(const Tensor& x, const RunningStatistics& running, const Tensor& weight = {},
                   const Tensor& bias = {}, bool training = false, double eps = 1e-5);
