@@ -57,8 +57,13 @@ std::vector<std::string> optimization_names() {
 }
 
 Compilation compile(Recording& recording, const std::set<std::string>& disabled) {
-  const Device device = recording.device();
-  StepGraph graph(std::move(recording.primitives()), std::move(recording.buffers()));
+  return compile({std::move(recording.primitives()), std::move(recording.buffers())},
+                 recording.arena, disabled);
+}
+
+Compilation compile(StepGraph graph, const std::shared_ptr<Arena>& arena,
+                    const std::set<std::string>& disabled) {
+  const Device device = arena->device();
   const size_t recorded = graph.primitives.size();
   optimize(graph, disabled, device);
   const Plan plan = plan_step(graph, !device.is_cpu() && !disabled.contains(kBranchesName));
@@ -70,8 +75,7 @@ Compilation compile(Recording& recording, const std::set<std::string>& disabled)
       compilation.written.push_back(graph.buffers[i].kept);
   }
   const std::string listing = explain(graph, recorded, plan.memory, plan.timeline.branches);
-  compilation.executable =
-      prepare_in(recording.arena, std::move(graph), plan.timeline.branches, plan.memory);
+  compilation.executable = prepare_in(arena, std::move(graph), plan.timeline.branches, plan.memory);
   compilation.explanation = concat(compilation.executable->launches(), " launches for ", listing);
   return compilation;
 }

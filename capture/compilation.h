@@ -19,5 +19,8 @@ struct Compilation {
 
 /// Takes the primitives of a finished recording, optimises them and gives them memory.
 Compilation compile(Recording& recording, const std::set<std::string>& disabled);
+class StepGraph;
+Compilation compile(StepGraph graph, const std::shared_ptr<Arena>& arena,
+                    const std::set<std::string>& disabled);
 
 }  // namespace mezzo::capturing

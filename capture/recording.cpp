@@ -1,5 +1,7 @@
 #include "mezzo/capture/recording.h"
 
+#include "mezzo/core/several_devices.h"
+
 namespace mezzo::capturing {
 
 /// Moves a primitive's tensors onto stand-ins, and adds all its fields to the fingerprint.
@@ -35,8 +37,14 @@ size_t Recording::buffer_of(const std::shared_ptr<Storage>& storage) {
 }
 
 void Recording::add(Primitive primitive, Device device) {
-  if (std::holds_alternative<prim::Transfer>(primitive) || device != device_.value_or(device)) {
-    abandon("uses more than one device (move the batch before the call)");
+  const bool crosses =
+      std::holds_alternative<prim::Transfer>(primitive) || device != device_.value_or(device);
+  if (crosses && !std::exchange(spans_devices_, true)) {
+    const auto permits = [](const auto& state) {
+      return dynamic_cast<SeveralDevices*>(state.get()) != nullptr;
+    };
+    if (std::ranges::none_of(host_states(), permits))
+      abandon("uses more than one device (move the batch before the call)");
   }
   device_ = device;
   Scribe scribe(*this);

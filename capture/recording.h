@@ -39,6 +39,7 @@ class Recording : public Recorder {
   const std::vector<int64_t>& fingerprint() const { return fingerprint_; }
 
   Device device() const { return device_.value_or(kCPU); }
+  bool spans_devices() const { return spans_devices_; }
   std::vector<Primitive>& primitives() { return primitives_; }
   std::vector<Buffer>& buffers() { return buffers_; }
   using Recorder::host_states;
@@ -57,7 +58,7 @@ class Recording : public Recorder {
   std::unordered_map<uint64_t, size_t> buffer_by_storage_id_;
   std::vector<int64_t> fingerprint_;
   std::optional<std::string> obstacle_;
-  bool lost_state_ = false;
+  bool lost_state_ = false, spans_devices_ = false;
 };
 
 }  // namespace mezzo::capturing

@@ -5,9 +5,9 @@
 namespace mezzo::capturing {
 
 Replay::Replay(Recording& recording, const std::set<std::string>& disabled_passes)
-    : device_(recording.device()), host_states_(std::move(recording.host_states())) {
+    : host_states_(std::move(recording.host_states())) {
   const ActivityScope preparing(Activity::kPreparing, "optimise a recording");
-  compiled_ = compile(recording, disabled_passes);
+  stages_ = compile_in_stages(recording, disabled_passes);
 }
 
 bool Replay::holds() const {
@@ -15,13 +15,21 @@ bool Replay::holds() const {
          std::all_of(host_states_.begin(), host_states_.end(), std::mem_fn(&HostState::holds));
 }
 
+std::string Replay::explanation() const {
+  std::string text;
+  for (const Stage& stage : stages_) text += stage.compiled.explanation;
+  return text;
+}
+
 void Replay::run() {
   for (const auto& state : host_states_) state->before_replay();
-  for (const auto& storage : compiled_.written) storage->bump_version();
-  if (Listener::current() == nullptr) {
-    compiled_.executable->run();
-  } else {
-    replay_for_listener(compiled_.executable->schedule(), device_);
+  for (const auto& [device, compiled] : stages_) {
+    for (const auto& storage : compiled.written) storage->bump_version();
+    if (Listener::current() == nullptr || !device) {
+      compiled.executable->run();
+    } else {
+      replay_for_listener(compiled.executable->schedule(), *device);
+    }
   }
   for (const auto& state : host_states_) state->after_replay();
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/capture/compilation.h"
+#include "mezzo/capture/stages.h"
 
 namespace mezzo::capturing {
 
@@ -15,13 +15,13 @@ class Replay {
   bool is_outdated() const { return epoch_ != recording_epoch(); }
   void run();
 
-  const std::string& explanation() const { return compiled_.explanation; }
+  std::string explanation() const;
 
  private:
   uint64_t epoch_ = recording_epoch();
-  Device device_;
+
   std::vector<std::unique_ptr<HostState>> host_states_;
-  Compilation compiled_;
+  std::vector<Stage> stages_;
 };
 
 }  // namespace mezzo::capturing
