@@ -41,6 +41,13 @@ void update(Tensors outputs, Formula formula) {
   dispatch(prim::Map{std::move(formula), std::move(outputs)});
 }
 
+/// Only the backend reads the gates. A GPU's kernels keep a unit's together, but the CPU is fastest
+/// along the units.
+Tensor in_backend_order(const Tensor& gates) {
+  if (!gates.defined() || !gates.device().is_cpu()) return gates;
+  return transposed(views::reshape(gates, {gates.size(0), gates.size(1), 4, gates.size(2)}));
+}
+
 /// One layer's part of CellLayers, without the padding.
 struct Layer {
   Layer(const CellLayers& all, int64_t index)
@@ -51,7 +58,7 @@ struct Layer {
         inputs(index == 0 ? all.stack.input_size : width),
         previous(leading(at(all.previous, index), 2, width)),
         cells(leading(at(all.cells, index), 2, width)),
-        gates(leading(at(all.gates, index), 2, width)) {
+        gates(leading(in_backend_order(at(all.gates, index)), 2, width)) {
     const Tensor* weights = &all.weights[index * prim::RecurrentStack::kWeightsPerLayer];
     input_weight = leading(leading(weights[0], 0, rows), 1, inputs);
     hidden_weight = views::corner(weights[1], {rows, width});

@@ -31,9 +31,7 @@ prim::CellLoop carve(const RecurrentStack& stack, Carver& carver) {
   }
   layers.previous = carver.take(history, stack.dtype);
   if (stack.cell == Cell::kLstm) layers.cells = carver.take(history, wide);
-  // Maps are fastest along the units.
-  const Tensor gates = carver.take({stack.layers, stack.steps, stack.batch, 4, width}, wide);
-  if (gates.defined()) layers.gates = views::transposed(gates);
+  layers.gates = carver.take({stack.layers, stack.steps, stack.batch, width, 4}, wide);
   return loop;
 }
 

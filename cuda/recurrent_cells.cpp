@@ -143,6 +143,7 @@ bool try_launch_wide(Launcher& gpu, const RecurrentStack& stack, Pass pass,
 
 bool try_launch(Launcher& gpu, const CellLayers& layers, Pass pass, DType dx_type,
                 Arguments& arguments) {
+  if (!is_half(layers.stack.dtype)) return false;
   arguments.add(gpu.counters());
   if (!is_narrow(layers.stack)) return try_launch_wide(gpu, layers.stack, pass, arguments);
   launch_narrow(gpu, layers, pass, dx_type, arguments);
@@ -152,7 +153,8 @@ bool try_launch(Launcher& gpu, const CellLayers& layers, Pass pass, DType dx_typ
 }  // namespace
 
 bool has_cell_kernels(const Launcher& gpu, const RecurrentStack& stack) {
-  if (stack.layers * stack.steps * stack.batch > std::numeric_limits<int32_t>::max()) return false;
+  const int64_t rows = stack.layers * stack.steps * stack.batch;
+  if (!is_half(stack.dtype) || rows > std::numeric_limits<int32_t>::max()) return false;
   if (is_narrow(stack)) return true;
   return division_of(gpu, stack, Pass::kForward) &&
          (!stack.training || division_of(gpu, stack, Pass::kBackward));

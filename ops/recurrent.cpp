@@ -33,6 +33,8 @@ CellLoopChoice::Trials trials_of(const RecurrentStack& stack, Device device) {
     weights.insert(weights.end(), {leaf({rows, layer == 0 ? stack.input_size : width}),
                                    leaf({rows, width}), leaf({rows}), leaf({rows})});
   }
+  // Single steps come in loops, over which a captured step joins the weights' gradients.
+  if (stack.steps == 1) leaves = {input};
   const auto finish = [stack, leaves](const Tensor& output) {
     if (stack.training) autograd::grad({output}, leaves, {output.detach()});
   };
@@ -119,9 +121,9 @@ RecurrentResult library_stack(const RecurrentStack& stack, const Tensor& input,
 }
 
 bool prefers_cell_loops(const RecurrentStack& stack, Device device) {
-  if (!is_half(stack.dtype) || stack.batch == 0) return false;
+  if (stack.batch == 0) return false;
   auto* choice = service<CellLoopChoice>(device);
-  if (choice == nullptr) return device.is_cpu();
+  if (choice == nullptr) return true;
   const Recorder::Scope unrecorded(nullptr);
   return choice->prefers_cell_loops(
       stack, [device](const RecurrentStack& trial) { return trials_of(trial, device); });

@@ -54,6 +54,27 @@ void expect_loop_twins(const LoopCase& c) {
                [&](const Tensors& leaves) { return run_cell_loops(c, leaves); });
 }
 
+TEST(RecurrentRoutes, AgreeOnTheCpu) {
+  for (const Cell cell : {Cell::kLstm, Cell::kGru}) {
+    for (const int64_t width : {13, 99}) {
+      const Tensors leaves = random_leaves({cell, kFloat64, 5, width, 2, 3, 2});
+      for (const Tensor& leaf : leaves) leaf.requires_grad_();
+      const Tensors weights(leaves.begin() + 3, leaves.end());
+      const prim::RecurrentStack stack = checked_stack(cell, leaves[0], {leaves[1]}, weights);
+      Tensors wanted = weights;
+      wanted.insert(wanted.end(), {leaves[0], leaves[1]});
+      const auto results_of = [&](const RecurrentResult& result) {
+        manual_seed(0);
+        return with_gradients({result.output, result.state.hidden}, wanted);
+      };
+      const Tensors ours = results_of(cell_loops(stack, leaves[0], {leaves[1]}, weights));
+      const Tensors library = results_of(library_stack(stack, leaves[0], {leaves[1]}, weights));
+      for (size_t i = 0; i < ours.size(); ++i)
+        EXPECT_TRUE(close(ours[i], library[i], tolerance_of(kFloat64))) << "result " << i;
+    }
+  }
+}
+
 TEST(CudaTwin, NarrowCellLoops) {
   expect_loop_twins({Cell::kGru, kFloat16, 64, 64, 3, 7, 11});
   expect_loop_twins({Cell::kLstm, kFloat16, 24, 40, 3, 1, 600});
