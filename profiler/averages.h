@@ -30,6 +30,12 @@ struct Average {
   std::optional<bool> uses_tensor_cores;
 };
 
+/// One of a row's totals, for each call.
+template <auto kMember>
+double mean(const Average& row) {
+  return row.*kMember / static_cast<double>(row.count);
+}
+
 struct Grouping {
   bool by_input_shape = false, by_module = false;
 };

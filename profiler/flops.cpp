@@ -29,17 +29,41 @@ Products products_of(const prim::Convolution& convolution) {
           {convolution.weight.size(1), convolution.output.size(1) / convolution.geometry.groups}};
 }
 
-Products products_of(const prim::RecurrentStack& stack, int64_t passes) {
-  const int64_t inputs = stack.input_size + (2 * stack.layers - 1) * stack.hidden_size;
-  return {passes * stack.steps * stack.batch * stack.gates() * stack.hidden_size * inputs,
-          stack.dtype, stack.allow_tf32};
+/// With the weights of all layers, less the first one's for the input unless that is included.
+Products products_of(const prim::RecurrentStack& stack, bool includes_input) {
+  const int64_t inputs =
+      (includes_input ? stack.input_size : 0) + (2 * stack.layers - 1) * stack.hidden_size;
+  return {stack.steps * stack.batch * stack.gates() * stack.hidden_size * inputs, stack.dtype,
+          stack.allow_tf32};
 }
 
-Products products_of(const prim::Recurrence& forward) { return products_of(forward.stack, 1); }
+/// A packed batch counts as if each of its sequences were the longest.
+Products products_of(const prim::AttentionInputs& inputs) {
+  const int64_t queries = inputs.query.numel() / inputs.query.size(-1);
+  return {queries * inputs.keys() * (inputs.query.size(-1) + inputs.value.size(-1)),
+          inputs.query.dtype()};
+}
 
-/// One product for the inputs and states, and one for the weights.
-Products products_of(const prim::RecurrenceBackward& backward) {
-  return products_of(backward.stack, 2);
+/// A backward pass that makes the gradients of both operands of each product.
+Products twice(Products products) {
+  products.multiplications *= 2;
+  return products;
+}
+
+Products products_of(const prim::Recurrence& p) { return products_of(p.stack, true); }
+Products products_of(const prim::RecurrenceBackward& p) {
+  return twice(products_of(p.stack, true));
+}
+Products products_of(const prim::Attention& p) { return products_of(p.inputs); }
+Products products_of(const prim::AttentionBackward& p) { return twice(products_of(p.inputs)); }
+
+Products products_of(const prim::CellLoop& loop) {
+  return products_of(loop.layers.stack, loop.layers.multiplies_input());
+}
+
+/// The weights' gradients are products of their own.
+Products products_of(const prim::CellLoopBackward& loop) {
+  return products_of(loop.layers.stack, loop.dx.defined());
 }
 
 }  // namespace

@@ -14,11 +14,6 @@ double total(const Average& row) {
   return static_cast<double>(row.*kMember);
 }
 
-template <auto kMember>
-double mean(const Average& row) {
-  return row.*kMember / static_cast<double>(row.count);
-}
-
 Measure measure_called(std::string name) {
   static const std::map<std::string, Measure> kMeasures = {
       {"busy_time", total<&Average::busy_time>},

@@ -109,6 +109,8 @@ void bind_average(py::module_& scope) {
       .def_readonly("memory_floor", &Average::memory_floor)
       .def_readonly("kernels", &Average::kernels)
       .def_readonly("uses_tensor_cores", &Average::uses_tensor_cores)
+      .def_property_readonly("cpu_time", &mean<&Average::cpu_time_total>)
+      .def_property_readonly("device_time", &mean<&Average::device_time_total>)
       .def_property_readonly("phase",
                              [](const Average& self) { return profiler::name_of(self.phase); })
       .def_property_readonly("input_shapes",

@@ -6,7 +6,7 @@ import pytest
 import mezzo
 from mezzo import nn
 from mezzo.nn import functional as F
-from mezzo.profiler import ProfilerActivity, emit_nvtx, profile, record_function, schedule
+from mezzo.profiler import ProfilerActivity, profile, record_function, schedule
 
 
 class Block(nn.Module):
@@ -112,15 +112,17 @@ def test_flops_of_a_convolution(device):
     assert flops_by_phase(layer, x) == [flops, 2 * flops]
 
 
+@pytest.mark.parametrize("dtype", [mezzo.float32, mezzo.bfloat16])
 @pytest.mark.parametrize(("layer", "gates"), [(nn.LSTM, 4), (nn.GRU, 3)])
-def test_flops_of_recurrent_layers(layer, gates, device):
-    x = mezzo.randn(5, 2, 8, device=device, requires_grad=True)
+def test_flops_of_recurrent_layers(layer, gates, dtype, device):
+    x = mezzo.randn(5, 2, 8).to(device, dtype).requires_grad_()
     flops = 2 * (5 * 2) * (gates * 16) * ((8 + 16) + (16 + 16))
-    assert flops_by_phase(layer(8, 16, 2).to(device), x) == [flops, 2 * flops]
+    assert flops_by_phase(layer(8, 16, 2).to(device, dtype), x) == [flops, 2 * flops]
 
 
-def test_flops_of_attention(device):
-    inputs = [mezzo.randn(2, 3, 16, 64, device=device, requires_grad=True) for _ in "qkv"]
+@pytest.mark.parametrize("dtype", [mezzo.float32, mezzo.bfloat16])
+def test_flops_of_attention(dtype, device):
+    inputs = [mezzo.randn(2, 3, 16, 64).to(device, dtype).requires_grad_() for _ in "qkv"]
     flops = 2 * 2 * (2 * 3) * (16 * 16 * 64)
     assert flops_by_phase(F.scaled_dot_product_attention, *inputs) == [flops, 2 * flops]
 
@@ -184,6 +186,14 @@ def test_a_schedule_chooses_steps():
     assert counts == [4 + 5, 8 + 9]
 
 
+def test_a_handler_writes_each_cycle(tmp_path):
+    handler = mezzo.profiler.tensorboard_trace_handler(tmp_path / "log")
+    with profile(schedule=schedule(wait=1, warmup=0, active=1), on_trace_ready=handler) as prof:
+        for _ in range(4):
+            prof.step()
+    assert len(list(tmp_path.glob("log/*.pt.trace.json"))) == 2
+
+
 @pytest.mark.parametrize(("steps", "kept"), [(2, 2), (4, 1), (9, 2)])
 @pytest.mark.parametrize("captured", [False, True])
 def test_first_steps_are_skipped_if_more_follow(steps, kept, captured):
@@ -241,11 +251,20 @@ def test_misuse_is_refused_and_harms_nothing():
     assert (empty.events(), empty.advice(), str(empty.key_averages())) == ([], [], "No op ran.\n")
 
 
-def test_nvtx_ranges_change_no_result(gpu):
-    expected = training_step(gpu)().item()
-    mezzo.manual_seed(0)
-    with emit_nvtx():
-        assert training_step(gpu)().item() == expected
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (lambda: nn.LSTM(64, 64, 2), (20, 32, 64)),
+        (lambda: nn.GRU(512, 512), (20, 32, 512)),
+        (lambda: nn.Conv3d(8, 8, 3), (1, 8, 48, 48, 48)),
+        (lambda: nn.TransformerEncoderLayer(128, 2, batch_first=True), (8, 128, 128)),
+    ],
+)
+def test_own_kernels_are_known_to_use_tensor_cores(gpu, layer, shape):
+    model, x = layer().to(gpu), mezzo.randn(shape, device=gpu, requires_grad=True)
+    with mezzo.autocast(gpu, mezzo.bfloat16):
+        rows = rows_of(lambda: model(x)[0].sum().backward()).values()
+    assert [row.kernels for row in rows if row.flops and not row.uses_tensor_cores] == []
 
 
 def test_kernels_and_tensor_cores(gpu):

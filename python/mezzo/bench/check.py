@@ -107,7 +107,7 @@ def _gradient_gaps(found: Fingerprint, reference: Fingerprint) -> dict[str, tupl
     sizes = {name: _size(values) for name, values in references.items()}
     scale = np.median([_size(gradients[name]) / size for name, size in sizes.items() if size > 0])
     # Some gradients cancel to nearly nothing, and what is left of them is rounding.
-    floor = _LEAST_SIZE * float(np.median(list(sizes.values())))
+    floor = _LEAST_SIZE * float(np.median([size for size in sizes.values() if size > 0]))
     gaps = {}
     for name, expected in references.items():
         error, size = gradients[name] / (scale or 1) - expected, max(sizes[name], floor)

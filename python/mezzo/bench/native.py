@@ -18,13 +18,43 @@ class _WithLoss(nn.Module):
 
 
 def _lstm(work: Any, dropout: bool) -> nn.Module:
-    def loss(model: nn.Module, words: Tensor) -> Tensor:
+    def loss(model: nn.Module, words: Tensor) -> Any:
         return F.cross_entropy(model(words[:-1])[0].flatten(0, 1), words[1:].flatten())
 
     return _WithLoss(models.LstmLm(dropout=0.0), loss)
 
 
-REFERENCE_MODELS: dict[str, Callable[[Any, bool], nn.Module]] = {"lstm": _lstm}
+def _bert(work: Any, dropout: bool) -> nn.Module:
+    def loss(model: nn.Module, ids: Tensor, kinds: Tensor, keep: Tensor, labels: Tensor) -> Any:
+        return model(ids, keep, kinds, labels=labels).loss
+
+    rate = 0.1 if dropout else 0.0
+    config = models.BertConfig(
+        num_hidden_layers=len(work.model.layers),
+        hidden_dropout_prob=rate,
+        attention_probs_dropout_prob=rate,
+    )
+    kind = models.BertForMaskedLM if work.model.masked_lm else models.BertForSequenceClassification
+    return _WithLoss(kind(config), loss)
+
+
+def _seq2seq(work: Any, dropout: bool) -> nn.Module:
+    """It has the workload's sizes, but also masks, two more layers and a tied output."""
+
+    def loss(model: nn.Module, source: Tensor, target: Tensor) -> Any:
+        return F.cross_entropy(model(source, target[:-1]).flatten(0, 1), target[1:].flatten())
+
+    words, width = work.model.source.weight.shape
+    model = models.Seq2Seq(words, words, width, width, 4, bidirectional=False, dropout=0.0)
+    return _WithLoss(model, loss)
+
+
+REFERENCE_MODELS: dict[str, Callable[[Any, bool], nn.Module]] = {
+    "bert": _bert,
+    "bert-mlm": _bert,
+    "lstm": _lstm,
+    "seq2seq-batched": _seq2seq,
+}
 
 
 def with_reference_model(name: str, work: Any, dropout: bool) -> Any:

@@ -3,6 +3,7 @@
 import math
 import statistics
 import time
+from collections.abc import Callable
 from typing import Any
 
 from mezzo import profiler
@@ -25,10 +26,11 @@ def gpu_falls_idle(torch: Any) -> bool:
     return quick_in_a_row == enough
 
 
-def _milliseconds(training: Training, count: int) -> float:
+def milliseconds(step: Callable[[], Any], count: int) -> float:
+    """For each of `count` calls. `step` returns its loss, and reading that waits for the device."""
     start = time.perf_counter()
     for _ in range(count):
-        loss = training.step()
+        loss = step()
     if not math.isfinite(value := loss.item()):
         raise RuntimeError(f"the loss has become {value}")
     return (time.perf_counter() - start) * 1e3 / count
@@ -36,11 +38,11 @@ def _milliseconds(training: Training, count: int) -> float:
 
 def time_step(training: Training) -> dict[str, Any]:
     """The median of five runs in a row. If they differ much, or one skips a step, more follow."""
-    count = max(1, min(200, round(_RUN_MS / _milliseconds(training, 1))))
+    count = max(1, min(200, round(_RUN_MS / milliseconds(training.step, 1))))
     times: list[float] = []
     scales = [training.scaler.get_scale()]
     while len(times) < _MOST_RUNS:
-        times.append(_milliseconds(training, count))
+        times.append(milliseconds(training.step, count))
         scales.append(training.scaler.get_scale())
         runs = times[-_RUNS:]
         skipped = round(math.log2(scales[-len(runs) - 1] / scales[-1]))

@@ -4,6 +4,7 @@ from mezzo._C.profiler import Average as Average
 from mezzo.profiler._profile import ProfilerActivity as ProfilerActivity
 from mezzo.profiler._profile import profile as profile
 from mezzo.profiler._profile import supported_activities as supported_activities
+from mezzo.profiler._profile import tensorboard_trace_handler as tensorboard_trace_handler
 from mezzo.profiler._ranges import emit_nvtx as emit_nvtx
 from mezzo.profiler._ranges import record_function as record_function
 from mezzo.profiler._results import Advice as Advice

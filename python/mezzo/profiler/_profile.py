@@ -1,6 +1,7 @@
 """Starting and stopping a profile. What it sees is gathered in C++."""
 
 import os
+import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from enum import Enum
@@ -42,7 +43,7 @@ class profile:
         *,
         activities: Iterable[ProfilerActivity] | None = None,
         schedule: Schedule | None = None,
-        on_trace_ready: Callable[[Self], object] | None = None,
+        on_trace_ready: Callable[["profile"], object] | None = None,
         record_shapes: bool = False,
         profile_memory: bool = False,
         with_stack: bool = False,
@@ -139,3 +140,16 @@ class profile:
         if self._profile is None or self._running is not None:
             raise RuntimeError("profile: there are results only after the `with` block has ended")
         return self._profile
+
+
+def tensorboard_trace_handler(
+    dir_name: str | os.PathLike[str], worker_name: str | None = None
+) -> Callable[[profile], None]:
+    """For `on_trace_ready`: writes each trace to a new file in `dir_name`."""
+
+    def write(finished: profile) -> None:
+        Path(dir_name).mkdir(parents=True, exist_ok=True)
+        name = f"{worker_name or os.getpid()}.{time.time_ns()}.pt.trace.json"
+        finished.export_chrome_trace(Path(dir_name) / name)
+
+    return write
