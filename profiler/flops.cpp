@@ -10,6 +10,7 @@ struct Products {
   bool allows_tf32 = false;
   /// The sizes along which the operands' memory runs.
   Shape row_sizes;
+  bool suits_tensor_cores = true;
 };
 
 int64_t row_size(const Tensor& matrix) { return matrix.size(matrix.stride(-1) == 1 ? -1 : -2); }
@@ -57,6 +58,11 @@ Products products_of(const prim::RecurrenceBackward& p) {
 Products products_of(const prim::Attention& p) { return products_of(p.inputs); }
 Products products_of(const prim::AttentionBackward& p) { return twice(products_of(p.inputs)); }
 
+Products products_of(const prim::NearestCode& search) {
+  return {.multiplications = search.nearest.numel() * search.codes.numel(),
+          .suits_tensor_cores = false};
+}
+
 Products products_of(const prim::CellLoop& loop) {
   return products_of(loop.layers.stack, loop.layers.multiplies_input());
 }
@@ -76,7 +82,7 @@ void count_products(const Primitive& primitive, Work& work) {
       },
       primitive);
   if (products.multiplications == 0) return;
-  work.kind = Work::Kind::kProduct;
+  if (products.suits_tensor_cores) work.kind = Work::Kind::kProduct;
   work.flops = 2 * products.multiplications;
   work.dtype = products.dtype;
   work.allows_tf32 = products.allows_tf32;

@@ -78,9 +78,9 @@ def test_hidden_synchronisation(device):
             x = x.tanh() if x[0, 0] > 0 else x.sin()
         return x
 
-    rows = 4096 if device == "cuda" else 8
-    advice = advice_on(make_step(device, branch_on_a_value, rows))
-    assert "read on the host in 1 (" in advice["synchronisation"]
+    side = 8192 if device == "cuda" else 8
+    model, x = nn.Sequential(Plant(branch_on_a_value)), mezzo.randn(side, side, device=device)
+    assert "read on the host in 0 (100 times" in advice_on(lambda: model(x))["synchronisation"]
 
 
 class SlowSamples(Dataset):

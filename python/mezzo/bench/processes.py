@@ -89,7 +89,7 @@ class Pool:
             process = next(other for other in self.running if other.connection is ready)
             kind, value = process.receive()
             while kind == "turn":
-                with self._around_turn(), self._all_paused_but(process):
+                with self._all_paused_but(process), self._around_turn():
                     process.connection.send(None)
                     kind, value = process.receive()
                 time.sleep(_BETWEEN_TURNS)

@@ -14,9 +14,9 @@ _STEADY_SPREAD = 1.05
 _MOST_OPS = 60
 
 
-def gpu_falls_idle(torch: Any) -> bool:
+def gpu_falls_idle(torch: Any, patience: float) -> bool:
     """A paused process may still have work queued. While it does, the smallest kernel is slow."""
-    quick_seconds, enough, patience = 5e-4, 100, 0.2
+    quick_seconds, enough = 5e-4, 100
     probe = torch.zeros(1, device="cuda")
     quick_in_a_row, deadline = 0, time.perf_counter() + patience
     while quick_in_a_row < enough and (start := time.perf_counter()) < deadline:

@@ -20,7 +20,7 @@ from mezzo.bench.plan import Task
 from mezzo.bench.portable import load_workloads
 from mezzo.bench.steps import Training
 
-_MOST_REQUESTS = 50
+_SECONDS_OF_PATIENCE = (0.3, 0.3, 1, 1, 3, 5)
 
 
 class Worker:
@@ -75,11 +75,12 @@ class Worker:
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        # One that was paused in the middle of a launch keeps the GPU busy until it may go on.
-        for _ in range(_MOST_REQUESTS):
+        # A paused process keeps the GPU busy until its queue is empty, which may take long; or, if
+        # it was in the middle of a launch, until it may go on. So wait ever longer, and ask again.
+        for patience in _SECONDS_OF_PATIENCE:
             self._connection.send(("turn", None))
             self._connection.recv()
-            if self._task.device == "cpu" or timing.gpu_falls_idle(self._torch):
+            if self._task.device == "cpu" or timing.gpu_falls_idle(self._torch, patience):
                 break
         else:
             raise RuntimeError("another program keeps the GPU busy, so no time would be true")
