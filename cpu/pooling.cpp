@@ -15,6 +15,8 @@ using Kind = Window::Kind;
 struct Tap {
   int64_t position;
   double weight;
+  /// Its place in a pool's window.
+  int64_t place = 0;
 };
 using Taps = std::vector<Tap>;
 
@@ -53,7 +55,7 @@ Taps pooling_taps(const Window& window, int64_t o, int64_t size, int64_t outputs
       slides ? start + window.size * window.dilation : ceil_div((o + 1) * size, outputs);
   Taps taps;
   for (int64_t i = start; i < std::min(end, size); i += window.dilation) {
-    if (i >= 0) taps.push_back({i, 1});
+    if (i >= 0) taps.push_back({i, 1, (i - start) / window.dilation});
   }
   const int64_t count =
       window.counts_padding ? std::min(end, size + window.padding) - start : std::ssize(taps);
@@ -65,7 +67,8 @@ Taps pooling_taps(const Window& window, int64_t o, int64_t size, int64_t outputs
 class Neighbours {
  public:
   template <class Primitive>
-  Neighbours(const Primitive& work, bool averages) : source_(work.source.shape()) {
+  Neighbours(const Primitive& work, bool averages)
+      : source_(work.source.shape()), windows_(work.windows) {
     const Shape& input = (work.backward ? work.target : work.source).shape();
     const Shape& output = (work.backward ? work.source : work.target).shape();
     const auto interpolated =
@@ -81,12 +84,12 @@ class Neighbours {
           axes_[a][o] = std::move(taps);
           continue;
         }
-        for (const Tap& tap : taps) axes_[a][tap.position].push_back({o, tap.weight});
+        for (const Tap& tap : taps) axes_[a][tap.position].push_back({o, tap.weight, tap.place});
       }
     }
   }
 
-  /// Calls `visit(source row, weight)`.
+  /// Calls `visit(source row, weight, row-major place in the window)`.
   template <class Visit>
   void each(int64_t row, const Visit& visit) const {
     std::array<const Taps*, prim::kVolumeAxes> taps{};
@@ -97,16 +100,22 @@ class Neighbours {
     for (const Tap& d : *taps[0]) {
       for (const Tap& h : *taps[1]) {
         const int64_t line = (row * source_[2] + d.position) * source_[3] + h.position;
+        const int64_t place = (d.place * windows_[1].size + h.place) * windows_[2].size;
         for (const Tap& w : *taps[2])
-          visit(line * source_[4] + w.position, d.weight * h.weight * w.weight);
+          visit(line * source_[4] + w.position, d.weight * h.weight * w.weight, place + w.place);
       }
     }
   }
 
  private:
   Shape source_;
+  prim::Windows windows_;
   std::array<std::vector<Taps>, prim::kVolumeAxes> axes_;
 };
+
+bool notes_places(const prim::MaxPool& pool) {
+  return pool.positions.defined() && pool.positions.dtype() == kUInt8;
+}
 
 int64_t positions_in(const Tensor& volume) {
   return volume.size(2) * volume.size(3) * volume.size(4);
@@ -134,7 +143,7 @@ void resample_in(const prim::Resample& resample) {
   fill_rows<T>(resample.target, [&](int64_t begin, int64_t end, T* target) {
     std::vector<double> sums(channels);
     for (int64_t row = begin; row < end; ++row) {
-      neighbours.each(row, [&](int64_t from, double weight) {
+      neighbours.each(row, [&](int64_t from, double weight, int64_t /*place*/) {
         for (int64_t c = 0; c < channels; ++c) sums[c] += weight * values[from * channels + c];
       });
       for (int64_t c = 0; c < channels; ++c)
@@ -156,8 +165,8 @@ void find_maxima(const prim::MaxPool& pool) {
       int64_t* const where = positions.data<int64_t>() + row * channels;
       std::fill_n(best, channels, -std::numeric_limits<T>::infinity());
       std::fill_n(where, channels, -1);
-      neighbours.each(row, [&](int64_t from, double /*weight*/) {
-        const int64_t position = from % volume, count = channels;
+      neighbours.each(row, [&](int64_t from, double /*weight*/, int64_t place) {
+        const int64_t position = notes_places(pool) ? place : from % volume, count = channels;
         for (int64_t c = 0; c < count; ++c) {
           const T value = values[from * count + c];
           const bool wins = (value > best[c]) | std::isnan(value) | (where[c] < 0);
@@ -181,9 +190,10 @@ void route_gradient(const prim::MaxPool& pool) {
   fill_rows<T>(pool.target, [&](int64_t begin, int64_t end, T* target) {
     for (int64_t row = begin; row < end; ++row) {
       T* const sums = target + row * channels;
-      const int64_t position = row % volume;
+
       std::fill_n(sums, channels, T{0});
-      neighbours.each(row, [&](int64_t from, double /*weight*/) {
+      neighbours.each(row, [&](int64_t from, double /*weight*/, int64_t place) {
+        const int64_t position = notes_places(pool) ? place : row % volume;
         for (int64_t c = 0; c < channels; ++c) {
           const T value = values[from * channels + c];
           sums[c] += where[from * channels + c] == position ? value : 0;

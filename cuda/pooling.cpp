@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "mezzo/cuda/box_filter.h"
 #include "mezzo/cuda/loop_arguments.h"
 #include "mezzo/cuda/spatial.h"
 
@@ -82,13 +83,15 @@ void launch(Launcher& gpu, const char* kernel, const Primitive& work, const Tens
 }  // namespace
 
 void run(Launcher& gpu, const prim::Resample& resample) {
+  const bool wide = needs_wide_offsets(resample.source) || needs_wide_offsets(resample.target);
+  if (launch_box_filter(gpu, resample, wide)) return;
   launch(gpu, "resample", resample, {},
          (resample.backward ? "true, " : "false, ") + std::to_string(resample.common_divisor()));
 }
 
 void run(Launcher& gpu, const prim::MaxPool& pool) {
   const bool has_positions = pool.positions.defined();
-  std::string options = has_positions && pool.positions.dtype() == kInt32 ? "int" : "int64";
+  std::string options = source_type(has_positions ? pool.positions.dtype() : kInt64);
   if (!pool.backward) options += has_positions ? ", true" : ", false";
   launch(gpu, pool.backward ? "max_pool_backward" : "max_pool", pool, pool.positions, options);
 }

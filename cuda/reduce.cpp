@@ -43,37 +43,45 @@ Division divide(const ReduceLoop& plan, const FormulaKernel& kernel, uint64_t fi
   return division;
 }
 
-/// `finish` is optional. `stored` results come before the totals.
+/// `stored` results come before the totals. `finish` is optional, and `known` has a bit for each of
+/// its operands that is not a total.
 void launch(Launcher& gpu, const prim::Reduce& reduce, const ReduceLoop& plan,
-            const FormulaKernel& kernel, size_t stored, const FormulaKernel* finish) {
+            const FormulaKernel& kernel, size_t stored, const FormulaKernel* finish = nullptr,
+            uint64_t known = 0) {
   const int kept_rank = plan.kept.rank(), first_reduced = plan.kept_is_inner ? 0 : kept_rank;
   const uint64_t fixed = kernel.fixed_along(first_reduced, first_reduced + plan.reduced.rank());
   const Division division = divide(plan, kernel, fixed, gpu.multiprocessors());
   const bool is_split = division.parts > 1;
+  const int64_t block_totals =
+      division.threads / division.sharers * (plan.kept_is_inner ? kernel.lanes() : 1);
+  const int64_t parts_each = ceil_div(division.parts * block_totals, division.threads);
+  constexpr int64_t kFewParts = 6, kManyParts = 17;
+  const int64_t parts_together = !is_split                                              ? 0
+                                 : parts_each > kFewParts && reduce.outputs.size() <= 2 ? kManyParts
+                                                                                        : kFewParts;
 
   KernelKey key("reduce", reduce.reduction, stored, kept_rank, plan.kept_is_inner,
                 kernel.is_whole(), fixed, division.threads, division.sharers, division.together,
-                is_split);
+                parts_together, known);
   kernel.add_to(key);
   if (finish != nullptr) finish->add_to(key);
   const auto source = [&] {
     return KernelSource{
         concat(include("reduce.cuh"), kernel.source(), "namespace finish {\n",
-               finish != nullptr ? finish->source() : "using Formula = void;\n", "}\n",
+               finish != nullptr ? finish->source() : "using Formula = NoFinish;\n", "}\n",
                "struct Plan { static constexpr ReducePlan kValue{",
                static_cast<int>(reduce.reduction), ", ", stored, ", ", kept_rank, ", ",
                plan.kept_is_inner, ", ", kernel.is_whole(), ", ", fixed, "ULL, ", division.threads,
-               ", ", division.sharers, ", ", division.together, ", ", is_split, ", ",
-               kThreadsPerMultiprocessor / division.threads, "}; };\n"),
+               ", ", division.sharers, ", ", division.together, ", ", parts_together, ", ", known,
+               "ULL, ", kThreadsPerMultiprocessor / division.threads, "}; };\n"),
         "reduce<Formula, finish::Formula, Plan>"};
   };
 
   Tensor partials;
   if (is_split) {
     // Two words hold any running total, a value with its position included.
-    const int64_t totals = division.threads / division.sharers * kernel.lanes() * division.blocks;
-    partials = empty({division.parts, totals, std::ssize(reduce.outputs), 2}, kInt64,
-                     reduce.outputs[0].device());
+    partials = empty({division.blocks, division.parts, block_totals, std::ssize(reduce.outputs), 2},
+                     kInt64, reduce.outputs[0].device());
   }
   Arguments arguments;
   arguments.add(division.kept_chunks, division.reduced_chunks, reduce.scale, partials,
@@ -93,8 +101,7 @@ Loop with_slots(const Loop& loop, size_t first, size_t count) {
 
 void run(Launcher& gpu, const prim::Reduce& reduce) {
   const ReduceLoop plan = plan_loop(reduce);
-  launch(gpu, reduce, plan, FormulaKernel(reduce.formula, reduce.outputs, plan.joined(), false), 0,
-         nullptr);
+  launch(gpu, reduce, plan, FormulaKernel(reduce.formula, reduce.outputs, plan.joined(), false), 0);
 }
 
 void run(Launcher& gpu, const prim::MapReduce& fused) {
@@ -111,14 +118,20 @@ void run(Launcher& gpu, const prim::MapReduce& fused) {
   const ReduceLoop plan = plan_loop(all);
   const FormulaKernel kernel(stored.size(), reduce.formula, outputs,
                              with_slots(plan.joined(), 0, own_slots));
-  if (finish.outputs.empty()) return launch(gpu, reduce, plan, kernel, stored.size(), nullptr);
+  if (finish.outputs.empty()) return launch(gpu, reduce, plan, kernel, stored.size());
 
   // An innermost dimension of size 1 gives each thread one element.
   Loop each_total = with_slots(plan.kept, own_slots, slots.size() - own_slots);
   each_total.shape.push_back(1);
   for (Shape& strides : each_total.strides) strides.push_back(0);
   const FormulaKernel last(finish.formula, finish.outputs, std::move(each_total), true);
-  launch(gpu, reduce, plan, kernel, stored.size(), &last);
+  uint64_t known = 0;
+  for (size_t slot = 0; slot < finish.formula.operands.size(); ++slot) {
+    const Tensor& x = finish.formula.operands[slot].tensor;
+    if (!x.defined() || std::ranges::count(outputs, x.storage(), &Tensor::storage) == 0)
+      known |= uint64_t{1} << slot;
+  }
+  launch(gpu, reduce, plan, kernel, stored.size(), &last, known);
 }
 
 }  // namespace mezzo::cuda

@@ -21,6 +21,16 @@ struct Order {
   Device device;
 };
 
+DType narrowest_positions(const prim::Windows& windows, const Tensor& input) {
+  constexpr int64_t kTooMany = 256;
+  int64_t taps = 1;
+  for (const prim::Window& w : windows)
+    taps *= w.kind == prim::Window::Kind::kSliding ? std::min(w.size, kTooMany) : kTooMany;
+  if (taps < kTooMany) return kUInt8;
+  const int64_t volume = input.size(2) * input.size(3) * input.size(4);
+  return volume <= std::numeric_limits<int32_t>::max() ? kInt32 : kInt64;
+}
+
 template <class Primitive>
 Tensor target_of(const Primitive& work) {
   if (work.target.numel() > 0) dispatch(work);
@@ -58,11 +68,9 @@ Tensor Windowed::resampled(int64_t divisor) const {
 std::pair<Tensor, Tensor> Windowed::maxima(bool with_positions) const {
   const Order order(input_);
   Tensor positions;
-  if (with_positions || needs_tape({x_})) {
-    const bool is_small =
-        input_size(0) * input_size(1) * input_size(2) <= std::numeric_limits<int32_t>::max();
-    positions = order.empty(output_shape_, is_small && !with_positions ? kInt32 : kInt64);
-  }
+  if (with_positions || needs_tape({x_}))
+    positions =
+        order.empty(output_shape_, with_positions ? kInt64 : narrowest_positions(windows_, input_));
   const Tensor y =
       target_of(prim::MaxPool{windows_, input_, order.empty(output_shape_, x_.dtype()), positions});
   const auto backward = [order, volumes = volumes_, windows = windows_, shape = input_.shape(),

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "mezzo/capture/passes/joining.h"
 #include "mezzo/capture/passes/passes.h"
 #include "mezzo/core/views.h"
@@ -23,27 +25,42 @@ std::optional<MapReduce> as_joinable(const Primitive& primitive) {
   return fused != nullptr && fused->finish.outputs.empty() ? std::optional(*fused) : std::nullopt;
 }
 
-/// The same work as a loop over `shape`, if all its tensors can be viewed so.
-std::optional<MapReduce> reshaped(MapReduce work, const Shape& shape) {
-  const Shape old_shape = std::exchange(work.reduce.shape, shape);
-  if (old_shape == shape) return work;
-  bool possible = old_shape.numel() == shape.numel() && shape.numel() > 0;
+/// The same work as a loop over the shape of `model`, if all its tensors can be viewed so. Its
+/// elements keep their order, which becomes that of `model` in memory.
+std::optional<MapReduce> reshaped(MapReduce work, const Layout& model) {
+  const Shape old_shape = std::exchange(work.reduce.shape, model.shape);
+  if (old_shape == model.shape) return work;
+  Shape order = model.shape, in_memory = order, inverse = order;
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t d) { return model.strides[d]; });
+  for (int d = 0; d < order.size(); ++d) {
+    in_memory[d] = model.shape[order[d]];
+    inverse[order[d]] = d;
+  }
+
+  bool possible = old_shape.numel() == in_memory.numel() && in_memory.numel() > 0;
   const auto review = [&](Tensor& x) {
     const std::optional<Tensor> view =
-        possible ? views::try_reshape(views::expand(x, old_shape), shape) : std::nullopt;
+        possible ? views::try_reshape(views::expand(x, old_shape), in_memory) : std::nullopt;
     possible = view.has_value();
     if (!view) return;
-    Shape sizes = shape;
-    for (int d = 0; d < shape.size(); ++d) sizes[d] = view->stride(d) == 0 ? 1 : shape[d];
-    x = views::corner(*view, sizes);
+    Shape sizes = in_memory;
+    for (int d = 0; d < sizes.size(); ++d) sizes[d] = view->stride(d) == 0 ? 1 : sizes[d];
+    x = views::permute(views::corner(*view, sizes), inverse);
   };
   for (Operand& operand : work.reduce.formula.operands) {
-    possible &= operand.kind != Operand::Kind::kCoordinate;
+    possible &= operand.kind != Operand::Kind::kCoordinate &&
+                (operand.kind != Operand::Kind::kRandom || std::ranges::is_sorted(order));
     if (operand.is_tensor()) review(operand.tensor);
   }
   for (Tensors* outputs : {&work.stored, &work.reduce.outputs})
     std::ranges::for_each(*outputs, review);
   return possible ? std::optional(std::move(work)) : std::nullopt;
+}
+
+Layout loop_of(const MapReduce& work) {
+  const Shape& shape = work.reduce.shape;
+  return work.stored.empty() ? Layout{shape, contiguous_strides(shape)} : work.stored[0].layout();
 }
 
 bool reads_each_element(const Operand& read, const Tensor& written) {
@@ -149,7 +166,7 @@ void join_earlier_work(StepGraph& graph, size_t position, const MapReduce& guest
     if (!has_totals(guest) && position - place > kFarthestForAMap) continue;
     const std::optional<MapReduce> host = as_joinable(graph.primitives[place]);
     if (!host || !can_move(graph, position, place)) continue;
-    const std::optional<MapReduce> moved = reshaped(guest, host->reduce.shape);
+    const std::optional<MapReduce> moved = reshaped(guest, loop_of(*host));
     if (std::optional<MapReduce> both = moved ? joined(*host, *moved, is_needed) : std::nullopt) {
       graph.remove(position);
       return graph.replace(place, std::move(*both));
@@ -158,7 +175,7 @@ void join_earlier_work(StepGraph& graph, size_t position, const MapReduce& guest
 }
 
 std::optional<MapReduce> finished_by(MapReduce host, const MapReduce& map) {
-  const std::optional<MapReduce> last = reshaped(map, host.reduce.outputs[0].shape());
+  const std::optional<MapReduce> last = reshaped(map, host.reduce.outputs[0].layout());
   if (!last) return std::nullopt;
   for (const Operand& operand : last->reduce.formula.operands) {
     if (operand.kind == Operand::Kind::kScalar) continue;

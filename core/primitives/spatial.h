@@ -60,8 +60,8 @@ struct MaxPool {
   static constexpr const char* kName = "max_pool";
   Windows windows;
   Tensor source, target;
-  /// int32 or int64, laid out like the output: each maximum's row-major position in its volume.
-  /// Optional in the forward pass.
+  /// Laid out like the output: each maximum's row-major position in its volume, as int32 or int64;
+  /// or as uint8, that in its sliding window of fewer than 256. Optional in the forward pass.
   Tensor positions;
   /// Reads `positions`: `source` is the output's gradient, and `target` the input's.
   bool backward = false;

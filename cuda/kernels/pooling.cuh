@@ -72,10 +72,18 @@ struct Site {
   __device__ auto count(Point output) const {
     return depth.count(output.d) * height.count(output.h) * width.count(output.w);
   }
+  /// How a maximum at `input` is noted for the window of `output`. See prim::MaxPool.
   template <class Position>
-  __device__ Position position(Point input) const {
-    const auto size = [&](int axis) { return static_cast<Position>(arguments.axes[axis].inputs); };
-    return (input.d * size(1) + input.h) * size(2) + input.w;
+  __device__ auto position(Point input, Point output) const {
+    if constexpr (kSame<Position, type::uint8>) {
+      const int row = depth.tap(input.d, output.d) * Height::kTaps + height.tap(input.h, output.h);
+      return row * Width::kTaps + width.tap(input.w, output.w);
+    } else {
+      const auto size = [&](int axis) {
+        return static_cast<Position>(arguments.axes[axis].inputs);
+      };
+      return static_cast<Position>((input.d * size(1) + input.h) * size(2) + input.w);
+    }
   }
 
   template <class T, class Real>
@@ -115,7 +123,7 @@ __global__ void max_pool(const __grid_constant__ PoolingArguments arguments) {
   Place site(arguments);
   if (!site.locate()) return;
   Real best[Place::kCount];
-  Position where[Place::kCount];
+  decltype(site.template position<Position>({}, {})) where[Place::kCount];
 #pragma unroll
   for (int lane = 0; lane < Place::kCount; ++lane) {
     best[lane] = lowest<Real>();
@@ -129,7 +137,7 @@ __global__ void max_pool(const __grid_constant__ PoolingArguments arguments) {
       const Real value = convert<Real>(pack.values[lane]);
       if (is_first || value > best[lane] || value != value) {
         best[lane] = value;
-        where[lane] = site.template position<Position>(point);
+        where[lane] = site.template position<Position>(point, site.here());
       }
     }
     is_first = false;
@@ -142,9 +150,10 @@ template <class Place, class T, class Real, class Position>
 __global__ void max_pool_backward(const __grid_constant__ PoolingArguments arguments) {
   Place site(arguments);
   if (!site.locate()) return;
-  const auto mine = site.template position<Position>(site.here());
+
   Real sums[Place::kCount] = {};
   site.template each<true>([&](auto point, Real /*weight*/) {
+    const auto mine = site.template position<Position>(site.here(), point);
     const auto where = site.template at<Position>(kPositions, point);
     const auto pack = site.template at<T>(kSource, point);
 #pragma unroll

@@ -67,19 +67,25 @@ struct ReducePlan {
   int threads, sharers;
   /// How many chunks a thread loads before it uses the first.
   int together;
-  /// Whether the blocks along y share their totals.
-  bool split;
+  /// How many totals of other blocks along y a thread loads at once; 0 if there are no others.
+  int parts_together;
+  /// A bit for each operand of the finish that is not a total.
+  uint64 known;
   /// How many blocks a multiprocessor must have registers for.
   int resident;
 };
 
+struct NoFinish {
+  struct Inputs {};
+};
+
 template <class Formula, class Finish>
-struct ReduceArguments : ReduceArguments<Formula, void> {
+struct ReduceArguments : ReduceArguments<Formula, NoFinish> {
   LoopArguments<Finish::kRank, Finish::kSlots> finish;
 };
 
 template <class Formula>
-struct ReduceArguments<Formula, void> {
+struct ReduceArguments<Formula, NoFinish> {
   /// Counted in chunks on the side that is innermost, and in elements on the other.
   int64 kept_chunks, reduced_chunks;
   double scale;
@@ -127,15 +133,16 @@ struct Teams {
   }
 };
 
-/// One block's work. `Finish` is a second formula, or void.
+/// One block's work. `Finish` is a second formula, or NoFinish.
 template <class Formula, class Finish, class Plan>
 struct Reducer {
   static constexpr ReducePlan kPlan = Plan::kValue;
-  static constexpr bool kKeptIsInner = kPlan.kept_is_inner, kWhole = kPlan.whole;
+  static constexpr bool kKeptIsInner = kPlan.kept_is_inner, kWhole = kPlan.whole,
+                        kFinishes = !kSame<Finish, NoFinish>;
   static constexpr int kThreads = kPlan.threads, kSharers = kPlan.sharers, kStored = kPlan.stored,
                        kTogether = kPlan.together, kReduction = kPlan.reduction,
-                       kKeptRank = kPlan.kept_rank;
-  static constexpr uint64 kFixed = kPlan.fixed;
+                       kKeptRank = kPlan.kept_rank, kPartsTogether = kPlan.parts_together;
+  static constexpr uint64 kFixed = kPlan.fixed, kKnown = kPlan.known;
   static constexpr int kRank = Formula::kRank, kLanes = Formula::kLanes,
                        kReduced = Formula::kResults - kStored;
   static constexpr int kKeptLanes = kKeptIsInner ? kLanes : 1, kColumns = kThreads / kSharers;
@@ -212,13 +219,13 @@ struct Reducer {
     }
     if (!is_last_to_arrive(arguments.counters + blockIdx.x, gridDim.y)) return false;
 
-    constexpr int kInFlight = kReduced * sizeof(Total) <= 8 ? 17 : 4;
     Total own[kReduced][1];
     for (auto& total : own) total[0] = Total::identity();
 #pragma unroll 1
-    for (int first = Parts::member(); first < gridDim.y; first += kInFlight * Parts::kMembers) {
+    for (int first = Parts::member(); first < gridDim.y;
+         first += kPartsTogether * Parts::kMembers) {
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
+      for (int i = 0; i < kPartsTogether; ++i) {
         const int part = first + i * Parts::kMembers;
 #pragma unroll
         for (int r = 0; r < kReduced; ++r) {
@@ -232,13 +239,26 @@ struct Reducer {
     return true;
   }
 
-  /// Stores this thread's i-th total of each result, and what follows from them.
-  __device__ void finish(const Joined& joined, int i) const {
+  /// Finds this thread's i-th total. False if it has none.
+  __device__ bool locate_total(Place& place, int i) const {
     const int total = threadIdx.x + i * kThreads, lane = total % kKeptLanes;
-    Place place{{}, 1};
     if (total >= Block::kTotals || !locate_kept(place, total / kKeptLanes) || lane >= place.count)
-      return;
+      return false;
     place.at[kRank - 1] += lane;
+    return true;
+  }
+
+  __device__ static auto in_finish(const Place& place) {
+    typename Finish::Place element{{}, 1};
+#pragma unroll
+    for (int d = 0; d < kKeptRank; ++d) element.at[d] = place.at[kFirstKept + d];
+    return element;
+  }
+
+  /// Stores this thread's i-th total of each result, and what follows from them.
+  __device__ void finish(const Joined& joined, int i, typename Finish::Inputs& inputs) const {
+    Place place{{}, 1};
+    if (!locate_total(place, i)) return;
 #pragma unroll
     for (int r = 0; r < kReduced; ++r) {
       T value = joined[r][i].value;
@@ -246,13 +266,11 @@ struct Reducer {
       store_total(kStored + r, value, place);
     }
     if constexpr (kReduction >= kArgMax) store_total(1, joined[0][i].position, place);
-    if constexpr (!kSame<Finish, void>) {
-      typename Finish::Place element{{}, 1};
-#pragma unroll
-      for (int d = 0; d < kKeptRank; ++d) element.at[d] = place.at[kFirstKept + d];
+    if constexpr (kFinishes) {
       typename Finish::Results results;
-      Finish::evaluate(results, arguments.finish.slots, element);
-      Finish::store(results, arguments.finish.slots, element);
+      Finish::template load<~kKnown>(inputs, arguments.finish.slots, in_finish(place));
+      Finish::compute(results, inputs);
+      Finish::store(results, arguments.finish.slots, in_finish(place));
     }
   }
 
@@ -267,14 +285,23 @@ struct Reducer {
       for (Total& total : of_result) total = Total::identity();
     }
     accumulate(totals);
+    // These arrive while the totals are being joined.
+    typename Finish::Inputs inputs[Block::kOwned];
+    if constexpr (kFinishes) {
+#pragma unroll
+      for (int i = 0; i < Block::kOwned; ++i) {
+        if (Place place{{}, 1}; locate_total(place, i))
+          Finish::template load<kKnown>(inputs[i], arguments.finish.slots, in_finish(place));
+      }
+    }
     Joined joined;
 #pragma unroll
     for (int r = 0; r < kReduced; ++r) Block::join(totals[r], joined[r]);
-    if constexpr (kPlan.split) {
+    if constexpr (kPartsTogether > 0) {
       if (!join_parts(joined)) return;
     }
 #pragma unroll
-    for (int i = 0; i < Block::kOwned; ++i) finish(joined, i);
+    for (int i = 0; i < Block::kOwned; ++i) finish(joined, i, inputs[i]);
   }
 };
 

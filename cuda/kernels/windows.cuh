@@ -40,6 +40,10 @@ struct Sliding {
     }
   }
 
+  static constexpr int kTaps = kSize;
+  /// Which of the positions that output o reads is input i.
+  __device__ int tap(Index i, Index o) const { return (i + kPadding - o * kStride) / kDilation; }
+
   __device__ Real count(Index o) const {
     const Index start = o * kStride - kPadding;
     if (kCountsPadding) return min(start + kSize, inputs + kPadding) - start;

@@ -1,0 +1,79 @@
+#include "mezzo/cuda/box_filter.h"
+
+#include "mezzo/core/views.h"
+#include "mezzo/cuda/loop_arguments.h"
+
+namespace mezzo::cuda {
+namespace {
+
+constexpr int64_t kLargestWindow = 3, kDepthsPerThread = 4, kWidestAccess = 16;
+
+bool is_small_box(const prim::Window& w) {
+  return w.kind == prim::Window::Kind::kSliding && w.stride == 1 && w.dilation == 1 &&
+         w.size <= kLargestWindow && w.padding <= kLargestWindow;
+}
+
+bool is_channels_last(const Tensor& x) {
+  return views::permute(x, {0, 2, 3, 4, 1}).is_contiguous();
+}
+
+}  // namespace
+
+bool launch_box_filter(Launcher& gpu, const prim::Resample& resample, bool wide_index) {
+  const Tensor &source = resample.source, &target = resample.target;
+  const bool interleaved = is_channels_last(source) && is_channels_last(target);
+  const int64_t divisor = resample.common_divisor();
+  if (divisor == 0 || source.numel() == 0 || !std::ranges::all_of(resample.windows, is_small_box) ||
+      !(interleaved || (source.is_contiguous() && target.is_contiguous())))
+    return false;
+
+  const int64_t channels = interleaved ? source.size(1) : 1, size = size_of(source.dtype());
+  Shape from{source.size(2), source.size(3), source.size(4) * channels};
+  Shape to{target.size(2), target.size(3), target.size(4) * channels};
+  const auto offsets = reinterpret_cast<uint64_t>(source.data()) |
+                       reinterpret_cast<uint64_t>(target.data()) |
+                       static_cast<uint64_t>((from[2] | to[2]) * size);
+  int64_t pack = kWidestAccess / size;
+  while (offsets % (pack * size) != 0) pack /= 2;
+  from[2] /= pack;
+  to[2] /= pack;
+  // The kernel unrolls a window's span of packs, unless its positions are whole packs apart.
+  const bool in_packs = channels % pack == 0;
+  if (!in_packs && channels > 4 * pack) return false;
+
+  Shape sizes, paddings;
+  for (const prim::Window& w : resample.windows) {
+    sizes.push_back(w.size);
+    // The transposed filter is the same one, with its padding on the other side.
+    paddings.push_back(resample.backward ? w.size - 1 - w.padding : w.padding);
+  }
+  if (from[0] == 1 && to[0] == 1) {
+    // An image has no depth to walk along, so its height stands in.
+    for (Shape* axes : {&from, &to, &sizes, &paddings}) std::swap((*axes)[0], (*axes)[1]);
+  }
+  const int64_t depths = to[0] >= kDepthsPerThread ? kDepthsPerThread : 1;
+  const int64_t planned_channels = in_packs ? pack : channels;
+  KernelKey key("box_filter", source.dtype(), wide_index, planned_channels, pack, depths);
+  for (int a = 0; a < prim::kVolumeAxes; ++a) key.add(sizes[a], paddings[a]);
+  const auto kernel = [&] {
+    const auto list = [](const Shape& x) { return concat('{', x[0], ", ", x[1], ", ", x[2], '}'); };
+    return KernelSource{
+        concat(include("box_filter.cuh"), "struct Plan { static constexpr BoxPlan kValue{",
+               list(sizes), ", ", list(paddings), ", ", planned_channels, ", ", pack, ", ", depths,
+               "}; };\n"),
+        concat("box_filter<Plan, ", source_type(source.dtype()), ", ",
+               source_type(compute_type(source.dtype())), ", ", index_type(wide_index), '>')};
+  };
+
+  const Loop threads{
+      {source.size(0) * source.size(1) / channels, ceil_div(to[0], depths), to[1], to[2]}};
+  Arguments arguments;
+  arguments.add(source, target, from[0], from[1], from[2], to[0], to[1], to[2],
+                channels / planned_channels, 1 / static_cast<double>(divisor),
+                threads.shape.numel());
+  add_sizes(arguments, threads, 1);
+  gpu.launch(key, kernel, {ceil_div(threads.shape.numel(), Grid().threads)}, arguments);
+  return true;
+}
+
+}  // namespace mezzo::cuda
