@@ -1,5 +1,6 @@
 #include "mezzo/core/channels_last.h"
 #include "mezzo/ops/interpolate.h"
+#include "mezzo/ops/nearest_code.h"
 #include "mezzo/ops/pooling.h"
 #include "mezzo/tests/cuda/twins.h"
 
@@ -22,6 +23,27 @@ TEST(CudaTwin, SpatialPools) {
                    avg_pool3d(x, {{3, 2, 5}, Shape{2}, {1}, true, false}),
                    adaptive_avg_pool3d(x, {3, std::nullopt, 11})};
   });
+}
+
+TEST(CudaTwin, SpatialAveragesOfStrideOne) {
+  for (const int64_t channels : {1, 3, 16}) {
+    const Tensor input = channels_last::packed(randn({2, channels, 6, 5, 8}), kBFloat16);
+    expect_twins({input}, tolerance_of(kBFloat16), [](const Tensors& x) {
+      const Tensor image = x[0].requires_grad_().transpose(1, 2)[0][0].unsqueeze(0).contiguous();
+      return with_gradients(
+          {avg_pool3d(x[0], {{3, 2, 3}, Shape{1}, {1}}), avg_pool2d(image, {{2}, Shape{1}})}, x);
+    });
+  }
+}
+
+TEST(CudaTwin, NearestCodes) {
+  for (const int64_t width : {2, 37}) {
+    // Whole numbers, so that distances are exact and ties are many.
+    const Tensor rows = randint(-3, 4, {333, width}).to(kFloat16);
+    fill_(rows[7], std::nan(""));
+    expect_twins({rows, randint(-3, 4, {150, width}).to(kFloat32)}, 0,
+                 [](const Tensors& x) { return Tensors{nearest_code(x[0], x[1])}; });
+  }
 }
 
 TEST(CudaTwin, SpatialInterpolation) {
