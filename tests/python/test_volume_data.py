@@ -1,0 +1,135 @@
+import gzip
+import struct
+
+import av
+import nibabel
+import numpy as np
+import pytest
+
+from mezzo.datasets import medmnist, mnist, nifti, videos
+from mezzo.datasets.text import DataError
+from tests.support import data_set
+
+
+def write_video(path, frames):
+    """`frames` is uint8 [count, height, width, 3]."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(path, "w", "avi") as file:
+        stream = file.add_stream("ffv1", 10, width=frames.shape[2], height=frames.shape[1])
+        for frame in frames:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
+        file.mux(stream.encode())
+
+
+def write_idx(path, images):
+    data = struct.pack(">4I", 0x803, *images.shape) + images.tobytes()
+    path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
+
+
+def fading(count):
+    return (
+        np.linspace(0, 250, count)
+        .astype(np.uint8)[:, None, None, None]
+        .repeat(16, 1)
+        .repeat(24, 2)
+        .repeat(3, 3)
+    )
+
+
+@pytest.mark.parametrize("length", [1, 4, 200])
+def test_a_clip_spans_its_video(length, tmp_path):
+    write_video(tmp_path / "at 10:30.avi", fading(length))
+    clip = videos.read_clip(tmp_path / "at 10:30.avi", 4, 8)
+    assert clip.shape == (3, 4, 8, 8)
+    assert clip.mean((0, 2, 3)) == pytest.approx(np.linspace(0, 250 * (length > 1), 4), abs=12)
+
+
+def test_videos_are_found_by_class_and_split(tmp_path):
+    for name in [
+        "Train/car/1.AVI",
+        "Train/train/2.avi",
+        "Train/train/old/3.avi",
+        "val/train/4.avi",
+    ]:
+        write_video(tmp_path / name, fading(2))
+    for name in ["Train/car/notes.txt", "Train/car/._1.AVI"]:
+        (tmp_path / name).write_text("not a video")
+    data = videos.load_videos(tmp_path, 2, 8)
+    assert data.classes == videos.load_videos(tmp_path / "Train", 2, 8).classes == ["car", "train"]
+    assert {k: v.labels.tolist() for k, v in data.splits.items()} == {
+        "train": [0, 1, 1],
+        "valid": [1],
+    }
+
+
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [
+        ((5, 6), (1, 1, 5, 6)),
+        ((5, 6, 3), (3, 1, 5, 6)),
+        ((4, 5, 6), (1, 4, 5, 6)),
+        ((4, 5, 6, 3), (3, 4, 5, 6)),
+    ],
+)
+def test_medmnist_images_become_volumes(stored, expected, tmp_path):
+    labels = np.array([[7], [3]] * 10)
+    np.savez(tmp_path / "x.npz", train_images=np.ones((20, *stored), np.uint8), train_labels=labels)
+    data = medmnist.load_medmnist(tmp_path / "x.npz")
+    assert data.classes == ["3", "7"]
+    assert data.splits["train"].volumes.shape == (18, *expected)
+    assert data.splits["valid"].labels.tolist() == [1, 0]
+
+
+def test_several_labels_for_an_image_are_refused(tmp_path):
+    np.savez(tmp_path / "x.npz", train_images=np.ones((4, 5, 6)), train_labels=np.ones((4, 14)))
+    with pytest.raises(DataError, match=r"train_labels in .*x.npz is \[4, 14\], not one class"):
+        medmnist.load_medmnist(tmp_path / "x.npz")
+
+
+@pytest.mark.parametrize("shape", [(4, 5, 6), (4, 5, 6, 2), (4, 5)])
+def test_a_scan_is_turned_upright_and_saved_as_it_was(shape, tmp_path):
+    values = np.arange(np.prod(shape), dtype=np.int16).reshape(shape) - 20
+    affine = np.array([[0, 2, 0, 5], [-1, 0, 0, 6], [0, 0, 3, 7], [0, 0, 0, 1]])
+    nibabel.save(nibabel.Nifti1Image(values, affine), tmp_path / "a.nii")
+    scan = nifti.read_scan(tmp_path / "a.nii")
+    assert scan.volumes.shape[1:3] == (5, 4)
+    assert (scan.volumes.min(), scan.volumes.max()) == (0, 1)
+    assert scan.volumes[0, 0, -1, 0] == 0
+    scan.save_like(scan.volumes, tmp_path / "b.nii.gz")
+    saved = nibabel.load(tmp_path / "b.nii.gz")
+    assert saved.get_fdata() == pytest.approx(values, abs=1e-3)
+    assert saved.affine == pytest.approx(affine)
+
+
+def test_mnist_files_are_found_packed_or_not(tmp_path):
+    images = np.arange(20 * 6, dtype=np.uint8).reshape(20, 2, 3)
+    for name in ["train-images-idx3-ubyte", "train-images-idx3-ubyte.gz", "t10k-images.idx3-ubyte"]:
+        write_idx(tmp_path / name, images)
+    splits = mnist.load_mnist(tmp_path)
+    assert {name: len(x) for name, x in splits.items()} == {"train": 18, "valid": 2, "test": 20}
+    assert (splits["test"] == images).all()
+
+
+@pytest.mark.parametrize(
+    "contents", [b"", b"<html>Not found</html>", gzip.compress(bytes(900))[:-9]]
+)
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("a.npz", medmnist.load_medmnist),
+        ("a.nii.gz", nifti.read_scan),
+        ("a.mp4", lambda path: videos.read_clip(path, 2, 8)),
+        ("a-idx3-ubyte.gz", mnist.read_images),
+    ],
+)
+def test_an_unreadable_file_is_named(name, read, contents, tmp_path):
+    (tmp_path / name).write_bytes(contents)
+    with pytest.raises(DataError, match=name):
+        read(tmp_path / name)
+
+
+def test_the_real_files_have_their_published_sizes():
+    vessels = medmnist.load_medmnist(data_set("vesselmnist3d") / "vesselmnist3d.npz")
+    assert [split.labels.sum() for split in vessels.splits.values()] == [150, 22, 43]
+    assert (197, 233, 189) in [volume.shape for volume in nifti.load_volumes(data_set("brain_t1"))]
+    assert mnist.load_mnist(data_set("mnist"))["train"].shape[1:] == (28, 28)
