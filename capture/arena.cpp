@@ -31,7 +31,8 @@ class ArenaStep : public Executable {
     for (const Buffer& buffer : graph.buffers)
       addresses.push_back(reinterpret_cast<uintptr_t>(buffer.stand_in->data()));
     std::vector<Schedule::Place> places = places_of(branches, dependencies_of(graph, addresses));
-    prepared_ = backend(arena_->device()).compile({std::move(graph.primitives), std::move(places)});
+    prepared_ = backend(arena_->device())
+                    .compile({std::move(graph.primitives), std::move(places), arena_->scratch()});
   }
 
   void run() override { current().run(); }

@@ -11,12 +11,14 @@ class Arena {
 
   Device device() const { return device_; }
   std::byte* data() const { return memory_ ? memory_->data() : nullptr; }
+  const std::shared_ptr<std::any>& scratch() const { return scratch_; }
   /// May move the memory.
   void reserve(int64_t bytes);
 
  private:
   Device device_;
   std::unique_ptr<Storage> memory_;
+  std::shared_ptr<std::any> scratch_ = std::make_shared<std::any>();
 };
 
 /// Binds the primitives of `graph` to memory, and has their backend prepare them: now, and again

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <any>
+
 #include "mezzo/core/primitives.h"
 
 namespace mezzo {
@@ -16,6 +18,9 @@ struct Schedule {
   /// Running them all in this order is right too.
   std::vector<Primitive> primitives;
   std::vector<Place> places;
+  /// Where the backend may keep working memory for all the schedules that have this pointer, which
+  /// never run at the same time.
+  std::shared_ptr<std::any> scratch = std::make_shared<std::any>();
 };
 
 /// A schedule as a backend has prepared it. It keeps all the memory that the primitives use.

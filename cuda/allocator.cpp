@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "mezzo/core/error.h"
+#include "mezzo/core/shape.h"
 
 namespace mezzo::cuda {
 
@@ -12,7 +13,12 @@ void* Allocator::allocate(int64_t bytes, cudaStream_t stream) {
   if (!waiting_.empty()) collect_waiting();
   BlockPool& pool = pools_[stream];
   std::optional<uintptr_t> address;
-  while (!(address = pool.take(bytes))) add_segment(pool, BlockPool::segment_size_for(bytes));
+  // A graph keeps whole segments, so it gets no room to spare.
+  constexpr int64_t kPage = 2 << 20;
+  const int64_t usual = BlockPool::segment_size_for(bytes);
+  while (!(address = pool.take(bytes)))
+    add_segment(pool,
+                recording_.contains(stream) ? std::min(usual, round_up(bytes, kPage)) : usual);
   void* data = reinterpret_cast<void*>(*address);
   in_use_.emplace(data, Block{stream, {}});
   stats_.add_allocated(bytes);
@@ -86,10 +92,7 @@ void Allocator::collect_waiting() {
 void Allocator::free_unused_segments() {
   const DeviceScope scope(device_);
   for (auto& [stream, pool] : pools_) {
-    // A graph that is being recorded will use these addresses, although they are free now.
-    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    cudaStreamIsCapturing(stream, &status);
-    if (status != cudaStreamCaptureStatusNone) continue;
+    if (recording_.contains(stream)) continue;
     for (const auto& [address, bytes] : pool.remove_free_segments()) {
       cudaFree(reinterpret_cast<void*>(address));
       stats_.reserved -= bytes;
@@ -97,19 +100,30 @@ void Allocator::free_unused_segments() {
   }
 }
 
-std::shared_ptr<void> Allocator::detach_pool(cudaStream_t stream) {
-  const std::scoped_lock lock(mutex_);
-  const auto segments = pools_[stream].remove_free_segments();
-  for (const auto& segment : segments) stats_.add_allocated(segment.second);
-  return {nullptr, [this, segments](void*) {
-            const DeviceScope scope(device_);
-            const std::scoped_lock held(mutex_);
-            for (const auto& [address, bytes] : segments) {
-              cudaFree(reinterpret_cast<void*>(address));
-              stats_.allocated -= bytes;
-              stats_.reserved -= bytes;
-            }
-          }};
+Allocator::Reserve::~Reserve() {
+  const DeviceScope scope(allocator_.device_);
+  const std::scoped_lock lock(allocator_.mutex_);
+  for (const auto& [address, bytes] : segments_) {
+    cudaFree(reinterpret_cast<void*>(address));
+    allocator_.stats_.allocated -= bytes;
+    allocator_.stats_.reserved -= bytes;
+  }
+}
+
+void Allocator::Reserve::lend_to(cudaStream_t stream) {
+  const std::scoped_lock lock(allocator_.mutex_);
+  allocator_.recording_.insert(stream);
+  for (const auto& [address, bytes] : std::exchange(segments_, {})) {
+    allocator_.pools_[stream].add_segment(address, bytes);
+    allocator_.stats_.allocated -= bytes;
+  }
+}
+
+void Allocator::Reserve::take_from(cudaStream_t stream) {
+  const std::scoped_lock lock(allocator_.mutex_);
+  allocator_.recording_.erase(stream);
+  segments_ = allocator_.pools_[stream].remove_free_segments();
+  for (const auto& segment : segments_) allocator_.stats_.add_allocated(segment.second);
 }
 
 void Allocator::empty_cache() {

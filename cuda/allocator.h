@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "mezzo/core/block_pool.h"
@@ -21,9 +22,23 @@ class Allocator {
   /// Notes that `stream` uses a block, which is then not reused until that work has run.
   void note_use(void* data, cudaStream_t stream);
 
-  /// Takes away a stream's pool, of which nothing is in use, and frees it when the result dies. A
-  /// graph keeps the scratch memory that it recorded in this way.
-  std::shared_ptr<void> detach_pool(cudaStream_t stream);
+  /// Memory that graphs have recorded as their scratch. It counts as allocated until it dies.
+  class Reserve {
+   public:
+    explicit Reserve(Allocator& allocator) : allocator_(allocator) {}
+    Reserve(const Reserve&) = delete;
+    Reserve& operator=(const Reserve&) = delete;
+    ~Reserve();
+
+    /// Lets `stream` allocate from it, while a graph is recorded there.
+    void lend_to(cudaStream_t stream);
+    /// Takes all of that stream's pool, of which nothing may be in use.
+    void take_from(cudaStream_t stream);
+
+   private:
+    Allocator& allocator_;
+    std::vector<std::pair<uintptr_t, int64_t>> segments_;
+  };
 
   void empty_cache();
   MemoryStats stats() const;
@@ -50,6 +65,8 @@ class Allocator {
   mutable std::mutex mutex_;
   std::unordered_map<cudaStream_t, BlockPool> pools_;
   std::unordered_map<void*, Block> in_use_;
+  /// A graph will use the addresses in these pools, although they are free now.
+  std::unordered_set<cudaStream_t> recording_;
   std::vector<Waiting> waiting_;
   MemoryStats stats_;
 };

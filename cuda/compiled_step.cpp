@@ -23,6 +23,11 @@ size_t count_branches(const Schedule& schedule) {
   return last + 1;
 }
 
+std::shared_ptr<GraphScratch> scratch_of(const Schedule& schedule) {
+  if (!schedule.scratch->has_value()) *schedule.scratch = std::make_shared<GraphScratch>();
+  return std::any_cast<std::shared_ptr<GraphScratch>>(*schedule.scratch);
+}
+
 void queue_on_branches(Gpu& gpu, const Schedule& schedule) {
   std::map<size_t, Event> awaited;
   for (const Schedule::Place& place : schedule.places) {
@@ -53,7 +58,9 @@ CompiledStep::CompiledStep(Gpu& gpu, Schedule schedule)
     : gpu_(gpu),
       schedule_(std::move(schedule)),
       storages_(gpu.device()),
-      graph_(gpu, [&] { queue_on_branches(gpu, schedule_); }, count_branches(schedule_)) {
+      graph_(
+          gpu, [&] { queue_on_branches(gpu, schedule_); }, count_branches(schedule_),
+          scratch_of(schedule_)) {
   for (const Primitive& primitive : schedule_.primitives) storages_.add(primitive);
 }
 

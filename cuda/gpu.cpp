@@ -24,7 +24,7 @@ CudaStream*& chosen_stream(int index) {
 /// Libraries stay loaded for good: graphs refer to their kernels.
 cudaKernel_t load(const CompiledKernel& compiled) {
   cudaLibrary_t library = nullptr;
-  check(cudaLibraryLoadData(&library, compiled.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr,
+  check(cudaLibraryLoadData(&library, compiled.binary.data(), nullptr, nullptr, 0, nullptr, nullptr,
                             0),
         "load a kernel");
   cudaKernel_t kernel = nullptr;
@@ -117,11 +117,6 @@ CudaStream& Gpu::recording_stream(size_t branch) {
 bool Gpu::is_recording() const {
   return std::find(recording_streams_.begin(), recording_streams_.end(), &stream()) !=
          recording_streams_.end();
-}
-
-std::shared_ptr<void> Gpu::detach_resources(CudaStream& stream) {
-  return std::make_shared<std::pair<std::shared_ptr<void>, std::shared_ptr<void>>>(
-      std::exchange(counters_[&stream], nullptr), allocator_.detach_pool(stream.get()));
 }
 
 }  // namespace mezzo::cuda

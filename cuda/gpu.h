@@ -33,8 +33,10 @@ class Gpu : public Launcher {
   CudaStream& recording_stream(size_t branch);
   /// Whether this thread's stream is one of them.
   bool is_recording() const;
-  /// Hands a graph the scratch memory and counters that it has recorded on `stream`.
-  std::shared_ptr<void> detach_resources(CudaStream& stream);
+  /// Exchanges the counters of `stream`, so that a graph can own those that it records.
+  void swap_counters(const CudaStream& stream, std::shared_ptr<void>& others) {
+    counters_[&stream].swap(others);
+  }
 
   void launch(const KernelKey& key, const std::function<KernelSource()>& source, Grid grid,
               const Arguments& arguments) override;

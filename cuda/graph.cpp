@@ -2,10 +2,18 @@
 
 namespace mezzo::cuda {
 
-Graph::Graph(Gpu& gpu, const std::function<void()>& queue, size_t branches) {
+Graph::Graph(Gpu& gpu, const std::function<void()>& queue, size_t branches,
+             std::shared_ptr<GraphScratch> scratch)
+    : scratch_(std::move(scratch)) {
   CudaStream &previous = gpu.stream(), &recording = gpu.recording_stream(0);
+  gpu.recording_stream(branches - 1);  // Made now, as that cannot fail safely later.
   // Relaxed, so that scratch memory can be allocated, and other threads carry on.
   check(cudaStreamBeginCapture(recording.get(), cudaStreamCaptureModeRelaxed), "begin a graph");
+  for (size_t branch = 0; branch < branches; ++branch) {
+    if (scratch_->branches.size() == branch) scratch_->branches.emplace_back(gpu.allocator());
+    scratch_->branches[branch].memory.lend_to(gpu.recording_stream(branch).get());
+    gpu.swap_counters(gpu.recording_stream(branch), scratch_->branches[branch].counters);
+  }
   gpu.set_stream(recording);
   std::exception_ptr error;
   try {
@@ -14,8 +22,10 @@ Graph::Graph(Gpu& gpu, const std::function<void()>& queue, size_t branches) {
     error = std::current_exception();
   }
   gpu.set_stream(previous);
-  for (size_t branch = 0; branch < branches; ++branch)
-    scratch_.push_back(gpu.detach_resources(gpu.recording_stream(branch)));
+  for (size_t branch = 0; branch < branches; ++branch) {
+    scratch_->branches[branch].memory.take_from(gpu.recording_stream(branch).get());
+    gpu.swap_counters(gpu.recording_stream(branch), scratch_->branches[branch].counters);
+  }
   cudaGraph_t recorded = nullptr;
   const cudaError_t status = cudaStreamEndCapture(recording.get(), &recorded);
   Owned<cudaGraph_t, cudaGraphDestroy> graph;

@@ -7,17 +7,28 @@
 
 namespace mezzo::cuda {
 
+/// What kernels allocate and free while a graph is recorded, and use again at each of its launches.
+/// Graphs that never run at the same time can share it.
+struct GraphScratch {
+  struct Branch {
+    explicit Branch(Allocator& allocator) : memory(allocator) {}
+    Allocator::Reserve memory;
+    std::shared_ptr<void> counters;
+  };
+  std::deque<Branch> branches;
+};
+
 /// The work that a function queues, recorded once and never run while it is recorded.
 class Graph {
  public:
   /// `queue` starts on the first recording stream, and must join any of the other `branches` to it.
-  Graph(Gpu& gpu, const std::function<void()>& queue, size_t branches = 1);
+  Graph(Gpu& gpu, const std::function<void()>& queue, size_t branches = 1,
+        std::shared_ptr<GraphScratch> scratch = std::make_shared<GraphScratch>());
   void launch(Gpu& gpu) const;
   int64_t nodes() const { return static_cast<int64_t>(nodes_); }
 
  private:
-  /// What `queue` allocated and freed, which every launch uses again.
-  std::vector<std::shared_ptr<void>> scratch_;
+  std::shared_ptr<GraphScratch> scratch_;
   size_t nodes_ = 0;
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
 };

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "mezzo/core/copy.h"
+#include "mezzo/core/determinism.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/fused.h"
@@ -66,21 +67,23 @@ struct Problem {
   /// In cuBLAS's order: `left` is Matmul::b.
   Matrix left, right, out;
   int64_t batch;
-  bool bias, accumulate, tf32, rectifies;
+  cublasLtEpilogue_t epilogue;
+  bool accumulate, tf32;
+  /// A plan that timing has chosen must not serve a deterministic run.
+  bool deterministic = are_deterministic_algorithms_enabled();
 
-  static Problem of(const prim::Matmul& matmul, bool rectifies) {
+  static Problem of(const prim::Matmul& matmul, cublasLtEpilogue_t epilogue) {
     return {Matrix::of(matmul.b),
             Matrix::of(matmul.a),
             Matrix::of(matmul.out),
             matmul.out.dim() == 3 ? matmul.out.size(0) : 1,
-            matmul.bias.defined(),
+            epilogue,
             matmul.accumulate,
-            matmul.allow_tf32 && matmul.a.dtype() == kFloat32,
-            rectifies};
+            matmul.allow_tf32 && matmul.a.dtype() == kFloat32};
   }
   std::string name() const {
     return concat("cuBLASLt ", cublasLtGetVersion(), ' ', left, ' ', right, ' ', out, ' ',
-                  Shape{batch, bias, accumulate, tf32, rectifies});
+                  Shape{batch, epilogue, accumulate, tf32});
   }
   friend auto operator<=>(const Problem&, const Problem&) = default;
 };
@@ -98,10 +101,8 @@ class Plan {
                                  is_double ? CUDA_R_64F : CUDA_R_32F);
     set(CUBLASLT_MATMUL_DESC_TRANSA, problem.left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, problem.right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-    const auto with_bias = problem.rectifies ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
-    const auto without = problem.rectifies ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
-    set(CUBLASLT_MATMUL_DESC_EPILOGUE, problem.bias ? with_bias : without);
-    if (problem.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias.data());
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, problem.epilogue);
+    if (matmul.bias.defined()) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias.data());
     choose(gpu, problem, matmul);
   }
 
@@ -207,13 +208,13 @@ struct Cublas {
   using Handle = Owned<cublasLtHandle_t, cublasLtDestroy>;
   Handle handle = Handle::make(cublasLtCreate);
   std::map<Problem, Plan> plans;
-  /// Whether a ReLU is faster in the product than after it.
-  std::map<Problem, bool> fuses_relu;
+  /// Whether an epilogue is faster in the product than after it.
+  std::map<Problem, bool> fuses;
 };
 
 /// False if cuBLAS has no kernel for the problem.
-bool try_run(Gpu& gpu, const prim::Matmul& matmul, bool rectifies = false) {
-  const Problem problem = Problem::of(matmul, rectifies);
+bool try_run(Gpu& gpu, const prim::Matmul& matmul, cublasLtEpilogue_t epilogue) {
+  const Problem problem = Problem::of(matmul, epilogue);
   auto& cublas = gpu.state<Cublas>();
   if (cublas.plans.size() > kMostPlans) cublas.plans.clear();
   Plan& plan =
@@ -245,32 +246,35 @@ void run_in_slices(Gpu& gpu, const prim::Matmul& matmul) {
 void run(Gpu& gpu, const prim::Matmul& matmul) {
   if (matmul.out.dim() == 3 && matmul.out.size(0) > kMostBatch) return run_in_slices(gpu, matmul);
   prim::Matmul ready = in_library_layout(matmul);
-  if (try_run(gpu, ready)) return;
+  if (try_run(gpu, ready,
+              ready.bias.defined() ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT))
+    return;
   if (ready.bias.defined()) {
     store(ready.out, formula([](Expr old, Expr bias) { return old + bias; },
                              ready.accumulate ? Operand(ready.out) : Operand(0), ready.bias));
     ready.bias = {};
     ready.accumulate = true;
-    if (try_run(gpu, ready)) return;
+    if (try_run(gpu, ready, CUBLASLT_EPILOGUE_DEFAULT)) return;
   }
   fail("matmul: cuBLAS has no kernel for ", describe(matmul.a), " times ", describe(matmul.b));
 }
 
 void run(Gpu& gpu, const prim::RectifiedMatmul& product) {
   const prim::Matmul ready = in_library_layout(product);
+  const auto epilogue = ready.bias.defined() ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
   const auto run_way = [&](bool fused) {
-    if (fused && try_run(gpu, ready, true)) return;
+    if (fused && try_run(gpu, ready, epilogue)) return;
     run(gpu, ready);
     run(gpu, product.rectification());
   };
   if (ready.out.dim() == 3) return run_way(false);
-  const Problem problem = Problem::of(ready, true);
-  auto& choices = gpu.state<Cublas>().fuses_relu;
-  if (choices.size() > kMostPlans) choices.clear();
-  if (!choices.contains(problem))
-    choices[problem] = fastest_candidate(gpu, problem.name() + " fused", 2,
-                                         [&](size_t way) { run_way(way == 0); }) == 0;
-  run_way(choices[problem]);
+  const Problem problem = Problem::of(ready, epilogue);
+  auto& fuses = gpu.state<Cublas>().fuses;
+  if (fuses.size() > kMostPlans) fuses.clear();
+  if (!fuses.contains(problem))
+    fuses[problem] = fastest_candidate(gpu, problem.name() + " fused", 2,
+                                       [&](size_t way) { run_way(way == 0); }) == 0;
+  run_way(fuses[problem]);
 }
 
 }  // namespace mezzo::cuda

@@ -58,8 +58,9 @@ def test_memory_is_flat_over_two_hundred_shapes(device):
     with pytest.warns(UserWarning, match="more than 32 combinations"):
         last = visit(step, sizes[1:])
     assert step.stats.compiled == 200
-    # Each recording has its own input, but a second gradient or arena would take more than this.
-    assert last - first < 512 * 512 * 4 / 2
+    # Each recording has its own input, and a GPU's libraries may ask for another workspace. A
+    # gradient or an arena for each would take several times this.
+    assert last - first < (2**19 if device == "cpu" else 2**24)
     visit(eager, sizes)
     assert_close(model[2].weight, eager_model[2].weight, 1e-3)
 
