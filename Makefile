@@ -9,7 +9,7 @@ SAY_IF_CPU_ONLY := test -e $(BUILD)/lib/libmezzo_cuda.so || echo "nvcc was not f
 export PATH := $(BIN):$(PATH)
 export CMAKE_EXPORT_COMPILE_COMMANDS = ON
 
-.PHONY: demo install test gpu-test lint format clean with-tests
+.PHONY: demo install wheel test gpu-test lint format clean with-tests
 .SECONDARY:
 
 demo: install ## Train a small language model.
@@ -20,8 +20,13 @@ install: $(BUILD)/build.installed
 	$(INSTALL) --quiet .
 	@$(SAY_IF_CPU_ONLY)
 
+wheel: $(BUILD)/build.installed ## Write a wheel to dist/.
+	$(BIN)/python -m pip wheel --quiet --no-deps --no-build-isolation --config-settings=build-dir=$(BUILD) --wheel-dir dist .
+	@$(SAY_IF_CPU_ONLY)
+
 with-tests: $(BUILD)/build.installed $(BUILD)/test.installed
 	@tools/need.sh libgtest-dev test -e /usr/include/gtest/gtest.h -o -e /usr/local/include/gtest/gtest.h
+	@tools/need.sh libgloo-dev test -e /usr/include/gloo/allreduce.h -o -e /usr/local/include/gloo/allreduce.h
 	$(INSTALL) --quiet --config-settings=cmake.define.MEZZO_TESTS=ON --config-settings=cmake.define.MEZZO_EXAMPLES=ON .
 	@$(SAY_IF_CPU_ONLY)
 

@@ -37,6 +37,18 @@ std::string cache_key(const KernelSource& source, const std::string& target) {
   return concat(key, '\n', source.name, '\n', source.code);
 }
 
+/// Machine code, or for a GPU that is later than this NVRTC, PTX that its driver finishes.
+std::string target_for(int architecture) {
+  int count = 0;
+  check_nvrtc(nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(count);
+  check_nvrtc(nvrtcGetSupportedArchs(known.data()));
+  const int nearest = *std::prev(std::ranges::upper_bound(known, architecture));
+  if (nearest != architecture) return concat("compute_", nearest);
+  // The suffix allows Hopper's own instructions, such as wgmma.
+  return concat("sm_", architecture, architecture == 90 ? "a" : "");
+}
+
 CompiledKernel run_nvrtc(const KernelSource& source, const std::string& target) {
   std::vector<const char*> names, texts;
   for (const EmbeddedHeader& header : embedded_headers()) {
@@ -59,9 +71,10 @@ CompiledKernel run_nvrtc(const KernelSource& source, const std::string& target) 
   }
   const char* symbol = nullptr;
   check_nvrtc(nvrtcGetLoweredName(program, source.name.c_str(), &symbol));
-  check_nvrtc(nvrtcGetCUBINSize(program, &size));
+  const bool is_ptx = target.find("compute_") != std::string::npos;
+  check_nvrtc((is_ptx ? nvrtcGetPTXSize : nvrtcGetCUBINSize)(program, &size));
   CompiledKernel kernel{symbol, std::string(size, '\0')};
-  check_nvrtc(nvrtcGetCUBIN(program, kernel.cubin.data()));
+  check_nvrtc((is_ptx ? nvrtcGetPTX : nvrtcGetCUBIN)(program, kernel.binary.data()));
   return kernel;
 }
 
@@ -69,16 +82,14 @@ CompiledKernel run_nvrtc(const KernelSource& source, const std::string& target) 
 
 CompiledKernel compile(const KernelSource& source, int architecture) {
   const ActivityScope activity(Activity::kPreparing, "compile a kernel");
-  // The suffix allows Hopper's own instructions, such as wgmma.
-  const std::string target =
-      concat("--gpu-architecture=sm_", architecture, architecture == 90 ? "a" : "");
+  const std::string target = "--gpu-architecture=" + target_for(architecture);
   const std::string key = cache_key(source, target);
   if (const std::optional<std::string> saved = disk_cache::load("kernels", key)) {
     const size_t separator = saved->find('\n');
     return {saved->substr(0, separator), saved->substr(separator + 1)};
   }
   CompiledKernel kernel = run_nvrtc(source, target);
-  disk_cache::save("kernels", key, kernel.symbol + '\n' + kernel.cubin);
+  disk_cache::save("kernels", key, kernel.symbol + '\n' + kernel.binary);
   return kernel;
 }
 

@@ -14,7 +14,8 @@ struct KernelSource {
 
 struct CompiledKernel {
   std::string symbol;
-  std::string cubin;
+  /// Machine code, or PTX.
+  std::string binary;
 };
 
 /// Compiles with NVRTC, which needs no GPU, or loads from the disk cache. `architecture` is 90 for

@@ -1,6 +1,14 @@
-file(GLOB examples CONFIGURE_DEPENDS *.cpp)
-foreach(source ${examples})
-  cmake_path(GET source STEM name)
-  add_executable(${name} ${source})
+# Part of Mezzo's own build, and also a project of its own, against an installed Mezzo:
+#
+#     cmake -S examples -B build-examples -DCMAKE_PREFIX_PATH=PREFIX
+cmake_minimum_required(VERSION 3.24)
+project(mezzo_examples LANGUAGES CXX)
+
+if(PROJECT_IS_TOP_LEVEL)
+  find_package(mezzo REQUIRED)
+endif()
+
+foreach(name custom_op new_model train_lstm)
+  add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE mezzo::mezzo)
 endforeach()

@@ -28,10 +28,6 @@ add_custom_command(OUTPUT ${package}/_C/__init__.pyi DEPENDS _C ${python_sources
           ${Python_EXECUTABLE} -m pybind11_stubgen mezzo._C --ignore-all-errors -o ${package}/..)
 add_custom_target(stubs ALL DEPENDS ${package}/_C/__init__.pyi)
 
-set(libraries _C mezzo)
-if(TARGET mezzo_cuda)
-  list(APPEND libraries mezzo_cuda)
-endif()
-set_target_properties(${libraries} PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS ${libraries} LIBRARY DESTINATION mezzo COMPONENT python)
-install(DIRECTORY ${package}/_C DESTINATION mezzo COMPONENT python)
+set_target_properties(_C PROPERTIES INSTALL_RPATH $ORIGIN)
+install(TARGETS _C LIBRARY DESTINATION mezzo COMPONENT python EXCLUDE_FROM_ALL)
+install(DIRECTORY ${package}/_C DESTINATION mezzo COMPONENT python EXCLUDE_FROM_ALL)

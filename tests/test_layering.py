@@ -21,7 +21,7 @@ ROWS = [
 BACKENDS = ROWS[1]
 LIBRARY_HOMES = {
     r"cuda|cublas|cudnn|nvrtc|nccl|cupti|nvtx|cub/": "cuda",
-    r"(unsupported/)?Eigen/": "cpu",
+    r"(unsupported/)?Eigen/|gloo/": "cpu",
     r"pybind11/|Python\.h": "python",
 }
 
@@ -49,4 +49,4 @@ def test_includes_point_upwards(row):
 def test_libraries_stay_in_their_folder(pattern, home):
     folders = set().union(*ROWS)
     users = {f for f in folders for _, name in includes_of(f) if re.match(pattern, name)}
-    assert users == {home}
+    assert users - {"examples"} == {home}

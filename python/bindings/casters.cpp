@@ -1,83 +1,12 @@
+// Users' extensions compile this file too, so it finds what it needs through Python.
+
+#include "mezzo/python/bindings/casters.h"
+
 #include "mezzo/core/current_gpu.h"
-#include "mezzo/python/bindings/bindings.h"
+#include "mezzo/python/bindings/device_object.h"
 
 namespace mezzo::python {
 namespace {
-
-/// Python's `device`, which remembers whether an index was written.
-struct DeviceObject {
-  Device value;
-  bool has_index;
-
-  std::string text() const {
-    return has_index ? concat(name_of(value.type), ':', value.index)
-                     : std::string(name_of(value.type));
-  }
-};
-
-// These live as long as the interpreter.
-std::array<py::handle, kAllDTypes.size()> dtype_objects;
-py::handle size_class;
-
-void bind_dtype(py::module_& root) {
-  // The stub generator takes any class called "dtype" for NumPy's.
-  root.attr("dtype") =
-      py::class_<DTypeObject>(root, "DType", "The type of a tensor's elements.")
-          .def_property_readonly("is_floating_point",
-                                 [](DTypeObject self) { return is_floating(self.value); })
-          .def_property_readonly("itemsize", [](DTypeObject self) { return size_of(self.value); })
-          .def("__repr__", [](DTypeObject self) { return concat("mezzo.", self.value); })
-          .def("__reduce__", [](DTypeObject self) { return name_of(self.value); });
-  for (DType dtype : kAllDTypes) {
-    const py::handle object = py::cast(DTypeObject{dtype}).release();
-    dtype_objects[static_cast<size_t>(dtype)] = object;
-    root.attr(py::str(name_of(dtype))) = object;
-  }
-}
-
-DeviceObject make_device(const py::object& type, std::optional<int> index) {
-  if (py::isinstance<DeviceObject>(type)) return type.cast<DeviceObject>();
-  const auto text =
-      py::isinstance<py::int_>(type) ? concat("cuda:", type.cast<int>()) : type.cast<std::string>();
-  const std::string full = index ? concat(text, ':', *index) : text;
-  return {Device::parse(full), full.find(':') != std::string::npos};
-}
-
-void bind_device(py::module_& root) {
-  py::class_<DeviceObject>(root, "device", "Where a tensor lives: \"cpu\", \"cuda\" or \"cuda:N\".")
-      .def(py::init(&make_device), "type"_a, "index"_a = py::none())
-      .def_property_readonly("type",
-                             [](const DeviceObject& self) { return name_of(self.value.type); })
-      .def_property_readonly("index",
-                             [](const DeviceObject& self) {
-                               return self.has_index ? std::optional(self.value.index)
-                                                     : std::nullopt;
-                             })
-      .def("__str__", &DeviceObject::text)
-      .def("__repr__",
-           [](const DeviceObject& self) {
-             return concat("device(type='", name_of(self.value.type), '\'',
-                           self.has_index ? concat(", index=", self.value.index) : "", ')');
-           })
-      .def("__eq__",
-           [](const DeviceObject& self, const py::object& other) {
-             return py::isinstance<DeviceObject>(other) &&
-                    self.value == other.cast<DeviceObject>().value;
-           })
-      .def("__hash__",
-           [](const DeviceObject& self) { return self.value.is_cpu() ? -2 : self.value.index; })
-      .def("__reduce__", [](const DeviceObject& self) {
-        return py::make_tuple(py::type::of<DeviceObject>(), py::make_tuple(self.text()));
-      });
-}
-
-const Binding kBinding(
-    [](Scopes& scopes) {
-      bind_dtype(scopes.root);
-      bind_device(scopes.root);
-      size_class = py::object(py::module_::import("mezzo._support").attr("Size")).release();
-    },
-    Stage::kValueTypes);
 
 bool load_integer(py::handle object, int64_t& value) {
   if (PyIndex_Check(object.ptr()) == 0) return false;
@@ -89,7 +18,22 @@ bool load_integer(py::handle object, int64_t& value) {
 
 }  // namespace
 
-py::handle dtype_object(DType dtype) { return dtype_objects[static_cast<size_t>(dtype)]; }
+DeviceObject DeviceObject::parse(const py::object& type, std::optional<int> index) {
+  if (py::isinstance<DeviceObject>(type)) return type.cast<DeviceObject>();
+  const auto text =
+      py::isinstance<py::int_>(type) ? concat("cuda:", type.cast<int>()) : type.cast<std::string>();
+  const std::string full = index ? concat(text, ':', *index) : text;
+  return {Device::parse(full), full.find(':') != std::string::npos};
+}
+
+py::handle dtype_object(DType dtype) {
+  // These live as long as the interpreter, whose lock guards them.
+  static std::array<py::handle, kAllDTypes.size()> objects;
+  py::handle& object = objects[static_cast<size_t>(dtype)];
+  if (!object)
+    object = py::object(py::module_::import("mezzo._C").attr(py::str(name_of(dtype)))).release();
+  return object;
+}
 
 bool is_tensor(py::handle object) {
   static auto* const type = reinterpret_cast<PyTypeObject*>(py::type::of<TensorImpl>().ptr());
@@ -138,7 +82,7 @@ bool load_device(py::handle object, Device& device) {
   if (!py::isinstance<DeviceObject>(object) && !py::isinstance<py::str>(object) &&
       PyLong_CheckExact(object.ptr()) == 0)
     return false;
-  const DeviceObject named = make_device(py::reinterpret_borrow<py::object>(object), {});
+  const DeviceObject named = DeviceObject::parse(py::reinterpret_borrow<py::object>(object), {});
   device = named.value.is_cuda() && !named.has_index ? current_gpu() : named.value;
   return true;
 }
@@ -150,6 +94,9 @@ py::object to_python(Scalar scalar) {
 }
 
 py::object to_python(const Shape& shape) {
+  static py::handle size_class;
+  if (!size_class)
+    size_class = py::object(py::module_::import("mezzo._support").attr("Size")).release();
   py::tuple sizes(shape.size());
   for (int d = 0; d < shape.size(); ++d) sizes[d] = py::int_(shape[d]);
   return size_class(sizes);

@@ -31,7 +31,7 @@ class CompileOnly : public Recorder, public cuda::Launcher {
     kernel.code +=
         concat("template <class T> constexpr int size_of(void (*)(T)) { return sizeof(T); }\n",
                "static_assert(size_of(&", kernel.name, ") == ", 8 * arguments.size(), ");\n");
-    EXPECT_FALSE(cuda::compile(kernel, 90).cubin.empty());
+    EXPECT_FALSE(cuda::compile(kernel, 90).binary.empty());
   }
   int multiprocessors() const override { return 132; }
   int architecture() const override { return 90; }

@@ -1,5 +1,11 @@
 """Data loading, DLPack and activation checkpointing."""
 
+from pathlib import Path
+
+from mezzo import _C
 from mezzo.utils import checkpoint as checkpoint
 from mezzo.utils import data as data
 from mezzo.utils import dlpack as dlpack
+
+#: Where `find_package(mezzo)` finds the library that this package loads.
+cmake_prefix_path = str(Path(_C.__file__).parent / "cmake")

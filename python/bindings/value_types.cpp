@@ -1,0 +1,55 @@
+#include "mezzo/python/bindings/bindings.h"
+#include "mezzo/python/bindings/device_object.h"
+
+namespace mezzo::python {
+namespace {
+
+void bind_dtype(py::module_& root) {
+  // The stub generator takes any class called "dtype" for NumPy's.
+  root.attr("dtype") =
+      py::class_<DTypeObject>(root, "DType", "The type of a tensor's elements.")
+          .def_property_readonly("is_floating_point",
+                                 [](DTypeObject self) { return is_floating(self.value); })
+          .def_property_readonly("itemsize", [](DTypeObject self) { return size_of(self.value); })
+          .def("__repr__", [](DTypeObject self) { return concat("mezzo.", self.value); })
+          .def("__reduce__", [](DTypeObject self) { return name_of(self.value); });
+  for (DType dtype : kAllDTypes) root.attr(py::str(name_of(dtype))) = DTypeObject{dtype};
+}
+
+void bind_device(py::module_& root) {
+  py::class_<DeviceObject>(root, "device", "Where a tensor lives: \"cpu\", \"cuda\" or \"cuda:N\".")
+      .def(py::init(&DeviceObject::parse), "type"_a, "index"_a = py::none())
+      .def_property_readonly("type",
+                             [](const DeviceObject& self) { return name_of(self.value.type); })
+      .def_property_readonly("index",
+                             [](const DeviceObject& self) {
+                               return self.has_index ? std::optional(self.value.index)
+                                                     : std::nullopt;
+                             })
+      .def("__str__", &DeviceObject::text)
+      .def("__repr__",
+           [](const DeviceObject& self) {
+             return concat("device(type='", name_of(self.value.type), '\'',
+                           self.has_index ? concat(", index=", self.value.index) : "", ')');
+           })
+      .def("__eq__",
+           [](const DeviceObject& self, const py::object& other) {
+             return py::isinstance<DeviceObject>(other) &&
+                    self.value == other.cast<DeviceObject>().value;
+           })
+      .def("__hash__",
+           [](const DeviceObject& self) { return self.value.is_cpu() ? -2 : self.value.index; })
+      .def("__reduce__", [](const DeviceObject& self) {
+        return py::make_tuple(py::type::of<DeviceObject>(), py::make_tuple(self.text()));
+      });
+}
+
+const Binding kBinding(
+    [](Scopes& scopes) {
+      bind_dtype(scopes.root);
+      bind_device(scopes.root);
+    },
+    Stage::kValueTypes);
+
+}  // namespace
+}  // namespace mezzo::python

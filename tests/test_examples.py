@@ -1,0 +1,61 @@
+"""The examples run and learn, the C++ ones also from outside, against an installed Mezzo."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mezzo
+from tests.support import ROOT, built_program
+
+EXAMPLES = ROOT / "examples"
+
+
+def run(*command, **environment):
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env=os.environ | environment
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def last_figure(output):
+    return float(output.split()[-1])
+
+
+def test_a_new_model_learns():
+    assert last_figure(run(built_program("new_model"))) > 0.95
+
+
+def test_a_custom_op_has_the_right_gradients():
+    assert last_figure(run(built_program("custom_op"))) < 1e-10
+
+
+def test_a_ported_script_learns(capsys):
+    runpy.run_path(EXAMPLES / "port_from_pytorch.py")
+    assert last_figure(capsys.readouterr().out) > 0.95
+
+
+def test_a_project_builds_against_the_installed_sdk(tmp_path):
+    build = built_program("new_model").parents[1]
+    if not (build / "CMakeCache.txt").exists():
+        pytest.skip(f"{build} is not a CMake build")
+    prefix, project = tmp_path / "prefix", tmp_path / "project"
+    run("cmake", "--install", build, "--prefix", prefix)
+    run("cmake", "-S", EXAMPLES, "-B", project, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", project, "--target", "new_model")
+    assert last_figure(run(project / "new_model")) > 0.95
+
+
+def test_an_extension_builds_against_the_package(tmp_path):
+    if not Path(mezzo.utils.cmake_prefix_path).exists():
+        pytest.skip("the package runs from a build folder, and only an installed one has the SDK")
+    source = EXAMPLES / "extension"
+    run("cmake", "-S", source, "-B", tmp_path, f"-DPython_EXECUTABLE={sys.executable}")
+    run("cmake", "--build", tmp_path, "--parallel", 2)
+    output = run(sys.executable, source / "train.py", PYTHONPATH=str(tmp_path))
+    assert "Highway(" in output
+    assert last_figure(output) < 0.02
