@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from time_mezzo import milliseconds
 
 import mezzo
 from mezzo import Tensor
 from mezzo._pretrained import model_folder
+from mezzo.bench.timing import milliseconds
 from mezzo.cli.bert_tokenizer import TOKENIZER_FILES, Tokenizer
 from mezzo.cli.bert_trainer import BertTrainer, Recipe
 from mezzo.cli.training import Hardware

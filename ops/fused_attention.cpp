@@ -13,10 +13,10 @@ namespace {
 /// Uninitialised, with heads and places in the order that `model` has them. Heads that were split
 /// off a projection can then be joined again without a copy.
 Tensor empty_heads(const Shape& shape, const Tensor& model) {
-  const Shape rank = {model.stride(0), model.stride(1), model.stride(2), 0};
+  
   Shape order = {0, 1, 2, 3};
   std::stable_sort(order.begin(), order.end() - 1,
-                   [&](int64_t a, int64_t b) { return rank[a] > rank[b]; });
+                   [&](int64_t a, int64_t b) { return model.stride(a) > model.stride(b); });
   Shape strides = shape;
   int64_t stride = 1;
   for (int i = 3; i >= 0; --i) strides[order[i]] = std::exchange(stride, stride * shape[order[i]]);
@@ -34,8 +34,10 @@ Tensors empty_gradients(const Tensor& query, const Tensor& key, const Tensor& va
   };
   stacked.shape.insert(0, 3);
   stacked.strides.insert(0, step);
-  if (step > 0 && query.stride(3) == 1 && follows(key, 1) && follows(value, 2) &&
-      stacked.is_dense()) {
+  const bool has_whole_rows =
+      query.stride(3) == 1 && std::all_of(stacked.strides.begin(), stacked.strides.end() - 1,
+                  [&](int64_t stride) { return stride > 0 && stride % query.size(3) == 0; });
+  if (has_whole_rows && follows(key, 1) && follows(value, 2) && stacked.is_dense()) {
     const Tensor all = empty_strided(stacked.shape, stacked.strides, query.dtype(), query.device());
     return {views::select(all, 0, 0), views::select(all, 0, 1), views::select(all, 0, 2)};
   }

@@ -149,23 +149,23 @@ def pack(
 
 @method_of(BertLayers)
 def __iter__(self: BertLayers) -> Iterator[Module]:
-    return iter(self._modules.values())
+    return self.children()
 
 
 @method_of(BertLayers)
 def __len__(self: BertLayers) -> int:
-    return len(self._modules)
+    return len(list(self.children()))
 
 
 @method_of(BertLayers)
 def __getitem__(self: BertLayers, index: int | slice) -> Any:
-    return list(self._modules.values())[index]
+    return list(self.children())[index]
 
 
 def _options(self: Any) -> dict[str, Any]:
     """The constructor's arguments, from which a module is copied."""
     pooling = (
-        {"add_pooling_layer": "pooler" in self._modules} if isinstance(self, BertModel) else {}
+        {"add_pooling_layer": bool(self._kind_of("pooler"))} if isinstance(self, BertModel) else {}
     )
     return {"config": self.config} | pooling
 
@@ -174,6 +174,7 @@ def _no_extra_repr(self: Module) -> str:
     return ""
 
 
+_model: Any
 for _model in (BertLayer, BertModel, BertForSequenceClassification, BertForMaskedLM):
     _model._options, _model.extra_repr = _options, _no_extra_repr
 

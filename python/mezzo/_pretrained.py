@@ -1,7 +1,6 @@
 """`from_pretrained` and `save_pretrained`: finding a BERT by name, and saying what did not fit."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from mezzo import _C
 from mezzo._C.models import BertConfig, BertForMaskedLM, BertForSequenceClassification, BertModel
 from mezzo._optional import require
+from mezzo._support import warn
 
 CONFIG = "config.json"
 WEIGHT_FILES = (CONFIG, "model.safetensors", "model-*.safetensors", "model.safetensors.index.json")
@@ -56,6 +56,7 @@ def _config_from_pretrained(
 
 def from_pretrained(
     cls: Any,
+    /,
     source: Source,
     *,
     config: BertConfig | None = None,
@@ -77,7 +78,7 @@ def from_pretrained(
     if output_loading_info:
         return model, info
     if lines := describe_loading(info):
-        warnings.warn(f"{cls.__name__} from {source}: {'; '.join(lines)}", stacklevel=2)
+        warn(f"{cls.__name__} from {source}: {'; '.join(lines)}")
     return model
 
 
@@ -87,6 +88,7 @@ def save_pretrained(self: Any, folder: Source) -> None:
     _C.save_bert(self, self.config, architecture, os.fspath(folder))
 
 
-BertConfig.from_pretrained = staticmethod(_config_from_pretrained)
-for _model in _MODELS:
-    _model.from_pretrained, _model.save_pretrained = classmethod(from_pretrained), save_pretrained
+_class: Any = BertConfig
+_class.from_pretrained = staticmethod(_config_from_pretrained)
+for _class in _MODELS:
+    _class.from_pretrained, _class.save_pretrained = classmethod(from_pretrained), save_pretrained

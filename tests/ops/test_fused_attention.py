@@ -62,6 +62,31 @@ def test_matches_pytorch_even_where_no_key_is_visible(device, queries, keys, kin
     )
 
 
+LAYOUTS = {
+    "places first": lambda x: x.permute(3, 0, 1, 2, 4).contiguous().permute(1, 2, 3, 0, 4),
+    "no batch": lambda x: x[:, 0],
+    "no heads": lambda x: x[:, 0, 0],
+    "shared keys": lambda x: (x[0], x[1, :1], x[2, :, :1]),
+    "one for all": lambda x: (x[0],) * 3,
+    "unaligned": lambda x: x[..., 1:, 3:19],
+    "features apart": lambda x: x.mT.contiguous().mT,
+}
+
+
+@pytest.mark.parametrize("length", [33, 150])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_inputs_may_lie_in_any_way(device, layout, length):
+    def narrowed(x):
+        return LAYOUTS[layout](x if layout == "unaligned" else x[..., :16].contiguous())
+
+    compare(
+        device,
+        lambda x: F.scaled_dot_product_attention(*narrowed(x)),
+        lambda x: torch.nn.functional.scaled_dot_product_attention(*narrowed(x)),
+        [torch.randn(3, 2, 2, length, 19).half()],
+    )
+
+
 @pytest.mark.parametrize("longest", [60, 200])
 @pytest.mark.parametrize(("dtype", "causal"), [(torch.float16, False), (torch.float32, True)])
 def test_packed_sequences_attend_to_themselves(device, longest, dtype, causal):

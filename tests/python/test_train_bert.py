@@ -63,7 +63,7 @@ def test_pairs_and_resuming(train, tmp_path, capsys):
     capsys.readouterr()
     assert command("predict", run, "good film", "plot") == 0
     assert capsys.readouterr().out.endswith("\tgood film\tplot\n")
-    assert command("predict", run, "good film") == 1
+    assert command("predict", run / "model", "good film") == 1
     assert "labels pairs" in capsys.readouterr().err
 
 

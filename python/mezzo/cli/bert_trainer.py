@@ -69,7 +69,7 @@ def _optimizer_for(model: BertForSequenceClassification, recipe: Recipe) -> mezz
     """Biases and norms do not decay."""
     matrices = [p for p in model.parameters() if p.dim() > 1]
     vectors = [p for p in model.parameters() if p.dim() == 1]
-    groups = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
+    groups: list[dict[str, Any]] = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
     return mezzo.optim.AdamW(groups, lr=recipe.lr, weight_decay=recipe.weight_decay)
 
 
@@ -123,13 +123,13 @@ class BertTrainer(Trainer):
         return {"examples_a_second": steps_a_second * count / -(-count // self.recipe.batch_size)}
 
     def evaluate(self, batches: Sequence[tuple[str, Examples]]) -> dict[str, float]:
-        logits = np.concatenate(
+        logits: Array = np.concatenate(
             [
                 logits_of(self.model, self.tokens[name], part, self.hardware)
                 for name, part in batches
             ]
         )
-        targets = np.concatenate([self._targets[name][list(part)] for name, part in batches])
+        targets: Array = np.concatenate([self._targets[name][list(part)] for name, part in batches])
         if self._classes:
             return class_scores(logits.argmax(1), targets, self._classes)
         scores = {"squared_error": float(np.mean((logits[:, 0] - targets) ** 2))}

@@ -2,6 +2,7 @@
 
 import math
 import random
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -90,15 +91,16 @@ def _as_number(label: str) -> float | None:
 
 
 def _identity(label: str) -> float | str:
-    """Equal for "Spam" and "spam", and for "1" and "1.0"."""
+    """Equal for "Spam" and "spam.", and for "1" and "1.0"."""
     number = _as_number(label)
-    return " ".join(label.casefold().split()) if number is None else number
+    words = unicodedata.normalize("NFKC", label).casefold().removesuffix(".").split()
+    return " ".join(words) if number is None else number
 
 
 def _classes_of(table: Table, column: str) -> list[str]:
     labels = table.column(column)
     numbers = [number for number in map(_as_number, labels) if number is not None]
-    if len(numbers) > 0.9 * len(labels):
+    if len(numbers) >= 0.8 * len(labels):
         if not all(number.is_integer() for number in numbers):
             return []
         for row, label in zip(table.rows, labels, strict=True):

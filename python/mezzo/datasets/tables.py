@@ -59,9 +59,9 @@ class Table:
 
 def _usual_width(lines: list[str], separator: str) -> tuple[int, int]:
     """The commonest number of cells in the first lines, and how many of them have it."""
-    quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
     sample = [line[:2000] for line in lines[:_LINES_INSPECTED] if line.strip()]
-    widths = Counter(map(len, csv.reader(sample, delimiter=separator, quoting=quoting)))
+    quote = None if separator == "\t" else '"'
+    widths = Counter(map(len, csv.reader(sample, delimiter=separator, quotechar=quote)))
     return max(widths.items(), key=lambda entry: (entry[1], entry[0]), default=(1, 0))
 
 
