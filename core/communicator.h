@@ -15,8 +15,11 @@ class Communicator {
   /// Called by a backend only. On a device with streams, it queues the work on this thread's.
   virtual void run(const prim::Collective& collective) = 0;
 
-  // Any thread may call these.
-  /// Raises if queued work has failed.
+  /// Starts the deadline of the work that this thread has queued, by `run` or in a graph.
+  virtual void expect_completion() {}
+
+  // Any thread may call these, and they never wait for the device or its driver.
+  /// Raises if queued work has failed, or is overdue.
   virtual void check() {}
   /// Gives up queued work. The next wait for the device raises `reason`.
   virtual void abort(const std::string& /*reason*/) {}
@@ -35,11 +38,9 @@ struct Meeting {
   std::function<void()> check = [] {};
 };
 
-/// The service that libmezzo_gloo.so offers for the CPU, and libmezzo_nccl.so for GPUs.
-class CollectiveLibrary {
- public:
-  virtual ~CollectiveLibrary() = default;
-  virtual std::shared_ptr<Communicator> connect(const Meeting& meeting) = 0;
+/// libmezzo_gloo.so and libmezzo_nccl.so each export one of these as `mezzo_collectives`.
+struct CollectiveLibrary {
+  std::shared_ptr<Communicator> (*connect)(const Meeting& meeting, Device device);
 };
 
 }  // namespace mezzo

@@ -99,9 +99,21 @@ def register_parameter(self: Module, name: str, param: Tensor | None) -> None:
 
 @method
 def register_buffer(
-    self: Module, name: str, tensor: Tensor | None, persistent: bool = True
+    self: Module,
+    name: str,
+    tensor: Tensor | None,
+    persistent: bool = True,
+    *,
+    across_ranks: str | None = None,
 ) -> None:
+    """`across_ranks` says what DistributedDataParallel makes of it after each backward pass: rank
+    0's values ("broadcast"), the "average", the "sum" of all ranks' changes, or nothing ("local").
+    """
     _check_new_member(self, name, "buffer")
+    if across_ranks is not None:
+        if across_ranks not in (rules := list(_C.BufferRule.__members__)):
+            raise ValueError(f"across_ranks must be one of {rules}, but is {across_ranks!r}")
+        vars(self).setdefault("_across_ranks", {})[name] = across_ranks
     if tensor is not None and not isinstance(tensor, Tensor):
         raise TypeError(f"'{name}' must be a Tensor or None, not {type(tensor).__name__}")
     self._set_tensor(name, tensor, False, persistent)

@@ -1,0 +1,176 @@
+#include "mezzo/parallel/reducer.h"
+
+#include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
+#include "mezzo/core/views.h"
+#include "mezzo/parallel/flat.h"
+#include "mezzo/parallel/stream_order.h"
+
+namespace mezzo::parallel {
+namespace {
+
+int64_t bytes_of(const Tensor& x) { return x.numel() * size_of(x.dtype()); }
+
+}  // namespace
+
+std::shared_ptr<Reducer> Reducer::attach(std::shared_ptr<ProcessGroup> group,
+                                         const Tensors& parameters, Options options) {
+  std::shared_ptr<Reducer> made(new Reducer(std::move(group), parameters, std::move(options)));
+  for (const Tensor& parameter : parameters) autograd::set_gradient_sink(parameter, made);
+  return made;
+}
+
+Reducer::Reducer(std::shared_ptr<ProcessGroup> group, const Tensors& parameters, Options options)
+    : group_(std::move(group)), options_(std::move(options)) {
+  const Recorder::Scope unrecorded(nullptr);
+  Tensors members;
+  int64_t bytes = 0;
+  for (size_t i = parameters.size(); i-- > 0;) {
+    members.push_back(parameters[i]);
+    bytes += bytes_of(parameters[i]);
+    if (i > 0 && bytes < options_.bucket_bytes &&
+        parameters[i - 1].dtype() == parameters[i].dtype())
+      continue;
+    add_bucket(std::exchange(members, {}), i == 0);
+    bytes = 0;
+  }
+}
+
+void Reducer::add_bucket(const Tensors& parameters, bool is_last) {
+  const Tensor& first = parameters[0];
+  const size_t end = slots_.size() + parameters.size();
+  Tensors models = parameters;
+  if (is_last) models.push_back(empty({static_cast<int64_t>(end)}, first.dtype()));
+  const Flat flat(models, first.device());
+  fill(flat.vectors[0], 0);
+  if (is_last) votes_ = flat.parts.back();
+  buckets_.push_back({flat.vectors[0], slots_.size(), end});
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    slot_by_leaf_[&parameters[i].impl()] = slots_.size();
+    slots_.push_back({parameters[i], flat.parts[i], flat.parts[i].detach(), buckets_.size() - 1});
+  }
+}
+
+std::vector<int64_t> Reducer::bucket_bytes() const {
+  std::vector<int64_t> bytes;
+  bytes.reserve(buckets_.size());
+  for (const Bucket& bucket : buckets_) bytes.push_back(bytes_of(bucket.vector));
+  return bytes;
+}
+
+void Reducer::begin(const Tensors& reached) {
+  reduces_ = options_.should_reduce();
+  next_bucket_ = 0;
+  for (Bucket& bucket : buckets_) bucket.awaited = 0;
+  for (Slot& slot : slots_) slot.incoming = {};
+  for (const Tensor& leaf : reached) ++buckets_[slot_of(leaf).bucket].awaited;
+}
+
+void Reducer::add(const Tensor& leaf, Tensor gradient) {
+  Slot& slot = slot_of(leaf);
+  slot.incoming = std::move(gradient);
+  --buckets_[slot.bucket].awaited;
+  while (next_bucket_ < buckets_.size() && buckets_[next_bucket_].awaited == 0)
+    complete_next_bucket();
+}
+
+void Reducer::finish() {
+  while (next_bucket_ < buckets_.size()) complete_next_bucket();
+  for (size_t i = 0; reduces_ && !options_.overlaps && i < buckets_.size(); ++i) reduce(i);
+  if (std::exchange(used_side_stream_, false))
+    order_streams(*side_stream_, backend(votes_.device()).current_stream());
+  if (reduces_ && group_->size() > 1) settle_missing_gradients();
+  options_.after_pass(reduces_);
+}
+
+void Reducer::complete_next_bucket() {
+  const size_t index = next_bucket_++;
+  prim::MapEach writes;
+  for (size_t i = buckets_[index].first_slot; i < buckets_[index].end_slot; ++i) {
+    if (auto contents = new_contents(slots_[i]))
+      writes.maps.push_back({std::move(*contents), {slots_[i].place}});
+  }
+  if (next_bucket_ == buckets_.size() && group_->size() > 1) write_votes(writes);
+  dispatch(std::move(writes));
+  if (reduces_ && options_.overlaps) send(index);
+}
+
+std::optional<Formula> Reducer::new_contents(Slot& slot) {
+  const Tensor held = slot.parameter.grad(), incoming = std::exchange(slot.incoming, {});
+  if (!held.defined() && !incoming.defined()) {
+    slot.vote = Vote::kAbsent;
+    return reduces_ && group_->size() > 1 ? std::optional(value_of(0.0)) : std::nullopt;
+  }
+  if (!incoming.defined() && held.is(slot.grad) && held.storage() == slot.place.storage()) {
+    slot.vote = Vote::kAsBefore;
+    return {};
+  }
+  slot.vote = Vote::kPresent;
+  publish(slot);
+  if (!held.defined() || !incoming.defined()) return value_of(held.defined() ? held : incoming);
+  return formula([](Expr a, Expr b) { return a + b; }, held, incoming);
+}
+
+void Reducer::publish(Slot& slot) {
+  // Assigning to `.grad.data` leads the handle away from the bucket.
+  if (slot.grad.storage() != slot.place.storage()) slot.grad = slot.place.detach();
+  slot.parameter.set_grad(slot.grad);
+}
+
+void Reducer::write_votes(prim::MapEach& writes) const {
+  for (int64_t first = 0, end = 0; first < std::ssize(slots_); first = end) {
+    const Vote vote = slots_[first].vote;
+    while (end < std::ssize(slots_) && slots_[end].vote == vote) ++end;
+    if (vote == Vote::kAsBefore) continue;
+    writes.maps.push_back({value_of(vote == Vote::kPresent ? 1.0 : 0.0),
+                           {views::slice(votes_, 0, first, end - first)}});
+  }
+}
+
+void Reducer::send(size_t bucket) {
+  const Device device = votes_.device();
+  if (device.is_cpu() || group_->size() == 1 || Recorder::current() != nullptr)
+    return reduce(bucket);
+  if (side_stream_ == nullptr) side_stream_ = &backend(device).new_stream();
+  order_streams(backend(device).current_stream(), *side_stream_);
+  used_side_stream_ = true;
+  const StreamScope aside(*side_stream_);
+  reduce(bucket);
+}
+
+void Reducer::reduce(size_t bucket) {
+  const Tensor& vector = buckets_[bucket].vector;
+  const bool narrows = options_.communication_dtype && vector.dtype() == kFloat32;
+  const Tensor sent = narrows ? cast(vector, *options_.communication_dtype) : vector;
+  group_->run({.output = sent,
+               .op = ReduceOp::kAverage,
+               .purpose = concat("gradient bucket ", bucket + 1, " of ", buckets_.size()),
+               .ends_step = bucket + 1 == buckets_.size()});
+  if (!sent.is(vector)) copy(vector, sent);
+}
+
+/// A parameter that no rank used gets no `.grad`. That takes a look at the votes, which a recorded
+/// step cannot take; so there it gets zeros, and optimizers skip it by `presence`.
+void Reducer::settle_missing_gradients() {
+  std::vector<float> votes;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    Slot& slot = slots_[i];
+    if (slot.vote != Vote::kAbsent) continue;
+    if (Recorder::current() != nullptr) {
+      if (!std::exchange(slot.is_in_doubt, true)) invalidate_recordings();
+    } else {
+      if (votes.empty()) votes = to_vector<float>(votes_);
+      if (votes[i] == 0) continue;
+    }
+    publish(slot);
+  }
+}
+
+Tensor Reducer::presence(const Tensor& leaf) const {
+  const size_t index = slot_by_leaf_.at(&leaf.impl());
+  const Slot& slot = slots_[index];
+  if (!slot.is_in_doubt || !leaf.grad().is(slot.grad)) return {};
+  return views::select(votes_, 0, static_cast<int64_t>(index));
+}
+
+}  // namespace mezzo::parallel

@@ -1,0 +1,170 @@
+"""Starting and ending the process group."""
+
+import atexit
+import os
+import signal
+import sys
+import threading
+import types
+import urllib.parse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from mezzo import _C
+from mezzo._C import ProcessGroup
+
+__all__ = [
+    "destroy_process_group",
+    "get_backend",
+    "get_node_local_rank",
+    "get_rank",
+    "get_world_size",
+    "group",
+    "init_process_group",
+    "is_available",
+    "is_gloo_available",
+    "is_initialized",
+    "is_nccl_available",
+]
+
+group = types.SimpleNamespace(WORLD=None)
+"""`group.WORLD` stands for the default group."""
+
+
+def is_available() -> bool:
+    return True
+
+
+def is_gloo_available() -> bool:
+    return _C.has_collectives(on_gpu=False)
+
+
+def is_nccl_available() -> bool:
+    return _C.has_collectives(on_gpu=True)
+
+
+def launched_size() -> int:
+    """How many ranks `mezzo launch`, torchrun, mpirun or srun has started, or else 1."""
+    launched = _C.placement_from_environment()
+    return launched[1] if launched else 1
+
+
+def is_initialized() -> bool:
+    return _C.default_group() is not None
+
+
+def _given_placement(
+    rank: int, world_size: int, init_method: str | None
+) -> tuple[int, int, int, str, int]:
+    launched = _C.placement_from_environment()
+    if launched is None and (rank < 0) != (world_size < 0):
+        raise ValueError("init_process_group: without a launcher, give both rank and world_size")
+    own_rank, size, local_rank, address, port = launched or _C.placement_of(
+        max(rank, 0), max(world_size, 1)
+    )
+    if init_method not in (None, "env://"):
+        url = urllib.parse.urlsplit(init_method)
+        if url.scheme != "tcp" or not url.hostname or not url.port or url.query:
+            raise ValueError(f"init_method must be env:// or tcp://HOST:PORT, not {init_method}")
+        address, port = url.hostname, url.port
+    return (
+        rank if rank >= 0 else own_rank,
+        world_size if world_size >= 0 else size,
+        local_rank,
+        address,
+        port,
+    )
+
+
+@contextmanager
+def _ended_by_ctrl_c() -> Iterator[None]:
+    """Python would hear of it only after the wait for the other ranks."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@_ended_by_ctrl_c()
+def init_process_group(
+    backend: str | None = None,
+    init_method: str | None = None,
+    timeout: timedelta | None = None,
+    world_size: int = -1,
+    rank: int = -1,
+    *,
+    device_id: _C.device | str | int | None = None,
+) -> None:
+    """Waits for the other ranks. Without a launcher or a `rank`, this process is the only one.
+
+    `backend` is "nccl" or "gloo"; by default NCCL if there is a GPU. With NCCL, "cuda" then stands
+    for this rank's GPU. No rank waits for another for longer than `timeout`, by default 10 minutes.
+    """
+    limit = timedelta(minutes=10) if timeout is None else timeout
+    _C.init_process_group(
+        (backend or "").lower(),
+        _given_placement(rank, world_size, init_method),
+        limit // timedelta(milliseconds=1),
+        device_id,
+    )
+    atexit.unregister(_leave)
+    atexit.register(_leave, os.getpid())
+
+
+@_ended_by_ctrl_c()
+def destroy_process_group() -> None:
+    """Waits for the other ranks to do the same. It happens by itself when the program ends."""
+    _C.destroy_process_group()
+
+
+def abort_for(error: BaseException) -> None:
+    """Ends the job, if there is one, and tells the other ranks why."""
+    if found := _C.default_group():
+        found._abort(f"raised {type(error).__name__}: {error}"[:2000])
+
+
+def _leave(owner: int) -> None:
+    if os.getpid() != owner:
+        return
+    if not hasattr(sys, "ps1") and (error := getattr(sys, "last_value", None)):
+        abort_for(error)
+    try:
+        destroy_process_group()
+    except RuntimeError as failure:
+        # Nothing that is raised here would change the exit status.
+        print(f"mezzo: error: {failure}", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+        os._exit(1)
+
+
+def resolved(group: ProcessGroup | None) -> ProcessGroup:
+    if (found := group or _C.default_group()) is None:
+        raise ValueError("there is no process group; call init_process_group first")
+    return found
+
+
+def get_rank(group: ProcessGroup | None = None) -> int:
+    return resolved(group).rank()
+
+
+def get_world_size(group: ProcessGroup | None = None) -> int:
+    return resolved(group).size()
+
+
+def get_backend(group: ProcessGroup | None = None) -> str:
+    return "gloo" if resolved(group).device.type == "cpu" else "nccl"
+
+
+def get_node_local_rank(fallback_rank: int | None = None) -> int:
+    """This process's rank among those on its machine, under any launcher."""
+    if launched := _C.placement_from_environment():
+        return launched[2]
+    if fallback_rank is None:
+        raise RuntimeError("get_node_local_rank: no launcher started this process")
+    return fallback_rank
