@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 import mezzo
+from mezzo.cli import job
 from mezzo.cli.run_folder import RunFolder
 from mezzo.cli.run_log import RunLog
 from mezzo.cli.trainer import Progress, Random, Trainer
@@ -37,7 +38,7 @@ def _evaluate(
     trainer: Trainer, log: RunLog, split: str, limit: int | None, after_epoch: int | None = None
 ) -> dict[str, float]:
     whole = trainer.held_out.get(split)
-    if not whole:
+    if not whole or not job.leads():
         return {}
     batches = whole[:limit]
     trainer.model.eval()
@@ -50,7 +51,10 @@ def _evaluate(
 
 
 def fit(trainer: Trainer, folder: RunFolder, default_epochs: int) -> None:
-    """Trains from the folder's checkpoint, if it has one, and leaves the model in eval mode."""
+    """Trains from the folder's checkpoint, if it has one, and leaves the model in eval mode.
+
+    Of several ranks, only the first returns.
+    """
     options = folder.options
     if folder.saved:
         trainer.load_state_dict(folder.saved)
@@ -72,9 +76,9 @@ def fit(trainer: Trainer, folder: RunFolder, default_epochs: int) -> None:
                 _evaluate(trainer, log, "valid", limit, after_epoch=epoch)
                 evaluating += time.monotonic() - paused
             trainer.follow_schedule(Progress(done, total, epoch + 1))
-            examples = trainer.hardware.share(plan[position])
-            batch = trainer.batch(examples, _random_for(options.seed, epoch, position))
-            log.add(trainer.train(batch))
+            place = (position,) if job.leads() else (position, job.rank())
+            log.add(trainer.train_on(plan[position], _random_for(options.seed, epoch, *place)))
+        job.leave()
 
         training = time.monotonic() - start - evaluating
         steps_run = folder.steps_done - first

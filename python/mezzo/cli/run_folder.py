@@ -11,10 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import mezzo
-from mezzo.cli.run_log import LOSS_CURVE, METRICS, SUMMARY, RunLog
+from mezzo.cli import job
+from mezzo.cli.run_log import LOSS_CURVE, METRICS, SUMMARY, FolderLog, RunLog
 
 CHECKPOINT = "checkpoint.safetensors"
 FORMAT_VERSION = 1
+# Ranks must save at the same step, but agreeing on it makes each wait for its device.
+STEPS_BETWEEN_VOTES = 10
 
 # A resumed run may go on for longer, or on other hardware, or find its data in a new place.
 _MAY_CHANGE = {"steps", "epochs", "device", "data", "checkpoint_every"}
@@ -44,13 +47,14 @@ class RunFolder:
         self, options: argparse.Namespace, command: str, outputs: Collection[str] = ()
     ) -> None:
         self.options, self._command, self._outputs = options, command, outputs
-        self._source = self._find_checkpoint()
+        job.enter(options.device)
+        self._source: Path | None = job.from_leader(self._find_checkpoint)
         stamp = time.strftime("%Y%m%d-%H%M%S")
         resumed = self._source and self._source.parent
         self.path: Path = options.out or resumed or Path("runs") / f"{command}-{stamp}"
         self.saved: dict[str, Any] | None = None
         self.steps_done = 0
-        if self._source and self._source.exists():
+        if self._source and job.from_leader(self._source.exists):
             self._load(self._source)
         elif self._source:
             print(f"{self._source.parent} has no checkpoint yet, so the run starts anew")
@@ -68,7 +72,8 @@ class RunFolder:
         return Path(resume) / CHECKPOINT if resume.is_dir() else Path(resume)
 
     def _load(self, path: Path) -> None:
-        checkpoint = read_checkpoint(path, [self._command], f"`mezzo train {self._command}`")
+        maker = f"`mezzo train {self._command}`"
+        checkpoint = job.from_leader(lambda: read_checkpoint(path, [self._command], maker))
         limits_given = self.options.steps or self.options.epochs
         for name, given in self._stored_options().items():
             # An option that is newer than the checkpoint was not given to its run.
@@ -81,13 +86,15 @@ class RunFolder:
         self.saved, self.steps_done = checkpoint["state"], checkpoint["step"]
 
     def open(self, total_steps: int) -> RunLog:
+        if not job.leads():
+            return RunLog()
         self.path.mkdir(parents=True, exist_ok=True)
         origin = self._source.parent if self._source and self.saved else None
         if origin is None or not origin.samefile(self.path):
             self._set_aside_earlier_run()
             if origin and (origin / METRICS).exists():
                 shutil.copyfile(origin / METRICS, self.path / METRICS)
-        return RunLog(self.path, self.steps_done, total_steps)
+        return FolderLog(self.path, self.steps_done, total_steps)
 
     def _set_aside_earlier_run(self) -> None:
         ours = (CHECKPOINT, METRICS, SUMMARY, LOSS_CURVE, *self._outputs)
@@ -103,6 +110,8 @@ class RunFolder:
         return {k: _storable(v) for k, v in vars(self.options).items() if k not in _NOT_SAVED}
 
     def _save(self, log: RunLog, state: dict[str, Any]) -> None:
+        if not job.leads():
+            return
         log.sync()
         options = self._stored_options()
         header = {"command": self._command, "version": FORMAT_VERSION, "step": self.steps_done}
@@ -115,8 +124,11 @@ class RunFolder:
             while self.steps_done < total:
                 yield self.steps_done
                 self.steps_done += 1
-                start, stopping = time.monotonic(), stop.is_set()
-                on_time = self.steps_done % every == 0 if every else start > due
+                start = time.monotonic()
+                votes = job.size() == 1 or self.steps_done % STEPS_BETWEEN_VOTES == 0
+                wishes = stop.is_set(), start > due and job.leads()
+                stopping, is_due = job.on_any_rank(*wishes) if votes else (False, False)
+                on_time = self.steps_done % every == 0 if every else is_due
                 if on_time or stopping or self.steps_done == total:
                     self._save(log, state())
                     due = start + max(2, 100 * (time.monotonic() - start))

@@ -27,6 +27,19 @@ def _keep_lines(path: Path, count: int) -> None:
 
 
 class RunLog:
+    """Keeps nothing, as befits any rank but the first."""
+
+    def __enter__(self) -> "RunLog":
+        return self
+
+    def __exit__(self, *error: object) -> None: ...
+    def add(self, loss: Tensor) -> None: ...
+    def sync(self) -> None: ...
+    def say(self, line: str) -> None: ...
+    def summarise(self, results: dict[str, float]) -> None: ...
+
+
+class FolderLog(RunLog):
     """A progress bar, metrics.jsonl with each step's loss, its picture, and summary.json.
 
     Losses are read a few times a second, in one copy, so that steps do not wait for the device.
@@ -43,9 +56,6 @@ class RunLog:
         self._unread: list[Tensor] = []
         self._last_read = time.monotonic()
         self._steps_written = steps_done
-
-    def __enter__(self) -> "RunLog":
-        return self
 
     def __exit__(self, *error: object) -> None:
         try:

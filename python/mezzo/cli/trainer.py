@@ -9,6 +9,7 @@ import numpy as np
 
 import mezzo
 from mezzo import Tensor
+from mezzo.cli import job
 from mezzo.cli.training import Hardware
 from mezzo.nn import Module
 from mezzo.optim import Optimizer
@@ -69,6 +70,9 @@ class Trainer(ABC):
         self.scaler = hardware.scaler()
         self.step = mezzo.capture(self.learn)
         self._clip = clip
+        # What makes the average of the ranks' losses the loss of the whole batch.
+        self._weight = mezzo.ones((), device=hardware.device) if job.size() > 1 else None
+        self._set_apart_random_numbers()
         self._full_rates = [group["lr"] for group in optimizer.param_groups]
 
     @abstractmethod
@@ -107,7 +111,7 @@ class Trainer(ABC):
         return loss
 
     def update(self, loss: Tensor) -> None:
-        self.scaler.scale(loss).backward()
+        self.scaler.scale(loss if self._weight is None else loss * self._weight).backward()
         if self._clip is not None:
             self.scaler.unscale_(self.optimizer)
             mezzo.nn.utils.clip_grad_norm_(self.model.parameters(), self._clip)
@@ -118,6 +122,16 @@ class Trainer(ABC):
         loss: Tensor = self.step(*batch)
         return loss
 
+    def train_on(self, examples: Examples, random: Random) -> Tensor:
+        """Takes a step on this rank's part of a batch, and gives the loss of the whole."""
+        batch = self.batch(self.hardware.share(examples), random)
+        if self._weight is None:
+            return self.train(batch)
+        self._weight.fill_(len(job.part_of(examples)) * job.size() / len(examples))
+        loss = self.train(batch) * self._weight
+        mezzo.distributed.all_reduce(loss, mezzo.distributed.ReduceOp.AVG)
+        return loss
+
     def follow_schedule(self, progress: Progress) -> None:
         factor = self.rate_factor(progress)
         for group, full in zip(self.optimizer.param_groups, self._full_rates, strict=True):
@@ -125,6 +139,7 @@ class Trainer(ABC):
                 group["lr"] = full * factor
 
     def state_dict(self) -> dict[str, Any]:
+        """Every rank calls it, and rank 0 saves the result."""
         parts = {name: getattr(self, name).state_dict() for name in self.STATEFUL}
         return parts | {"random": self._generator().get_state(), "data": self.data}
 
@@ -134,6 +149,12 @@ class Trainer(ABC):
         for name in self.STATEFUL:
             getattr(self, name).load_state_dict(state[name])
         self._generator().set_state(state["random"])
+        self._set_apart_random_numbers()
+
+    def _set_apart_random_numbers(self) -> None:
+        """Ranks start from rank 0's generator, but must not drop out the same units."""
+        generator = self._generator()
+        generator._set_state((generator.initial_seed() + job.rank()) % 2**64, generator._draws)
 
     def _generator(self) -> mezzo.Generator:
         return mezzo._C.default_generator(self.hardware.device)

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import mezzo
-from mezzo.nn import Module
+from mezzo.cli import job
+from mezzo.nn import Module, SyncBatchNorm
+from mezzo.nn.parallel import DistributedDataParallel
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -69,15 +71,21 @@ class Hardware:
         return cls(device, options.precision or ("fp16" if device == "cuda" else "fp32"))
 
     def __str__(self) -> str:
-        return f"{self.precision} on {self.device}"
+        ranks = f", in {job.size()} ranks" if job.size() > 1 else ""
+        return f"{self.precision} on {self.device}{ranks}"
 
     def wrap(self, model: Module) -> Module:
         """The model as a training step calls it. One process needs no wrapper."""
-        return model
+        if job.size() == 1:
+            return model
+        return DistributedDataParallel(SyncBatchNorm.convert_sync_batchnorm(model))
 
     def share(self, examples: Sequence[int]) -> Sequence[int]:
-        """This process's part of a batch: a run of consecutive entries. One process takes all."""
-        return examples
+        """This process's part of a batch: a run of consecutive entries.
+
+        If there are too few to go round, it gets the first, whose loss then has no weight.
+        """
+        return job.part_of(examples) or examples[:1]
 
     def autocast(self) -> mezzo.autocast:
         return mezzo.autocast(self.device, PRECISIONS[self.precision])
@@ -94,6 +102,8 @@ def settle(options: argparse.Namespace, defaults: Recipe, hardware: Hardware) ->
     """
     names = {field.name for field in dataclasses.fields(defaults)} & set(vars(options)) - {"epochs"}
     given = {name: getattr(options, name) for name in names}
+    if "batch_size" in names and options.batch_size is None:
+        given["batch_size"] = max(vars(defaults)["batch_size"], job.size())
     recipe = dataclasses.replace(defaults, **{k: v for k, v in given.items() if v is not None})
     vars(options).update({name: getattr(recipe, name) for name in names})
     options.precision, options.seed = hardware.precision, options.seed or 0
