@@ -5,6 +5,7 @@ from mezzo import amp as amp
 from mezzo import autograd as autograd
 from mezzo import backends as backends
 from mezzo import cuda as cuda
+from mezzo import distributed as distributed
 from mezzo import models as models
 from mezzo import nn as nn
 from mezzo import optim as optim

@@ -5,8 +5,9 @@ import sys
 from collections.abc import Sequence
 
 import mezzo
-from mezzo.cli import bench, doctor, predict, profile
+from mezzo.cli import bench, doctor, launch, predict, profile
 from mezzo.cli.commands import model_commands
+from mezzo.distributed._group import abort_for
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -17,7 +18,7 @@ def make_parser() -> argparse.ArgumentParser:
     models = train.add_subparsers(metavar="MODEL", required=True)
     for model in model_commands().values():
         model.add_command(models)
-    for command in (predict, profile, bench, doctor):
+    for command in (predict, launch, profile, bench, doctor):
         command.add_command(commands)
     return parser
 
@@ -30,6 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("mezzo: interrupted", file=sys.stderr)
         return 130
     except (OSError, ValueError, IndexError, RuntimeError, ImportError) as error:
+        abort_for(error)
         print(f"mezzo: error: {error}", file=sys.stderr)
         return 1
     return 0
