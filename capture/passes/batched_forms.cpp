@@ -99,6 +99,7 @@ std::optional<Primitive> batched_product(prim::Matmul product, Stacker& stacker)
     mirrored.out = views::transposed(product.out);
     if (std::optional<prim::Matmul> taller = with_more_rows(mirrored, stacker)) return *taller;
   }
+  if (product.a.size(-1) > kLongInnerSize) return {};
   if (product.out.dim() == 3) return product;
   for (Tensor* stack : {&product.a, &product.b, &product.out}) {
     const std::optional<Tensor> batch = Stacker::try_join(*stack, 0);

@@ -6,6 +6,9 @@
 /// them.
 namespace mezzo::capturing {
 
+/// A product with an inner size above this is best run by itself, which lets a library split it.
+inline constexpr int64_t kLongInnerSize = 2048;
+
 /// Whether repeats of this primitive have such a form at all.
 bool can_batch(const Primitive& primitive);
 

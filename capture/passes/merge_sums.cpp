@@ -6,9 +6,6 @@
 namespace mezzo::capturing {
 namespace {
 
-/// A product with an inner size above this already spends its time on arithmetic.
-constexpr int64_t kMostInnerSize = 2048;
-
 /// Terms of one sum that are made alike. `workers` are the makers that do the work; the others only
 /// write zeros.
 struct Group {
@@ -32,7 +29,7 @@ bool writes_zeros(const Primitive& primitive) {
 bool is_dense_sum(const Primitive& primitive) {
   if (const auto* product = std::get_if<prim::Matmul>(&primitive)) {
     return !product->accumulate && !product->bias.defined() && is_whole(product->out) &&
-           product->a.size(-1) <= kMostInnerSize && can_batch(primitive);
+           product->a.size(-1) <= kLongInnerSize && can_batch(primitive);
   }
   const auto* reduce = std::get_if<prim::Reduce>(&primitive);
   return reduce != nullptr && reduce->reduction == prim::Reduction::kSum &&

@@ -14,6 +14,7 @@ constexpr int64_t kMiB = 1 << 20;
 constexpr int64_t kMostBytesToCopy = kMiB;
 /// From this size on, a primitive keeps a device busy by itself.
 constexpr int64_t kMostBytesToJoin = 32 * kMiB;
+constexpr size_t kRepeatsForACopy = 3;
 constexpr int64_t kAlignment = 16;
 
 class StructureReader : public Fields {
@@ -198,13 +199,25 @@ size_t Stacker::most_to_join(std::span<const size_t> repeats, int64_t most_bytes
   return largest > kMostBytesToJoin ? 1 : std::max<int64_t>(most_bytes / largest, 1);
 }
 
-size_t Stacker::stackable(std::span<const size_t> repeats) const {
+size_t Stacker::stackable_among(std::span<const size_t> repeats) const {
   size_t count = repeats.size();
+  std::vector<size_t> free_counts;
   for (const auto& [tensors, written] : columns_of(repeats)) {
+    free_counts.push_back(std::max(evenly_spaced(tensors), movable(tensors)));
     if (written || distinct_bytes(tensors[0]) > kMostBytesToCopy)
-      count = std::min(count, std::max(evenly_spaced(tensors), movable(tensors)));
+      count = std::min(count, free_counts.back());
   }
-  return count;
+  // Each copy is a launch too.
+  const auto copies = std::ranges::count_if(free_counts, [&](size_t free) { return free < count; });
+  return copies * kRepeatsForACopy <= count ? count : std::ranges::min(free_counts);
+}
+
+size_t Stacker::stackable(std::span<const size_t> repeats) const {
+  // Looking further only while all fit keeps many short runs from taking quadratic time.
+  for (size_t window = 16;; window *= 4) {
+    const size_t count = stackable_among(repeats.first(std::min(window, repeats.size())));
+    if (count < window) return count;
+  }
 }
 
 Tensor Stacker::move_together(const Tensors& tensors) {

@@ -56,6 +56,7 @@ class Stacker {
 
   Tensor located(const Tensor& tensor) const;
   std::vector<Column> columns_of(std::span<const size_t> repeats) const;
+  size_t stackable_among(std::span<const size_t> repeats) const;
   size_t movable(const Tensors& tensors) const;
   Tensor move_together(const Tensors& tensors);
   Tensor copy_together(const Tensors& tensors);
