@@ -38,6 +38,10 @@ def aligned(german, english):
         (aligned("train.de", "train.en") | {"train.cs": "a\nb\nc"}, ("de", "EN")),
         ({"train.de": "\n\n".join(GERMAN) + "\n\n\n", "train.en": "\r\n\r\n".join(ENGLISH)}, ()),
         ({"pairs.tsv": TABLE}, ()),
+        (
+            {"pairs.tsv": "A title\n\ttgt\tsrc\n" + "".join(f'\t"{b}"\t"{a}"\n' for a, b in PAIRS)},
+            (),
+        ),
         ({"pairs.tsv": "\ufeffSource\tTarget\r\n\r\n" + TABLE.replace("\n", "\tCC-BY\r\n")}, ()),
         ({"pairs.txt": "".join(f"{b}\t{a}\n" for a, b in PAIRS)}, ("2",)),
         ({"a.tsv": "id\ten\tde\n" + "".join(f"1\t{b}\t{a}\n" for a, b in PAIRS)}, ("de", "en")),
@@ -64,6 +68,12 @@ def test_files_as_people_save_them(files, sides, tmp_path):
 def test_bad_files_are_named(files, sides, cause, tmp_path):
     with pytest.raises(DataError, match=cause):
         load_pairs(folder_of(tmp_path / "data", files), *sides)
+
+
+@pytest.mark.parametrize("row", ['"Ja", sagt er.\t"Yes', '"""Ja"", sagt\ner."\t"""Yes"'])
+def test_quotes_are_text_unless_a_spreadsheet_wrote_them(row, tmp_path):
+    (tmp_path / "pairs.tsv").write_text(row)
+    assert load_pairs(tmp_path)["train"] == [('"Ja", sagt er.', '"Yes')]
 
 
 def test_words_join_to_the_text_that_they_came_from():

@@ -32,7 +32,7 @@ class Recipe:
     encoder: str = "bidirectional"
     dropout: float = 0.3
     batch_size: int = 128
-    epochs: int = 15
+    epochs: int = 10
     lr: float = 0.003
     beam: int = 5
 

@@ -1,5 +1,6 @@
 """Sentences with their translations: line-aligned files, or tab-separated pairs."""
 
+import csv
 import random
 import re
 from collections import Counter
@@ -25,7 +26,10 @@ MOST_HELD_OUT = 2000
 _ALONE = r'.,!?:;"()\u00a1\u00ab\u00bb\u00bf\u201c-\u201e\u2026\u3001-\u9fff\uff01-\uff1f'
 _WORD = re.compile(rf"([{_ALONE}])|[^\s{_ALONE}]+")
 _GLUE = "\uffed"
-_HEADING = re.compile(r"source|src|input|target|tgt|trg|output|english|french|german|spanish")
+_QUOTED_CELL = re.compile(r'(?<![^\t\n])"(?:[^"]|"")*+"(?![^\t\n])')
+_SOURCE_HEADINGS, _TARGET_HEADINGS = {"source", "src", "input"}, {"target", "tgt", "trg", "output"}
+_HEADINGS = _SOURCE_HEADINGS | _TARGET_HEADINGS | {"english", "french", "german", "spanish"}
+_MOST_TITLE_ROWS = 10
 
 
 def split_words(text: str, reversible: bool = False) -> list[str]:
@@ -56,23 +60,46 @@ def vocabulary_of(sentences: list[list[str]], most: int) -> list[str]:
     return marks + [word for word, count in counts.most_common(most) if count >= least]
 
 
-def _column(path: Path, heading: list[str], wanted: str | None, default: int) -> int:
+def _rows_of(path: Path) -> list[tuple[int, list[str]]]:
+    """The rows that have text, with their line numbers.
+
+    Quotes are text, unless all of them are where a spreadsheet puts them.
+    """
+    lines = [line + "\n" for line in read_lines(path)]
+    is_quoted = '"' not in _QUOTED_CELL.sub("", "".join(lines))
+    reader = csv.reader(
+        lines, "excel-tab", quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+    )
+    try:
+        return [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
+    except csv.Error as error:
+        raise DataError(f"{path}, line {reader.line_num}: {error}") from error
+
+
+def _column(path: Path, heading: list[str], wanted: str | None, usual: set[str]) -> int | None:
     if wanted is None:
-        return default
+        return next((column for column, name in enumerate(heading) if name in usual), None)
     if wanted.lower() in heading:
         return heading.index(wanted.lower())
     if wanted.isdecimal() and int(wanted) > 0:
         return int(wanted) - 1
-    raise DataError(f"{path} has no column '{wanted}': its first row is {', '.join(heading)}")
+    raise DataError(f"{path} has no column '{wanted}': give its heading, or its number from 1")
 
 
 def _read_table(path: Path, source: str | None, target: str | None) -> list[Pair]:
-    rows = [(n, line.split("\t")) for n, line in enumerate(read_lines(path), 1) if line.strip()]
-    if not rows:
-        return []
-    heading = [cell.strip().lower() for cell in rows[0][1]]
-    first = _column(path, heading, source, 1 if _column(path, heading, target, 1) == 0 else 0)
-    second = _column(path, heading, target, 0 if first == 1 else 1)
+    rows, heading = _rows_of(path), []
+    named = {name.lower() for name in (source, target) if name and not name.isdecimal()}
+    for place, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
+        names = [cell.strip().lower() for cell in cells]
+        if named.intersection(names) or len(_HEADINGS.intersection(names)) >= 2:
+            rows, heading = rows[place + 1 :], names
+            break
+    sides = [
+        _column(path, heading, source, _SOURCE_HEADINGS),
+        _column(path, heading, target, _TARGET_HEADINGS),
+    ]
+    others = (column for column in range(3) if column not in sides)
+    first, second = (next(others) if column is None else column for column in sides)
     needed = max(first, second) + 1
     for number, cells in rows:
         if len(cells) < needed:
@@ -80,9 +107,7 @@ def _read_table(path: Path, source: str | None, target: str | None) -> list[Pair
                 f"{path}, line {number}: expected a sentence and its translation in {needed} "
                 f"columns with tabs between them, but found {len(cells)}"
             )
-    named = any(name and name.lower() in heading for name in (source, target))
-    titled = all(_HEADING.fullmatch(heading[column]) for column in (first, second))
-    return [(cells[first], cells[second]) for _, cells in rows[named or titled :]]
+    return [(cells[first], cells[second]) for _, cells in rows]
 
 
 def _choose_sides(files: list[Path], source: str | None, target: str | None) -> tuple[Path, Path]:
@@ -118,6 +143,10 @@ def _read_aligned(source: Path, target: Path) -> list[Pair]:
     return list(zip(ours, theirs, strict=False))
 
 
+def _tidy(text: str) -> str:
+    return " ".join(text.split())
+
+
 def _hold_out(splits: dict[str, list[Pair]]) -> dict[str, list[Pair]]:
     """Takes pairs from all over the file, as such files are often sorted."""
     if "valid" in splits:
@@ -144,7 +173,7 @@ def load_pairs(
             pairs = _read_table(files[0], source, target)
         else:
             pairs = _read_aligned(*_choose_sides(files, source, target))
-        splits[split] = [(a.strip(), b.strip()) for a, b in pairs if a.strip() and b.strip()]
+        splits[split] = [(_tidy(a), _tidy(b)) for a, b in pairs if a.strip() and b.strip()]
         if not splits[split]:
             raise DataError(f"{files[0]} has no sentence with a translation")
     return _hold_out(splits)
