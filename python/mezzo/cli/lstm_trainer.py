@@ -10,6 +10,7 @@ from typing import Any
 import mezzo
 import mezzo.nn.functional as F
 from mezzo import Tensor
+from mezzo.cli import job
 from mezzo.cli.trainer import Examples, Progress, Random, Trainer, in_batches
 from mezzo.cli.training import Hardware
 from mezzo.datasets.text import END, UNKNOWN, Corpus
@@ -129,12 +130,14 @@ class StreamTrainer(LanguageTrainer):
         return {"perplexity": (mezzo.stack(losses).double().sum() / count).exp().item()}
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"carried": self._carried}
+        whole = self._carried and tuple(job.joined(x, 1, self._streams) for x in self._carried)
+        return super().state_dict() | {"carried": whole}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         if state["carried"]:
-            hidden, cell = (x.to(self.hardware.device) for x in state["carried"])
+            own = list(self.hardware.share(range(self._streams)))
+            hidden, cell = (x[:, own].to(self.hardware.device) for x in state["carried"])
             self._carried = hidden, cell
 
 
