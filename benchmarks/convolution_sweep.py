@@ -97,9 +97,11 @@ def replay_in_pytorch(step: Step) -> Step:
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         step()
-    with torch.cuda.graph(graph, stream=stream):
+        graph.capture_begin()
         step()
-    return lambda step=step: graph.replay()  # The step owns the graph's inputs.
+        graph.capture_end()
+    stream.synchronize()
+    return lambda: (graph.replay(), step)  # The step keeps the graph's inputs alive.
 
 
 def replay_in_mezzo(step: Step) -> Step:

@@ -187,8 +187,11 @@ std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
 
   std::vector<Method> methods =
       is_depthwise ? std::vector{depthwise} : rewritten_methods(gpu, pass, c, library.run);
+  const bool suits_library =
+      narrower > 2 * kThin && c.input.size(1) % kThin == 0 && c.output.size(1) % kThin == 0;
   // For a depthwise volume, cuDNN launches a kernel for each channel.
-  if (!is_depthwise || c.input.size(2) == 1) methods.push_back(library);
+  if (!is_depthwise || c.input.size(2) == 1)
+    methods.insert(suits_library ? methods.begin() : methods.end(), library);
   if (c.is_pointwise() && groups == 1)
     methods.push_back({"product", std::bind_front(run_as_product, pass)});
   if (direct) methods.insert(narrower <= 2 * kThin ? methods.begin() : methods.end(), *direct);

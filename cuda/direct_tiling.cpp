@@ -1,6 +1,5 @@
 #include "mezzo/cuda/direct_tiling.h"
 
-#include <limits>
 #include <numeric>
 
 namespace mezzo::cuda {
@@ -8,15 +7,7 @@ namespace {
 
 using Pass = prim::ConvolutionPass;
 
-constexpr int64_t kChunk = 8, kChunkBytes = 16, kStripsAtOnce = 16, kWarp = 32;
-constexpr int64_t kMostSpan = 16, kMostColumnTiles = 4, kMostTeams = 12, kMostSlices = 65535;
-/// A slice takes this many channels if it can, so that its accesses are of 64 bytes.
-constexpr int64_t kSliceChannels = 32;
-
-int64_t largest_divisor(int64_t number, int64_t most) {
-  while (most > 1 && number % most != 0) --most;
-  return std::max<int64_t>(most, 1);
-}
+constexpr int64_t kChunk = DirectTiling::kChunk, kChunkBytes = 2 * kChunk;
 
 int64_t extent(const DirectTiling::Axis& axis) { return (axis.tile - 1) * axis.step + axis.span; }
 
@@ -50,142 +41,7 @@ std::string source_of(const DirectTiling::Box& box) {
                 ", ", box.bytes, '>');
 }
 
-DirectTiling untiled(Pass pass, const prim::Convolution& c) {
-  const bool backward = pass == Pass::kInputGradient;
-  const Tensor &source = backward ? c.output : c.input, &target = backward ? c.input : c.output;
-  const int64_t groups = c.geometry.groups;
-  DirectTiling t{pass,
-                 source.dtype(),
-                 {},
-                 source.size(0),
-                 source.size(4),
-                 groups,
-                 source.size(1) / groups,
-                 target.size(1) / groups};
-  for (int a = 0; a < prim::kVolumeAxes; ++a) {
-    const int64_t taps = c.weight.size(a + 2), stride = c.geometry.stride[a],
-                  padding = c.geometry.padding[a], size = target.size(a + 2),
-                  span = ceil_div(taps, stride);
-    t.axes[a] = {taps, taps, stride, 1, size, padding, 0};
-    if (backward) {
-      t.axes[a] = {taps,
-                   span,
-                   1,
-                   stride,
-                   ceil_div(size + padding % stride, stride),
-                   span - 1 - padding / stride,
-                   padding % stride};
-    }
-  }
-  // A store of less than a 32-byte sector is several times slower, which outweighs more zeros.
-  const int64_t for_stores = pass == Pass::kWeightGradient ? 1 : 2 * kChunk / t.group_targets;
-  t.merged = largest_divisor(
-      groups, std::max(kChunk / std::min(t.group_sources, t.group_targets), for_stores));
-  return t;
-}
-
-int64_t registers_of(const DirectTiling& t) {
-  const int64_t besides = t.pass == Pass::kWeightGradient ? 24 : 44;
-  const int64_t factors = 2 * t.column_tiles;
-  return round_up(
-      besides + (t.pass == Pass::kWeightGradient ? t.own_sums() + t.rows * factors
-                                                 : (2 * t.rows + t.axes[1].span) * factors),
-      8);
-}
-
-/// Fills in the number of blocks, and returns a rough number of cycles; infinity if nothing fits.
-double place(const Launcher& gpu, DirectTiling& t) {
-  constexpr int64_t kRegistersOfAScheduler = 512, kSchedulers = 4, kMostWarps = 32,
-                    kReserved = 1024;
-  constexpr double kMmaCycles = 0.9, kBytesEachCycle = 24, kLatency = 2000;
-  const bool gradient = t.pass == Pass::kWeightGradient;
-  const int64_t sites = t.axes[0].tile * t.axes[1].tile * t.axes[2].tile,
-                rounds = sites / t.rows / kStripsAtOnce, registers = registers_of(t);
-  const int64_t sharers = gradient ? std::clamp<int64_t>(8 / t.teams(), 1, rounds)
-                                   : std::min<int64_t>(8, rounds * t.bands);
-  t.warps = gradient ? t.teams() * sharers : sharers;
-  t.residents =
-      std::min({kRegistersOfAScheduler / registers * kSchedulers / t.warps, kMostWarps / t.warps,
-                (gpu.most_shared_bytes() + kReserved) / (t.shared_bytes() + kReserved)});
-  if (t.residents == 0 || registers > 248) return std::numeric_limits<double>::infinity();
-  const int64_t tiles = t.batch * t.tiles().numel(), multiprocessors = gpu.multiprocessors();
-  const int64_t turns =
-      ceil_div(tiles, std::max<int64_t>(t.residents * multiprocessors / t.slices(), 1));
-  t.blocks = ceil_div(tiles, turns);
-
-  const auto real = [](int64_t value) { return static_cast<double>(value); };
-  const DirectTiling::Axis& h = t.axes[1];
-  const int64_t neighbours = ceil_div(t.blocks * t.slices(), multiprocessors),
-                together = std::min(neighbours, t.residents);
-  // A step keeps the tensor cores busy, and shared memory with both factors.
-  const double products = kMmaCycles * real(t.rows * h.span * t.column_tiles),
-               reads = 4 * real((t.rows - 1) * h.step + h.span) +
-                       2 * real(t.column_tiles) *
-                           (gradient ? real(t.rows) / real(t.own_steps) : real(h.span));
-  const int64_t items = gradient ? round_up(rounds, sharers) * t.teams() * t.own_steps
-                                 : round_up(rounds * t.bands, sharers) * t.steps();
-  const double crowding = std::min(1.0, real(together * t.warps) / 8);
-  const double computing =
-      real(items) * (std::max(products, reads) + std::min(products, reads) / 3 + 3) / crowding;
-  const double moving =
-      real(t.source_box().bytes +
-           2 * sites * t.bands * std::min(t.band_targets(), kChunk * t.column_tiles)) /
-      kBytesEachCycle;
-  // One block's wait for its tile is filled by its neighbours' work.
-  const double tile =
-      std::max(computing, moving) + (std::min(computing, moving) + kLatency) / real(together);
-  const double once =
-      real(t.bands * t.steps() * h.span * t.column_tiles) * (gradient ? 40 * real(sharers) : 30);
-  return real(neighbours) * (real(turns) * tile + once);
-}
-
-/// Calls `visit` with each shape of tile and strip that is worth a look.
-template <class Visit>
-void each_tile(DirectTiling& t, const Visit& visit) {
-  auto& [d, h, w] = t.axes;
-  for (w.tile = 8; w.tile <= 1024 && (w.tile == 8 || w.tile < 2 * w.sites); w.tile *= 2) {
-    for (int64_t rows : {1, 2, 4, 7, 8}) {
-      t.rows = rows;
-      for (h.tile = rows; h.tile <= 32 && (h.tile <= 2 || h.tile < 2 * h.sites); h.tile *= 2) {
-        for (int64_t depth : {1, 2, 3, 4, 5, 6, 8, 16}) {
-          d.tile = depth;
-          const int64_t strips = d.tile * h.tile / rows * w.tile;
-          if (depth <= d.sites + 1 && strips % kStripsAtOnce == 0 && strips * rows <= 4096) visit();
-        }
-      }
-    }
-  }
-}
-
 }  // namespace
-
-std::optional<DirectTiling> DirectTiling::choose(const Launcher& gpu, Pass pass,
-                                                 const prim::Convolution& c) {
-  if (!is_half(c.input.dtype()) || c.geometry.dilation != Shape{1, 1, 1}) return std::nullopt;
-  DirectTiling t = untiled(pass, c);
-  if (t.axes[1].span > kMostSpan || c.geometry.stride.numel() > kMostSpan * kMostSpan)
-    return std::nullopt;
-  std::optional<DirectTiling> best;
-  double least = std::numeric_limits<double>::infinity();
-  const int64_t all_tiles = ceil_div(t.columns(), kChunk),
-                band = std::max(t.band_sources(), t.band_targets());
-  // Smaller slices read the source more often, so they come in only when no larger one fits.
-  for (int64_t part = 1; !best && part <= kMostColumnTiles; part *= 2) {
-    t.column_tiles = ceil_div(all_tiles, ceil_div(all_tiles, kMostColumnTiles / part));
-    const bool whole_bands = pass != Pass::kWeightGradient || t.splits() == 1;
-    t.bands = largest_divisor(t.groups / t.merged,
-                              whole_bands ? kSliceChannels / part / round_up(band, kChunk) : 1);
-    t.own_steps = ceil_div(t.steps(), kMostTeams / t.bands);
-    if (t.slices() > kMostSlices) break;
-    each_tile(t, [&] {
-      const double cycles = place(gpu, t);
-      if (cycles >= least) return;
-      least = cycles;
-      best = t;
-    });
-  }
-  return best;
-}
 
 Shape DirectTiling::tiles() const {
   Shape counts;
@@ -225,9 +81,10 @@ DirectTiling::Box DirectTiling::target_box() const {
 }
 
 int64_t DirectTiling::shared_bytes() const {
-  return source_box().bytes + (pass == Pass::kWeightGradient
-                                   ? target_box().bytes
-                                   : bands * steps() * axes[1].span * column_tiles * kWarp * 8);
+  return source_box().bytes +
+         (pass == Pass::kWeightGradient
+              ? target_box().bytes
+              : bands * steps() * axes[1].span * column_tiles * 2 * kChunk * kChunkBytes);
 }
 
 std::string DirectTiling::source() const {

@@ -17,6 +17,8 @@ namespace mezzo::cuda {
 /// tensor cores read them in *chunks* of 8 elements, two in each *step*. A *strip* is a few sites
 /// above one another, whose windows share lines.
 struct DirectTiling {
+  static constexpr int64_t kChunk = 8;
+
   struct Axis {
     int64_t taps, span, step, phases, sites;
     /// The distance by which site 0 lies before the start of each volume.
@@ -41,13 +43,13 @@ struct DirectTiling {
   int64_t columns() const {
     return band_targets() * axes[0].phases * axes[1].phases * axes[2].phases;
   }
-  int64_t splits() const { return ceil_div(columns(), 8 * column_tiles); }
+  int64_t splits() const { return ceil_div(columns(), kChunk * column_tiles); }
   int64_t slices() const { return groups / merged / bands * splits(); }
   int64_t steps() const { return ceil_div(axes[0].span * line_chunks(), 2); }
   Shape tiles() const;
 
   /// With under 8 channels in all, a line of the box is dense, and chunks run across its positions.
-  bool is_narrow() const { return groups * group_sources < 8 && merged == groups; }
+  bool is_narrow() const { return groups * group_sources < kChunk && merged == groups; }
   /// A band's channels with their padding. A narrow window must begin at an even element.
   int64_t pitch() const;
   /// Whether lines are copied whole, as if each aligned run of elements were a position.

@@ -70,14 +70,11 @@ __device__ void multiply_strips(float (&sums)[P::kRows][P::kColumnTiles][4], con
       } else {
         load_matrices(a, shared_address(own) + first + down);
       }
-#pragma unroll
-      for (int row = 0; row < P::kRows; ++row) {
-        const int at = line - row * H::kStep;
-        if (at < 0 || at >= H::kSpan) continue;
+      P::each_reader(line, [&](int row, int at) {
 #pragma unroll
         for (int tile = 0; tile < P::kColumnTiles; ++tile)
           multiply_add<typename P::T>(sums[row][tile], a, b[at][tile]);
-      }
+      });
     }
   }
 }

@@ -195,6 +195,15 @@ struct Direct : P {
            input;
   }
 
+  /// Calls `visit(row, at)` for each row of a strip whose window has `line` at place `at`.
+  __device__ static void each_reader(int line, auto visit) {
+#pragma unroll
+    for (int row = 0; row < P::kRows; ++row) {
+      const int at = line - row * H::kStep;
+      if (at >= 0 && at < H::kSpan) visit(row, at);
+    }
+  }
+
   __device__ static int first_band(int slice) { return slice / P::kSplits * P::kBands; }
   __device__ static int first_column(int slice) {
     return slice % P::kSplits * P::kColumnTiles * kChunk;

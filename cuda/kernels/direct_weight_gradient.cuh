@@ -53,14 +53,11 @@ __device__ void multiply_windows(float (&sums)[P::H::kSpan][P::kColumnTiles][4],
     } else {
       load_matrices<true>(a, shared_address(own) + down);
     }
-#pragma unroll
-    for (int row = 0; row < P::kRows; ++row) {
-      const int at = line - row * P::H::kStep;
-      if (at < 0 || at >= P::H::kSpan) continue;
+    P::each_reader(line, [&](int row, int at) {
 #pragma unroll
       for (int tile = 0; tile < P::kColumnTiles; ++tile)
         multiply_add<typename P::T>(sums[at][tile], a, b[row][tile]);
-    }
+    });
   }
 }
 

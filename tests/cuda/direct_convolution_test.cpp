@@ -1,0 +1,65 @@
+#include "mezzo/cuda/direct_convolution.h"
+
+#include "mezzo/core/map.h"
+#include "mezzo/tests/convolutions.h"
+#include "mezzo/tests/cuda/twins.h"
+
+namespace mezzo::testing {
+namespace {
+
+using prim::Convolution;
+using Pass = prim::ConvolutionPass;
+
+/// With small whole numbers every sum is exact, so the results must be equal.
+void expect_exact(Pass pass, const Convolution& original, bool with_epilogue) {
+  SCOPED_TRACE(describe(pass, original));
+  const Tensor& result = original.result(pass);
+  Tensors inputs{original.input,
+                 original.weight,
+                 original.output,
+                 copy_of(result),
+                 randn({1, result.size(1), 1, 1, 1}),
+                 randn({1})};
+  for (Tensor& x : inputs) x = map([](Expr value) { return round(value); }, x);
+  expect_twins(inputs, 0, [&](const Tensors& x) {
+    Convolution c{x[0], x[1], x[2], original.geometry};
+    if (pass == Pass::kWeightGradient && with_epilogue) {
+      c.weight = copy_of(c.weight, kFloat32);
+    } else if (with_epilogue) {
+      c.epilogue = formula([](Expr sum, Expr other, Expr bias, Expr single,
+                              Expr number) { return maximum(sum + bias, other) * number + single; },
+                           0, x[3], x[4], x[5], 2);
+    }
+    if (cuda::Launcher* gpu = launcher_for(x[0].device())) {
+      const std::optional tiling = cuda::DirectTiling::choose(*gpu, pass, c);
+      MEZZO_CHECK(tiling, "no tiling fits");
+      cuda::DirectConvolution(*tiling).run(*gpu, c);
+    } else {
+      dispatch_pass(pass, c);
+    }
+    return Tensors{c.result(pass)};
+  });
+}
+
+TEST(CudaTwin, DirectConvolutionsOfModels) {
+  const Shape ones{1, 1, 1}, twos{2, 2, 2};
+  const std::array cases = {
+      convolution_of({2, 3, 9, 30, 32}, {64, 3, 7, 7, 7}, {{1, 2, 2}, {3, 3, 3}, ones}, kBFloat16),
+      convolution_of({2, 64, 9, 30, 29}, {64, 4, 3, 3, 3}, {twos, ones, ones, 16}, kFloat16),
+      convolution_of({3, 8, 50, 45, 70}, {8, 8, 3, 3, 3}, {ones, ones, ones}, kFloat16)};
+  for (const Convolution& c : cases) {
+    for (Pass pass : kConvolutionPasses) expect_exact(pass, c, true);
+  }
+}
+
+TEST(CudaTwin, DirectConvolutionsOfRandomGeometry) {
+  std::seed_seq seed{8};
+  std::mt19937 random(seed);
+  for (int i = 0; i < (cuda_is_available() ? 60 : 3); ++i) {
+    expect_exact(kConvolutionPasses[i % 3],
+                 random_convolution(random, false, i % 2 == 0 ? kFloat16 : kBFloat16), i % 4 == 0);
+  }
+}
+
+}  // namespace
+}  // namespace mezzo::testing
