@@ -12,6 +12,7 @@
 #include "mezzo/core/primitives/ordering.h"
 #include "mezzo/core/primitives/quantizing.h"
 #include "mezzo/core/primitives/recurrent.h"
+#include "mezzo/core/primitives/single_query.h"
 #include "mezzo/core/primitives/spatial.h"
 
 namespace mezzo {
@@ -25,7 +26,7 @@ std::variant<Members...> variant_of(Family<Members...>);
 using AllFamilies =
     decltype(BasicFamily() + RecurrentFamily() + OrderingFamily() + ConvolvingFamily() +
              SpatialFamily() + NormalizingFamily() + AttendingFamily() + FusedFamily() +
-             MapReduceFamily() + QuantizingFamily() + CollectiveFamily());
+             SingleQueryFamily() + MapReduceFamily() + QuantizingFamily() + CollectiveFamily());
 
 }  // namespace prim
 

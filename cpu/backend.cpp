@@ -13,6 +13,7 @@
 #include "mezzo/cpu/normalizing.h"
 #include "mezzo/cpu/ordering.h"
 #include "mezzo/cpu/quantizing.h"
+#include "mezzo/cpu/single_query.h"
 #include "mezzo/cpu/spatial.h"
 
 namespace mezzo {

@@ -8,6 +8,7 @@
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/fused.h"
 #include "mezzo/cuda/own_kernels.h"
+#include "mezzo/cuda/thin.h"
 #include "mezzo/cuda/tuner.h"
 
 namespace mezzo::cuda {
@@ -230,6 +231,8 @@ prim::Matmul in_library_layout(prim::Matmul matmul) {
   return matmul;
 }
 
+void run_on_library(Gpu& gpu, const prim::Matmul& matmul);
+
 void run_in_slices(Gpu& gpu, const prim::Matmul& matmul) {
   const int64_t batch = matmul.out.size(0);
   for (int64_t first = 0; first < batch; first += kMostBatch) {
@@ -237,13 +240,11 @@ void run_in_slices(Gpu& gpu, const prim::Matmul& matmul) {
     for (Tensor* x : {&part.a, &part.b, &part.out}) {
       *x = views::slice(*x, 0, first, std::min(kMostBatch, batch - first));
     }
-    run(gpu, part);
+    run_on_library(gpu, part);
   }
 }
 
-}  // namespace
-
-void run(Gpu& gpu, const prim::Matmul& matmul) {
+void run_on_library(Gpu& gpu, const prim::Matmul& matmul) {
   if (matmul.out.dim() == 3 && matmul.out.size(0) > kMostBatch) return run_in_slices(gpu, matmul);
   prim::Matmul ready = in_library_layout(matmul);
   if (try_run(gpu, ready,
@@ -257,6 +258,13 @@ void run(Gpu& gpu, const prim::Matmul& matmul) {
     if (try_run(gpu, ready, CUBLASLT_EPILOGUE_DEFAULT)) return;
   }
   fail("matmul: cuBLAS has no kernel for ", describe(matmul.a), " times ", describe(matmul.b));
+}
+
+}  // namespace
+
+void run(Gpu& gpu, const prim::Matmul& matmul) {
+  const auto library = [&gpu](const prim::Matmul& product) { run_on_library(gpu, product); };
+  if (!run_if_thin(gpu, matmul, library)) library(matmul);
 }
 
 void run(Gpu& gpu, const prim::RectifiedMatmul& product) {

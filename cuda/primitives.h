@@ -13,4 +13,5 @@
 #include "mezzo/cuda/own_kernels.h"
 #include "mezzo/cuda/quantizing.h"
 #include "mezzo/cuda/recurrent.h"
+#include "mezzo/cuda/single_query.h"
 #include "mezzo/cuda/spatial.h"

@@ -7,14 +7,16 @@
 namespace mezzo::capturing {
 namespace {
 
-/// Keeps the search linear in the length of the step, and the order close to the recorded one.
+/// For each member after the first. Keeps the search linear in the length of the step, and the
+/// order close to the recorded one.
 constexpr size_t kMostMoved = 32;
 
 /// What the members need that comes after the first of them. Nothing if that needs a member in
 /// turn, of any group, or is too much.
 std::optional<std::set<size_t>> prerequisites_of(const StepGraph& graph, const Group& group,
                                                  const Dependencies& dependencies,
-                                                 const std::vector<bool>& is_member) {
+                                                 const std::vector<bool>& is_member,
+                                                 const std::vector<bool>& is_placed) {
   std::set<size_t> found;
   std::vector<size_t> pending = group;
   while (!pending.empty()) {
@@ -23,9 +25,10 @@ std::optional<std::set<size_t>> prerequisites_of(const StepGraph& graph, const G
     const std::vector<size_t>& earlier = dependencies[position];
     for (auto needed = std::ranges::lower_bound(earlier, group[0]); needed != earlier.end();
          ++needed) {
+      if (is_placed[*needed]) continue;
       if (is_member[position] && std::ranges::binary_search(group, *needed)) continue;
       if (is_member[*needed] || is_collective(graph.primitives[*needed]) ||
-          found.size() == kMostMoved)
+          found.size() == kMostMoved * (group.size() - 1))
         return std::nullopt;
       if (found.insert(*needed).second) pending.push_back(*needed);
     }
@@ -54,8 +57,9 @@ std::vector<Group> bring_together(StepGraph& graph, const std::vector<Group>& gr
   for (size_t position = 0; position < dependencies.size(); ++position) {
     const auto group = by_first.find(position);
     const auto prerequisites =
-        group == by_first.end() ? std::nullopt
-                                : prerequisites_of(graph, *group->second, dependencies, is_member);
+        group == by_first.end()
+            ? std::nullopt
+            : prerequisites_of(graph, *group->second, dependencies, is_member, is_placed);
     if (prerequisites) {
       for (size_t needed : *prerequisites) place(needed);
       Group& moved = gathered.emplace_back();

@@ -13,6 +13,8 @@ void remove_dead_code(StepGraph& graph);
 void rename_writes(StepGraph& graph);
 /// Does work only once that a loop repeats on the same inputs, such as casting what it attends to.
 void hoist_invariants(StepGraph& graph);
+/// Makes one call of a recurrent stack that is called step by step on inputs known in advance.
+void join_steps(StepGraph& graph);
 /// Makes the alike terms of a long sum in one go. So a weight that is used at every time step gets
 /// one gradient product for all the steps, and likewise a bias, an embedding or an attended memory.
 void merge_sums(StepGraph& graph);
@@ -43,6 +45,9 @@ void fuse_losses(StepGraph& graph);
 void chunk_logits(StepGraph& graph);
 /// Makes the one map that reads a convolution its epilogue, where that saves a pass over memory.
 void fold_into_convolutions(StepGraph& graph);
+/// Makes one primitive of attention with a single query, written as a product, a softmax and a
+/// product, and likewise of its gradient.
+void fuse_single_queries(StepGraph& graph);
 /// Launches runs of small, independent maps together.
 void batch_maps(StepGraph& graph);
 /// Makes a temporary that ends by being copied to lasting memory, as a gradient is to its bucket,
@@ -61,6 +66,7 @@ inline constexpr std::array kPasses = {
     Pass{"rename_writes", rename_writes},
     Pass{"dead_code", remove_dead_code},
     Pass{"hoist_invariants", hoist_invariants},
+    Pass{"join_steps", join_steps},
     Pass{"merge_sums", merge_sums},
     Pass{"batch_repeats", batch_repeats},
     Pass{"fold_into_products", fold_into_products},
@@ -73,6 +79,7 @@ inline constexpr std::array kPasses = {
     Pass{"fold_into_convolutions", fold_into_convolutions},
     Pass{"merge_maps", merge_maps},
     Pass{"fuse_rows", fuse_rows},
+    Pass{"fuse_single_queries", fuse_single_queries},
     Pass{"join_reductions", join_reductions},
     Pass{"batch_maps", batch_maps},
     Pass{"write_in_place", write_in_place},

@@ -27,7 +27,7 @@ class Decoder(nn.Module):
         state, context, losses = None, 0, []
         for word, following in itertools.pairwise(words):
             x = self.words(word) + context if self.feeding else self.words(word)
-            if isinstance(self.cell, nn.GRU):
+            if not isinstance(self.cell, nn.LSTMCell):
                 query, state = self.cell(x[None], state)
                 query = query[0]
             else:
@@ -38,6 +38,17 @@ class Decoder(nn.Module):
             features = F.dropout(mezzo.cat((query, context), 1), self.dropout)
             losses.append(F.cross_entropy(self.out(features), following))
         return mezzo.stack(losses).mean()
+
+
+class Stacked(nn.Module):
+    def __init__(self, width, hidden):
+        super().__init__()
+        self.first, self.second = nn.GRU(width, 5), nn.LSTM(5, hidden)
+
+    def forward(self, x, state):
+        x, first = self.first(x, state and state[0])
+        x, second = self.second(x, state and state[1])
+        return x, (first, second)
 
 
 class Elman(nn.Module):
@@ -60,6 +71,9 @@ class Elman(nn.Module):
 
 MODELS = {
     "gru": lambda: Decoder(lambda *sizes: nn.GRU(*sizes, 2)),
+    "lstm": lambda: Decoder(lambda *sizes: nn.LSTM(*sizes, 3)),
+    "stacked": lambda: Decoder(Stacked),
+    "feeding gru": lambda: Decoder(lambda *sizes: nn.GRU(*sizes, 2), feeding=True),
     "lstm cell": lambda: Decoder(nn.LSTMCell, dropout=0.2),
     "feeding": lambda: Decoder(nn.LSTMCell, feeding=True),
     "elman": Elman,
@@ -111,15 +125,27 @@ def growth(name, device):
     return {kind: long.count(kind) - short.count(kind) for kind in long}
 
 
-def test_only_the_recurrence_is_left_for_each_step():
-    more = {kind: count for kind, count in growth("gru", "cpu").items() if count}
-    assert more == {"cell_loop": 10, "cell_loop_backward": 10}
+@pytest.mark.parametrize("name", ["gru", "lstm", "stacked"])
+def test_a_decoder_with_known_inputs_is_as_long_for_any_number_of_steps(name):
+    assert set(growth(name, "cpu").values()) == {0}
+
+
+def test_a_decoder_that_is_fed_back_repeats_only_what_it_must():
+    more = growth("feeding gru", "cpu")
+    assert more["cell_loop"] == more["cell_loop_backward"] == 10
+    assert more["matmul"] == more["gather"] == more["scatter"] == 0
 
 
 def test_a_weight_in_a_recurrence_gets_one_gradient_product():
     more = growth("elman", "cpu")
     assert more["matmul"] == 2 * 10
     assert more["reduce"] == more["scatter"] == 0
+
+
+def test_attention_that_feeds_the_next_step_is_one_primitive_each_way():
+    more = growth("feeding", "cpu")
+    assert more["single_query_attention"] == 2 * 10
+    assert more.get("row_passes", 0) == 0
 
 
 def arena_of(step):
