@@ -1,7 +1,8 @@
 """Checks and times a seeded sweep of convolutions, against autotuned PyTorch and Mezzo's own fp32.
 
-A time is that of the output and both gradients, replayed as a CUDA graph. PyTorch gets the better
-of its two layouts. Exits with 1 if a result is wrong, or over 1.1 times slower than either peer.
+A time is that of the output and both gradients on channels-last tensors, replayed as a CUDA graph.
+PyTorch's own depthwise kernels want channels first, so there it gets the better of both layouts.
+Exits with 1 if a result is wrong, or takes over 1.1 times as long as either peer's.
 
     python benchmarks/convolution_sweep.py [--dtype float16] [--shard 0/4]
 """
@@ -134,12 +135,14 @@ def prepare(case: Case, dtype: torch.dtype) -> tuple[float, dict[str, Step]]:
         for a, b in zip(step(), expected, strict=True)
     ]
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-        return torch.stack(errors).max().item(), {
+        steps = {
             "mezzo": replay_in_mezzo(step),
             "fp32": replay_in_mezzo(all_passes(case, mezzo, [t.float() for t in ours])),
-            "last": replay_in_pytorch(all_passes(case, torch, last)),
-            "first": replay_in_pytorch(all_passes(case, torch, plain)),
+            "pytorch": replay_in_pytorch(all_passes(case, torch, last)),
         }
+        if case.kind == "depthwise":
+            steps["pytorch, channels first"] = replay_in_pytorch(all_passes(case, torch, plain))
+    return torch.stack(errors).max().item(), steps
 
 
 def microseconds(step: Step) -> float:
@@ -158,7 +161,8 @@ def microseconds(step: Step) -> float:
 def judge(case: Case, dtype: torch.dtype, error: float, steps: dict[str, Step]) -> bool:
     """Times the contenders, and prints a row."""
     times = {name: microseconds(step) for name, step in steps.items()}
-    ours, fp32, peer = times["mezzo"], times["fp32"], min(times["last"], times["first"])
+    ours, fp32 = times.pop("mezzo"), times.pop("fp32")
+    peer = min(times.values())
     verdict = (
         "WRONG"
         if not error < torch.finfo(dtype).eps

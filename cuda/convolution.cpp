@@ -32,6 +32,10 @@ bool is_worth_timing(const Convolution& c) {
   return c.multiplications() >= 1 << 22 || c.input.numel() + c.output.numel() >= 1 << 18;
 }
 
+bool is_large(const Convolution& c) {
+  return c.multiplications() >= 1 << 28 || c.input.numel() + c.output.numel() >= 1 << 21;
+}
+
 struct Method {
   const char* name;
   ConvolutionRunner run;
@@ -175,13 +179,11 @@ std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
   const bool is_depthwise = suits_depthwise_kernels(c);
   if (!is_worth_timing(c)) return {is_depthwise ? depthwise : library};
 
-  // With wider groups, the direct kernels gain too little on a small problem to be worth compiling.
-  constexpr int64_t kMuchWork = 1 << 28;
   const int64_t groups = c.geometry.groups;
   const auto [narrower, wider] = std::minmax({c.weight.size(1), c.weight.size(0) / groups});
+  // With wider groups, the direct kernels gain too little on a small problem to be worth compiling.
   const std::optional<Method> direct =
-      narrower <= (c.multiplications() >= kMuchWork ? kNarrow : kThin) ? direct_method(gpu, pass, c)
-                                                                       : std::nullopt;
+      narrower <= (is_large(c) ? kNarrow : kThin) ? direct_method(gpu, pass, c) : std::nullopt;
   const bool has_taps = c.weight.numel() > c.weight.size(0) * c.weight.size(1);
   if (direct && groups == 1 && has_taps && narrower <= kThin && wider <= kNarrow) return {*direct};
 
