@@ -66,7 +66,11 @@ void Places::add(const Event& event, double time, const std::string& detail) {
   Place& place = places_[name + '\0' + detail];
   place.op = name;
   place.detail = detail == name ? "" : detail;
-  if (!event.module.empty()) place.modules.insert(event.module);
+  if (!event.module.empty()) {
+    place.modules.insert(event.module);
+  } else if (trace_.around(event, is_module) != nullptr) {
+    place.modules.insert("the model");
+  }
   ++place.count;
   place.time += time;
   ++count_;

@@ -51,8 +51,7 @@ Advice synchronisation(const Trace& trace, const Timeline& timeline) {
     const Event& event = *stretch.event;
     places.add(event, event.duration,
                event.activity == Activity::kPrimitive ? describe_tensors(event.work) : "");
-    interrupts_module |=
-        trace.around(event, [](Activity outer) { return outer == Activity::kModule; }) != nullptr;
+    interrupts_module |= trace.around(event, is_module) != nullptr;
   }
   if (std::ranges::any_of(trace.events, [](const Event& e) { return e.work.device.is_cuda(); })) {
     return {"synchronisation",

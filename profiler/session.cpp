@@ -13,7 +13,7 @@
 namespace mezzo::profiler {
 namespace {
 
-constexpr size_t kMostSpans = 1'000'000;
+constexpr size_t kMostSpans = 400'000;
 constexpr const char* kBusy = "profile: another profile or emit_nvtx is running; stop it first";
 
 /// The numbers of this thread's open spans, outermost first.

@@ -90,8 +90,7 @@ double Timeline::run(std::optional<Use> removed) const {
 
 std::vector<double> ends_of_steps(const Trace& trace) {
   std::vector<double> ends = ends_of_outermost(trace, ends_step);
-  if (ends.empty())
-    ends = ends_of_outermost(trace, [](Activity a) { return a == Activity::kModule; });
+  if (ends.empty()) ends = ends_of_outermost(trace, is_module);
   if (ends.empty())
     ends = ends_of_outermost(trace, [](Activity a) { return a == Activity::kRange; });
   return ends;

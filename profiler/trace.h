@@ -78,6 +78,8 @@ struct Floors {
   double higher() const { return std::max(arithmetic, memory); }
 };
 
+inline bool is_module(Activity activity) { return activity == Activity::kModule; }
+
 inline bool ends_step(Activity activity) {
   return activity == Activity::kStep || activity == Activity::kRecording ||
          activity == Activity::kReplaying;

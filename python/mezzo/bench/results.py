@@ -72,7 +72,7 @@ class Results:
     @classmethod
     def load(cls, path: Path) -> "Results":
         try:
-            fields = json.loads(path.read_bytes())
+            fields = json.loads(path.read_bytes(), parse_constant=str)  # NaN is no time.
             version = fields.pop("format")
             if version == FORMAT:
                 results = cls(**fields | {"rows": [Row(**row) for row in fields["rows"]]})
