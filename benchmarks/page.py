@@ -46,7 +46,7 @@ class Figures:
         cold = sum(row.warm_up_s or 0 for row in rows if row)
         cached = sum(row.cached_warm_up_s or 0 for row in rows if row)
         theirs = self.their_best.warm_up_s if self.their_best else None
-        return " / ".join(f"{time:.0f}" if time else "-" for time in (cold, cached, theirs))
+        return " / ".join(f"{time:.1f}" if time else "-" for time in (cold, cached, theirs))
 
 
 def ms(row: Row | None) -> str:
@@ -93,7 +93,7 @@ def remarks(results: Results) -> list[str]:
     lines = [
         f"The runs of a row spread by at most {(widest.spread or 1) - 1:.0%} "
         f"({widest.workload}, {widest.library} {widest.mode}).",
-        f"Losses stayed within {max(row.loss_gap or 0 for row in ours):.1%} of fp32's.",
+        f"Losses stayed within {max(row.loss_gap or 0 for row in ours):.2%} of fp32's.",
         f"Processes warmed up {results.jobs} at a time, "
         f"first with {'empty caches' if results.cold else 'the caches as they were'}.",
     ]

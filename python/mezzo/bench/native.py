@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from mezzo import Tensor, models, nn
@@ -49,11 +50,30 @@ def _seq2seq(work: Any, dropout: bool) -> nn.Module:
     return _WithLoss(model, loss)
 
 
+def _resnet(depth: int, groups: int, work: Any, dropout: bool) -> nn.Module:
+    def loss(model: nn.Module, clips: Tensor, labels: Tensor) -> Any:
+        return F.cross_entropy(model(clips), labels)
+
+    classes = work.model.classify.out_features
+    return _WithLoss(models.ResNet3d(depth, classes, groups=groups), loss)
+
+
+def _vqvae(work: Any, dropout: bool) -> nn.Module:
+    def loss(model: nn.Module, volumes: Tensor) -> Any:
+        reconstruction, commitment, _ = model(volumes)
+        return F.mse_loss(reconstruction, volumes) + commitment
+
+    return _WithLoss(models.VqVae3d(restart_below=0), loss)
+
+
 REFERENCE_MODELS: dict[str, Callable[[Any, bool], nn.Module]] = {
     "bert": _bert,
     "bert-mlm": _bert,
     "lstm": _lstm,
     "seq2seq-batched": _seq2seq,
+    "resnet3d": partial(_resnet, 50, 1),
+    "resnext3d": partial(_resnet, 101, 32),
+    "vqvae": _vqvae,
 }
 
 

@@ -15,7 +15,7 @@ from mezzo._libraries import CUDA_PLUGIN, Library, libraries_of
 _PLUGINS = {
     CUDA_PLUGIN: "use a GPU",
     "libmezzo_tracing.so": "time kernels in profiles",
-    "libmezzo_collectives.so": "train on several GPUs",
+    "libmezzo_nccl.so": "train on several GPUs",
 }
 
 
