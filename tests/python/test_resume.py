@@ -96,6 +96,14 @@ def test_a_finished_run_can_go_further_in_another_folder(data, device, tmp_path)
     assert losses(second) == pytest.approx(losses(whole), rel=0 if device == "cpu" else 1e-3, abs=0)
 
 
+def test_shuffled_batches_carry_on_where_they_were(data, tmp_path):
+    whole, halves = tmp_path / "whole", tmp_path / "halves"
+    assert main(options(data, whole, "--buckets", "30,60", steps=50)) == 0
+    assert main(options(data, halves, "--buckets", "30,60", steps=31)) == 0
+    assert main(options(data, halves, "--resume", steps=50)) == 0
+    assert_same_run(halves, whole)
+
+
 def test_a_version_1_run_carries_on(tmp_path):
     old = Path(__file__).parent / "version_1_run"
     given = ["--resume", old, "--data", old / "text.txt", "--out", tmp_path, "--steps", 9]
