@@ -101,10 +101,9 @@ class ChainFinder {
            (!backward || all_can_move(at<CellLoopBackward>(*backward)));
   }
 
-  /// Whether `taken` is `given`, and nothing else sees it.
+  /// Whether `taken` is `given`, and nothing else sees it. A detached state hands no gradient over.
   bool is_handed_over(const Tensor& given, const Tensor& taken) const {
-    if (!is_same(given, taken)) return false;
-    if (!given.defined()) return true;
+    if (!given.defined() || !is_same(given, taken)) return false;
     const size_t buffer = graph_.buffer_of(given);
     return !graph_.buffers[buffer].kept && graph_.readers(buffer).size() == 1 &&
            graph_.writers(buffer).size() == 1;
@@ -119,15 +118,17 @@ class ChainFinder {
 
   bool continues(const Chain& chain, size_t forward, std::optional<size_t> backward) const {
     const CellLoop &last = at<CellLoop>(chain.forward.back()), &next = at<CellLoop>(forward);
+    const bool has_cell = last.cn.defined();
     if (last.layers.stack != next.layers.stack || chain.backward.empty() == backward.has_value() ||
         !std::ranges::equal(last.layers.weights, next.layers.weights, is_same) ||
-        !is_handed_over(last.hn, next.h0) || !is_handed_over(last.cn, next.c0) ||
+        !is_handed_over(last.hn, next.h0) || (has_cell && !is_handed_over(last.cn, next.c0)) ||
         is_fed_back(chain, next))
       return false;
     if (!backward) return true;
     const auto &earlier = at<CellLoopBackward>(chain.backward.back()),
                &later = at<CellLoopBackward>(*backward);
-    return is_handed_over(later.dh0, earlier.dhn) && is_handed_over(later.dc0, earlier.dcn) &&
+    return is_handed_over(later.dh0, earlier.dhn) &&
+           (!has_cell || is_handed_over(later.dc0, earlier.dcn)) &&
            is_alike(earlier.dy, later.dy) && is_alike(earlier.dx, later.dx) &&
            *backward < chain.backward.back();
   }

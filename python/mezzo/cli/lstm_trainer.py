@@ -117,8 +117,8 @@ class StreamTrainer(LanguageTrainer):
         return loss, state
 
     def train(self, batch: tuple[Any, ...]) -> Tensor:
-        loss: Tensor
-        loss, self._carried = self.step(*batch)
+        results: tuple[Tensor, State] = self.step(*batch)
+        loss, self._carried = results
         return loss
 
     def evaluate(self, batches: Sequence[Tensor]) -> dict[str, float]:
