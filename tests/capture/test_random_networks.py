@@ -1,0 +1,123 @@
+"""Random networks with loops, convolutions, norms and writes train alike, eager and captured."""
+
+import itertools
+import random
+
+import pytest
+
+import mezzo
+import mezzo.nn.functional as F
+from mezzo import nn
+from tests.support import assert_close
+
+BATCH, WIDTH, SIDE, STEPS = 3, 8, 4, 9
+
+
+class Parts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.table = nn.Embedding(WIDTH, WIDTH), nn.Parameter(mezzo.randn(WIDTH, WIDTH))
+        self.linear, self.out = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.norm, self.batch_norm = nn.LayerNorm(WIDTH, eps=0.1), nn.BatchNorm2d(WIDTH, eps=0.1)
+        self.conv = nn.Conv2d(WIDTH, WIDTH, 3, padding=1)
+        self.gru, self.cell = nn.GRU(WIDTH, WIDTH, 2), nn.LSTMCell(WIDTH, WIDTH)
+        self.register_buffer("seen", mezzo.zeros(WIDTH))
+
+
+def attend(query, memory):
+    weights = mezzo.bmm(memory, query[:, :, None]).softmax(1)
+    return mezzo.bmm(weights.transpose(1, 2), memory)[:, 0]
+
+
+def remember(m, x):
+    m.seen.mul_(0.5).add_(x.detach().mean(0))
+    return x + m.seen.clone()
+
+
+# From the parts and two pictures to one.
+ON_PICTURES = [
+    lambda m, a, b: m.conv(a),
+    lambda m, a, b: m.conv(a).relu_() + b,
+    lambda m, a, b: (m.batch_norm(a) + b).relu_(),
+    lambda m, a, b: F.instance_norm(a, eps=0.1) * b.sigmoid(),
+    lambda m, a, b: F.avg_pool2d(F.pad(a, (1, 0, 1, 0)), 2, 1),
+    lambda m, a, b: F.max_pool2d(a, 3, 1, 1),
+    lambda m, a, b: mezzo.cat([a[:, :3], b[:, 3:]], 1),
+    lambda m, a, b: a.transpose(2, 3) - b.mean((0, 2), keepdim=True),
+    lambda m, a, b: m.norm(a.movedim(1, -1) + F.dropout(b.movedim(1, -1), 0.2)).movedim(-1, 1),
+]
+
+# From the parts, two rows of features and what they may attend to, to one row.
+ON_ROWS = [
+    lambda m, a, b, memory: m.linear(a).tanh(),
+    lambda m, a, b, memory: m.linear(a).add_(b).relu_(),
+    lambda m, a, b, memory: (a @ m.table + m.linear.bias).sigmoid(),
+    lambda m, a, b, memory: (m.table @ a.t()).t().sin(),
+    lambda m, a, b, memory: m.norm(a + F.dropout(m.linear(b), 0.2)),
+    lambda m, a, b, memory: m.cell(a, (b, b))[0],
+    lambda m, a, b, memory: attend(a, memory),
+    lambda m, a, b, memory: attend(a, memory * 0.5) + memory[:, 1],
+    lambda m, a, b, memory: a.softmax(1) * b - a.mean(0),
+    lambda m, a, b, memory: mezzo.cat([b[:, 5:], a[:, :5]], 1),
+    lambda m, a, b, memory: remember(m, a),
+    lambda m, a, b, memory: a.detach() * b.cos(),
+]
+
+
+def random_loss(seed, m, pictures, words):
+    choose = random.Random(seed).choice
+    maps = [pictures, m.conv(pictures)]
+    for _ in range(4):
+        maps.append(choose(ON_PICTURES)(m, maps[-1], choose(maps)))
+    memory = maps[-1].flatten(2).transpose(1, 2).tanh()
+
+    # Every time step makes the same choices, from its input and what the last step left.
+    body = [(choose(ON_ROWS), choose([-1, -1, 0]), choose([-1, 0, 1, 1])) for _ in range(4)]
+    uses_stack, carries, sums_as_it_goes = (choose([False, True]) for _ in range(3))
+    carried, state, losses = memory[:, 0], None, []
+    for word, following in itertools.pairwise(words):
+        rows = [m.words(word), carried]
+        for index, (op, first, second) in enumerate(body):
+            if uses_stack and index == seed % 2:
+                output, state = m.gru(rows[first][None], state)
+                rows.append(output[0])
+            rows.append(op(m, rows[first], rows[second], memory))
+        carried = rows[-1] if carries else carried
+        losses.append(F.cross_entropy(m.out(rows[-1]), following))
+    return sum(losses) / STEPS if sums_as_it_goes else mezzo.stack(losses).mean()
+
+
+def training(seed, device, wrap):
+    mezzo.manual_seed(seed)
+    m = Parts().to(device, mezzo.float64)
+    optimizer = mezzo.optim.SGD(m.parameters(), lr=0.05, momentum=0.5)
+
+    def step(pictures, words):
+        optimizer.zero_grad(set_to_none=seed % 3 > 0)
+        loss = random_loss(seed, m, pictures, words)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    step, losses = wrap(step), []
+    for _ in range(5):
+        pictures = mezzo.randn(BATCH, WIDTH, SIDE, SIDE, device=device).double()
+        losses.append(step(pictures, mezzo.randint(WIDTH, (STEPS + 1, BATCH), device=device)))
+    state = [x.double().flatten() for x in (*losses, *m.state_dict().values())]
+    return step, mezzo.cat(state)
+
+
+def check(seed, device):
+    _, expected = training(seed, device, lambda step: step)
+    left_out = random.Random(seed).sample(mezzo._C.capture_passes(), 3)
+    for disabled in ([], left_out):
+        step, actual = training(seed, device, lambda f, off=disabled: mezzo.capture(f, disable=off))
+        assert step.stats.replayed > 0
+        assert_close(actual, expected, 1e-9)
+
+
+@pytest.mark.parametrize("first", range(6))
+def test_random_networks_train_alike(first, device):
+    # A GPU compiles each fused kernel, so there a few networks stand for the rest.
+    for seed in range(first, 30 if device == "cpu" else 6, 6):
+        check(seed, device)
