@@ -22,7 +22,7 @@ def counter(tmp_path_factory):
 def test_a_language_model_continues_texts_and_files(counter, device, tmp_path, capsys):
     (tmp_path / "starts.txt").write_bytes(b"\xef\xbb\xbfw0 w1\r\nw6 w7\r\n")
     inputs = ["W2 w3 w4", "--words", "3", str(tmp_path / "starts.txt"), "--temperature", "0.1"]
-    assert main(["predict", str(counter), *inputs, "--device", device]) == 0
+    assert main(["predict", "--device", device, str(counter), *inputs]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert lines == ["W2 w3 w4 w5 w6 w7", "w0 w1 w2 w3 w4", "w6 w7 w8 w0 w1"]
 

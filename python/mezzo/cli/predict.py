@@ -75,6 +75,7 @@ def add_command(commands: Any) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="FOLDER", help="the results of `mezzo train`, or a model")
     add("rest", nargs=argparse.REMAINDER, metavar="INPUT", help="texts or files, and options")
+    add_hardware_options(parser)
     parser.set_defaults(run=run)
 
 
@@ -98,6 +99,6 @@ def run(options: argparse.Namespace) -> None:
     add_hardware_options(parser)
     if hasattr(model, "add_predict_options"):
         model.add_predict_options(parser)
-    given = parser.parse_intermixed_args(options.rest)
+    given = parser.parse_intermixed_args(options.rest, options)
     with mezzo.no_grad():
         model.predict(Request(options.folder, given, Hardware.from_options(given), checkpoint))
