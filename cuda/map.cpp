@@ -7,9 +7,8 @@
 namespace mezzo::cuda {
 namespace {
 
-constexpr int kThreads = 256;
-/// Spreads a block's search for its map, and its share of the total, over more work.
-constexpr int kChunksPerThread = 4;
+constexpr int kThreads = 256, kThreadsPerMultiprocessor = 2048;
+
 /// Drivers since CUDA 12.1 take 32,764 bytes of kernel parameters.
 constexpr size_t kMostArgumentWords = 4000;
 
@@ -17,8 +16,16 @@ int64_t chunks_of(const FormulaKernel& kernel) {
   return count_chunks(kernel.loop().shape, kernel.lanes());
 }
 
-int64_t blocks_of(const FormulaKernel& kernel) {
-  return ceil_div(chunks_of(kernel), int64_t{kThreads} * kChunksPerThread);
+/// Spreads a block's search for its map over more work. Where the GPU stays full all the same,
+/// fewer blocks also leave the last one less of a total to add up.
+int64_t chunks_per_thread(const Launcher& gpu, const prim::MapEach& each, int64_t chunks) {
+  constexpr int64_t kFew = 4, kMany = 16;
+  const bool is_large = chunks >= kMany * kThreadsPerMultiprocessor * gpu.multiprocessors();
+  return each.total.defined() && is_large ? kMany : kFew;
+}
+
+int64_t blocks_of(const FormulaKernel& kernel, int64_t per_thread) {
+  return ceil_div(chunks_of(kernel), kThreads * per_thread);
 }
 
 Arguments map_arguments(const FormulaKernel& kernel) {
@@ -30,16 +37,16 @@ Arguments map_arguments(const FormulaKernel& kernel) {
 /// Launches maps that share a kernel, and adds their blocks to `all_blocks`. With a total, each
 /// block has an entry in `partials`.
 void launch_group(Launcher& gpu, std::span<const FormulaKernel> kernels, const prim::MapEach& each,
-                  const Tensor& partials, int64_t& all_blocks) {
+                  int64_t per_thread, const Tensor& partials, int64_t& all_blocks) {
   const size_t words_each = map_arguments(kernels[0]).size() + 1;
   const size_t capacity = std::min<size_t>(kernels.size() <= 8 ? 8 : 64,
                                            std::bit_floor(kMostArgumentWords / words_each));
   const bool total = each.total.defined();
-  KernelKey key("map_each", capacity, total, total ? each.total.dtype() : kBool);
+  KernelKey key("map_each", capacity, per_thread, total, total ? each.total.dtype() : kBool);
   kernels[0].add_to(key);
   const auto source = [&] {
     return KernelSource{include("map.cuh") + kernels[0].source(),
-                        concat("map_each<Formula, ", capacity, ", ", kChunksPerThread, ", ",
+                        concat("map_each<Formula, ", capacity, ", ", per_thread, ", ",
                                total ? source_type(each.total.dtype()) : "void", '>')};
   };
 
@@ -53,7 +60,7 @@ void launch_group(Launcher& gpu, std::span<const FormulaKernel> kernels, const p
       arguments.add(i < kernels.size() ? blocks : std::numeric_limits<int64_t>::max());
       if (i >= kernels.size()) continue;
       maps.add(map_arguments(kernels[i]));
-      blocks += blocks_of(kernels[i]);
+      blocks += blocks_of(kernels[i], per_thread);
     }
     arguments.add(maps).resize(header_words + capacity * words_each);
     gpu.launch(key, source, {blocks, kThreads}, arguments);
@@ -63,8 +70,7 @@ void launch_group(Launcher& gpu, std::span<const FormulaKernel> kernels, const p
 
 /// Launches a large map with several rows for each thread. False if its loop does not suit that.
 bool launch_rows(Launcher& gpu, const FormulaKernel& kernel) {
-  constexpr int kMostTogether = 4, kBytesTogether = 128, kWarp = 32,
-                kThreadsPerMultiprocessor = 2048;
+  constexpr int kMostTogether = 4, kBytesTogether = 128, kWarp = 32;
   const Shape& shape = kernel.loop().shape;
   const int row = shape.size() - 2;
   if (row < 0 || chunks_of(kernel) < int64_t{2} * kThreadsPerMultiprocessor * gpu.multiprocessors())
@@ -111,11 +117,11 @@ void run(Launcher& gpu, const prim::MapEach& each) {
   // Groups keep the order in which they were met, so that the total is summed in a fixed order.
   std::vector<std::vector<FormulaKernel>> groups;
   std::map<std::string, size_t> group_of_key;
-  int64_t blocks = 0;
+  int64_t chunks = 0;
   for (const prim::Map& map : each.maps) {
     FormulaKernel kernel(map.formula, map.outputs, plan_loop(map), true);
     if (chunks_of(kernel) == 0) continue;
-    blocks += blocks_of(kernel);
+    chunks += chunks_of(kernel);
     KernelKey key("");
     kernel.add_to(key);
     const auto [entry, is_new] = group_of_key.try_emplace(key.bytes(), groups.size());
@@ -123,13 +129,18 @@ void run(Launcher& gpu, const prim::MapEach& each) {
     groups[entry->second].push_back(std::move(kernel));
   }
 
+  const int64_t per_thread = chunks_per_thread(gpu, each, chunks);
   Tensor partials;
   if (each.total.defined()) {
+    int64_t blocks = 0;
+    for (const auto& group : groups) {
+      for (const FormulaKernel& kernel : group) blocks += blocks_of(kernel, per_thread);
+    }
     if (blocks == 0) return run(gpu, prim::Map{value_of(0), {each.total}});
     partials = empty({blocks}, kFloat64, each.total.device());
   }
   int64_t launched = 0;
-  for (const auto& group : groups) launch_group(gpu, group, each, partials, launched);
+  for (const auto& group : groups) launch_group(gpu, group, each, per_thread, partials, launched);
 }
 
 }  // namespace mezzo::cuda

@@ -29,6 +29,14 @@ TEST(CudaTwin, ReductionsThatStoreAndFinish) {
   }
 }
 
+TEST(CudaTwin, TheTotalOfLargeMaps) {
+  expect_twins({randint(-1, 2, {9'000'001}).to(kFloat64)}, 0, [](const Tensors& x) {
+    const Tensor total = empty({}, kFloat64, x[0].device());
+    dispatch(prim::MapEach{{{value_of(x[0])}}, {}, total});
+    return Tensors{total};
+  });
+}
+
 TEST(CudaTwin, LargeMapsTakeSeveralRowsToAThread) {
   for (const Shape& shape : {Shape{3, 200001, 4}, Shape{2, 4099, 260}}) {
     const Tensors inputs = {randint(-4, 5, shape).to(kFloat32),
