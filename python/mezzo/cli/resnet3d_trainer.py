@@ -64,12 +64,14 @@ def area_under_curve(scores: Array, is_member: Array) -> float:
 
 def _augmented(volume: Array, mirrors: bool, random: Random) -> Array:
     """Shifts by up to a twelfth of each side, repeating the edges. May also mirror each axis."""
-    for axis in (1, 2, 3):
-        size = volume.shape[axis]
-        positions = np.arange(size) + random.integers(-(size // 12), size // 12 + 1)
-        flips = mirrors and random.random() < 0.5
-        volume = volume.take(positions[::-1] if flips else positions, axis, mode="clip")
-    return volume
+    kept, margins, mirrored = [slice(None)], [(0, 0)], []
+    for axis, size in enumerate(volume.shape[1:], 1):
+        shift = int(random.integers(-(size // 12), size // 12 + 1))
+        kept.append(slice(max(shift, 0), size + min(shift, 0)))
+        margins.append((max(-shift, 0), max(shift, 0)))
+        if mirrors and random.random() < 0.5:
+            mirrored.append(axis)
+    return np.flip(np.pad(volume[tuple(kept)], margins, "edge"), tuple(mirrored))
 
 
 class ClassTrainer(Trainer):
