@@ -1,11 +1,19 @@
 import re
+import subprocess
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, built_program
 from tools import casting_rules
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+CPP_SETTING = """
+#include <iostream>
+#include "mezzo/nn/nn.h"
+#include "mezzo/optim/optimizer.h"
+using namespace mezzo;
+void example(nn::Linear& model, optim::Optimizer& optimizer, void (*step)()) { %s }
+"""
 
 
 def test_the_casting_rules_are_current():
@@ -15,14 +23,48 @@ def test_the_casting_rules_are_current():
     )
 
 
+def code_in(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def pages_with(language):
+    pages = [page for page in PAGES if code_in(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@pages_with("python")
+def test_python_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(code_in(page, "python")), {})
+
+
+@pages_with("cpp")
+def test_cpp_code_is_an_excerpt_or_compiles(page):
+    sources = "".join(
+        "".join(path.read_text().split())
+        for folder in ("examples", "ops")
+        for path in (ROOT / folder).rglob("*.cpp")
+    )
+    for code in code_in(page, "cpp"):
+        if all("".join(line.split()) in sources for line in code.splitlines()):
+            continue
+        includes = re.findall(r"^#include.*\n", code, re.MULTILINE)
+        body = re.sub(r"^#include.*\n", "", code, flags=re.MULTILINE)
+        headers = built_program("mezzo_tests").parents[1] / "include"
+        if not headers.exists():
+            pytest.skip(f"{headers} is missing")
+        command = ["c++", "-std=c++20", "-fsyntax-only", f"-I{headers}", "-xc++", "-"]
+        subprocess.run(command, input="".join(includes) + CPP_SETTING % body, text=True, check=True)
+
+
 def test_the_readme_example_learns(capsys):
-    (code,) = re.findall(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
-    exec(code, {})
+    exec(code_in(PAGES[0], "python")[0], {})
     losses = [float(number) for number in re.findall(r"[\d.]+", capsys.readouterr().out)]
     assert len(losses) == 10 and losses[-1] < losses[0]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\[[^]]+\]\(([^):#]+)[#)]", page.read_text())
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    targets = re.findall(r"\[[^]]+\]\(([^):#]+)[#)]", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -16,7 +16,8 @@ ROWS = [
     {"nn", "optim"},
     {"parallel"},
     {"models"},
-    {"python", "examples"},
+    {"python"},
+    {"examples"},
 ]
 BACKENDS = ROWS[1]
 LIBRARY_HOMES = {
