@@ -64,7 +64,9 @@ def fit(trainer: Trainer, folder: RunFolder, default_epochs: int) -> None:
     limit = total if total < len(plan) else None
 
     trainer.model.train()
-    first, start, evaluating = folder.steps_done, time.monotonic(), 0.0
+    start = lap_start = time.monotonic()
+    # Steps a second in the fastest epoch, as the first also compiles and tunes.
+    lap_first, speed = folder.steps_done, 0.0
     with folder.open(total) as log:
         for done in folder.steps(total, log, trainer.state_dict):
             epoch, position = divmod(done, len(plan))
@@ -72,19 +74,18 @@ def fit(trainer: Trainer, folder: RunFolder, default_epochs: int) -> None:
                 plan, planned = trainer.plan(_random_for(options.seed, epoch)), epoch
             if epoch > 0 and position == 0:
                 log.sync()
-                paused = time.monotonic()
+                speed = max(speed, (done - lap_first) / (time.monotonic() - lap_start))
                 _evaluate(trainer, log, "valid", limit, after_epoch=epoch)
-                evaluating += time.monotonic() - paused
+                lap_first, lap_start = done, time.monotonic()
             trainer.follow_schedule(Progress(done, total, epoch + 1))
             place = (position,) if job.leads() else (position, job.rank())
             log.add(trainer.train_on(plan[position], _random_for(options.seed, epoch, *place)))
         job.leave()
 
-        training = time.monotonic() - start - evaluating
-        steps_run = folder.steps_done - first
-        results = trainer.speeds(steps_run / training) if steps_run else {}
+        speed = max(speed, (folder.steps_done - lap_first) / (time.monotonic() - lap_start))
+        results = trainer.speeds(speed) if speed else {}
         if results:
-            log.say(f"training: {_as_text(results)}")
+            log.say(f"fastest epoch: {_as_text(results)}")
         for split in _SPLIT_NAMES:
             results |= _evaluate(trainer, log, split, limit)
         results |= {"steps": folder.steps_done, "skipped_steps": trainer.scaler.skipped_steps()}
