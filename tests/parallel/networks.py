@@ -31,6 +31,18 @@ class Masked(nn.Module):
         return self.norm(self.linear(x)) * self.mask
 
 
+class Coded(nn.Module):
+    """Two codes, at -1 and 1."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain, self.quantizer = nn.Parameter(mezzo.ones(1)), nn.VectorQuantizer(2, 1, 0.5)
+        self.quantizer.codebook.copy_(mezzo.tensor([[-1.0], [1.0]]))
+
+    def forward(self, x):
+        return self.quantizer(x * self.gain)[0]
+
+
 def made(kind, device, *arguments, seed=0):
     mezzo.manual_seed(seed)
     return kind(*arguments).to(device)

@@ -8,6 +8,7 @@ import mezzo.profiler
 from mezzo import nn
 from tests.parallel.networks import (
     Branching,
+    Coded,
     Masked,
     assert_near,
     assert_same_gradients,
@@ -92,6 +93,13 @@ def test_a_captured_step_shares_statistics(devices):
     assert step.stats.replayed >= 3
     assert_same_state(model, reference)
     assert_near(model.eval()(batch(0, device)), reference.eval()(batch(0, device)))
+
+
+def test_codebook_statistics_are_summed(devices):
+    model, reference = nn.DataParallel(made(Coded, devices[0]), devices), made(Coded, devices[0])
+    for network in (model, reference):
+        network(batch(0, devices[0], 9, 1))
+    assert_same_state(model, reference)
 
 
 def test_an_lstm_needs_no_flattening(devices, recwarn):

@@ -125,7 +125,7 @@ def _failures_of(ranks: Ranks) -> list[str]:
 def run(options: argparse.Namespace) -> None:
     command, job = _command_of(options), _job_variables(options)
     ranks: Ranks = {}
-    interruptions = []
+    interruptions: list[int] = []
 
     def pass_on(number: int, _: object) -> None:
         if interruptions:

@@ -91,7 +91,6 @@ def _ended_by_ctrl_c() -> Iterator[None]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-@_ended_by_ctrl_c()
 def init_process_group(
     backend: str | None = None,
     init_method: str | None = None,
@@ -107,20 +106,19 @@ def init_process_group(
     for this rank's GPU. No rank waits for another for longer than `timeout`, by default 10 minutes.
     """
     limit = timedelta(minutes=10) if timeout is None else timeout
-    _C.init_process_group(
-        (backend or "").lower(),
-        _given_placement(rank, world_size, init_method),
-        limit // timedelta(milliseconds=1),
-        device_id,
-    )
+    placement = _given_placement(rank, world_size, init_method)
+    with _ended_by_ctrl_c():
+        _C.init_process_group(
+            (backend or "").lower(), placement, limit // timedelta(milliseconds=1), device_id
+        )
     atexit.unregister(_leave)
     atexit.register(_leave, os.getpid())
 
 
-@_ended_by_ctrl_c()
 def destroy_process_group() -> None:
     """Waits for the other ranks to do the same. It happens by itself when the program ends."""
-    _C.destroy_process_group()
+    with _ended_by_ctrl_c():
+        _C.destroy_process_group()
 
 
 def abort_for(error: BaseException) -> None:

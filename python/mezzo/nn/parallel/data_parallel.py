@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mezzo import _C
 from mezzo._C import Tensor
 from mezzo._C.nn import Module, Parameter, _Wrapper
-from mezzo._structure import Rebuild, take_apart
+from mezzo._structure import Rebuild, map_tensors, take_apart
 
 Device = _C.device | str | int
 
@@ -22,7 +22,7 @@ def _structure_of(module: Module) -> list[typing.Any]:
             part._options(),
             part._hooks,
             part._names("buffer"),
-            {id(x): x for x in part._parameters.values()},
+            {id(x): x for x in part.parameters(recurse=False)},
         )
         for part in module.modules()
     ]
@@ -81,7 +81,9 @@ class DataParallel(_Wrapper):
         self._replicas: _Replicas | None = None
 
     def forward(self, *args: typing.Any, **kwargs: typing.Any) -> typing.Any:
-        if not self.device_ids:
+        if len(self.device_ids) == 1:
+            args, kwargs = map_tensors(lambda x: x.to(self.device_ids[0]), (args, kwargs))
+        if len(self.device_ids) <= 1:
             return self.module(*args, **kwargs)
         if self._replicas is None or not self._replicas.follow(self.module):
             self._replicas = _C.unrecorded(lambda: _Replicas(self.module, self.device_ids))

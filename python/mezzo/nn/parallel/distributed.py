@@ -19,7 +19,7 @@ def _declared_rules(module: Module) -> dict[str, _C.BufferRule]:
         f"{path}.{name}".lstrip("."): _C.BufferRule.__members__[rule]
         for path, owner in module.named_modules()
         for name, rule in vars(owner).get("_across_ranks", {}).items()
-        if owner._buffers.get(name) is not None
+        if getattr(owner, name, None) is not None
     }
 
 

@@ -31,7 +31,7 @@ class SyncBatchNorm(_SyncBatchNorm):
         _check_group(process_group)
         if isinstance(module, BatchNorm1d | BatchNorm2d | BatchNorm3d):
             converted = cls(**module._options())
-            for name, tensor in (*module._parameters.items(), *module._buffers.items()):
+            for name, tensor in (*module.named_parameters(), *module.named_buffers()):
                 setattr(converted, name, tensor)
             return converted.train(module.training)
         for name, child in module.named_children():

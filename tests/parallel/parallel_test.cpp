@@ -1,0 +1,69 @@
+#include "mezzo/capture/capture.h"
+#include "mezzo/nn/linear.h"
+#include "mezzo/optim/adam.h"
+#include "mezzo/optim/state_dict.h"
+#include "mezzo/parallel/data_parallel.h"
+#include "mezzo/parallel/distributed_data_parallel.h"
+#include "mezzo/parallel/sharding.h"
+#include "mezzo/parallel/supervisor.h"
+#include "mezzo/tests/support.h"
+
+namespace mezzo::testing {
+namespace {
+
+std::shared_ptr<nn::Linear> seeded_layer(Device device) {
+  manual_seed(0);
+  auto layer = std::make_shared<nn::Linear>(64, 8);
+  layer->to(device);
+  return layer;
+}
+
+MEZZO_ON_EACH_DEVICE(Parallel);
+
+TEST_P(Parallel, ReplicasGiveTheGradientsOfOneDevice) {
+  const auto reference = seeded_layer(device());
+  parallel::DataParallel model(seeded_layer(device()), {.devices = {device(), device()}});
+  const Tensor x = randn({5, 64}).to(device());
+  const Tensor y = model(x), expected = (*reference)(x);
+  (y * y).sum().backward();
+  (expected * expected).sum().backward();
+  EXPECT_TRUE(close(y, expected, 1e-5));
+  EXPECT_TRUE(close(model.module->weight.grad(), reference->weight.grad(), 1e-5));
+}
+
+TEST_P(Parallel, ACapturedStepMakesGradientsInTheirBucket) {
+  if (!parallel::has_collective_library(device().type)) GTEST_SKIP() << "no collectives were built";
+  const auto group = std::make_shared<parallel::ProcessGroup>(
+      parallel::GroupOptions{.placement = parallel::Placement(), .device = device()});
+  const auto reference = seeded_layer(device());
+  parallel::DistributedDataParallel model(seeded_layer(device()), {.process_group = group});
+  const auto step = capture([&](const Tensor& x) {
+    model.zero_grad();
+    model(x).sum().backward();
+  });
+  Tensor x;
+  for (int i = 0; i < 4; ++i) step(x = randn({5, 64}).to(device()));
+  (*reference)(x).sum().backward();
+
+  EXPECT_GT(step.stats().replayed, 0);
+  EXPECT_TRUE(close(model.module->weight.grad(), reference->weight.grad(), 1e-5));
+  EXPECT_EQ(model.module->weight.grad().storage(), model.module->bias.grad().storage());
+  EXPECT_EQ(step.explain().find("map_each"), std::string::npos) << step.explain();
+
+  optim::Adam optimizer(model.parameters());
+  parallel::shard_state(optimizer, group);
+  optimizer.step();
+  EXPECT_NE(message_of([&] { optim::state_dict(optimizer); }).find("sharded"), std::string::npos);
+  const io::Value saved = parallel::consolidated_state_dict(optimizer, *group);
+  EXPECT_TRUE(
+      close(saved["state"][0]["exp_avg"].as<Tensor>(), 0.1 * reference->weight.grad(), 1e-5));
+}
+
+TEST(Placement, FindsTheFirstNodeOfASlurmList) {
+  EXPECT_EQ(parallel::first_slurm_node("gpu[03-05,9],login"), "gpu03");
+  EXPECT_EQ(parallel::first_slurm_node("rack[2,4]-node[7-8]"), "rack2-node7");
+  EXPECT_EQ(parallel::first_slurm_node("a-1,b-2"), "a-1");
+}
+
+}  // namespace
+}  // namespace mezzo::testing
