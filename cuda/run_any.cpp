@@ -8,8 +8,6 @@
 namespace mezzo::cuda {
 namespace {
 
-using cuda::run;
-
 bool is_page_locked(const void* data) {
   cudaPointerAttributes attributes{};
   check(cudaPointerGetAttributes(&attributes, data), "describe memory");

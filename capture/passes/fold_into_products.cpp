@@ -31,7 +31,7 @@ std::optional<Primitive> folded(const prim::Matmul& product, const prim::Map& ma
     return std::nullopt;
   prim::Matmul moved = product;
   moved.out = *target;
-  if (const prim::RectifiedMatmul rectified{moved};
+  if (prim::RectifiedMatmul rectified{moved};
       map.formula.program == rectified.rectification().formula.program)
     return rectified;
 
