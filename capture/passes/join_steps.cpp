@@ -119,7 +119,8 @@ class ChainFinder {
   bool continues(const Chain& chain, size_t forward, std::optional<size_t> backward) const {
     const CellLoop &last = at<CellLoop>(chain.forward.back()), &next = at<CellLoop>(forward);
     const bool has_cell = last.cn.defined();
-    if (last.layers.stack != next.layers.stack || chain.backward.empty() == backward.has_value() ||
+    if (last.layers.stack != next.layers.stack || !is_alike(last.x, next.x) ||
+        chain.backward.empty() == backward.has_value() ||
         !std::ranges::equal(last.layers.weights, next.layers.weights, is_same) ||
         !is_handed_over(last.hn, next.h0) || (has_cell && !is_handed_over(last.cn, next.c0)) ||
         is_fed_back(chain, next))
