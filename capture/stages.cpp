@@ -119,6 +119,8 @@ std::vector<Stage> compile_in_stages(Recording& recording, const std::set<std::s
   for (const Part& part : parts) {
     std::vector<Primitive> primitives;
     std::vector<Buffer> buffers;
+    primitives.reserve(part.positions.size());
+    buffers.reserve(part.buffers.size());
     for (size_t position : part.positions) primitives.push_back(whole.primitives[position]);
     for (size_t index : part.buffers) buffers.push_back(whole.buffers[index]);
     StepGraph graph(std::move(primitives), std::move(buffers));

@@ -52,7 +52,7 @@ int port_of(const Launcher& launcher) {
 }
 
 std::string address_of(const Launcher& launcher) {
-  const std::string given = text("MASTER_ADDR");
+  std::string given = text("MASTER_ADDR");
   const std::string size = text(launcher.size);
   if ((!size.empty() && text(launcher.local_size) == size) || text("SLURM_STEP_NUM_NODES") == "1" ||
       given == "localhost")
