@@ -185,6 +185,10 @@ void run(const prim::CellLoop& forward) {
   clear_padding(forward.layers.previous, stack.hidden_size);
   clear_padding(forward.between, stack.hidden_size);
   Tensor x = forward.x;
+  if (x.dtype() != stack.dtype) {
+    x = leading(at(forward.between, stack.layers - 1), 2, stack.input_size);
+    copy(x, forward.x);
+  }
   for (int64_t l = 0; l < stack.layers; ++l) {
     Layer layer(forward.layers, l);
     if (!layer.gates.defined()) {

@@ -76,7 +76,7 @@ void mark_absent(const RecurrentStack& stack, const Tensor& between) {
   fill({between.storage(), kUInt8, layout}, 0xFF);
 }
 
-void launch_narrow(Launcher& gpu, const CellLayers& layers, Pass pass, DType dx_type,
+void launch_narrow(Launcher& gpu, const CellLayers& layers, Pass pass, DType x_type,
                    const Arguments& arguments) {
   constexpr int64_t kUnitsOfWarp = 16;
   const RecurrentStack& stack = layers.stack;
@@ -89,13 +89,13 @@ void launch_narrow(Launcher& gpu, const CellLayers& layers, Pass pass, DType dx_
   const int64_t inputs = layers.multiplies_input() ? stack.input_size : 0;
   const auto source = [&] {
     const std::string cells = cell_shape(stack);
-    return KernelSource{include("recurrent_narrow.cuh"),
-                        concat("narrow_cells", suffix(pass), '<', cells, ", NarrowBlock<", cells,
-                               ", ", inputs, ", ", sequences / 4, ", ", overlap, '>',
-                               pass == Pass::kForward ? "" : ", " + source_type(dx_type), '>')};
+    return KernelSource{
+        include("recurrent_narrow.cuh"),
+        concat("narrow_cells", suffix(pass), '<', cells, ", NarrowBlock<", cells, ", ", inputs,
+               ", ", sequences / 4, ", ", overlap, '>', ", ", source_type(x_type), '>')};
   };
   gpu.launch(KernelKey("narrow_cells", pass, stack.dtype, stack.cell, stack.hidden_size,
-                       stack.layers, inputs, sequences, overlap, dx_type),
+                       stack.layers, inputs, sequences, overlap, x_type),
              source,
              {.blocks = blocks_of(sequences),
               .threads = static_cast<int>(2 * round_up(stack.hidden_size, kUnitsOfWarp))},
@@ -141,12 +141,12 @@ bool try_launch_wide(Launcher& gpu, const RecurrentStack& stack, Pass pass,
   return false;
 }
 
-bool try_launch(Launcher& gpu, const CellLayers& layers, Pass pass, DType dx_type,
+bool try_launch(Launcher& gpu, const CellLayers& layers, Pass pass, DType x_type,
                 Arguments& arguments) {
   if (!is_half(layers.stack.dtype)) return false;
   arguments.add(gpu.counters());
   if (!is_narrow(layers.stack)) return try_launch_wide(gpu, layers.stack, pass, arguments);
-  launch_narrow(gpu, layers, pass, dx_type, arguments);
+  launch_narrow(gpu, layers, pass, x_type, arguments);
   return true;
 }
 
@@ -167,7 +167,7 @@ void run(Launcher& gpu, const prim::CellLoop& forward) {
   arguments.add_input(forward.h0, 4);
   arguments.add_input(forward.c0, 4);
   arguments.words.add(forward.between, forward.y, forward.hn, forward.cn);
-  if (!try_launch(gpu, forward.layers, Pass::kForward, forward.y.dtype(), arguments.words))
+  if (!try_launch(gpu, forward.layers, Pass::kForward, forward.x.dtype(), arguments.words))
     stepwise::run(forward);
 }
 
@@ -184,8 +184,8 @@ void run(Launcher& gpu, const prim::CellLoopBackward& backward) {
   arguments.add_input(backward.dcn, 4);
   arguments.words.add(backward.dx_gates, backward.dh_gates, between, backward.dx, backward.dh0,
                       backward.dc0);
-  const DType dx_type = backward.dx.defined() ? backward.dx.dtype() : stack.dtype;
-  if (!try_launch(gpu, backward.layers, Pass::kBackward, dx_type, arguments.words))
+  const DType x_type = backward.dx.defined() ? backward.dx.dtype() : stack.dtype;
+  if (!try_launch(gpu, backward.layers, Pass::kBackward, x_type, arguments.words))
     stepwise::run(backward);
 }
 

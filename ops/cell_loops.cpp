@@ -4,6 +4,7 @@
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/product.h"
+#include "mezzo/core/recorder.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/convert.h"
 #include "mezzo/ops/join.h"
@@ -33,18 +34,26 @@ Tensor weight_operand(const Tensor& weight, DType dtype) {
   return amp::operand_for(weight, shape, dtype);
 }
 
-prim::CellLoop loop_with_outputs(const RecurrentStack& stack, Device device) {
+/// Whether a loop of small layers rounds this input itself, which saves a launch.
+bool converts_input(const RecurrentStack& stack, const Tensor& input) {
+  return input.dtype() == kFloat32 && is_half(stack.dtype) &&
+         padded(stack.input_size) == stack.input_size &&
+         stack.input_size <= padded(stack.hidden_size);
+}
+
+prim::CellLoop loop_with_outputs(const RecurrentStack& stack, const Tensor& x) {
+  const Device device = x.device();
   const Shape history{stack.layers, stack.steps, stack.batch, padded(stack.hidden_size)};
   const bool lstm = stack.cell == Cell::kLstm;
-  prim::CellLoop loop{{stack}};
+  prim::CellLoop loop{{stack}, x};
   loop.layers.previous = empty(history, stack.dtype, device);
   if (stack.training) {
     loop.layers.gates =
         empty({history[0], history[1], history[2], history[3], 4}, stack.dtype, device);
     if (lstm) loop.layers.cells = empty(history, compute_type(stack.dtype), device);
   }
-  if (stack.layers > 1)
-    loop.between = empty(history.with(0, stack.layers - 1), stack.dtype, device);
+  const int64_t inner = stack.layers - (x.dtype() == stack.dtype ? 1 : 0);
+  if (inner > 0) loop.between = empty(history.with(0, inner), stack.dtype, device);
   loop.y = empty({stack.steps, stack.batch, stack.hidden_size}, stack.dtype, device);
   loop.hn = empty({stack.layers, stack.batch, stack.hidden_size}, stack.dtype, device);
   if (lstm) loop.cn = empty_like(loop.hn);
@@ -58,7 +67,12 @@ class LoopGradient {
     // The caller can write to these, so they are watched.
     for (Tensor& weight : layers_.weights) weights_.push_back(save(std::exchange(weight, {})));
     lengths_ = save(std::exchange(layers_.lengths, {}));
-    if (forward.layers.multiplies_input()) x_ = save(forward.x);
+    const RecurrentStack& stack = layers_.stack;
+    if (forward.x.dtype() != stack.dtype) {
+      x_ = save(views::slice(views::select(between_, 0, stack.layers - 1), 2, 0, stack.input_size));
+    } else if (forward.layers.multiplies_input()) {
+      x_ = save(forward.x);
+    }
   }
 
   Tensors operator()(const Tensors& grads, const Needs& needs) const {
@@ -68,9 +82,9 @@ class LoopGradient {
     if (needs[0] && !backward.layers.multiplies_input()) {
       results[0] = views::slice(views::select(backward.dx_gates, 0, 0), 2, 0, rows());
     }
-    for (int64_t i = 0; i < std::ssize(weights_); ++i) {
-      results.push_back(needs[kFirstWeight + i] ? weight_gradient(backward, i) : Tensor());
-    }
+    results.resize(needs.size());
+    for (int64_t kind = 0; kind < kPerLayer; ++kind)
+      add_weight_gradients(backward, kind, needs, results);
     return results;
   }
 
@@ -96,26 +110,53 @@ class LoopGradient {
     return loop;
   }
 
-  /// One product or sum over all steps, straight into the compute type.
-  Tensor weight_gradient(const prim::CellLoopBackward& backward, int64_t index) const {
+  /// Of one `kind` of parameter, such as weight_hh, in every layer.
+  void add_weight_gradients(const prim::CellLoopBackward& backward, int64_t kind,
+                            const Needs& needs, Tensors& results) const {
     const RecurrentStack& stack = layers_.stack;
-    const int64_t layer = index / kPerLayer;
-    const bool recurrent = index % 2 == 1, is_bias = index % kPerLayer >= 2;
+    // Short calls are bound by the host, so layers share a launch. A recording keeps them apart, as
+    // it can do better: it joins each weight's gradients across calls.
+    constexpr int64_t kFewRows = 1024;
+    const bool together = Recorder::current() == nullptr && stack.steps * stack.batch <= kFewRows;
+    for (int64_t first = 0, count = 1; first < stack.layers; first += count) {
+      const bool has_own_input = kind == 0 && first == 0;
+      count = together && !has_own_input ? stack.layers - first : 1;
+      Tensor gradients;
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t index = kFirstWeight + (first + i) * kPerLayer + kind;
+        if (!needs[index]) continue;
+        if (!gradients.defined()) gradients = weight_gradients(backward, kind, first, count);
+        results[index] = count == 1 ? gradients : views::select(gradients, 0, i);
+      }
+    }
+  }
+
+  /// One product or sum over all steps, straight into the compute type. Several layers are a batch.
+  Tensor weight_gradients(const prim::CellLoopBackward& backward, int64_t kind, int64_t first,
+                          int64_t count) const {
+    const RecurrentStack& stack = layers_.stack;
+    const bool recurrent = kind % 2 == 1, is_bias = kind >= 2;
     const DType wide = compute_type(stack.dtype);
-    const auto rows_of = [](const Tensor& x, int64_t layer) {
-      return views::as_rows(views::select(x, 0, layer));
+    const auto rows_of = [&](const Tensor& x, int64_t layer) {
+      if (count == 1) return views::as_rows(views::select(x, 0, layer));
+      return views::reshape(views::slice(x, 0, layer, count),
+                            {count, stack.steps * stack.batch, x.size(3)});
     };
     const Tensor dgates =
-        rows_of(recurrent ? backward.recurrent_gradients() : backward.dx_gates, layer);
+        rows_of(recurrent ? backward.recurrent_gradients() : backward.dx_gates, first);
+    const int last = dgates.dim() - 1;
     if (is_bias) {
-      return reduce_to({rows()}, prim::Reduction::kSum,
-                       value_of(views::slice(dgates, 1, 0, rows())), wide);
+      const Tensor used = views::slice(dgates, last, 0, rows());
+      return views::select(
+          reduce_to(used.shape().with(last - 1, 1), prim::Reduction::kSum, value_of(used), wide),
+          last - 1, 0);
     }
-    const Tensor inputs = recurrent    ? rows_of(layers_.previous, layer)
-                          : layer == 0 ? views::as_rows(x_.get())
-                                       : rows_of(between_, layer - 1);
-    return views::corner(multiply(views::transposed(dgates), inputs, wide),
-                         {rows(), index == 0 ? stack.input_size : stack.hidden_size});
+    const Tensor inputs = recurrent    ? rows_of(layers_.previous, first)
+                          : first == 0 ? views::as_rows(x_.get())
+                                       : rows_of(between_, first - 1);
+    const Tensor product = multiply(views::transposed(dgates), inputs, wide);
+    const int64_t columns = !recurrent && first == 0 ? stack.input_size : stack.hidden_size;
+    return views::corner(product, product.shape().with(last - 1, rows()).with(last, columns));
   }
 
   prim::CellLayers layers_;
@@ -130,7 +171,8 @@ RecurrentResult one_loop(RecurrentStack stack, Tensor input, const RecurrentStat
                          Tensors weights, const Tensor& lengths, bool reverse) {
   Tensor x;
   if (is_small_layer(stack, stack.input_size)) {
-    x = packed(zero_padded(input, input.shape().with(2, padded(stack.input_size)), stack.dtype));
+    x = packed(zero_padded(input, input.shape().with(2, padded(stack.input_size)),
+                           converts_input(stack, input) ? kFloat32 : stack.dtype));
   } else {
     input = to(linear(input, std::exchange(weights[0], {})), stack.dtype);
     x = packed(input);
@@ -139,12 +181,12 @@ RecurrentResult one_loop(RecurrentStack stack, Tensor input, const RecurrentStat
   inputs.insert(inputs.end(), weights.begin(), weights.end());
   stack.training = needs_tape(inputs);
 
-  prim::CellLoop loop = loop_with_outputs(stack, input.device());
+  prim::CellLoop loop = loop_with_outputs(stack, x);
   loop.layers.reverse = reverse;
   loop.layers.lengths = lengths;
   for (const Tensor& weight : weights)
     loop.layers.weights.push_back(weight_operand(weight, stack.dtype));
-  loop.x = x;
+
   loop.h0 = packed_if_given(state.hidden, stack.dtype);
   loop.c0 = packed_if_given(state.cell, stack.dtype);
   dispatch(loop);

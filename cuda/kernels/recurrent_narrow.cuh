@@ -107,7 +107,31 @@ class GateRows {
   unsigned bias_[C::kGates];
 };
 
-template <class C, class B>
+/// Rounds this block's float32 inputs into the last part of `between`, and returns that.
+template <class B, class C>
+const typename C::T* convert_input(const CellLoop<C>& loop, const B& block) {
+  using T = typename C::T;
+  constexpr int kPieces = B::kInputs / 4, kSequences = 4 * B::kPairs;
+  const int steps = loop.layers.steps(), batch = loop.layers.batch();
+  T* converted = at_row(loop.between, (C::kLayers - 1) * steps * batch, C::kUnits);
+  const auto* x = reinterpret_cast<const float4*>(loop.x);
+  const int piece = threadIdx.x % kPieces;
+  constexpr int kRowsAtOnce = B::kThreads / kPieces;
+  if (block.first_turn == 0 && threadIdx.x < kRowsAtOnce * kPieces) {
+#pragma unroll 8
+    for (int64 i = threadIdx.x / kPieces; i < int64{steps} * kSequences; i += kRowsAtOnce) {
+      // Sequences beyond the batch repeat the last, so that loads need not wait for a branch.
+      const unsigned row = i / kSequences * batch +
+                           min(block.first_sequence + static_cast<int>(i % kSequences), batch - 1);
+      const float4 wide = __ldg(at_row(x + piece, row, kPieces));
+      reinterpret_cast<Pack<unsigned, 2>*>(at_row(converted, row, C::kUnits))[piece] = {
+          pack_pair<T>(wide.x, wide.y), pack_pair<T>(wide.z, wide.w)};
+    }
+  }
+  return converted;
+}
+
+template <class C, class B, class X>
 __global__ __launch_bounds__(B::kThreads,
                              1) void narrow_cells(const __grid_constant__ CellLoop<C> loop) {
   using T = typename C::T;
@@ -115,6 +139,9 @@ __global__ __launch_bounds__(B::kThreads,
                 kInputChunks = parts_of(B::kWidestInput, kChunk);
   __shared__ SharedRows<T, B, kChunks> states[2];
   const B block(loop.counter);
+  constexpr bool kConverts = !kSame<X, T>;
+  const T* first_input = loop.x;
+  if constexpr (kConverts) first_input = convert_input(loop, block);
   clear(states);
   const CellLayers<C>& all = loop.layers;
 
@@ -125,8 +152,9 @@ __global__ __launch_bounds__(B::kThreads,
     const int layer = block.first_turn + turn;
     const auto& weights = all.weights[layer];
     const int width = B::kInputs > 0 ? B::input_width(layer) : C::kGates * C::kHidden;
-    const T* input =
-        layer == 0 ? loop.x : at_row(loop.between, (layer - 1) * all.steps() * all.batch(), width);
+    const T* input = layer == 0
+                         ? first_input
+                         : at_row(loop.between, (layer - 1) * all.steps() * all.batch(), width);
     ForwardPair<C> pairs[B::kPairs];
 #pragma unroll
     for (int i = 0; i < B::kPairs; ++i) pairs[i] = {loop, layer, block.sequence(i), B::unit()};
@@ -136,7 +164,7 @@ __global__ __launch_bounds__(B::kThreads,
     const auto fetch = [&](int step) {
       const auto time = [&](int when) { return all.time_of(min(when, all.steps() - 1)); };
       const auto row = [&](int when) {
-        return at_row(input, time(when) * all.batch() + operand, width);
+        return at_row(input, time(when) * all.batch() + operand, kConverts ? C::kUnits : width);
       };
       x.request(row(step), 0, width);
 #pragma unroll

@@ -117,6 +117,21 @@ def test_packed_sequences_under_autocast(kind, options, device):
         assert_close(got, wanted)
 
 
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+@pytest.mark.parametrize("sizes", [(24, 24, 3), (8, 19, 1)], ids=str)
+@pytest.mark.parametrize("steps", [1, 7])
+def test_a_float32_input_is_rounded_as_a_cast_would(kind, sizes, steps, device):
+    layer = getattr(nn, kind)(*sizes, device=device)
+    x = mezzo.randn(steps, 11, sizes[0], device=device, requires_grad=True)
+    found = []
+    for given in (x, x.half()):
+        with mezzo.autocast(device, mezzo.float16):
+            y = layer(given)[0]
+        found.append([y, *mezzo.autograd.grad(y.float().square().sum(), [x, *layer.parameters()])])
+    for got, wanted in zip(*found, strict=True):
+        assert_close(got, wanted, TOLERANCES["float16"])
+
+
 def test_packing_has_pytorchs_fields(device):
     sequences = [torch.randn(length, 2) for length in (2, 4, 1)]
     actual = rnn.pack_sequence([to_mezzo(x, device) for x in sequences], enforce_sorted=False)
