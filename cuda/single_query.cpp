@@ -101,14 +101,15 @@ void run(Launcher& gpu, const prim::SingleQueryAttention& attention) {
 
   // Only a captured step has this primitive, so writing its source for each launch costs little.
   const std::string code = include("single_query.cuh") + weigh.finish(blends.vector);
-  const KernelSource source{code, concat("single_query_attention<", score.type(), ", Weigh, ",
-                                         blend.type(), ", ", weigh.slots, ", ", threads, '>')};
+  KernelSource source{code, concat("single_query_attention<", score.type(), ", Weigh, ",
+                                   blend.type(), ", ", weigh.slots, ", ", threads, '>')};
   KernelKey key(attention.kName, std::hash<std::string>()(source.code + source.name));
   Arguments arguments;
   score.add_to(arguments);
   blend.add_to(arguments);
   gpu.launch(
-      key, [&] { return source; }, {scores.out.size(0), threads}, arguments.add(weigh.arguments));
+      key, [&] { return std::move(source); }, {scores.out.size(0), threads},
+      arguments.add(weigh.arguments));
 }
 
 }  // namespace mezzo::cuda

@@ -173,6 +173,7 @@ void Stacker::sort(std::span<size_t> repeats) const {
     if (guide.empty() || say > best) std::tie(guide, best) = std::tie(addresses, say);
   }
   std::vector<std::pair<Address, size_t>> sorted;
+  sorted.reserve(guide.size());
   for (size_t i = 0; i < guide.size(); ++i) sorted.emplace_back(guide[i], repeats[i]);
   std::ranges::sort(sorted);
   for (size_t i = 0; i < sorted.size(); ++i) repeats[i] = sorted[i].second;
