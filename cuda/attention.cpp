@@ -1,3 +1,5 @@
+#include <set>
+
 #include "mezzo/core/copy.h"
 #include "mezzo/core/service.h"
 #include "mezzo/cuda/attending.h"
@@ -12,11 +14,26 @@ class Support : public prim::AttentionSupport {
   explicit Support(Device device) : gpu_(gpu_of(device)) {}
 
   bool accepts(const prim::AttentionInputs& inputs) override {
-    return short_attention::suits(gpu_, inputs) || cudnn::suits(gpu_, inputs);
+    return short_attention::suits(gpu_, inputs) ||
+           (cudnn::suits(gpu_, inputs) && is_worth_planning(inputs));
   }
 
  private:
+  /// cuDNN takes as long to plan a new shape as to run it a thousand times. Where lengths keep
+  /// changing, the general path is quicker, unless its scores would take too much memory.
+  bool is_worth_planning(const prim::AttentionInputs& inputs) {
+    constexpr int64_t kRoundLength = 64, kManyScores = 1 << 27;
+    constexpr size_t kMostOddShapes = 16;
+    const int64_t queries = inputs.queries(), keys = inputs.keys();
+    if (queries % kRoundLength == 0 && keys % kRoundLength == 0) return true;
+    if (inputs.sequences() * inputs.heads() * queries * keys >= kManyScores) return true;
+    const std::scoped_lock lock(gpu_.mutex());
+    if (odd_shapes_.size() < kMostOddShapes) odd_shapes_.emplace(queries, keys);
+    return odd_shapes_.contains({queries, keys});
+  }
+
   Gpu& gpu_;
+  std::set<std::pair<int64_t, int64_t>> odd_shapes_;
 };
 
 const Offer<prim::AttentionSupport> kOffer(

@@ -1,6 +1,8 @@
 """Attention in 16 bits: on a GPU, Mezzo's kernels up to 128 places, and cuDNN's beyond."""
 
 import itertools
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -154,6 +156,20 @@ def test_gradients_repeat_when_asked_to(gpu, length):
         mezzo.use_deterministic_algorithms(False)
     assert torch.equal(first, second)
     assert_close(first, usual)
+
+
+def test_ever_new_lengths_stop_being_planned(gpu):
+    """In a process of its own, as the allowance is never renewed."""
+    code = """if True:
+        import mezzo
+        def is_fused(length):
+            x = mezzo.ones(1, 1, length, 16, dtype=mezzo.float16, device="cuda")
+            with mezzo.profiler.profile(activities=[mezzo.profiler.ProfilerActivity.CPU]) as run:
+                mezzo.nn.functional.scaled_dot_product_attention(x, x, x)
+            return any(event.name == "attention" for event in run.events())
+        print([n for n in [*range(129, 147), 129, 192] if not is_fused(n)])
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[145, 146]\n"
 
 
 def test_thirds_of_one_projection_get_their_gradients_without_a_copy(device):
