@@ -5,6 +5,7 @@
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/determinism.h"
+#include "mezzo/core/distinct_rows.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/cudnn_graph.h"
@@ -21,18 +22,16 @@ Tensor as_batch(const Tensor& x) { return views::reshape(x, {x.numel(), 1, 1, 1}
 
 /// A mask as numbers to add, with aligned rows. cuDNN broadcasts the other dimensions.
 Tensor bias_of(const Tensor& mask, DType dtype) {
-  Shape distinct = mask.shape();
-  for (int d = 0; d < 3; ++d) {
-    if (mask.stride(d) == 0) distinct[d] = 1;
-  }
+  const Tensor source = views::distinct_rows(mask);
+  const Shape& distinct = source.shape();
   const bool is_wider = mask.dtype() != kBool && mask.dtype() != dtype;
-  const Tensor source = views::corner(mask, distinct);
-  const Tensor bias = views::corner(empty(distinct.with(3, round_up(distinct[3], 8)),
-                                          is_wider ? kFloat32 : dtype, mask.device()),
-                                    distinct);
-  store(bias, mask.dtype() == kBool
-                  ? formula([](Expr seen, Expr zero) { return where(seen, zero, kHidden); }, source, 0.0)
-                  : value_of(source));
+  const Tensor bias = views::corner(
+      empty(distinct.with(3, round_up(distinct[3], 8)), is_wider ? kFloat32 : dtype, mask.device()),
+      distinct);
+  store(bias,
+        mask.dtype() == kBool
+            ? formula([](Expr seen, Expr zero) { return where(seen, zero, kHidden); }, source, 0.0)
+            : value_of(source));
   return views::expand(bias, distinct.with(2, mask.size(2)));
 }
 
@@ -73,10 +72,10 @@ class AttentionGraph : public Graph {
       x = apply(CUDNN_POINTWISE_ADD, {x, memory(bias_of(inputs_.mask, inputs_.query.dtype()))});
     if (!inputs_.is_packed()) return x;
     const Value row = coordinate(x, 2), column = coordinate(x, 3);
-    return hidden_unless(apply(CUDNN_POINTWISE_LOGICAL_AND,
-                               {apply(CUDNN_POINTWISE_CMP_LT, {row, lengths}),
-                                apply(CUDNN_POINTWISE_CMP_LT, {column, lengths})}),
-                         x);
+    return hidden_unless(
+        apply(CUDNN_POINTWISE_LOGICAL_AND, {apply(CUDNN_POINTWISE_CMP_LT, {row, lengths}),
+                                            apply(CUDNN_POINTWISE_CMP_LT, {column, lengths})}),
+        x);
   }
 
   Value causal(Value x) {
@@ -92,9 +91,9 @@ class AttentionGraph : public Graph {
     const auto each = [](Expr seed, Expr base, Expr draw, Expr row) {
       return where(row == 0, seed ^ ((base + draw + 1) * 0x1p32), 0);
     };
-    mezzo::store(state, formula(each, views::select(noise.tensor, 0, 0),
-                                views::select(noise.tensor, 0, 1), noise.scalar,
-                                Operand::coordinate(0)));
+    mezzo::store(state,
+                 formula(each, views::select(noise.tensor, 0, 0), views::select(noise.tensor, 0, 1),
+                         noise.scalar, Operand::coordinate(0)));
     const auto word = [&](int64_t row) {
       return memory(as_batch(views::select(views::select(state, 0, row), 0, 0)));
     };
@@ -213,8 +212,9 @@ void run(Gpu& gpu, const prim::AttentionBackward& backward) {
   Value dquery = g.product(dscores, g.transposed(keys, kFloat32), mixing);
   if (!are_deterministic_algorithms_enabled()) {
     // Sums that blocks add to atomically. Without them, cuDNN stores all of `dscores`.
-    g.store(dquery, empty({inputs.sequences(), inputs.heads(), inputs.queries(),
-                           inputs.query.size(3)}, kFloat32, gpu.device()));
+    g.store(dquery,
+            empty({inputs.sequences(), inputs.heads(), inputs.queries(), inputs.query.size(3)},
+                  kFloat32, gpu.device()));
     dquery = g.apply(CUDNN_POINTWISE_IDENTITY, {dquery});
   }
   g.write(dquery, backward.dquery);

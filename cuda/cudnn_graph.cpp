@@ -27,6 +27,7 @@ class Graph::Descriptors {
   Descriptors(Gpu& gpu, Graph& graph) : gpu_(gpu), graph_(graph) {
     for (const Node& node : graph.nodes_) tensors_.push_back(describe(node));
     std::vector<cudnnBackendDescriptor_t> operations;
+    operations.reserve(graph.operations_.size());
     for (const Operation& operation : graph.operations_)
       operations.push_back(keep(describe(operation)).get());
     whole_ = Builder(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)

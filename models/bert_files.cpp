@@ -63,7 +63,7 @@ void read_setting(const io::Value& json, const std::string& name, T& setting) {
 }
 
 BertConfig config_from(const io::Value& json) {
-  const auto require = [&](const char* name, auto wanted) {
+  const auto require = [&](const char* name, const auto& wanted) {
     auto found = wanted;
     read_setting(json, name, found);
     MEZZO_CHECK(found == wanted, name, " is ", io::to_json(found), ", but only ",

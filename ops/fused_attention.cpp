@@ -3,6 +3,8 @@
 #include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
+#include "mezzo/core/distinct_rows.h"
+#include "mezzo/core/map.h"
 #include "mezzo/core/random.h"
 #include "mezzo/core/service.h"
 #include "mezzo/core/views.h"
@@ -13,7 +15,6 @@ namespace {
 /// Uninitialised, with heads and places in the order that `model` has them. Heads that were split
 /// off a projection can then be joined again without a copy.
 Tensor empty_heads(const Shape& shape, const Tensor& model) {
-  
   Shape order = {0, 1, 2, 3};
   std::stable_sort(order.begin(), order.end() - 1,
                    [&](int64_t a, int64_t b) { return model.stride(a) > model.stride(b); });
@@ -30,12 +31,14 @@ Tensors empty_gradients(const Tensor& query, const Tensor& key, const Tensor& va
   const int64_t step = key.layout().offset - query.layout().offset;
   const auto follows = [&](const Tensor& x, int64_t steps) {
     return x.storage() == query.storage() &&
-           x.layout() == Layout{query.shape(), query.strides(), query.layout().offset + steps * step};
+           x.layout() ==
+               Layout{query.shape(), query.strides(), query.layout().offset + steps * step};
   };
   stacked.shape.insert(0, 3);
   stacked.strides.insert(0, step);
   const bool has_whole_rows =
-      query.stride(3) == 1 && std::all_of(stacked.strides.begin(), stacked.strides.end() - 1,
+      query.stride(3) == 1 &&
+      std::all_of(stacked.strides.begin(), stacked.strides.end() - 1,
                   [&](int64_t stride) { return stride > 0 && stride % query.size(3) == 0; });
   if (has_whole_rows && follows(key, 1) && follows(value, 2) && stacked.is_dense()) {
     const Tensor all = empty_strided(stacked.shape, stacked.strides, query.dtype(), query.device());
@@ -43,6 +46,18 @@ Tensors empty_gradients(const Tensor& query, const Tensor& key, const Tensor& va
   }
   return {empty_heads(query.shape(), query), empty_heads(key.shape(), key),
           empty_heads(value.shape(), value)};
+}
+
+/// A row of a mask that is all like -1e9 would leave its log-sum no digits, and so spoil its
+/// gradient. Raising a whole row changes no weight.
+Tensor levelled(const Tensor& mask) {
+  const Tensor rows = views::distinct_rows(mask);
+  const Tensor peaks =
+      reduce_to(rows.shape().with(3, 1), prim::Reduction::kMax, value_of(rows), rows.dtype());
+  const auto level = [](Expr x, Expr peak) {
+    return where(peak < -1024 && isfinite(peak), x - peak, x);
+  };
+  return views::expand(map(level, rows, peaks), mask.shape());
 }
 
 }  // namespace
@@ -57,6 +72,7 @@ bool can_fuse(const prim::AttentionInputs& inputs) {
 Tensor fused_attention(const char* op, prim::AttentionInputs inputs) {
   const std::array given{inputs.query, inputs.key, inputs.value};
   const Device device = inputs.query.device();
+  if (inputs.mask.defined() && inputs.mask.dtype() != kBool) inputs.mask = levelled(inputs.mask);
   if (inputs.dropout_p > 0) inputs.noise = default_generator(device).draw();
   const Tensor output = empty_heads(inputs.query.shape().with(3, inputs.value.size(3)), given[0]);
   const Tensor log_sums = empty({inputs.sequences(), inputs.heads(), inputs.queries(), 1},

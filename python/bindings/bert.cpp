@@ -7,31 +7,37 @@ namespace {
 
 using namespace mezzo::models;
 
-const BertConfig& config_at(const void* address) { return *static_cast<const BertConfig*>(address); }
+const BertConfig& config_at(const void* address) {
+  return *static_cast<const BertConfig*>(address);
+}
 
 std::vector<Field> config_fields() {
   std::vector<Field> fields;
   BertConfig::each_setting(
       [&](const char* name, auto member) { fields.push_back(field(name, member)); });
-  fields.push_back(
-      {"num_labels", false, "int",
-       [](const void* config) { return py::cast(config_at(config).labels.size()); },
-       [](void* config, py::handle count) {
-         if (count.cast<int64_t>() != std::ssize(config_at(config).labels))
-           static_cast<BertConfig*>(config)->labels =
-               BertConfig::numbered_labels(count.cast<int64_t>());
-       }});
-  fields.push_back({"id2label", false, "dict[int, str]",
-                    [](const void* config) -> py::object {
-                      return py::dict(py::module_::import("builtins").attr("enumerate")(
-                          config_at(config).labels));
-                    },
-                    [](void* config, py::handle names) {
-                      std::vector<std::string> labels(py::len(names));
-                      for (size_t i = 0; i < labels.size(); ++i)
-                        labels[i] = py::str(names[py::int_(i)]);
-                      static_cast<BertConfig*>(config)->labels = std::move(labels);
+  fields.push_back({"num_labels", false, "int",
+                    [](const void* config) { return py::cast(config_at(config).labels.size()); },
+                    [](void* config, py::handle count) {
+                      if (count.cast<int64_t>() != std::ssize(config_at(config).labels))
+                        static_cast<BertConfig*>(config)->labels =
+                            BertConfig::numbered_labels(count.cast<int64_t>());
                     }});
+  fields.push_back(
+      {"id2label", false, "dict[int, str]",
+       [](const void* config) -> py::object {
+         return py::dict(
+             py::module_::import("builtins").attr("enumerate")(config_at(config).labels));
+       },
+       [](void* config, py::handle names) {
+         std::vector<std::string> labels(py::len(names));
+         for (size_t i = 0; i < labels.size(); ++i) {
+           MEZZO_CHECK_AS(ValueError, names.contains(i),
+                          "BertConfig: id2label must have the integers from 0 as keys, but lacks ",
+                          i);
+           labels[i] = py::str(names[py::int_(i)]);
+         }
+         static_cast<BertConfig*>(config)->labels = std::move(labels);
+       }});
   return fields;
 }
 
@@ -41,6 +47,10 @@ void bind_config(Scopes& scopes) {
     MEZZO_CHECK_AS(ValueError, !settings.contains("device") && !settings.contains("dtype"),
                    "BertConfig: device and dtype are no settings; call `to` on the model");
     constructor->parse(&config, {}, settings);
+    MEZZO_CHECK_AS(ValueError,
+                   !settings.contains("num_labels") || !settings.contains("id2label") ||
+                       settings["num_labels"].cast<size_t>() == py::len(settings["id2label"]),
+                   "BertConfig: num_labels is not the length of id2label");
     return BertConfig(config.checked());
   };
   py::class_<BertConfig> bound(scopes.models, "BertConfig",
@@ -98,7 +108,8 @@ const Binding kBinding([](Scopes& scopes) {
   scopes.root
       .def("load_bert_weights",
            [](nn::Module& model, const std::string& folder, bool ignore_mismatched_sizes) {
-             const nn::LoadReport report = load_bert_weights(model, folder, ignore_mismatched_sizes);
+             const nn::LoadReport report =
+                 load_bert_weights(model, folder, ignore_mismatched_sizes);
              return std::pair(report.missing_keys, report.unexpected_keys);
            })
       .def("save_bert",
@@ -107,11 +118,10 @@ const Binding kBinding([](Scopes& scopes) {
       .def("pack_sentences",
            [](const Sentences& input_ids, const Sentences& token_type_ids, Device device) {
              const BertInputs inputs = pack(input_ids, token_type_ids, device);
-             return py::dict("input_ids"_a = inputs.input_ids,
-                             "token_type_ids"_a = inputs.token_type_ids,
-                             "position_ids"_a = inputs.position_ids,
-                             "starts"_a = inputs.packing.starts,
-                             "longest"_a = inputs.packing.longest);
+             return py::dict(
+                 "input_ids"_a = inputs.input_ids, "token_type_ids"_a = inputs.token_type_ids,
+                 "position_ids"_a = inputs.position_ids, "starts"_a = inputs.packing.starts,
+                 "longest"_a = inputs.packing.longest);
            })
       .def("end_to_end", &end_to_end)
       .def("bucket_for", &bucket_for);

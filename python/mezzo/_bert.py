@@ -105,7 +105,10 @@ def _fill_in(
 
 def _as_lists(values: Any) -> list[Any]:
     rows = values.tolist() if hasattr(values, "tolist") else values
-    return [row.tolist() if hasattr(row, "tolist") else row for row in rows]
+    rows = [row.tolist() if hasattr(row, "tolist") else row for row in rows]
+    if not all(isinstance(row, list | tuple) for row in rows):
+        raise ValueError("pack: expected a list of tokens for each sentence")
+    return rows
 
 
 def pack(

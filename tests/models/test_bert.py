@@ -160,6 +160,12 @@ def test_mistakes_are_named(device):
         pack([[1, 2]], [[0]])
     with pytest.raises(ValueError, match="30 does not divide into 12 heads"):
         BertConfig(hidden_size=30)
+    with pytest.raises(ValueError, match="a list of tokens for each sentence"):
+        pack([1, 2])
+    with pytest.raises(ValueError, match="num_labels is not the length of id2label"):
+        BertConfig(num_labels=3, id2label={0: "no", 1: "yes"})
+    with pytest.raises(ValueError, match="integers from 0 as keys, but lacks 0"):
+        BertConfig(id2label={"0": "no", "1": "yes"})
     with pytest.raises(TypeError, match="'n_layers' is not supported"):
         BertConfig(n_layers=2)
     with pytest.raises(AttributeError):

@@ -36,7 +36,7 @@ def make_mask(kind, queries, keys):
         return mask
     if kind == "added":
         mask = torch.randn(3, queries, keys)
-        mask[:, 5] = -torch.inf
+        mask[:, 5], mask[:, 6] = -torch.inf, -1e9
         return mask
     return None
 
