@@ -40,7 +40,7 @@ std::optional<prim::Convolution> folded(ConvolutionPass pass, prim::Convolution 
     return std::nullopt;
 
   FormulaJoiner joiner(map.formula.compute);
-  const Expr sums = joiner.input(Operand());
+  Expr sums = joiner.input(Operand());
   bool possible = true;
   const std::vector<Expr> results = results_of(map.formula, [&](const Operand& operand) {
     if (operand.kind == Operand::Kind::kScalar) return joiner.input(operand);
