@@ -23,8 +23,9 @@ KEPT_APART = {
 }
 
 
-def launches(step):
-    return [line.split(":")[0].strip() for line in step._cache.explain().splitlines()]
+def count_maps(step):
+    kinds = [line.split(":")[0].strip() for line in step._cache.explain().splitlines()]
+    return kinds.count("map") + kinds.count("map_reduce")
 
 
 def replayed(step, **options):
@@ -45,7 +46,7 @@ def test_what_folds_and_what_does_not(name, convolve):
 
     captured, result = replayed(step)
     assert_close(result, replayed(step, disable=mezzo._C.capture_passes())[1], 0)
-    assert ("map" not in launches(captured)) == (name in FOLDED)
+    assert (count_maps(captured) == 0) == (name in FOLDED)
 
 
 def test_a_residual_network_keeps_its_gradients_and_loses_its_maps(device):
@@ -64,6 +65,7 @@ def test_a_residual_network_keeps_its_gradients_and_loses_its_maps(device):
 
     fused, gradients = replayed(step)
     plain, expected = replayed(step, disable=["fold_into_convolutions"])
-    assert launches(fused).count("map") <= launches(plain).count("map") - 4
+    assert count_maps(fused) <= count_maps(plain) - 4
     for gradient, wanted in zip(gradients, expected, strict=True):
-        assert_close(gradient, wanted, 0)
+        # A bias's gradient is a sum, which a joined map and reduction takes in another order.
+        assert_close(gradient, wanted, 0 if gradient.ndim > 1 else None)
