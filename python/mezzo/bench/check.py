@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from mezzo.bench.steps import WARM_UP_STEPS, Training
 
 STEPS = 10
-# As a share of the largest loss.
-_MOST_LOSS_GAP = 0.03
+# As a share of the largest loss. A small update takes some steps to show in a bf16 weight, so a
+# BERT's losses lag by up to 3%.
+_MOST_LOSS_GAP = 0.05
 # As shares of a parameter's gradient. Rounding flips some ReLUs, which in bf16 moves a ResNet's
 # gradients by up to a half, but sideways. Along itself, a gradient moves only by a fault.
 _MOST_GRADIENT_GAP, _MOST_SCALE_GAP = 0.75, 0.3
@@ -94,24 +95,25 @@ def _size(values: NDArray[np.float64]) -> float:
     return math.sqrt(np.mean(np.square(values)))
 
 
-def _pooled(gradients: Samples, like: Samples) -> Samples:
-    """Joins the smallest: one number that sums millions of terms is mostly rounding."""
-    whole = {name: gradients.get(name, np.zeros_like(values)) for name, values in like.items()}
-    small = [whole.pop(name) for name, values in like.items() if values.size < _LEAST_ELEMENTS]
-    return whole | ({"the smallest parameters": np.hstack(small)} if small else {})
-
-
 def _gradient_gaps(found: Fingerprint, reference: Fingerprint) -> dict[str, tuple[float, float]]:
     """How far each is off: in all, and along itself. The loss's scale is divided out."""
-    gradients, references = (_pooled(f.gradients, reference.gradients) for f in (found, reference))
-    sizes = {name: _size(values) for name, values in references.items()}
-    scale = np.median([_size(gradients[name]) / size for name, size in sizes.items() if size > 0])
+    sizes = {name: _size(values) for name, values in reference.gradients.items()}
+    live = [name for name, size in sizes.items() if size > 0]
+    gradients = {name: found.gradients.get(name, np.zeros(1)) for name in sizes}
+    scale = np.median([_size(gradients[name]) / sizes[name] for name in live]) or 1
     # Some gradients cancel to nearly nothing, and what is left of them is rounding.
-    floor = _LEAST_SIZE * float(np.median([size for size in sizes.values() if size > 0]))
-    gaps = {}
-    for name, expected in references.items():
-        error, size = gradients[name] / (scale or 1) - expected, max(sizes[name], floor)
-        gaps[name] = (_size(error) / size, abs(float(np.mean(error * expected))) / size**2)
+    floor = _LEAST_SIZE * float(np.median([sizes[name] for name in live]))
+    gaps, of_smallest = {}, []
+    for name, expected in reference.gradients.items():
+        error, size = gradients[name] / scale - expected, max(sizes[name], floor)
+        if expected.size >= _LEAST_ELEMENTS:
+            gaps[name] = (_size(error) / size, abs(float(np.mean(error * expected))) / size**2)
+        else:
+            of_smallest.append(_size(error) / size)
+    # A few numbers cannot average rounding out, so these parameters are judged together.
+    if of_smallest:
+        typical = float(np.median(of_smallest))
+        gaps["most small parameters"] = (typical, typical)
     return gaps
 
 

@@ -21,7 +21,8 @@ PYTORCH_MODES = {
     "seq2seq-batched": {"best": "fp16+compile+graph", "eager": "bf16"},
     "resnet3d": {"best": "fp16+last+compile+graph", "eager": "fp16"},
     "resnext3d": {"best": "bf16+compile+graph", "eager": "fp16"},
-    "vqvae": {"best": "fp16+compile+graph", "eager": "fp16"},
+    # torch.compile takes two minutes here, and only draws level with channels-last.
+    "vqvae": {"best": "fp16+last+graph", "eager": "fp16"},
     "thin-conv3d": {"best": "fp16+last+graph", "eager": "bf16"},
 }
 WORKLOADS = list(PYTORCH_MODES)

@@ -20,7 +20,7 @@ from mezzo.bench.plan import Task
 from mezzo.bench.portable import load_workloads
 from mezzo.bench.steps import Training
 
-_SECONDS_OF_PATIENCE = (0.3, 0.3, 1, 1, 3, 5)
+_SECONDS_OF_PATIENCE = (0.3, 0.3, 0.3, 1, 1, 1, 3, 3, 5)
 
 
 class Worker:
