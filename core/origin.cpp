@@ -60,7 +60,8 @@ size_t first_of_op(std::span<const Tensor> outputs, std::span<const Tensor> inpu
   }
   const auto is_wanted = [&](uint64_t id) { return wanted.contains(id) && !given.contains(id); };
   size_t first = unclaimed.size();
-  for (size_t i = unclaimed.size(); i-- > 0 && unclaimed[i].origin->outer == innermost;) {
+  for (size_t i = unclaimed.size(); i-- > 0;) {
+    if (unclaimed[i].origin->outer != innermost) break;
     if (std::ranges::none_of(unclaimed[i].targets, is_wanted)) continue;
     wanted.insert(unclaimed[i].sources.begin(), unclaimed[i].sources.end());
     first = i;

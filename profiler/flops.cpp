@@ -58,6 +58,12 @@ Products products_of(const prim::RecurrenceBackward& p) {
 Products products_of(const prim::Attention& p) { return products_of(p.inputs); }
 Products products_of(const prim::AttentionBackward& p) { return twice(products_of(p.inputs)); }
 
+Products products_of(const prim::SingleQueryAttention& attention) {
+  Products both = products_of(attention.score);
+  both.multiplications += products_of(attention.blend).multiplications;
+  return both;
+}
+
 Products products_of(const prim::NearestCode& search) {
   return {.multiplications = search.nearest.numel() * search.codes.numel(),
           .suits_tensor_cores = false};
