@@ -8,6 +8,9 @@
 autocast. `check` compares the outputs and all gradients with the CPU backend's in float32; `error`
 is the largest difference, as a share of its tensor's largest value. `run` only runs. The exit
 status is 1 if a case is over its limit.
+
+racecheck also reports hazards inside cuBLAS's `nvjet` kernels. Leave them out of its output, not
+out of its run: with a `--kernel-name` filter, CUDA 13.0's racecheck crashes on this program.
 """
 
 import argparse

@@ -34,7 +34,10 @@ class LoopArguments {
 
   /// With the strides of its steps and sequences.
   void add_strided_input(const Tensor& x) {
-    if (!x.defined()) return void(words.add(x, 0, 0));
+    if (!x.defined()) {
+      words.add(x, 0, 0);
+      return;
+    }
     const bool has_whole_pairs =
         x.size(2) % 2 == 1 ||
         (is_at_multiple(x, 4) && x.stride(0) % 2 == 0 && x.stride(1) % 2 == 0);
@@ -76,6 +79,7 @@ void mark_absent(const RecurrentStack& stack, const Tensor& between) {
   fill({between.storage(), kUInt8, layout}, 0xFF);
 }
 
+/// `x_type` is that of the input, or of its gradient.
 void launch_narrow(Launcher& gpu, const CellLayers& layers, Pass pass, DType x_type,
                    const Arguments& arguments) {
   constexpr int64_t kUnitsOfWarp = 16;
@@ -90,7 +94,7 @@ void launch_narrow(Launcher& gpu, const CellLayers& layers, Pass pass, DType x_t
   const auto source = [&] {
     const std::string cells = cell_shape(stack);
     return KernelSource{
-        include("recurrent_narrow.cuh"),
+        include(concat("recurrent_narrow", suffix(pass), ".cuh").c_str()),
         concat("narrow_cells", suffix(pass), '<', cells, ", NarrowBlock<", cells, ", ", inputs,
                ", ", sequences / 4, ", ", overlap, '>', ", ", source_type(x_type), '>')};
   };
