@@ -4,15 +4,17 @@
     mezzo launch --nproc 2 time_parallel.py overlap bert
 
 `cost` times the plain step, DistributedDataParallel with one rank, and DataParallel with two
-replicas on the one GPU. `overlap` profiles a step, and says how many of its reductions start before
-the backward pass has ended, and for how long kernels of both kinds run at once.
+replicas on the one GPU. `overlap` profiles a step, captured and eager, and counts the kernels that
+run beside a reduction. Only those of the backward pass can, as the rest need the result.
 """
 
 import argparse
 import functools
 import json
 import statistics
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import mezzo
@@ -79,26 +81,28 @@ def cost(name: str) -> dict[str, Any]:
     return {"ms": median_times(steps), "bucket_mib": [round(size / 2**20, 1) for size in sizes]}
 
 
+def overlap_in(profile: Any) -> dict[str, Any]:
+    """NCCL launches from a thread of its own, so only the trace, and no event, has its kernels."""
+    with tempfile.NamedTemporaryFile() as file:
+        profile.export_chrome_trace(file.name)
+        events = json.loads(Path(file.name).read_text())["traceEvents"]
+    kernels = [e for e in events if e.get("cat") == "kernel" and not e["name"].startswith("Mem")]
+    reductions = [(e["ts"], e["ts"] + e["dur"]) for e in kernels if "nccl" in e["name"]]
+    others = [(e["ts"], e["ts"] + e["dur"]) for e in kernels if "nccl" not in e["name"]]
+    beside = [a for a in others if any(a[0] < end and start < a[1] for start, end in reductions)]
+    return {"reductions": len(reductions), "other_kernels": len(others), "beside_one": len(beside)}
+
+
 def overlap(name: str) -> dict[str, Any]:
-    step, _ = make_step(name, "distributed")
-    milliseconds(step, 4)
-    with mezzo.profiler.profile() as profile:
-        step().item()
-    kernels = [(event.phase, kernel) for event in profile.events() for kernel in event.kernels]
-    reductions = {kernel for _, kernel in kernels if "nccl" in kernel.name}
-    backward = {kernel for phase, kernel in kernels if phase == "backward"} - reductions
-    together = sum(
-        max(0, min(a.start + a.duration, b.start + b.duration) - max(a.start, b.start))
-        for a in reductions
-        for b in backward
-    )
-    last_start = max(kernel.start for kernel in backward)
-    return {
-        "reductions": len(reductions),
-        "started_during_backward": sum(kernel.start < last_start for kernel in reductions),
-        "backward_ms": round(sum(kernel.duration for kernel in backward) / 1e3, 2),
-        "beside_a_reduction_ms": round(together / 1e3, 2),
-    }
+    captured: Any = make_step(name, "distributed")[0]
+    milliseconds(captured, 4)
+    row = {}
+    for mode, step in {"captured": captured, "eager": captured.__wrapped__}.items():
+        dist.barrier()
+        with mezzo.profiler.profile() as profile:
+            step().item()
+        row[mode] = overlap_in(profile)
+    return row
 
 
 def main() -> None:

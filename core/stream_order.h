@@ -2,7 +2,7 @@
 
 #include "mezzo/core/backend.h"
 
-namespace mezzo::parallel {
+namespace mezzo {
 
 /// Holds back what `later` is given from now on, until `earlier` has done what it has now.
 inline void order_streams(Stream& earlier, Stream& later) {
@@ -27,4 +27,4 @@ class StreamScope {
   Stream& outer_;
 };
 
-}  // namespace mezzo::parallel
+}  // namespace mezzo
