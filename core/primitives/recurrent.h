@@ -99,7 +99,8 @@ struct CellLoop {
   Tensor x;
   /// Optional, [layers, batch, hidden].
   Tensor h0, c0;
-  /// The outputs of all layers but the last, laid out like `previous`.
+  /// The outputs of all layers but the last, laid out like `previous`. Then, for a 16-bit stack
+  /// whose `x` is float32 and no wider than that, one more part for `x` as it is rounded.
   Tensor between;
   Tensor y, hn, cn;
 
