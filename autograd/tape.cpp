@@ -99,6 +99,11 @@ Edge edge_of(const Tensor& tensor) {
   return {node};
 }
 
+void leave_untaped(const char* name, std::span<const Tensor> outputs,
+                   std::span<const Tensor> inputs) {
+  finish_op(name, outputs, inputs);
+}
+
 void attach(const char* name, std::span<const Tensor> outputs, std::span<const Tensor> inputs,
             Backward backward, bool reusable) {
   std::vector<Edge> edges;

@@ -40,6 +40,10 @@ Edge edge_of(const Tensor& tensor);
 void attach(const char* name, std::span<const Tensor> outputs, std::span<const Tensor> inputs,
             Backward backward, bool reusable);
 
+/// Ends an op that needs no gradient, so that a profile knows its name all the same.
+void leave_untaped(const char* name, std::span<const Tensor> outputs,
+                   std::span<const Tensor> inputs);
+
 /// Accepts `(grad)` and `(grad, needs)` returning a Tensor or Tensors, and the general form.
 template <class Function>
 Backward as_backward(Function function) {
@@ -62,7 +66,7 @@ Backward as_backward(Function function) {
 template <class Function>
 void record_outputs(const char* name, std::span<const Tensor> outputs,
                     std::span<const Tensor> inputs, Function backward) {
-  if (!needs_tape(inputs)) return;
+  if (!needs_tape(inputs)) return autograd::leave_untaped(name, outputs, inputs);
   // A closure of plain numbers has saved no tensor, so a backward pass need not drop it.
   autograd::attach(name, outputs, inputs, autograd::as_backward(std::move(backward)),
                    std::is_trivially_copyable_v<Function>);

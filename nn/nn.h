@@ -21,4 +21,5 @@
 #include "mezzo/nn/stateless.h"
 #include "mezzo/nn/transformer.h"
 #include "mezzo/nn/upsampling.h"
+#include "mezzo/nn/vector_quantizer.h"
 #include "mezzo/ops/ops.h"
