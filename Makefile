@@ -32,7 +32,8 @@ with-tests: $(BUILD)/build.installed $(BUILD)/test.installed
 
 test: with-tests ## Run GoogleTest and pytest, on each device present.
 	$(BUILD)/bin/mezzo_tests --gtest_brief=1
-	MEZZO_BUILD_DIR=$(BUILD) $(BIN)/python -m pytest --numprocesses=logical --quiet
+	MEZZO_BUILD_DIR=$(BUILD) $(BIN)/python -m pytest --numprocesses=logical --quiet -m "not timed"
+	MEZZO_BUILD_DIR=$(BUILD) $(BIN)/python -m pytest --quiet -m timed
 
 gpu-test: export MEZZO_REQUIRE_GPU = 1
 gpu-test: test ## The same, but fail if there is no GPU.
