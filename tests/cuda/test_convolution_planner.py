@@ -37,6 +37,7 @@ def milliseconds(work):
     return min(times)
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("groups", [4, 512])
 def test_groups_are_no_slower_in_16_bits(groups, gpu):
     mezzo.backends.cudnn.allow_tf32 = True
