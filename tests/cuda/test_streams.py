@@ -37,7 +37,10 @@ def test_memory_in_use_on_another_stream_is_not_reused(gpu):
 
 
 def test_empty_cache_returns_memory(gpu):
-    mezzo.empty(1 << 28, device=gpu)
-    before = cuda.memory_reserved()
     cuda.empty_cache()
-    assert before - cuda.memory_reserved() >= 1 << 30
+    before = cuda.memory_reserved()
+    # Larger than any gap that earlier tests have left between live tensors.
+    mezzo.empty(before + (1 << 30), dtype=mezzo.uint8, device=gpu)
+    assert cuda.memory_reserved() >= before + (1 << 30)
+    cuda.empty_cache()
+    assert cuda.memory_reserved() == before
