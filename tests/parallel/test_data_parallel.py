@@ -115,7 +115,10 @@ def test_an_lstm_needs_no_flattening(devices, recwarn):
                 output, (hidden, _) = network(x)
             (loss_of(output) + loss_of(hidden)).backward()
         del output, hidden
-        held.append(mezzo._C.backend(device).memory_stats().allocated)
+        backend = mezzo._C.backend(device)
+        backend.synchronize()
+        backend.empty_cache()  # Takes back the blocks that were waiting for another stream.
+        held.append(backend.memory_stats().allocated)
     assert_near(model(x)[0], reference(x)[0])
     assert_same_gradients(model, reference, 2e-3)
     assert held[2] <= held[1] and not recwarn.list
