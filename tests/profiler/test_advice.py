@@ -9,6 +9,8 @@ from mezzo import nn
 from mezzo.profiler import profile
 from mezzo.utils.data import DataLoader, Dataset
 
+pytestmark = pytest.mark.timed
+
 
 class Plant(nn.Module):
     def __init__(self, function):

@@ -284,6 +284,7 @@ def test_kernels_and_tensor_cores(gpu):
 
 
 @pytest.mark.parametrize("captured", [False, True], ids=["eager", "captured"])
+@pytest.mark.timed
 def test_ops_add_up_to_the_kernel_time_that_pytorchs_profiler_sees(gpu, captured):
     torch = pytest.importorskip("torch")
     layers = [layer for _ in range(4) for layer in (nn.Linear(4096, 4096), nn.GELU())]
