@@ -56,6 +56,7 @@ def test_an_extension_builds_against_the_package(tmp_path):
     source = EXAMPLES / "extension"
     run("cmake", "-S", source, "-B", tmp_path, f"-DPython_EXECUTABLE={sys.executable}")
     run("cmake", "--build", tmp_path, "--parallel", 2)
-    output = run(sys.executable, source / "train.py", PYTHONPATH=str(tmp_path))
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    output = run(sys.executable, source / "train.py", PYTHONPATH=path)
     assert "Highway(" in output
     assert last_figure(output) < 0.02

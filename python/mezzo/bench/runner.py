@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import re
 import tempfile
 from collections import deque
 from collections.abc import Iterator
@@ -15,7 +14,6 @@ from mezzo.bench.plan import Task, reference_of
 from mezzo.bench.processes import Pool, Process, Surrounding
 from mezzo.bench.results import Results, Row
 
-_SIGNS_OF_CROWDING = "memory|alloc|SIGKILL|busy"
 _CACHE_VARIABLES = ("MEZZO_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
@@ -24,7 +22,7 @@ class Runner:
 
     def __init__(self, results: Results, tasks: list[Task]) -> None:
         self._results, self._waiting = results, deque(tasks)
-        # Those that failed for the sake of others, and get the machine to themselves at the end.
+        # Those that failed beside others, and get the machine to themselves at the end.
         self._crowded_out: list[Task] = []
         self._jobs = results.jobs
         self._fingerprints: dict[tuple[str, Mode], Fingerprint] = {}
@@ -89,7 +87,8 @@ class Runner:
             if self._results.cold and task.library == "mezzo" and task.purpose == "time":
                 self._waiting.append(dataclasses.replace(task, purpose="warm-up"))
             return None
-        if self._jobs > 1 and re.search(_SIGNS_OF_CROWDING, error, re.IGNORECASE):
+        # Libraries report a full GPU in many ways, some of them only as an internal error.
+        if self._jobs > 1:
             self._crowded_out.append(dataclasses.replace(task, modes=left))
             return None
         if left[1:]:
