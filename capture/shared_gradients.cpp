@@ -12,8 +12,9 @@ bool is_unseen(const Tensor& gradient) {
 }
 
 bool can_stand_for(const Tensor& known, const Tensor& made) {
-  return known.layout() == made.layout() && known.dtype() == made.dtype() && known.device() == made.device() &&
-         known.storage()->bytes() == made.storage()->bytes() && !known.storage()->is_exposed();
+  return known.layout() == made.layout() && known.dtype() == made.dtype() &&
+         known.device() == made.device() && known.storage()->bytes() == made.storage()->bytes() &&
+         !known.storage()->is_exposed();
 }
 
 }  // namespace

@@ -111,7 +111,8 @@ struct StepCache::Variant {
 };
 
 StepCache::StepCache(std::set<std::string> disabled_passes)
-    : disabled_passes_(std::move(disabled_passes)), gradients_(std::make_unique<capturing::SharedGradients>()) {
+    : disabled_passes_(std::move(disabled_passes)),
+      gradients_(std::make_unique<capturing::SharedGradients>()) {
   const std::vector<std::string> names = pass_names();
   for (const std::string& name : disabled_passes_) {
     MEZZO_CHECK_AS(ValueError, std::find(names.begin(), names.end(), name) != names.end(),

@@ -12,7 +12,7 @@ namespace mezzo {
 namespace capturing {
 class Arena;
 class SharedGradients;
-}
+}  // namespace capturing
 
 /// What a step returns: its tensors, and whatever a caller needs to rebuild the value around them.
 struct StepResult {

@@ -6,7 +6,8 @@ namespace mezzo {
 
 /// Keeps a recording tied to the memory that a tensor's gradient had before and after the step.
 struct GradientWatch : HostState {
-  GradientWatch(Tensor watched, bool read_first) : owner(std::move(watched)), read_first(read_first) {
+  GradientWatch(Tensor watched, bool read_first)
+      : owner(std::move(watched)), read_first(read_first) {
     if (read_first) before = owner.impl().grad;
   }
 

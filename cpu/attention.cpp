@@ -21,9 +21,10 @@ struct Support : prim::AttentionSupport {
   bool accepts(const AttentionInputs& inputs) override { return is_half(inputs.query.dtype()); }
 };
 
-const Offer<prim::AttentionSupport> kOffer(
-    DeviceType::kCPU,
-    [](Device) -> std::shared_ptr<prim::AttentionSupport> { return std::make_shared<Support>(); });
+const Offer<prim::AttentionSupport> kOffer(DeviceType::kCPU,
+                                           [](Device) -> std::shared_ptr<prim::AttentionSupport> {
+                                             return std::make_shared<Support>();
+                                           });
 
 /// What dropout multiplies each weight by. A row starts on a new group of four random words.
 Tensor dropout_factors(const AttentionInputs& inputs) {
@@ -91,9 +92,9 @@ void run(const prim::Attention& forward) {
     if (s.is_empty()) continue;
     const Tensor scores = s.scores(), log_sums = s.table(forward.log_sums);
     const Tensor peaks = reduce_to(log_sums.shape(), Reduction::kMax, value_of(scores), kFloat32);
-    const Tensor sums =
-        reduce_to(log_sums.shape(), Reduction::kSum,
-                  formula([](Expr x, Expr peak) { return exp(x - peak); }, scores, peaks), kFloat32);
+    const Tensor sums = reduce_to(
+        log_sums.shape(), Reduction::kSum,
+        formula([](Expr x, Expr peak) { return exp(x - peak); }, scores, peaks), kFloat32);
     const auto log_sum = [](Expr peak, Expr sum) {
       return where(peak == -kInfinity, kInfinity, peak + log(sum));
     };
@@ -121,16 +122,16 @@ void run(const prim::AttentionBackward& backward) {
     const Tensor overlap = reduce_to(
         log_sums.shape(), Reduction::kSum,
         formula([](Expr a, Expr b) { return a * b; }, doutput, s.rows(backward.output)), kFloat32);
-    const auto both = [](Expr score, Expr log_sum, Expr factor, Expr grad, Expr shared, Expr scale) {
+    const auto both = [](Expr score, Expr log_sum, Expr factor, Expr grad, Expr shared,
+                         Expr scale) {
       const Expr weight = exp(score - log_sum);
       return std::array{weight * factor, weight * scale * (grad * factor - shared)};
     };
     const Tensor scores = s.scores(), dropped = empty_like(scores, dtype),
                  dscores = empty_like(scores, dtype);
-    store({dropped, dscores},
-          formula(both, scores, log_sums, s.table(all_factors),
-                  multiply(doutput, transposed(s.rows(inputs.value)), kFloat32), overlap,
-                  inputs.scale));
+    store({dropped, dscores}, formula(both, scores, log_sums, s.table(all_factors),
+                                      multiply(doutput, transposed(s.rows(inputs.value)), kFloat32),
+                                      overlap, inputs.scale));
     copy(s.rows(backward.dvalue), multiply(transposed(dropped), doutput, kFloat32));
     copy(s.rows(backward.dkey), multiply(transposed(dscores), s.rows(inputs.query), kFloat32));
     copy(s.rows(backward.dquery), multiply(dscores, s.rows(inputs.key), kFloat32));

@@ -84,8 +84,8 @@ Tensor BertLayer::attend(const Tensor& x, const Tensor& visible, const Packing& 
     return flatten(packed_attention(heads[0], heads[1], heads[2], packing, options), 1);
   }
   const Tensors heads = unbind(all.permute({2, 0, 3, 1, 4}), 0);
-  return flatten(scaled_dot_product_attention(heads[0], heads[1], heads[2], options).transpose(1, 2),
-                 2);
+  return flatten(
+      scaled_dot_product_attention(heads[0], heads[1], heads[2], options).transpose(1, 2), 2);
 }
 
 Tensor BertLayer::forward(const Tensor& x, const Tensor& visible, const Packing& packing,

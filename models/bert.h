@@ -81,7 +81,8 @@ class BertForMaskedLM : public nn::Module {
   /// `labels` are shaped like the tokens, and are kNoLabel where nothing is to be predicted.
   HeadOutput forward(const BertInputs& inputs, const Tensor& labels = {});
   /// The same loss, for which only the labelled tokens are scored. A captured step needs
-  /// `max_labels`, a bound on their number; without it they are counted, which waits for the device.
+  /// `max_labels`, a bound on their number; without it they are counted, which waits for the
+  /// device.
   Tensor loss(const BertInputs& inputs, const Tensor& labels,
               std::optional<int64_t> max_labels = {});
 

@@ -34,9 +34,9 @@ HeadOutput BertForSequenceClassification::forward(const BertInputs& inputs, cons
 }
 
 Tensor BertForSequenceClassification::loss_of(const Tensor& logits, const Tensor& labels) const {
-  const char* usual = logits.size(1) == 1            ? "regression"
+  const char* usual = logits.size(1) == 1           ? "regression"
                       : is_floating(labels.dtype()) ? "multi_label_classification"
-                                                     : "single_label_classification";
+                                                    : "single_label_classification";
   const std::string problem = config.problem_type.value_or(usual);
   const bool single = problem == "single_label_classification";
   MEZZO_CHECK(labels.numel() == (single ? logits.size(0) : logits.numel()), kName, ": labels ",

@@ -29,8 +29,8 @@ BertInputs pack(const Sentences& input_ids, const Sentences& token_type_ids, Dev
   MEZZO_CHECK_AS(ValueError, !input_ids.empty(), "pack: there are no sentences");
   const bool has_types = !token_type_ids.empty();
   MEZZO_CHECK_AS(ValueError,
-                 !has_types || std::ranges::equal(input_ids, token_type_ids, {},
-                                                  std::ranges::size, std::ranges::size),
+                 !has_types || std::ranges::equal(input_ids, token_type_ids, {}, std::ranges::size,
+                                                  std::ranges::size),
                  "pack: token_type_ids must have one entry for each of input_ids");
   std::vector<int32_t> starts = {0};
   Sentences positions;

@@ -27,7 +27,8 @@ inline constexpr int64_t kNoLabel = -100;
 
 using Sentences = std::vector<std::vector<int64_t>>;
 
-/// Rounds a count up to one of four sizes in each doubling, so that a captured step sees few shapes.
+/// Rounds a count up to one of four sizes in each doubling, so that a captured step sees few
+/// shapes.
 int64_t bucket_for(int64_t count);
 
 /// Sets sentences end to end, and fills up to their bucket with `filler`.

@@ -101,7 +101,8 @@ Tensors MultiheadAttention::project(const Tensor& query, const Tensor& key,
 }
 
 AttentionResult MultiheadAttention::forward(const Tensor& query, const Tensor& key,
-                                            const Tensor& value, const AttentionMasks& masks, bool need_weights) {
+                                            const Tensor& value, const AttentionMasks& masks,
+                                            bool need_weights) {
   const bool batched = query.dim() == 3, batch_first = options.batch_first || !batched;
   const int batch_dim = batch_first ? 0 : 1;
   MEZZO_CHECK((batched || query.dim() == 2) && key.dim() == query.dim() &&
@@ -117,8 +118,12 @@ AttentionResult MultiheadAttention::forward(const Tensor& query, const Tensor& k
     x = permute(x, {batch_dim, 2, 1 - batch_dim, 3});
   }
   const Shape scores = heads.at(0).shape().with(3, heads.at(1).size(2));
-  const AttentionOptions how{merged(masks, scores, batched), is_training() ? options.dropout : 0, masks.is_causal};
-  const auto [mixed, weights] = need_weights ? attend(heads[0], heads[1], heads.at(2), how) : AttentionResult{scaled_dot_product_attention(heads[0], heads[1], heads.at(2), how)};
+  const AttentionOptions how{merged(masks, scores, batched), is_training() ? options.dropout : 0,
+                             masks.is_causal};
+  const auto [mixed, weights] =
+      need_weights
+          ? attend(heads[0], heads[1], heads.at(2), how)
+          : AttentionResult{scaled_dot_product_attention(heads[0], heads[1], heads.at(2), how)};
   const Tensor output =
       out_proj(flatten(permute(mixed, batch_first ? Shape{0, 2, 1, 3} : Shape{2, 0, 1, 3}), 2));
   if (batched) return {output, weights};

@@ -41,8 +41,9 @@ Tensor TransformerLayer::run(Tensor x, const AttentionMasks& masks, const Tensor
                              const AttentionMasks& memory_masks) {
   const auto branch = [&](size_t block, const Tensor& input) {
     if (block == attentions_.size()) return linear2_(dropout_(options.activation(linear1_(input))));
-    return block == 0 ? attentions_[0](input, input, input, masks, /*need_weights=*/false).output
-                      : attentions_[1](input, memory, memory, memory_masks, /*need_weights=*/false).output;
+    return block == 0
+               ? attentions_[0](input, input, input, masks, /*need_weights=*/false).output
+               : attentions_[1](input, memory, memory, memory_masks, /*need_weights=*/false).output;
   };
   for (size_t block = 0; block < norms_.size(); ++block) {
     x = x + dropouts_[block](branch(block, options.norm_first ? norms_[block](x) : x));

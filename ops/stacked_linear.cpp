@@ -27,10 +27,10 @@ Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& bi
   const int64_t count = std::ssize(weights), outputs = biases[0].numel();
   DType dtype = x.dtype();
   for (int64_t i = 0; i < count; ++i) {
-    MEZZO_CHECK((weights[i].shape() == Shape{outputs, x.size(-1)}) &&
-                    biases[i].shape() == Shape{outputs},
-                "stacked_linear: weight ", weights[i].shape(), " and bias ", biases[i].shape(),
-                " do not map input ", x.shape(), " to ", outputs, " features");
+    MEZZO_CHECK(
+        (weights[i].shape() == Shape{outputs, x.size(-1)}) && biases[i].shape() == Shape{outputs},
+        "stacked_linear: weight ", weights[i].shape(), " and bias ", biases[i].shape(),
+        " do not map input ", x.shape(), " to ", outputs, " features");
     dtype = op.dtype_for({x, weights[i], biases[i]});
   }
   const Tensor input = cast(views::as_rows(x), dtype), matrix = stacked(weights, dtype);
@@ -49,7 +49,8 @@ Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& bi
     for (const Tensor& all :
          {multiply(views::transposed(rows), input.get(), weight_type),
           reduce_to({rows.size(1)}, prim::Reduction::kSum, value_of(rows), compute_type(dtype))}) {
-      for (int64_t i = 0; i < count; ++i) grads.push_back(views::slice(all, 0, i * outputs, outputs));
+      for (int64_t i = 0; i < count; ++i)
+        grads.push_back(views::slice(all, 0, i * outputs, outputs));
     }
     return grads;
   };

@@ -11,11 +11,14 @@ using Sums = float[kColumns / 8][4];
 
 /// The row and the column, within its Sums, of this lane's `sums[block][i]`.
 __device__ inline int row_of(int i) { return threadIdx.x % kWarp / 4 + i / 2 * 8; }
-__device__ inline int column_of(int block, int i) { return block * 8 + threadIdx.x % 4 * 2 + i % 2; }
+__device__ inline int column_of(int block, int i) {
+  return block * 8 + threadIdx.x % 4 * 2 + i % 2;
+}
 
 /// Rounds 16 columns of sums, for use as the left side of a product.
 template <class T>
-__device__ void round_to_operand(unsigned (&to)[4], const float (&left)[4], const float (&right)[4]) {
+__device__ void round_to_operand(unsigned (&to)[4], const float (&left)[4],
+                                 const float (&right)[4]) {
   to[0] = pack_pair<T>(left[0], left[1]);
   to[1] = pack_pair<T>(left[2], left[3]);
   to[2] = pack_pair<T>(right[0], right[1]);
@@ -64,7 +67,8 @@ struct Tile {
 
   /// sums += a rows', for as many rows from `row` on as the sums have columns.
   template <int kBlocks>
-  __device__ void compare(float (&sums)[kBlocks][4], const unsigned (&a)[kSteps][4], int row) const {
+  __device__ void compare(float (&sums)[kBlocks][4], const unsigned (&a)[kSteps][4],
+                          int row) const {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
@@ -92,7 +96,8 @@ struct Tile {
   __device__ void put(const unsigned (&a)[4], int row, int column) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      *reinterpret_cast<unsigned*>(at(row + row_of(i % 2 * 2), column + column_of(i / 2, 0))) = a[i];
+      *reinterpret_cast<unsigned*>(at(row + row_of(i % 2 * 2), column + column_of(i / 2, 0))) =
+          a[i];
     }
   }
 

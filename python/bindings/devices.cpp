@@ -1,6 +1,6 @@
 #include "mezzo/core/backend.h"
-#include "mezzo/core/determinism.h"
 #include "mezzo/core/current_gpu.h"
+#include "mezzo/core/determinism.h"
 #include "mezzo/core/pinned.h"
 #include "mezzo/ops/convert.h"
 #include "mezzo/python/bindings/bindings.h"

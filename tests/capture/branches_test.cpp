@@ -20,10 +20,17 @@ void random_work(unsigned seed, const Tensor& state) {
   const auto value = [&]() -> Tensor& { return values[random() % values.size()]; };
   for (int i = 0; i < 60; ++i) {
     switch (random() % 4) {
-      case 0: value() = tanh(row()); break;
-      case 1: value() = sin(value() + value()); break;
-      case 2: value().narrow(0, 1, 3) *= -0.5; break;
-      default: row() += value();
+      case 0:
+        value() = tanh(row());
+        break;
+      case 1:
+        value() = sin(value() + value());
+        break;
+      case 2:
+        value().narrow(0, 1, 3) *= -0.5;
+        break;
+      default:
+        row() += value();
     }
   }
 }
@@ -31,7 +38,8 @@ void random_work(unsigned seed, const Tensor& state) {
 /// Runs each branch in order, and picks among those that are not waiting at random.
 void run_interleaved(const Schedule& schedule, std::mt19937& random) {
   std::map<int, std::list<size_t>> branches;
-  for (size_t i = 0; i < schedule.places.size(); ++i) branches[schedule.places[i].branch].push_back(i);
+  for (size_t i = 0; i < schedule.places.size(); ++i)
+    branches[schedule.places[i].branch].push_back(i);
   EXPECT_GT(branches.size(), 1);
   std::set<size_t> done;
   while (!branches.empty()) {
@@ -61,7 +69,8 @@ TEST(Branches, KeepEveryDependencyInAnyInterleaving) {
     const MemoryPlan plan = plan_memory(graph, timeline);
     EXPECT_LT(plan.arena_bytes, plan.temporary_bytes);
     graph.reorder(timeline.order);
-    const auto step = prepare_in(std::make_shared<Arena>(kCPU), std::move(graph), timeline.branches, plan);
+    const auto step =
+        prepare_in(std::make_shared<Arena>(kCPU), std::move(graph), timeline.branches, plan);
 
     std::mt19937 random(seed);
     for (int replay = 0; replay < 3; ++replay) run_interleaved(step->schedule(), random);

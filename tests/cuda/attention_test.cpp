@@ -19,13 +19,14 @@ TEST(CudaTwin, ShortAttentionOfOneProjection) {
 }
 
 TEST(CudaTwin, ShortAttentionOfAwkwardSizes) {
-  expect_twins({randn({2, 3, 37, 24}, kFloat16), randn({2, 2, 3, 51, 24}, kFloat16), randn({37, 51})},
-               tolerance_of(kFloat16), [](const Tensors& x) {
-                 const Tensor &query = x[0].requires_grad_(), &memory = x[1].requires_grad_();
-                 return with_gradients(
-                     {scaled_dot_product_attention(query, memory[0], memory[1], {x[2], 0.1, true})},
-                     {query, memory});
-               });
+  expect_twins(
+      {randn({2, 3, 37, 24}, kFloat16), randn({2, 2, 3, 51, 24}, kFloat16), randn({37, 51})},
+      tolerance_of(kFloat16), [](const Tensors& x) {
+        const Tensor &query = x[0].requires_grad_(), &memory = x[1].requires_grad_();
+        return with_gradients(
+            {scaled_dot_product_attention(query, memory[0], memory[1], {x[2], 0.1, true})},
+            {query, memory});
+      });
 }
 
 TEST(CudaTwin, PackedAttention) {

@@ -20,7 +20,8 @@ TEST(Bert, ASavedEncoderLoadsUnderANewHead) {
   const auto [model, report] = from_pretrained<BertForSequenceClassification>(folder);
   std::filesystem::remove_all(folder);
 
-  EXPECT_EQ(report.missing_keys, (std::vector<std::string>{"classifier.weight", "classifier.bias"}));
+  EXPECT_EQ(report.missing_keys,
+            (std::vector<std::string>{"classifier.weight", "classifier.bias"}));
   EXPECT_TRUE(report.unexpected_keys.empty());
   const Tensor alone = encoder.forward({tensor<int64_t>({2, 9, 3}).unsqueeze(0)}).pooler_output;
   const Tensor packed = model->bert(pack({{2, 5, 6, 7, 3}, {2, 9, 3}})).pooler_output;
