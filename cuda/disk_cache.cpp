@@ -26,7 +26,9 @@ std::string file_contents(const std::string& key, const std::string& value) {
 
 fs::path root() {
   if (const char* chosen = std::getenv("MEZZO_CACHE_DIR")) return chosen;
-  if (const char* caches = std::getenv("XDG_CACHE_HOME")) return fs::path(caches) / "mezzo";
+  // As the XDG specification says, one that is empty or relative counts as unset.
+  if (const char* caches = std::getenv("XDG_CACHE_HOME"); caches != nullptr && *caches == '/')
+    return fs::path(caches) / "mezzo";
   if (const char* home = std::getenv("HOME")) return fs::path(home) / ".cache" / "mezzo";
   return {};
 }

@@ -13,22 +13,31 @@ namespace {
 namespace fs = std::filesystem;
 namespace cache = cuda::disk_cache;
 
+/// Sets an environment variable for a while. Null unsets it.
+class Variable {
+ public:
+  Variable(const char* name, const char* value) : name_(name) {
+    if (const char* previous = std::getenv(name)) previous_ = previous;
+    set(value);
+  }
+  ~Variable() { set(previous_ ? previous_->c_str() : nullptr); }
+
+ private:
+  void set(const char* value) const {
+    value != nullptr ? setenv(name_, value, 1) : unsetenv(name_);
+  }
+
+  const char* name_;
+  std::optional<std::string> previous_;
+};
+
 class DiskCache : public ::testing::Test {
  protected:
-  void SetUp() override {
-    if (const char* chosen = std::getenv(kVariable)) previous_ = chosen;
-    setenv(kVariable, folder.c_str(), 1);
-  }
-  void TearDown() override {
-    previous_ ? setenv(kVariable, previous_->c_str(), 1) : unsetenv(kVariable);
-    fs::remove_all(folder);
-  }
+  void TearDown() override { fs::remove_all(folder); }
 
   static constexpr const char* kVariable = "MEZZO_CACHE_DIR";
   const fs::path folder = fs::temp_directory_path() / concat("mezzo-cache-test-", getpid());
-
- private:
-  std::optional<std::string> previous_;
+  const Variable variable{kVariable, folder.c_str()};
 };
 
 TEST_F(DiskCache, ReturnsWhatWasSaved) {
@@ -44,6 +53,17 @@ TEST_F(DiskCache, IgnoresADamagedEntry) {
   const fs::path file = fs::directory_iterator(folder / "kernels")->path();
   fs::resize_file(file, fs::file_size(file) - 1);
   EXPECT_EQ(cache::load("kernels", "key"), std::nullopt);
+}
+
+TEST_F(DiskCache, NeverDefaultsToTheWorkingDirectory) {
+  const Variable chosen(kVariable, nullptr), home("HOME", "/home/me");
+  const auto root_with = [](const char* caches) {
+    const Variable given("XDG_CACHE_HOME", caches);
+    return cache::root();
+  };
+  EXPECT_EQ(root_with("/caches"), "/caches/mezzo");
+  EXPECT_EQ(root_with(""), "/home/me/.cache/mezzo");
+  EXPECT_EQ(root_with(nullptr), "/home/me/.cache/mezzo");
 }
 
 TEST_F(DiskCache, CarriesOnWhenItCannotWrite) {
