@@ -5,8 +5,6 @@
 namespace mezzo::cuda {
 namespace {
 
-constexpr int kMostPortableCluster = 8;
-
 cudaDeviceProp supported_properties(int index) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), "describe the device");
@@ -61,33 +59,22 @@ void Gpu::launch(const KernelKey& key, const std::function<KernelSource()>& sour
               grid.blocks, " blocks, which is more than a GPU can launch");
   Kernel& kernel = kernels_[key.bytes()];
   if (kernel.handle == nullptr) kernel.handle = load(compile(source(), architecture()));
-  const auto allow = [&](cudaFuncAttribute attribute, int64_t value) {
-    check(cudaKernelSetAttributeForDevice(kernel.handle, attribute, static_cast<int>(value),
-                                          device_.index),
-          "configure a kernel");
-  };
   if (grid.shared_bytes > kernel.allowed_shared_bytes) {
-    allow(cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes);
+    check(
+        cudaKernelSetAttributeForDevice(kernel.handle, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                        static_cast<int>(grid.shared_bytes), device_.index),
+        "configure a kernel");
     kernel.allowed_shared_bytes = grid.shared_bytes;
   }
-  if (grid.cluster > kMostPortableCluster && !std::exchange(kernel.allows_large_clusters, true))
-    allow(cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
 
-  std::array<cudaLaunchAttribute, 2> attributes{};
-  cudaLaunchConfig_t config{dim3(grid.blocks, grid.layers),
-                            dim3(grid.threads),
-                            static_cast<size_t>(grid.shared_bytes),
-                            stream().get(),
-                            attributes.data(),
-                            0};
-  if (grid.cluster > 1) {
-    attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
-    attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
-  }
-  if (grid.cooperative) {
-    attributes[config.numAttrs].id = cudaLaunchAttributeCooperative;
-    attributes[config.numAttrs++].val.cooperative = 1;
-  }
+  cudaLaunchAttribute cooperative{.id = cudaLaunchAttributeCooperative};
+  cooperative.val.cooperative = 1;
+  const cudaLaunchConfig_t config{dim3(grid.blocks, grid.layers),
+                                  dim3(grid.threads),
+                                  static_cast<size_t>(grid.shared_bytes),
+                                  stream().get(),
+                                  &cooperative,
+                                  grid.cooperative ? 1U : 0U};
   void* parameter = const_cast<int64_t*>(arguments.data());
   check(cudaLaunchKernelExC(&config, kernel.handle, &parameter), "launch a kernel");
 }

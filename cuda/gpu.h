@@ -68,7 +68,6 @@ class Gpu : public Launcher {
   struct Kernel {
     cudaKernel_t handle = nullptr;
     int64_t allowed_shared_bytes = 0;
-    bool allows_large_clusters = false;
   };
 
   Device device_;

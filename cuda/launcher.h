@@ -71,8 +71,6 @@ struct Grid {
   int64_t layers = 1;
   /// Dynamic shared memory.
   int64_t shared_bytes = 0;
-  /// Blocks along x that share their memory. Above 1 needs Hopper.
-  int cluster = 1;
   /// All blocks run at once, so that they may wait for each other. Raises if they do not fit.
   bool cooperative = false;
 };

@@ -119,7 +119,6 @@ struct Box {
 };
 
 __device__ inline void finish_loading() {
-  commit_copies();
   wait_for_copies();
   __syncthreads();
 }

@@ -106,7 +106,6 @@ class Problem {
       if constexpr (F::kDrops) draw_noise(seed, draw, tile, kTiles);
     }
     if (key < F::kLongest) shared_.added[key] = added;
-    commit_copies();
     wait_for_copies();
     __syncthreads();
   }

@@ -43,7 +43,7 @@ __device__ inline unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
-/// Loads 1, 2 or 4 matrices of [8, 8] 16-bit values. Lane 8i + r gives the address of row r of
+/// Loads 2 or 4 matrices of [8, 8] 16-bit values. Lane 8i + r gives the address of row r of
 /// matrix i, a multiple of 16. Each lane gets row g, columns 2t and 2t+1 of each matrix; or with
 /// kTransposed column g, rows 2t and 2t+1.
 template <bool kTransposed = false, int kCount>
@@ -53,16 +53,12 @@ __device__ void load_matrices(unsigned (&to)[kCount], unsigned row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                       \
                  : "r"(row));                                                               \
-  } else if constexpr (kCount == 2) {                                                       \
+  } else {                                                                                  \
     asm volatile("ldmatrix.sync.aligned.m8n8.x2" form ".shared.b16 {%0, %1}, [%2];"         \
                  : "=r"(to[0]), "=r"(to[1])                                                 \
                  : "r"(row));                                                               \
-  } else {                                                                                  \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x1" form ".shared.b16 {%0}, [%1];"             \
-                 : "=r"(to[0])                                                              \
-                 : "r"(row));                                                               \
   }
-  static_assert(kCount == 1 || kCount == 2 || kCount == 4);
+  static_assert(kCount == 2 || kCount == 4);
   if constexpr (kTransposed) {
     MEZZO_LDMATRIX(".trans")
   } else {
@@ -86,12 +82,8 @@ __device__ void copy_async(unsigned to, const void* from, bool present = true) {
   }
 }
 
-/// Makes a group of the copies that this thread has started since the last.
-__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-/// Waits until at most this thread's newest kPending groups are unfinished. Other threads see the
-/// data after a barrier.
-template <int kPending = 0>
-__device__ void wait_for_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+/// Waits for the copies that this thread has started. Other threads see the data after a barrier.
+__device__ inline void wait_for_copies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+  asm volatile("cp.async.wait_group 0;" ::: "memory");
 }
