@@ -81,7 +81,7 @@ void Allocator::give_back(void* data, cudaStream_t home) {
 
 void Allocator::collect_waiting() {
   std::erase_if(waiting_, [&](const Waiting& waiting) {
-    for (const Event& event : waiting.events) {
+    for (const OwnedEvent& event : waiting.events) {
       if (cudaEventQuery(event.get()) != cudaSuccess) return false;
     }
     give_back(waiting.data, waiting.home);

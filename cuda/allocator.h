@@ -45,7 +45,6 @@ class Allocator {
   void reset_peak();
 
  private:
-  using Event = Owned<cudaEvent_t, cudaEventDestroy>;
   struct Block {
     cudaStream_t home;
     std::vector<cudaStream_t> other_users;
@@ -53,7 +52,7 @@ class Allocator {
   struct Waiting {
     void* data;
     cudaStream_t home;
-    std::vector<Event> events;
+    std::vector<OwnedEvent> events;
   };
 
   void add_segment(BlockPool& pool, int64_t bytes);

@@ -5,6 +5,7 @@
 #include "mezzo/cuda/attending.h"
 #include "mezzo/cuda/cudnn_attention.h"
 #include "mezzo/cuda/short_attention.h"
+#include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -42,11 +43,10 @@ const Offer<prim::AttentionSupport> kOffer(
     });
 
 bool has_aligned_rows(const Tensor& x) {
-  constexpr int64_t kBytes = 16;
   const auto is_aligned = [&](int64_t stride) {
-    return stride > 0 && stride * size_of(x.dtype()) % kBytes == 0;
+    return stride > 0 && stride * size_of(x.dtype()) % kWidestAccess == 0;
   };
-  return reinterpret_cast<uintptr_t>(x.data()) % kBytes == 0 && x.stride(3) == 1 &&
+  return address_of(x) % kWidestAccess == 0 && x.stride(3) == 1 &&
          std::all_of(x.strides().begin(), x.strides().end() - 1, is_aligned);
 }
 

@@ -6,6 +6,7 @@
 #include "mezzo/cuda/pinned_pool.h"
 #include "mezzo/cuda/recurrent.h"
 #include "mezzo/cuda/run_any.h"
+#include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -51,7 +52,7 @@ class CudaBackend : public Backend {
     gpu_.faults().raise_if_any();
   }
 
-  int64_t row_multiple(DType dtype) const override { return 16 / size_of(dtype); }
+  int64_t row_multiple(DType dtype) const override { return kWidestAccess / size_of(dtype); }
   int64_t reserve_bytes(const prim::RecurrentStack& stack) override {
     const Turn turn(gpu_);
     return cuda::reserve_bytes(gpu_, stack);

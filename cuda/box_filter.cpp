@@ -2,11 +2,12 @@
 
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/loop_arguments.h"
+#include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
 namespace {
 
-constexpr int64_t kLargestWindow = 3, kDepthsPerThread = 4, kWidestAccess = 16;
+constexpr int64_t kLargestWindow = 3, kDepthsPerThread = 4;
 
 bool is_small_box(const prim::Window& w) {
   return w.kind == prim::Window::Kind::kSliding && w.stride == 1 && w.dilation == 1 &&
@@ -30,9 +31,8 @@ bool launch_box_filter(Launcher& gpu, const prim::Resample& resample, bool wide_
   const int64_t channels = interleaved ? source.size(1) : 1, size = size_of(source.dtype());
   Shape from{source.size(2), source.size(3), source.size(4) * channels};
   Shape to{target.size(2), target.size(3), target.size(4) * channels};
-  const auto offsets = reinterpret_cast<uint64_t>(source.data()) |
-                       reinterpret_cast<uint64_t>(target.data()) |
-                       static_cast<uint64_t>((from[2] | to[2]) * size);
+  const auto offsets =
+      address_of(source) | address_of(target) | static_cast<uint64_t>((from[2] | to[2]) * size);
   int64_t pack = kWidestAccess / size;
   while (offsets % (pack * size) != 0) pack /= 2;
   from[2] /= pack;
@@ -72,7 +72,7 @@ bool launch_box_filter(Launcher& gpu, const prim::Resample& resample, bool wide_
                 channels / planned_channels, 1 / static_cast<double>(divisor),
                 threads.shape.numel());
   add_sizes(arguments, threads, 1);
-  gpu.launch(key, kernel, {ceil_div(threads.shape.numel(), Grid().threads)}, arguments);
+  gpu.launch(key, kernel, {blocks_for(threads.shape.numel())}, arguments);
   return true;
 }
 

@@ -12,6 +12,7 @@
 #include "mezzo/cuda/convolving.h"
 #include "mezzo/cuda/depthwise.h"
 #include "mezzo/cuda/direct_convolution.h"
+#include "mezzo/cuda/sizes.h"
 #include "mezzo/cuda/tuner.h"
 
 namespace mezzo::cuda {
@@ -110,8 +111,7 @@ void run_fitted(Pass pass, const Convolution& c, bool one_dtype, const Convoluti
   Convolution fitted = c;
   for (Tensor* x : {&fitted.input, &fitted.weight, &fitted.output}) {
     const DType dtype = one_dtype ? c.input.dtype() : x->dtype();
-    if (reinterpret_cast<uintptr_t>(x->data()) % cudnn::kAlignment == 0 && x->dtype() == dtype)
-      continue;
+    if (address_of(*x) % cudnn::kAlignment == 0 && x->dtype() == dtype) continue;
     *x = x == &fitted.result(pass) ? empty_like(*x, dtype) : copy_of(*x);
   }
   runner(fitted);

@@ -2,13 +2,14 @@
 #include "mezzo/cuda/formula_kernel.h"
 #include "mezzo/cuda/fused.h"
 #include "mezzo/cuda/own_kernels.h"
+#include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
 namespace {
 
 Grid grid_of(const prim::CrossEntropy& loss) {
   // Large blocks for long rows, so that the rows in flight fit in the cache.
-  constexpr int64_t kWarp = 32, kClassesPerThread = 48, kMostThreads = 512;
+  constexpr int64_t kClassesPerThread = 48, kMostThreads = 512;
   const int64_t threads = round_up(ceil_div(loss.logits.size(1), kClassesPerThread), kWarp);
   return {loss.logits.size(0), static_cast<int>(std::min(threads, kMostThreads))};
 }

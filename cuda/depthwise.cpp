@@ -3,6 +3,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/views.h"
+#include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -15,10 +16,9 @@ constexpr int64_t kMostSums = 64;
 
 int64_t lanes_of(Pass pass, const Convolution& c) {
   const int64_t bytes = size_of(c.input.dtype());
-  const auto addresses =
-      reinterpret_cast<uintptr_t>(c.input.data()) | reinterpret_cast<uintptr_t>(c.output.data());
+  const auto addresses = address_of(c.input) | address_of(c.output);
   const int64_t taps = pass == Pass::kWeightGradient ? c.weight.size(4) : 1;
-  int64_t lanes = 16 / bytes;
+  int64_t lanes = kWidestAccess / bytes;
   while (c.input.size(1) % lanes != 0 || addresses % (lanes * bytes) != 0 ||
          lanes * taps > kMostSums) {
     lanes /= 2;
@@ -54,7 +54,7 @@ void launch(Launcher& gpu, Pass pass, const Convolution& c, const Tensor& weight
   arguments.add(source, weight, target);
   for (const Tensor* x : {&source, &target}) arguments.add(x->size(2), x->size(3), x->size(4));
   arguments.add(target.numel() / target.size(1), target.size(1) / lanes, run);
-  gpu.launch(key, kernel, {ceil_div(threads, Grid().threads)}, arguments);
+  gpu.launch(key, kernel, {blocks_for(threads)}, arguments);
 }
 
 }  // namespace

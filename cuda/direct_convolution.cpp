@@ -1,13 +1,12 @@
 #include "mezzo/cuda/direct_convolution.h"
 
 #include "mezzo/cuda/epilogue.h"
+#include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
 namespace {
 
 using Pass = prim::ConvolutionPass;
-
-constexpr int64_t kWarp = 32;
 
 /// As kernels/direct_tiles.cuh has it.
 struct Volume {

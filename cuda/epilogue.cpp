@@ -1,6 +1,7 @@
 #include "mezzo/cuda/epilogue.h"
 
 #include "mezzo/cuda/formula_kernel.h"
+#include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -12,7 +13,7 @@ Load load_of(const Operand& operand) {
   const Tensor& x = operand.tensor;
   if (x.numel() == 1) return Load::kSingle;
   if (x.numel() == x.size(1)) return Load::kByChannel;
-  return reinterpret_cast<uintptr_t>(x.data()) % 16 == 0 ? Load::kPacks : Load::kElements;
+  return address_of(x) % kWidestAccess == 0 ? Load::kPacks : Load::kElements;
 }
 
 std::string load_source(const Operand& operand, size_t slot) {

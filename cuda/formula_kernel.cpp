@@ -2,10 +2,12 @@
 
 #include <cmath>
 
+#include "mezzo/cuda/sizes.h"
+
 namespace mezzo::cuda {
 namespace {
 
-constexpr int kWidestAccess = 16, kMostLanes = 8;
+constexpr int kMostLanes = 8;
 constexpr std::array kAccessNames = {"kAligned", "kRepeated", "kStrided"};
 
 std::string literal(double value) {
@@ -56,9 +58,9 @@ const Tensor& FormulaKernel::tensor(size_t slot) const {
 int FormulaKernel::aligned_lanes(size_t slot, int lanes) const {
   const Tensor& x = tensor(slot);
   const int64_t size = x.defined() ? size_of(x.dtype()) : 1;
-  auto offsets = x.defined() ? reinterpret_cast<uint64_t>(x.data()) : 0;
+  auto offsets = x.defined() ? address_of(x) : 0;
   for (int d = 0; d + 1 < loop_.rank(); ++d) offsets |= loop_.strides[slot][d] * size;
-  while (lanes > 1 && offsets % std::min<int64_t>(lanes * size, kWidestAccess) != 0) lanes /= 2;
+  while (lanes > 1 && offsets % std::min(lanes * size, kWidestAccess) != 0) lanes /= 2;
   return lanes;
 }
 

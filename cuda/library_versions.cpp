@@ -4,7 +4,7 @@
 #include "mezzo/core/library_version.h"
 #include "mezzo/cuda/check.h"
 #include "mezzo/cuda/disk_cache.h"
-#include "mezzo/cuda/library_path.h"
+#include "mezzo/cuda/linked_library.h"
 
 namespace {
 
@@ -12,14 +12,10 @@ using mezzo::concat;
 
 std::string toolkit_version(int number) { return concat(number / 1000, '.', number % 1000 / 10); }
 
-std::string library_version(size_t number) {
-  return concat(number / 10000, '.', number / 100 % 100, '.', number % 100);
-}
-
 }  // namespace
 
 extern "C" void mezzo_library_versions(std::vector<mezzo::LibraryVersion>& libraries) {
-  using mezzo::cuda::library_path;
+  using namespace mezzo::cuda;
   int driver = 0, runtime = 0, major = 0, minor = 0;
   cudaDriverGetVersion(&driver);
   cudaRuntimeGetVersion(&runtime);
@@ -30,9 +26,9 @@ extern "C" void mezzo_library_versions(std::vector<mezzo::LibraryVersion>& libra
                     {"CUDA runtime", toolkit, runtime > 0 ? toolkit_version(runtime) : "",
                      library_path(&cudaRuntimeGetVersion)},
                     {"NVRTC", toolkit, concat(major, '.', minor), library_path(&nvrtcVersion)},
-                    {"cuBLASLt", library_version(CUBLAS_VERSION),
-                     library_version(cublasLtGetVersion()), library_path(&cublasLtGetVersion)},
-                    {"cuDNN", library_version(CUDNN_VERSION), library_version(cudnnGetVersion()),
+                    {"cuBLASLt", dotted_version(CUBLAS_VERSION),
+                     dotted_version(cublasLtGetVersion()), library_path(&cublasLtGetVersion)},
+                    {"cuDNN", dotted_version(CUDNN_VERSION), dotted_version(cudnnGetVersion()),
                      library_path(&cudnnGetVersion)}});
 }
 

@@ -2,6 +2,7 @@
 #include "mezzo/cuda/loop_arguments.h"
 #include "mezzo/cuda/ordered_scatter.h"
 #include "mezzo/cuda/own_kernels.h"
+#include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -27,7 +28,7 @@ void launch(Launcher& gpu, const char* transport, const Tensor& indexed, const p
   add_slot(arguments, indexed, loop.strides[0], kInt64);
   add_slot(arguments, lookup.index, loop.strides[1], kInt64);
   add_slot(arguments, other, loop.strides[2], kInt64);
-  gpu.launch(key, source, {ceil_div(elements, Grid().threads)}, arguments);
+  gpu.launch(key, source, {blocks_for(elements)}, arguments);
 }
 
 }  // namespace

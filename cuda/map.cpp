@@ -3,6 +3,7 @@
 
 #include "mezzo/cuda/formula_kernel.h"
 #include "mezzo/cuda/own_kernels.h"
+#include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -70,7 +71,7 @@ void launch_group(Launcher& gpu, std::span<const FormulaKernel> kernels, const p
 
 /// Launches a large map with several rows for each thread. False if its loop does not suit that.
 bool launch_rows(Launcher& gpu, const FormulaKernel& kernel) {
-  constexpr int kMostTogether = 4, kBytesTogether = 128, kWarp = 32;
+  constexpr int kMostTogether = 4, kBytesTogether = 128;
   const Shape& shape = kernel.loop().shape;
   const int row = shape.size() - 2;
   if (row < 0 || chunks_of(kernel) < int64_t{2} * kThreadsPerMultiprocessor * gpu.multiprocessors())
@@ -78,8 +79,7 @@ bool launch_rows(Launcher& gpu, const FormulaKernel& kernel) {
   const uint64_t fixed = kernel.fixed_along(row, row + 1);
   const int together = std::min(kernel.chunks_together(fixed, kBytesTogether), kMostTogether);
   // A warp takes neighbouring rows, so that short ones still make long runs of memory.
-  const auto tile = static_cast<int64_t>(
-      std::bit_ceil<uint64_t>(ceil_div(kWarp, ceil_div(shape.back(), kernel.lanes()))));
+  const int64_t tile = power_of_two_from(ceil_div(kWarp, ceil_div(shape.back(), kernel.lanes())));
   const int64_t covered = round_up(shape[row], tile * together);
   if (together == 1 || covered > shape[row] + shape[row] / 8) return false;
 

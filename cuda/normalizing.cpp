@@ -3,6 +3,7 @@
 #include "mezzo/cuda/formula_kernel.h"
 #include "mezzo/cuda/own_kernels.h"
 #include "mezzo/cuda/resident_rows.h"
+#include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -44,12 +45,12 @@ std::vector<FormulaKernel> kernels_of(const prim::RowPasses& passes, ReduceLoop 
 /// How many threads share a row.
 int64_t count_sharers(const ReduceLoop& plan, int lanes) {
   // Within a warp, threads combine their totals without a barrier.
-  constexpr int64_t kWarp = 32, kChunksPerThread = 2, kChunksBeforeABarrier = 4;
+  constexpr int64_t kChunksPerThread = 2, kChunksBeforeABarrier = 4;
   const int64_t chunks = count_chunks(plan.reduced.shape, lanes);
   const int64_t wanted = std::max(std::min(ceil_div(chunks, kChunksPerThread), kWarp),
                                   ceil_div(chunks, kChunksBeforeABarrier));
   const int64_t most = plan.kept_is_inner ? kThreads / kWarp : kThreads;
-  return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(wanted, most)));
+  return power_of_two_from(std::min(wanted, most));
 }
 
 KernelSource source_of(const prim::RowPasses& passes, const std::vector<FormulaKernel>& kernels,

@@ -2,6 +2,7 @@
 
 #include "mezzo/cuda/loop_arguments.h"
 #include "mezzo/cuda/ordering.h"
+#include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
 
@@ -50,7 +51,7 @@ void scatter_in_order(Launcher& gpu, const prim::Scatter& scatter) {
                  source_type(lookup.index.dtype()), ", ", source_type(source.dtype()), ", ",
                  accumulate, ", ", entries.rank(), ", ", columns.rank(), ">>")};
     };
-    gpu.launch(key, code, {ceil_div(threads, Grid().threads)}, arguments);
+    gpu.launch(key, code, {blocks_for(threads)}, arguments);
   };
   launch("find_destinations", count);
   run(gpu, sort);

@@ -1,5 +1,7 @@
 #include "mezzo/cuda/ordering.h"
 
+#include "mezzo/cuda/sizes.h"
+
 namespace mezzo::cuda {
 namespace {
 
@@ -7,8 +9,6 @@ namespace {
 constexpr int64_t kLargestTile = 2048;
 /// The most elements that a block scans; a longer line is shared among blocks.
 constexpr int64_t kSegment = 4096;
-
-int64_t blocks_for(int64_t threads) { return ceil_div(threads, Grid().threads); }
 
 }  // namespace
 
@@ -24,7 +24,7 @@ void run(Launcher& gpu, const prim::Sort& sort) {
     gpu.launch(KernelKey(kernel, dtype), source, grid, arguments);
   };
 
-  const auto tile = std::min<int64_t>(std::bit_ceil<uint64_t>(length), kLargestTile);
+  const int64_t tile = std::min(power_of_two_from(length), kLargestTile);
   const auto merges = static_cast<int>(std::bit_width<uint64_t>(ceil_div(length, tile) - 1));
   // Each merge reads one pair of buffers and writes the other, and the last writes the outputs.
   std::pair current(sort.values, sort.positions), other = current;

@@ -3,7 +3,7 @@
 #include "mezzo/core/primitives/basic.h"
 #include "mezzo/cuda/launcher.h"
 
-/// The primitives that run on Mezzo's own kernels, each launched from the file of its name.
+/// The basic primitives that run on Mezzo's own kernels.
 namespace mezzo::cuda {
 
 void run(Launcher& gpu, const prim::Map& map);
@@ -14,6 +14,7 @@ void run(Launcher& gpu, const prim::Scatter& scatter);
 void run(Launcher& gpu, const prim::CrossEntropy& loss);
 void run(Launcher& gpu, const prim::Assert& check);
 
+/// Keeps the stream busy for a while.
 void spin(Launcher& gpu, int64_t cycles);
 
 }  // namespace mezzo::cuda

@@ -51,8 +51,8 @@ void PinnedPool::note_upload(const void* block, cudaStream_t stream) {
   const std::scoped_lock lock(mutex_);
   const auto found = in_use_.find(block);
   if (found == in_use_.end()) return;
-  const auto event =
-      std::make_shared<Event>(Event::make(cudaEventCreateWithFlags, cudaEventDisableTiming));
+  const auto event = std::make_shared<OwnedEvent>(
+      OwnedEvent::make(cudaEventCreateWithFlags, cudaEventDisableTiming));
   check(cudaEventRecord(event->get(), stream), "record an event");
   found->second[stream] = event;
 }

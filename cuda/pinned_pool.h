@@ -24,9 +24,8 @@ class PinnedPool : public PinnedAllocator {
   void empty_cache();
 
  private:
-  using Event = Owned<cudaEvent_t, cudaEventDestroy>;
   /// The last upload on each stream. Shared, so that one can be waited for without the lock.
-  using Uploads = std::unordered_map<cudaStream_t, std::shared_ptr<Event>>;
+  using Uploads = std::unordered_map<cudaStream_t, std::shared_ptr<OwnedEvent>>;
 
   void collect_released();
 

@@ -2,6 +2,7 @@
 
 #include "mezzo/cuda/box_filter.h"
 #include "mezzo/cuda/loop_arguments.h"
+#include "mezzo/cuda/sizes.h"
 #include "mezzo/cuda/spatial.h"
 
 namespace mezzo::cuda {
@@ -24,8 +25,7 @@ std::string window_type(const Window& w, const std::string& types) {
 /// Whether runs of `lanes` channels can be moved as aligned packs.
 bool holds_packs(const Tensor& x, int lanes) {
   if (!x.defined()) return true;
-  const auto first =
-      static_cast<int64_t>(reinterpret_cast<uintptr_t>(x.data())) / size_of(x.dtype());
+  const auto first = static_cast<int64_t>(address_of(x)) / size_of(x.dtype());
   bool holds = x.stride(1) == 1 && x.size(1) % lanes == 0 && first % lanes == 0;
   for (int d : {0, 2, 3, 4}) holds = holds && (x.size(d) == 1 || x.stride(d) % lanes == 0);
   return holds;
@@ -45,7 +45,7 @@ void launch(Launcher& gpu, const char* kernel, const Primitive& work, const Tens
   const DType dtype = work.target.dtype();
   const bool channels_last = work.target.stride(1) == 1;
   const bool wide = std::ranges::any_of(tensors, needs_wide_offsets);
-  int lanes = static_cast<int>(16 / size_of(dtype));
+  int lanes = static_cast<int>(kWidestAccess / size_of(dtype));
   for (const Tensor& x : tensors) {
     while (lanes > 1 && !holds_packs(x, lanes)) lanes /= 2;
   }
@@ -77,7 +77,7 @@ void launch(Launcher& gpu, const char* kernel, const Primitive& work, const Tens
     add_slot(arguments, x, in_loop_order(x.strides()), kInt64);
   }
   const int64_t threads = work.target.numel() / lanes;
-  gpu.launch(key, source, {ceil_div(threads, Grid().threads)}, arguments.add(threads));
+  gpu.launch(key, source, {blocks_for(threads)}, arguments.add(threads));
 }
 
 }  // namespace

@@ -1,12 +1,14 @@
 #include "mezzo/cuda/quantizing.h"
 
+#include "mezzo/cuda/sizes.h"
+
 namespace mezzo::cuda {
 
 void run(Launcher& gpu, const prim::NearestCode& search) {
   // As in kernels/nearest_code.cuh.
   constexpr int64_t kTile = 64, kDeepestStep = 16;
   const int64_t count = search.rows.size(0), width = search.rows.size(1);
-  const auto step = std::bit_ceil<uint64_t>(std::clamp<int64_t>(width, 1, kDeepestStep));
+  const int64_t step = power_of_two_from(std::clamp<int64_t>(width, 1, kDeepestStep));
   const auto source = [&] {
     return KernelSource{include("nearest_code.cuh"),
                         concat("nearest_code<", source_type(search.rows.dtype()), ", ",

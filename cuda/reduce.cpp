@@ -1,6 +1,7 @@
 #include "mezzo/cuda/formula_kernel.h"
 #include "mezzo/cuda/map_reduce.h"
 #include "mezzo/cuda/own_kernels.h"
+#include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -14,7 +15,7 @@ struct Division {
 };
 
 int64_t power_of_two_for(int64_t count, int64_t most) {
-  return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(count, 1, most)));
+  return power_of_two_from(std::clamp<int64_t>(count, 1, most));
 }
 
 Division divide(const ReduceLoop& plan, const FormulaKernel& kernel, uint64_t fixed,

@@ -6,11 +6,12 @@
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/formula_kernel.h"
 #include "mezzo/cuda/own_kernels.h"
+#include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
 namespace {
 
-constexpr int64_t kWarp = 32, kMostOperands = 60;
+constexpr int64_t kMostOperands = 60;
 /// Two blocks of this size leave a thread the 80 registers that its sums over the rows need.
 constexpr int64_t kSummingThreads = 384, kSummingBlocksPerMultiprocessor = 2;
 constexpr int64_t kPlainThreads = 128, kMostThreads = 1024;
@@ -89,8 +90,7 @@ std::optional<Division> divide(int64_t chunks_in_row, const FormulaKernel& kerne
 
   chunks = std::min(chunks, most_chunks);
   const int64_t wanted = ceil_div(chunks_in_row, chunks);
-  const int64_t members = wanted <= kWarp ? static_cast<int64_t>(std::bit_ceil<uint64_t>(wanted))
-                                          : round_up(wanted, kWarp);
+  const int64_t members = wanted <= kWarp ? power_of_two_from(wanted) : round_up(wanted, kWarp);
   if (members > (sums ? kSummingThreads : kMostThreads)) return std::nullopt;
   return Division{members, chunks, std::max<int64_t>(threads / members, 1)};
 }

@@ -5,6 +5,8 @@
 
 namespace mezzo::cuda {
 
+using OwnedEvent = Owned<cudaEvent_t, cudaEventDestroy>;
+
 /// Makes a GPU the current one of this thread for a while.
 class DeviceScope {
  public:

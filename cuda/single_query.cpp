@@ -1,6 +1,7 @@
 #include "mezzo/cuda/single_query.h"
 
 #include "mezzo/cuda/formula_kernel.h"
+#include "mezzo/cuda/sizes.h"
 #include "mezzo/cuda/thin.h"
 
 namespace mezzo::cuda {
@@ -97,7 +98,7 @@ void run(Launcher& gpu, const prim::SingleQueryAttention& attention) {
   weigh.add(attention.weigh.map);
   constexpr int64_t kLeastThreads = 256;
   const auto threads =
-      static_cast<int>(std::bit_ceil<uint64_t>(std::max(scores.out.size(1), kLeastThreads)));
+      static_cast<int>(power_of_two_from(std::max(scores.out.size(1), kLeastThreads)));
 
   // Only a captured step has this primitive, so writing its source for each launch costs little.
   const std::string code = include("single_query.cuh") + weigh.finish(blends.vector);

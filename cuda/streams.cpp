@@ -17,6 +17,9 @@ FaultBox::FaultBox(Device device) : device_(device) {
 
 void FaultBox::raise_if_any() const {
   if (log_.fault->kind == Fault::kNone) return;
+  // Of several threads that wait for the device, only one may take the record.
+  const std::scoped_lock lock(taking_);
+  if (log_.fault->kind == Fault::kNone) return;
   const DeviceScope scope(device_);
   // Queued kernels may meet the same bad input, which should not be reported twice.
   check(cudaDeviceSynchronize(), "finish its work");
@@ -46,7 +49,7 @@ void CudaStream::wait(const Event& event) {
 void CudaEvent::record(Stream& stream) {
   const DeviceScope scope(stream.device());
   stream_ = &static_cast<CudaStream&>(stream);
-  if (!event_) event_ = decltype(event_)::make(cudaEventCreateWithFlags, cudaEventDefault);
+  if (!event_) event_ = OwnedEvent::make(cudaEventCreateWithFlags, cudaEventDefault);
   check(cudaEventRecord(get(), stream_->get()), "record an event");
 }
 

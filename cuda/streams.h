@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mutex>
+
 #include "mezzo/core/stream.h"
 #include "mezzo/cuda/kernels/fault.h"
 #include "mezzo/cuda/runtime.h"
@@ -18,6 +20,7 @@ class FaultBox {
  private:
   Device device_;
   FaultLog log_{};
+  mutable std::mutex taking_;
 };
 
 class CudaStream : public Stream {
@@ -49,7 +52,7 @@ class CudaEvent : public Event {
 
  private:
   /// Made on first use, on the device of that stream.
-  Owned<cudaEvent_t, cudaEventDestroy> event_;
+  OwnedEvent event_;
   const CudaStream* stream_ = nullptr;
 };
 

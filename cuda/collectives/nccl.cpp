@@ -8,7 +8,7 @@
 #include "mezzo/core/communicator.h"
 #include "mezzo/core/library_version.h"
 #include "mezzo/cuda/gpu.h"
-#include "mezzo/cuda/library_path.h"
+#include "mezzo/cuda/linked_library.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -238,11 +238,9 @@ std::shared_ptr<Communicator> connect(const Meeting& meeting, Device device) {
 extern "C" const mezzo::CollectiveLibrary mezzo_collectives{mezzo::cuda::connect};
 
 extern "C" void mezzo_library_versions(std::vector<mezzo::LibraryVersion>& libraries) {
-  const auto dotted = [](int code) {
-    return mezzo::concat(code / 10000, '.', code / 100 % 100, '.', code % 100);
-  };
+  using namespace mezzo::cuda;
   int loaded = 0;
   ncclGetVersion(&loaded);
-  libraries.push_back({"NCCL", dotted(NCCL_VERSION_CODE), dotted(loaded),
-                       mezzo::cuda::library_path(&ncclGetVersion)});
+  libraries.push_back({"NCCL", dotted_version(NCCL_VERSION_CODE), dotted_version(loaded),
+                       library_path(&ncclGetVersion)});
 }

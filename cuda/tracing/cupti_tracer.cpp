@@ -11,7 +11,7 @@
 
 #include "mezzo/core/error.h"
 #include "mezzo/core/library_version.h"
-#include "mezzo/cuda/library_path.h"
+#include "mezzo/cuda/linked_library.h"
 #include "mezzo/cuda/tracing/hardware.h"
 
 namespace mezzo::cuda {
@@ -138,8 +138,7 @@ class CuptiTracer : public Tracer {
 
 /// Before CUDA 13, CUPTI counted its versions by itself.
 std::string dotted(uint32_t version) {
-  if (version < 10000) return concat(version);
-  return concat(version / 10000, '.', version / 100 % 100, '.', version % 100);
+  return version < 10000 ? concat(version) : dotted_version(version);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include <string>
+#include "mezzo/core/error.h"
 
 namespace mezzo::cuda {
 
@@ -12,6 +12,11 @@ std::string library_path(Function* function) {
   Dl_info library{};
   dladdr(reinterpret_cast<void*>(function), &library);
   return library.dli_fname;
+}
+
+/// NVIDIA's libraries number 9.16.1 as 91601.
+inline std::string dotted_version(size_t number) {
+  return concat(number / 10000, '.', number / 100 % 100, '.', number % 100);
 }
 
 }  // namespace mezzo::cuda
