@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include <unsupported/Eigen/CXX11/ThreadPool>
 
@@ -35,10 +36,11 @@ struct Workers {
 
 Workers*& workers() {
   static Workers* instance = [] {
+    auto* first = new Workers;  // It may raise, and the handler must not run without it.
     // A forked child has none of the parent's threads, so it drops their pool without joining.
     pthread_atfork(nullptr, nullptr,
                    [] { workers() = new Workers{{}, workers()->threads.load()}; });
-    return new Workers;
+    return first;
   }();
   return instance;
 }
@@ -64,7 +66,8 @@ struct Job {
     in_parallel_region = true;
     for (int64_t range = next++; range < ranges; range = next++) {
       try {
-        (*body)(range* count / ranges, (range + 1) * count / ranges);
+        const int64_t begin = range * count / ranges, end = (range + 1) * count / ranges;
+        (*body)(begin, end);
       } catch (...) {
         if (!failed.test_and_set()) error = std::current_exception();
       }
@@ -104,7 +107,8 @@ void cpu::parallel_for(int64_t count, int64_t grain,
   for (int64_t i = 1; i < std::min(threads, ranges); ++i) pool->Schedule([job] { job->work(); });
   job->work();
   while (job->finished < ranges) std::this_thread::yield();
-  if (job->error) std::rethrow_exception(job->error);
+  // Taken out of the job, or a helper that wakes late would be the one to free it.
+  if (job->error) std::rethrow_exception(std::exchange(job->error, nullptr));
 }
 
 }  // namespace mezzo
