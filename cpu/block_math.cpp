@@ -208,15 +208,16 @@ void apply(Opcode opcode, T* out, const T* a, const T* b, const T* c, int64_t co
 
 template <class T>
 T sum(const T* values, int64_t count) {
+  using Total = Wrapping<T>;
   // Lanes start at the first value, not at an aligned address, so the order of additions is fixed.
-  std::array<T, kBlockMultiple> lanes{};
+  std::array<Total, kBlockMultiple> lanes{};
   int64_t i = 0;
   for (; i + kBlockMultiple <= count; i += kBlockMultiple) {
     for (int64_t lane = 0; lane < kBlockMultiple; ++lane) lanes[lane] += values[i + lane];
   }
-  T total = i > 0 ? Eigen::Map<Eigen::Array<T, kBlockMultiple, 1>>(lanes.data()).sum() : 0;
+  Total total = i > 0 ? Eigen::Map<Eigen::Array<Total, kBlockMultiple, 1>>(lanes.data()).sum() : 0;
   for (; i < count; ++i) total += values[i];
-  return total;
+  return static_cast<T>(total);
 }
 
 template float sum(const float*, int64_t);

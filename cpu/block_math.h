@@ -10,6 +10,10 @@ inline constexpr int64_t kBlock = 512;
 /// bit might differ.
 inline constexpr int64_t kBlockMultiple = 16;
 
+/// The type in which to add or multiply `T`s: integers wrap, which only unsigned ones may.
+template <class T>
+using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+
 /// out[i] = opcode(a[i], b[i], c[i]) for `count` elements, rounded up to kBlockMultiple. `out` is
 /// none of the arguments.
 template <class T>

@@ -1,4 +1,5 @@
 #include "mezzo/core/copy.h"
+#include "mezzo/cpu/block_math.h"
 #include "mezzo/cpu/elements.h"
 #include "mezzo/cpu/kernels.h"
 #include "mezzo/cpu/threads.h"
@@ -97,7 +98,7 @@ void run(const prim::Scatter& scatter) {
   } else if (dtype == kInt32) {
     write(uint32_t{}, add);
   } else {
-    with_compute_type(dtype, [&](auto zero) { write(zero, add); });
+    with_compute_type(dtype, [&]<class T>(T) { write(Wrapping<T>{}, add); });
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "mezzo/cpu/block_math.h"
 #include "mezzo/cpu/elements.h"
 #include "mezzo/cpu/threads.h"
 
@@ -34,14 +35,12 @@ void sort_rows(const prim::Sort& sort, int64_t begin, int64_t end) {
 /// `T` is double, so that a long row of floats loses no digits, or int64.
 template <class T>
 void scan_slabs(const prim::Scan& scan, int64_t begin, int64_t end) {
-  // Unsigned, as integers wrap.
-  using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
   const int64_t inner = scan.source.size(2), slab = scan.source.size(1) * inner;
   std::vector<T> values(slab);
   for (int64_t outer = begin; outer < end; ++outer) {
     load(values.data(), element(scan.source, outer * slab), scan.source.dtype(), 1, slab);
     for (int64_t i = inner; i < slab; ++i) {
-      const Total before = values[i - inner], next = values[i];
+      const Wrapping<T> before = values[i - inner], next = values[i];
       values[i] = static_cast<T>(scan.multiplies ? before * next : before + next);
     }
     store(values.data(), element(scan.out, outer * slab), scan.out.dtype(), 1, slab);

@@ -26,7 +26,7 @@ class Accumulators {
   /// Takes `count` values, from reduced position `first` on, into one accumulator.
   void add_run(int64_t target, const T* values, int64_t count, int64_t first) {
     if (reduction_ == Reduction::kSum) {
-      values_[target] += sum(values, count);
+      values_[target] = Wrapping<Wide>(values_[target]) + sum(values, count);
     } else {
       add_each<0>(target, values, count, first);
     }
@@ -76,9 +76,9 @@ class Accumulators {
     };
     switch (reduction_) {
       case Reduction::kSum:
-        return each([](Wide& total, Wide x, int64_t) { total += x; });
+        return each([](Wide& total, Wide x, int64_t) { total = Wrapping<Wide>(total) + x; });
       case Reduction::kProduct:
-        return each([](Wide& total, Wide x, int64_t) { total *= x; });
+        return each([](Wide& total, Wide x, int64_t) { total = Wrapping<Wide>(total) * x; });
       case Reduction::kMax:
         return each([](Wide& top, Wide x, int64_t) { top = x > top || std::isnan(x) ? x : top; });
       case Reduction::kMin:

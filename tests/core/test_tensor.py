@@ -44,6 +44,15 @@ def test_large_integers_keep_every_digit(device):
     assert (mezzo.full((2,), 2**62 + 1, device=device) + 1).tolist() == [2**62 + 2] * 2
 
 
+def test_integer_totals_wrap(device):
+    def totals(t, device):
+        x = t.full((71, 20), 3**39, device=device)
+        sums = t.zeros_like(x[:1]).index_add_(0, t.zeros_like(x[:, 0]), x)
+        return [y.tolist() for y in (x.sum(), x.sum(0), x.prod(0), x.prod(1), x.cumsum(0), sums)]
+
+    assert totals(mezzo, device) == totals(torch, "cpu")
+
+
 @pytest.mark.parametrize("dtype", [mezzo.float16, mezzo.bfloat16])
 def test_long_16_bit_sums_accumulate_widely(dtype, device):
     x = mezzo.full((100_000, 3), 1000, dtype=dtype, device=device)
