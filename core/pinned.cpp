@@ -35,8 +35,7 @@ Tensor empty_pinned_like(const Tensor& model) {
   const Shape& shape = model.shape();
   return {std::make_shared<Storage>(kCPU, bytes, block.get(), block),
           model.dtype(),
-          {shape, model.is_contiguous() ? contiguous_strides(shape)
-                                        : strides_like(shape, model.strides())}};
+          {shape, strides_like(shape, model.strides())}};
 }
 
 bool is_pinned(const Tensor& x) {

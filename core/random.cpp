@@ -90,8 +90,16 @@ Generator::Generator(Device device, uint64_t seed) : state_(std::make_shared<Sta
 }
 
 Device Generator::device() const { return state_->device; }
-uint64_t Generator::seed() const { return state_->seed; }
-int64_t Generator::draws() const { return state_->draws; }
+
+uint64_t Generator::seed() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->seed;
+}
+
+int64_t Generator::draws() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->draws;
+}
 
 void Generator::set_state(uint64_t seed, int64_t draws) const {
   abandon_recording("seeds a random generator");

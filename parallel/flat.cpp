@@ -13,9 +13,7 @@ Flat::Flat(const Tensors& models, Device device, DType (*type_for)(DType)) {
   for (const Tensor& model : models) {
     const DType dtype = type_for != nullptr ? type_for(model.dtype()) : model.dtype();
     const Shape& shape = model.shape();
-    const Shape strides =
-        model.is_contiguous() ? contiguous_strides(shape) : strides_like(shape, model.strides());
-    places.emplace_back(dtype, Layout{shape, strides, lengths[dtype]});
+    places.emplace_back(dtype, Layout{shape, strides_like(shape, model.strides()), lengths[dtype]});
     // Aligned as a tensor of its own would be, so that the same kernels serve it.
     lengths[dtype] += round_up(model.numel(), BlockPool::kAlignment / size_of(dtype));
   }

@@ -127,6 +127,7 @@ void ReplicaThreads::run(size_t count, const std::function<void(size_t)>& work) 
     const Recorder::Scope scope(recorder);
     work(index);
   };
+  std::vector<std::exception_ptr> errors;
   waiter_([&] {
     const std::scoped_lock exclusive(one_caller_);
     std::unique_lock lock(mutex_);
@@ -145,12 +146,11 @@ void ReplicaThreads::run(size_t count, const std::function<void(size_t)>& work) 
       lock.unlock();
       goes_on = settle_sum(count);
     }
+    for (Worker& worker : active) {
+      if (worker.error) errors.push_back(std::exchange(worker.error, nullptr));
+    }
   });
-  std::exception_ptr first;
-  for (Worker& worker : active) {
-    if (const auto error = std::exchange(worker.error, nullptr); !first) first = error;
-  }
-  if (first) std::rethrow_exception(first);
+  if (!errors.empty()) std::rethrow_exception(errors[0]);
 }
 
 }  // namespace mezzo::parallel

@@ -88,8 +88,7 @@ void Replicas::follow_parameters() {
     is_exposed |= x.storage()->is_exposed();
   }
   // Into new memory, as a backward pass that is still to come may need the old values.
-  const bool changed =
-      std::exchange(sent_, stamps) != stamps || is_exposed || Recorder::current() != nullptr;
+  const bool changed = sent_ != stamps || is_exposed || Recorder::current() != nullptr;
   const std::vector<Flat> flats = changed ? broadcast(own) : std::vector<Flat>();
   for (size_t replica = 1; replica < size(); ++replica) {
     const size_t index = leader_index(replica), leader = leaders_[index];
@@ -99,6 +98,8 @@ void Replicas::follow_parameters() {
       parameters_[replica][i].requires_grad_(own[i].requires_grad());
     }
   }
+  // Only now, as a broadcast that runs out of memory has to be made again.
+  sent_ = std::move(stamps);
 }
 
 /// Each replica starts from a new copy of the module's buffers, so only replica 0's changes last.

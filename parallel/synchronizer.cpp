@@ -113,7 +113,8 @@ void Synchronizer::follow_parameters() {
     return *syncing_;
   };
   const auto after_pass = [this](bool reduced) {
-    reduced&& group_.size() > 1 ? buffers_.synchronize(group_) : buffers_.skip();
+    if (reduced && group_.size() > 1) return buffers_.synchronize(group_);
+    buffers_.skip();
   };
   reducer_ = Reducer::attach(options_.process_group, trained,
                              {static_cast<int64_t>(options_.bucket_cap_mb * (1 << 20)),
