@@ -15,8 +15,7 @@ from mezzo._C.models import (
     BertModel,
 )
 from mezzo._C.nn import Module
-from mezzo._naming import named
-from mezzo._support import method_of
+from mezzo._support import method_of, named
 
 NO_LABEL = -100
 

@@ -11,6 +11,7 @@ from mezzo._legacy import *
 from mezzo._printing import set_printoptions
 from mezzo._random import *
 from mezzo._support import Size, method_of
+from mezzo.linalg import Dims
 
 __all__ = [
     "allclose", "argwhere", "broadcast_shapes", "broadcast_tensors", "bucketize", "cdist", "diff",
@@ -20,8 +21,6 @@ __all__ = [
 ]  # fmt: skip
 __all__ += _legacy.__all__
 __all__ += _random.__all__
-
-Dims = int | Sequence[int] | None
 
 
 def _listed(tensors: tuple[typing.Any, ...]) -> list[Tensor]:

@@ -48,3 +48,13 @@ def method_of(cls: type) -> Callable[[Function], Function]:
         return function
 
     return attach
+
+
+def named(name: str) -> Callable[[Function], Function]:
+    """For a method whose name means something else at the top level of its file."""
+
+    def rename(function: Function) -> Function:
+        function.__name__ = name
+        return function
+
+    return rename

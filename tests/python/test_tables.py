@@ -1,8 +1,8 @@
 import pytest
 
+from mezzo.datasets.files import DataError
 from mezzo.datasets.labelled_text import load_labelled_text
 from mezzo.datasets.tables import read_table
-from mezzo.datasets.text import DataError
 from tests.support import data_set
 
 TEXTS = ['He said "no", twice', "plain; simple", "déjà vu"]

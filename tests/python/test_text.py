@@ -2,7 +2,8 @@ import gzip
 
 import pytest
 
-from mezzo.datasets.text import DataError, load_corpus, read_words
+from mezzo.datasets.files import DataError
+from mezzo.datasets.text import load_corpus, read_words
 from tests.support import data_set
 
 TEXT = "the café opens\nthe door\n"

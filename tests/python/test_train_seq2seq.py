@@ -5,8 +5,8 @@ import random
 import pytest
 
 from mezzo.cli.main import main
+from mezzo.datasets.files import DataError
 from mezzo.datasets.pairs import join_words, load_pairs, split_words
-from mezzo.datasets.text import DataError
 
 GERMAN = ["Ein Hund läuft.", "Wer (oder was)?", "Zwei Männer"]
 ENGLISH = ["A dog runs.", "Who (or what)?", "Two men"]

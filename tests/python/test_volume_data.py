@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mezzo.datasets import medmnist, mnist, nifti, videos
-from mezzo.datasets.text import DataError
+from mezzo.datasets.files import DataError
 from tests.support import data_set
 
 

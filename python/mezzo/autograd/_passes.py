@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 
 from mezzo import _C
 from mezzo._C import Tensor
-from mezzo._naming import named
-from mezzo._support import method_of
+from mezzo._support import method_of, named
 
 Tensors = Tensor | Iterable[Tensor]
 Seeds = Tensor | Iterable[Tensor | None] | None

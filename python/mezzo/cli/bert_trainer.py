@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import mezzo
 from mezzo import Tensor
@@ -22,12 +21,11 @@ from mezzo.cli.trainer import (
     warm_up_then_fall,
 )
 from mezzo.cli.training import Hardware
+from mezzo.datasets.labelled import Array
 from mezzo.datasets.labelled_text import LabelledText
 from mezzo.models import BertForSequenceClassification
 
 EVALUATION_BATCH = 128
-
-Array = NDArray[Any]
 
 
 @dataclass

@@ -12,7 +12,8 @@ from mezzo.cli.lstm_trainer import LanguageTrainer, Recipe
 from mezzo.cli.sentences import Sentences, batches_by_length, perplexity_of
 from mezzo.cli.trainer import Examples, Random
 from mezzo.cli.training import Hardware
-from mezzo.datasets.text import END, Corpus, DataError
+from mezzo.datasets.files import DataError
+from mezzo.datasets.text import END, Corpus
 
 LONGEST_SENTENCE = 2048
 _IGNORED = -100

@@ -12,7 +12,7 @@ import mezzo
 from mezzo.cli.commands import model_commands
 from mezzo.cli.run_folder import CHECKPOINT, read_checkpoint
 from mezzo.cli.training import Hardware, add_hardware_options
-from mezzo.datasets.text import read_lines
+from mezzo.datasets.files import read_lines
 from mezzo.nn import Module
 
 Model = TypeVar("Model", bound=Module)

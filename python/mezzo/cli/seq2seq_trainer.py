@@ -12,8 +12,9 @@ from mezzo._optional import require
 from mezzo.cli.sentences import Sentences, batches_by_length, perplexity_of
 from mezzo.cli.trainer import Examples, Progress, Random, Trainer, in_batches, warm_up_then_fall
 from mezzo.cli.training import Hardware
+from mezzo.datasets.files import DataError
 from mezzo.datasets.pairs import PADDING, START, Pair, join_words, split_words, vocabulary_of
-from mezzo.datasets.text import END, UNKNOWN, DataError
+from mezzo.datasets.text import END, UNKNOWN
 from mezzo.models import Seq2Seq
 
 LONGEST_SENTENCE = 255

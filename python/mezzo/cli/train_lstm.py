@@ -13,7 +13,8 @@ from mezzo.cli.lstm_trainer import Recipe, StreamTrainer, continuation
 from mezzo.cli.predict import Request
 from mezzo.cli.run_folder import RunFolder
 from mezzo.cli.training import Hardware, add_common_options, positive, settle
-from mezzo.datasets.text import END, DataError, load_corpus, python_manual, words_among
+from mezzo.datasets.files import DataError
+from mezzo.datasets.text import END, load_corpus, python_manual, words_among
 
 SAMPLE_LENGTH, TEMPERATURE = 80, 0.8
 SMALL = Recipe(128, 1, 0.2, epochs=5, optimizer="adamw", lr=0.01, steady_epochs=3, decay=2)

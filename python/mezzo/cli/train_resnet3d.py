@@ -12,10 +12,9 @@ from mezzo.cli.resnet3d_trainer import NETWORKS, ClassTrainer, Recipe, make_mode
 from mezzo.cli.run_folder import RunFolder
 from mezzo.cli.training import Hardware, add_common_options, positive, settle
 from mezzo.datasets import drawn, videos
-from mezzo.datasets.files import find_files, reading
+from mezzo.datasets.files import DataError, find_files, reading
 from mezzo.datasets.labelled import Array, LabelledVolumes
 from mezzo.datasets.medmnist import as_volumes, load_medmnist, read_arrays
-from mezzo.datasets.text import DataError
 
 SMALL = Recipe(stem="full", frames=8, size=32, batch_size=16, lr=3e-4, epochs=2)
 

@@ -9,8 +9,9 @@ from mezzo.cli.predict import Request
 from mezzo.cli.run_folder import RunFolder
 from mezzo.cli.seq2seq_trainer import LONGEST_SENTENCE, Recipe, TranslationTrainer, Translator, fits
 from mezzo.cli.training import Hardware, add_common_options, positive, settle
-from mezzo.datasets.pairs import Pair, load_pairs, spelt_numbers
-from mezzo.datasets.text import DataError
+from mezzo.datasets.files import DataError
+from mezzo.datasets.pairs import Pair, load_pairs
+from mezzo.datasets.spelt import spelt_numbers
 
 SMALL = Recipe(32, 64, dropout=0.1, batch_size=64, epochs=4, lr=0.01)
 SAMPLES, WIDEST_BEAM = 3, 256

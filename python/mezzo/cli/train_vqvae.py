@@ -21,9 +21,8 @@ from mezzo.cli.vqvae_trainer import (
     window_for,
 )
 from mezzo.datasets import drawn, nifti
-from mezzo.datasets.files import find_files
+from mezzo.datasets.files import DataError, find_files
 from mezzo.datasets.labelled import Array
-from mezzo.datasets.text import DataError
 
 PICTURE = "reconstructions.png"
 SMALL = Recipe(epochs=3, least_windows=45)

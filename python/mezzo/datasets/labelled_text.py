@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mezzo.datasets.files import DataError
+from mezzo.datasets.splits import find_splits
 from mezzo.datasets.tables import Row, Table, read_table
-from mezzo.datasets.text import DataError, find_splits
 
 HELD_OUT_SHARE = 0.1
 

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mezzo.datasets.files import reading
+from mezzo.datasets.files import DataError, reading
 from mezzo.datasets.labelled import Array, LabelledVolumes, Split
-from mezzo.datasets.text import DataError
 
 _PREFIXES = {"train": "train", "valid": "val", "test": "test"}
 _COLOURS = 3

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mezzo.datasets.files import find_files, reading
+from mezzo.datasets.files import DataError, find_files, reading
 from mezzo.datasets.labelled import HELD_OUT_EVERY, Array
-from mezzo.datasets.text import DataError
 
 _HEADER = struct.Struct(">4I")
 _IMAGES_OF_BYTES = 0x803

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from mezzo._optional import require
-from mezzo.datasets.files import find_files, reading
+from mezzo.datasets.files import DataError, find_files, reading
 from mezzo.datasets.labelled import Array
-from mezzo.datasets.text import DataError
 
 ENDINGS = (".nii", ".nii.gz")
 

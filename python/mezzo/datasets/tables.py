@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from mezzo.datasets.text import DataError, read_lines
+from mezzo.datasets.files import DataError, read_lines
 
 _SEPARATORS = "\t;,|"
 _LINES_INSPECTED = 50

@@ -9,9 +9,9 @@ import numpy as np
 from tqdm import tqdm
 
 from mezzo._optional import require
-from mezzo.datasets.files import find_files, reading, visible_entries
+from mezzo.datasets.files import DataError, find_files, reading, visible_entries
 from mezzo.datasets.labelled import Array, LabelledVolumes, Split
-from mezzo.datasets.text import SPLIT_WORDS, DataError
+from mezzo.datasets.splits import SPLIT_WORDS
 
 ENDINGS = (".avi", ".flv", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv")
 

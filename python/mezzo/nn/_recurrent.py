@@ -4,8 +4,7 @@ import typing
 
 from mezzo._C import Tensor
 from mezzo._C.nn import LSTM, LSTMCell, RNNBase, RNNCellBase
-from mezzo._naming import named
-from mezzo._support import method_of
+from mezzo._support import method_of, named
 from mezzo.nn.utils.rnn import PackedSequence
 
 

@@ -12,8 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from mezzo import _C
 from mezzo._C import Tensor
 from mezzo._C.nn import Module, Parameter
-from mezzo._naming import named
-from mezzo._support import method_of
+from mezzo._support import method_of, named
 from mezzo.nn import _copying as _copying  # Completes the Module class.
 from mezzo.nn import _recurrent as _recurrent
 from mezzo.nn._hooks import update_delegate
