@@ -25,11 +25,12 @@ def tensor(
         dtype = _C.functions.empty(0, dtype=dtype).dtype
     if isinstance(data, Tensor):
         return data.detach().to(device, dtype, copy=True).requires_grad_(requires_grad)
+    place = "cpu" if device is None else device
     if _starts_with_tensor(data):
         pieces = [tensor(entry, dtype=dtype, device=device) for entry in data]
         if all(piece.numel() == 1 for piece in pieces) and isinstance(data[0], Tensor):
             pieces = [piece.view(()) for piece in pieces]
-        joined = _C.functions.stack([piece.to(device or "cpu") for piece in pieces])
+        joined = _C.functions.stack([piece.to(place) for piece in pieces])
         return joined.requires_grad_(requires_grad)
     array = np.asarray(data)
     if dtype is None and array.dtype in (np.int8, np.int16, np.uint16):
@@ -38,7 +39,7 @@ def tensor(
         dtype = _C.float32
     if dtype is not None and dtype is not _C.bfloat16:
         array = array.astype(repr(dtype).removeprefix("mezzo."), copy=False)
-    result = _C.copy_array(array, "cpu" if device is None else device)
+    result = _C.copy_array(array, place)
     return result.to(dtype or result.dtype).requires_grad_(requires_grad)
 
 

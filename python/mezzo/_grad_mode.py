@@ -1,7 +1,8 @@
 """Turning the tape on and off."""
 
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Generator
 from typing import Any
 
 from mezzo import _C
@@ -10,7 +11,7 @@ __all__ = ["enable_grad", "inference_mode", "no_grad", "set_grad_enabled"]
 
 
 class _GradMode:
-    """A context manager and a decorator, which may be nested and used by several threads."""
+    """A context manager, which may be nested, and a decorator, which threads may share."""
 
     def __init__(self, enabled: bool) -> None:
         self._enabled = enabled
@@ -29,7 +30,23 @@ class _GradMode:
             with _GradMode(self._enabled):
                 return function(*args, **kwargs)
 
-        return wrapped
+        @functools.wraps(function)
+        def generating(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            """The mode holds while the generator runs, but not while its caller does."""
+            inner = function(*args, **kwargs)
+            resume, value = inner.send, None
+            while True:
+                try:
+                    with _GradMode(self._enabled):
+                        item = resume(value)
+                except StopIteration as end:
+                    return end.value
+                try:
+                    resume, value = inner.send, (yield item)
+                except BaseException as error:
+                    resume, value = inner.throw, error
+
+        return generating if inspect.isgeneratorfunction(function) else wrapped
 
 
 class _BareDecorator(_GradMode):

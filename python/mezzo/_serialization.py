@@ -63,7 +63,7 @@ def _placement(map_location: MapLocation) -> Placement:
 
 
 def load(f: File, map_location: MapLocation = None, *, weights_only: bool | None = None) -> Any:
-    """Reads what `save` wrote, or any safetensors file. No `weights_only` makes it run code.
+    """Reads what `save` wrote, or any safetensors file. It never runs code from a file.
 
     Tensors return to the device they were saved on if this machine has it, and else to the CPU.
     """
