@@ -68,8 +68,8 @@ def test_labels_ignore_case_and_must_be_known(tmp_path):
 
 
 def test_cola_needs_no_header_and_stray_files_are_passed_over(tmp_path):
-    for name in ("train.tsv", "dev.tsv"):
-        write(tmp_path / name, "gj04\t1\t\tIt rains.\ngj04\t0\t*\tRains it it.\n")
+    for name in ("train.tsv", "Dev.TSV"):
+        write(tmp_path / name, "gj04\t1.0\t\tIt rains.\ngj04\t0\t*\tRains it it.\n")
     write(tmp_path / "dev_ids.tsv", "1\t2\n")
     split = load_labelled_text(tmp_path).splits["valid"]
     assert (split.texts, split.targets) == ([("It rains.",), ("Rains it it.",)], [1, 0])
@@ -80,3 +80,15 @@ def test_mrpc_reads_as_it_is():
     assert {k: len(v.texts) for k, v in task.splits.items()} == {"train": 3668, "valid": 408}
     assert sum(task.splits["valid"].targets) == 279
     assert task.splits["valid"].texts[0][1].startswith('"The foodservice')
+
+
+def test_scores_are_never_taken_for_classes(tmp_path):
+    def load(*scores):
+        rows = "".join(f"x;{score}\n" for score in scores)
+        return load_labelled_text(write(tmp_path / "mine.csv", "text;score\n" + rows))
+
+    assert load("\uff14\uff0e\uff15", "3", "0.25").splits["train"].targets == [4.5, 3, 0.25]
+    with pytest.raises(DataError, match=r"line 3: the label '4,5' .* decimal point"):
+        load("3", "4,5", "0,25")
+    with pytest.raises(DataError, match="line 4: the label 'n/a' is no number"):
+        load("4.5", "3", "n/a")

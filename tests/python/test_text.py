@@ -60,3 +60,18 @@ def test_penn_treebank_has_its_published_size():
     corpus = load_corpus(data_set("ptb"))
     assert [len(words) for words in corpus.splits.values()] == [929_589, 73_760, 82_430]
     assert len(corpus.vocabulary) == 10_000
+
+
+def test_what_other_programs_leave_in_a_folder_is_passed_over(tmp_path):
+    (tmp_path / "notes.txt").write_bytes(TEXT.encode())
+    (tmp_path / "notes.txt.gz").write_bytes(gzip.compress(TEXT.encode()))
+    for name in (".DS_Store", "Thumbs.db", "desktop.ini", "notes.txt~", "~$notes.txt"):
+        (tmp_path / name).write_bytes(b"\0")
+    corpus = load_corpus(tmp_path)
+    assert [corpus.vocabulary[number] for number in corpus.splits["train"]] == WORDS
+
+
+def test_a_file_is_never_both_trained_on_and_held_out(tmp_path):
+    (tmp_path / "train_dev.txt").write_text("some words")
+    with pytest.raises(DataError, match=r"train_dev\.txt is named as both train and valid"):
+        load_corpus(tmp_path)

@@ -6,9 +6,10 @@ import pytest
 import torch
 import transformers
 
+from mezzo.cli.bert_tokenizer import Tokenizer
 from mezzo.cli.bert_trainer import class_scores
 from mezzo.cli.main import main
-from tests.models.bert_support import tiny
+from tests.models.bert_support import VOCABULARY, tiny
 
 
 def command(*arguments):
@@ -81,6 +82,8 @@ def test_mistakes_get_one_line(train, tmp_path, capsys):
 
     assert "from 5 to the model's 48" in error(train(tmp_path / "run", "--max-length", 64))
     assert "no trained classifier" in error(command("predict", tmp_path / "bert", "good"))
+    (tmp_path / "bert/tokenizer_config.json").write_text("{,}")
+    assert "tokenizer_config.json as a tokenizer's" in error(train(tmp_path / "run"))
     assert "--data is needed" in error(command("train", "bert"))
     (tmp_path / "bert/vocab.txt").unlink()
     assert "has no tokenizer" in error(train(tmp_path / "run"))
@@ -94,3 +97,14 @@ def test_f1_is_of_the_second_class_or_the_mean():
     predicted, targets = np.array([1, 1, 1, 0, 0]), np.array([1, 1, 0, 1, 0])
     assert class_scores(predicted, targets, 2) == pytest.approx({"accuracy": 0.6, "f1": 2 / 3})
     assert class_scores(predicted, targets, 3)["f1"] == pytest.approx((2 / 3 + 1 / 2) / 2)
+
+
+@pytest.mark.parametrize("name", ["vocab.txt", "tokenizer.json"])
+def test_a_tokenizer_that_a_windows_editor_saved(name, tmp_path):
+    text = "\n".join(["café", *VOCABULARY]) + "\n"
+    (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": false}', "utf-8-sig")
+    if name == "tokenizer.json":
+        (tmp_path / "vocab.txt").write_text(text, "utf-8")
+        text = Tokenizer.from_folder(tmp_path, 9).to_json()
+    (tmp_path / name).write_text(text, "utf-8-sig", newline="\r\n")
+    assert Tokenizer.from_folder(tmp_path, 9)([("café good",)]).ids == [[3, 0, 6, 4]]

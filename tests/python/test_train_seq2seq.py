@@ -38,6 +38,8 @@ def aligned(german, english):
         (aligned("train.de", "train.en") | {"train.cs": "a\nb\nc"}, ("de", "EN")),
         ({"train.de": "\n\n".join(GERMAN) + "\n\n\n", "train.en": "\r\n\r\n".join(ENGLISH)}, ()),
         ({"pairs.tsv": TABLE}, ()),
+        ({"pairs.csv": "source,target\n" + TABLE.replace("\t", ",")}, ()),
+        ({"pairs.csv": TABLE.replace("\t", ";"), "Thumbs.db": "?"}, ()),
         (
             {"pairs.tsv": "A title\n\ttgt\tsrc\n" + "".join(f'\t"{b}"\t"{a}"\n' for a, b in PAIRS)},
             (),
@@ -57,6 +59,8 @@ def test_files_as_people_save_them(files, sides, tmp_path):
     [
         ({"train.de": "a\nb\nc\n", "train.en": "a\nb\n"}, (), "de has 3 lines, but .*en has 2"),
         ({"pairs.tsv": "a\tb\n\nc,d\n"}, (), "pairs.tsv, line 3: .* tabs"),
+        ({"pairs.csv": "a,b\nc,d\nJa, gut,Yes\n"}, (), "line 3: it has 3 cells.* in quotes"),
+        ({"pairs.tsv": "1\tja\t7\tyes\n2\tnein\t8\tno\n"}, (), "column 1 holds only numbers"),
         ({"pairs.tsv": TABLE}, ("fr",), "no column 'fr'"),
         ({"pairs.tsv": "a\t\n"}, (), "no sentence with a translation"),
         (aligned("train.de", "train.en"), ("fr",), "is in the language 'fr'"),
@@ -74,6 +78,16 @@ def test_bad_files_are_named(files, sides, cause, tmp_path):
 def test_quotes_are_text_unless_a_spreadsheet_wrote_them(row, tmp_path):
     (tmp_path / "pairs.tsv").write_text(row)
     assert load_pairs(tmp_path)["train"] == [('"Ja", sagt er.', '"Yes')]
+
+
+def test_tabs_separate_although_every_line_has_one_comma(tmp_path):
+    (tmp_path / "pairs.txt").write_text("Ja, gut\tFine\tCC-BY\nNein\tNo, sir\n")
+    assert sorted(load_pairs(tmp_path)["train"]) == [("Ja, gut", "Fine"), ("Nein", "No, sir")]
+
+
+def test_bare_quotes_never_join_pairs(tmp_path):
+    (tmp_path / "pairs.tsv").write_text('"Es war\tIt was\ngut"\tgood\n')
+    assert sorted(load_pairs(tmp_path)["train"]) == [('"Es war', "It was"), ('gut"', "good")]
 
 
 def test_words_join_to_the_text_that_they_came_from():

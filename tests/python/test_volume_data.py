@@ -49,7 +49,8 @@ def test_videos_are_found_by_class_and_split(tmp_path):
         "Train/car/1.AVI",
         "Train/train/2.avi",
         "Train/train/old/3.avi",
-        "val/train/4.avi",
+        "val/Train/4.avi",
+        "Testing/car/5.MTS",
     ]:
         write_video(tmp_path / name, fading(2))
     for name in ["Train/car/notes.txt", "Train/car/._1.AVI"]:
@@ -59,6 +60,7 @@ def test_videos_are_found_by_class_and_split(tmp_path):
     assert {k: v.labels.tolist() for k, v in data.splits.items()} == {
         "train": [0, 1, 1],
         "valid": [1],
+        "test": [0],
     }
 
 
@@ -78,6 +80,19 @@ def test_medmnist_images_become_volumes(stored, expected, tmp_path):
     assert data.classes == ["3", "7"]
     assert data.splits["train"].volumes.shape == (18, *expected)
     assert data.splits["valid"].labels.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("prefix", ["val", "Valid", "VALIDATION"])
+def test_validation_arrays_go_by_any_usual_name(prefix, tmp_path):
+    held = {f"{prefix}_images": np.ones((3, 5, 6)), f"{prefix}_labels": [1, 1, 0]}
+    np.savez(tmp_path / "x.npz", train_images=np.ones((2, 5, 6)), train_labels=[0, 1], **held)
+    assert medmnist.load_medmnist(tmp_path / "x.npz").splits["valid"].labels.tolist() == [1, 1, 0]
+
+
+def test_a_scan_that_is_there_packed_and_unpacked_counts_once(tmp_path):
+    for name in ("a.nii", "a.nii.gz", "b.nii.gz"):
+        nibabel.save(nibabel.Nifti1Image(np.ones((2, 2, 2)), np.eye(4)), tmp_path / name)
+    assert len(nifti.load_volumes(tmp_path)) == 2
 
 
 def test_several_labels_for_an_image_are_refused(tmp_path):

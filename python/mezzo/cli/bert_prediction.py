@@ -34,7 +34,7 @@ def _read_input_format(folder: Path, config: BertConfig) -> tuple[list[str], int
         contents = json.loads(path.read_bytes())
         if contents["version"] <= FORMAT_VERSION:
             return list(contents["text_columns"]), int(contents["max_length"])
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, OverflowError) as error:
         raise ValueError(f"{path} is damaged: {error!r}") from error
     raise ValueError(f"{path} is from a later version of Mezzo")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mezzo._optional import require
+from mezzo.datasets.files import reading
 from mezzo.datasets.labelled_text import Texts
 from mezzo.models import pack
 
@@ -33,16 +34,21 @@ def _library() -> Any:
 
 
 def _read(folder: Path) -> Any:
-    if (folder / _WHOLE).exists():
-        return _library().Tokenizer.from_file(str(folder / _WHOLE))
-    path = folder / _SETTINGS
-    settings = json.loads(path.read_bytes()) if path.exists() else {}
-    return _library().BertWordPieceTokenizer(
-        str(folder / _VOCABULARY),
-        lowercase=settings.get("do_lower_case", True),
-        strip_accents=settings.get("strip_accents"),
-        handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
-    )
+    library = _library()
+    if (whole := folder / _WHOLE).exists():
+        with reading(whole, "a tokenizer"):
+            return library.Tokenizer.from_str(whole.read_text("utf-8-sig"))
+    with reading(path := folder / _SETTINGS, "a tokenizer's settings"):
+        settings = dict(json.loads(path.read_bytes())) if path.exists() else {}
+    with reading(path := folder / _VOCABULARY, "a vocabulary"):
+        # Not normalised, as other text is: that could merge two of its words.
+        words = path.read_text("utf-8-sig").removesuffix("\n").split("\n")
+        return library.BertWordPieceTokenizer(
+            {word.rstrip(): number for number, word in enumerate(words)},
+            lowercase=settings.get("do_lower_case", True),
+            strip_accents=settings.get("strip_accents"),
+            handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
+        )
 
 
 class Tokenizer:
@@ -55,11 +61,7 @@ class Tokenizer:
     def from_folder(cls, folder: Path, max_length: int) -> "Tokenizer":
         if not any((folder / name).exists() for name in (_WHOLE, _VOCABULARY)):
             raise ValueError(f"{folder} has no tokenizer: neither {_WHOLE} nor {_VOCABULARY}")
-        _library()
-        try:
-            return cls(_read(folder), max_length)
-        except Exception as error:  # The package raises no narrower kind.
-            raise ValueError(f"cannot read the tokenizer in {folder}: {error}") from error
+        return cls(_read(folder), max_length)
 
     @classmethod
     def from_json(cls, text: str, max_length: int) -> "Tokenizer":

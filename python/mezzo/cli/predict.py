@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -12,7 +13,7 @@ import mezzo
 from mezzo.cli.commands import model_commands
 from mezzo.cli.run_folder import CHECKPOINT, read_checkpoint
 from mezzo.cli.training import Hardware, add_hardware_options
-from mezzo.datasets.files import read_lines
+from mezzo.datasets.files import DataError, read_lines
 from mezzo.nn import Module
 
 Model = TypeVar("Model", bound=Module)
@@ -50,17 +51,19 @@ class Request:
         options, state = argparse.Namespace(**self.checkpoint["options"]), self.checkpoint["state"]
         return SavedRun(options, state["data"], state["model"])
 
-    def texts(self) -> list[str]:
+    def texts(self, keep_empty_lines: bool = False) -> list[str]:
         """Each input is a text, a file with one on each line, or `-` for standard input."""
         texts = []
         for given in self.options.inputs:
-            if given == "-":
-                texts += read_lines(Path("/dev/stdin"))
             # Path.is_file would raise for a text that is too long to be a name.
-            elif _FILE_NAME.fullmatch(given) or os.path.isfile(given):  # noqa: PTH113
-                texts += read_lines(Path(given))
+            if given == "-" or _FILE_NAME.fullmatch(given) or os.path.isfile(given):  # noqa: PTH113
+                path = Path("/dev/stdin" if given == "-" else given)
+                lines = read_lines(path)
+                if not (filled := [line for line in lines if line.strip()]):
+                    raise DataError(f"{path} is empty")
+                texts += lines if keep_empty_lines else filled
             else:
-                texts.append(given)
+                texts.append(unicodedata.normalize("NFC", given))
         return texts
 
 

@@ -55,6 +55,8 @@ def add_command(models: Any) -> None:
 
 def _load(path: Path, recipe: Recipe) -> LabelledVolumes:
     files = find_files(path, (".npz",))
+    if not files and not find_files(path, videos.ENDINGS):
+        raise DataError(f"{path} has no .npz file and no videos")
     if not files or (path.is_dir() and find_files(path, videos.ENDINGS)):
         return videos.load_videos(path, recipe.frames, recipe.size)
     if len(files) > 1:

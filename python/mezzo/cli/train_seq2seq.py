@@ -40,7 +40,7 @@ def add_command(models: Any) -> None:
         type=Path,
         metavar="DIR",
         help="a folder with line-aligned files such as train.de and train.en (and val, test), or "
-        "with tab-separated pairs, or one file of such pairs; plain or gzipped UTF-8",
+        "with TSV or CSV tables of pairs, or one such table; plain or gzipped UTF-8",
     )
     add("--source", metavar="NAME", help="a language or column; default: the first")
     add("--target", metavar="NAME", help="a language or column; default: the second")
@@ -99,5 +99,6 @@ def predict(request: Request) -> None:
     run = request.run
     translator = Translator(run.data["vocabularies"], run.options, request.hardware)
     run.restore(translator.model)
-    for line in translator.translate(request.texts(), request.options.beam or run.options.beam):
+    texts = request.texts(keep_empty_lines=True)  # So that the output lines up with the input.
+    for line in translator.translate(texts, request.options.beam or run.options.beam):
         print(line)

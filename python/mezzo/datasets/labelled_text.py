@@ -2,13 +2,14 @@
 
 import math
 import random
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mezzo.datasets.files import DataError
+from mezzo.datasets.files import DataError, must_exist, visible_entries
 from mezzo.datasets.splits import find_splits
 from mezzo.datasets.tables import Row, Table, read_table
 
@@ -32,6 +33,8 @@ _GLUE_NAMES = {
     "valid": ("dev", "dev_matched"),
     "test": ("test", "test_matched"),
 }
+
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+")
 
 Texts = tuple[str, ...]
 
@@ -61,7 +64,11 @@ def read_text_table(path: Path, names: Sequence[str] = ()) -> Table:
     table = read_table(path, [*names, *usual])
     first = table.header
     # CoLA has no header: a source, the label, the author's own mark, and the sentence.
-    if len(first.cells) == 4 and first.cells[1] in ("0", "1") and not first.cells[2].strip("*?"):
+    if (
+        len(first.cells) == 4
+        and _as_number(first.cells[1]) in (0, 1)
+        and not first.cells[2].strip("*?")
+    ):
         header = Row(first.line, ["source", "label", "mark", "sentence"])
         return Table(path, header, [first, *table.rows])
     return table
@@ -86,9 +93,10 @@ def _find_label_column(table: Table) -> str:
 
 def _as_number(label: str) -> float | None:
     try:
-        return number if math.isfinite(number := float(label)) else None
+        number = float(unicodedata.normalize("NFKC", label))
     except ValueError:
         return None
+    return number if math.isfinite(number) else None
 
 
 def _identity(label: str) -> float | str:
@@ -101,9 +109,14 @@ def _identity(label: str) -> float | str:
 def _classes_of(table: Table, column: str) -> list[str]:
     labels = table.column(column)
     numbers = [number for number in map(_as_number, labels) if number is not None]
+    with_commas = list(filter(_DECIMAL_COMMA.fullmatch, labels))
+    if with_commas and len(numbers) + len(with_commas) > len(labels) / 2:
+        row = table.rows[labels.index(with_commas[0])]
+        problem = "may be a score or a list of classes; write a score with a decimal point"
+        raise table.error(row, f"the label '{with_commas[0]}' {problem}")
+    if len(numbers) > len(labels) / 2 and not all(number.is_integer() for number in numbers):
+        return []
     if len(numbers) >= 0.8 * len(labels):
-        if not all(number.is_integer() for number in numbers):
-            return []
         for row, label in zip(table.rows, labels, strict=True):
             if _as_number(label) is None:
                 raise table.error(row, f"the label '{label}' is no number, but the others are")
@@ -136,8 +149,7 @@ def _is_labelled(table: Table, column: str) -> bool:
 
 
 def _find_files(path: Path) -> dict[str, Path]:
-    if not path.exists():
-        raise DataError(f"{path} does not exist")
+    must_exist(path)
     if not path.is_dir():
         return {"train": path}
     # GLUE's folders hold other files too, whose names would confuse a search.
@@ -145,8 +157,8 @@ def _find_files(path: Path) -> dict[str, Path]:
         split: file
         for split, stems in _GLUE_NAMES.items()
         for stem in stems
-        for file in sorted(path.glob(f"{stem}.tsv*"))
-        if file.suffix in (".tsv", ".gz")
+        for file in visible_entries(path)
+        if file.name.lower().removesuffix(".gz") == f"{stem}.tsv"
     }
     return glue if {"train", "valid"} <= set(glue) else find_splits(path)
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from mezzo.datasets.files import DataError, reading
 from mezzo.datasets.labelled import Array, LabelledVolumes, Split
+from mezzo.datasets.splits import SPLIT_WORDS
 
-_PREFIXES = {"train": "train", "valid": "val", "test": "test"}
 _COLOURS = 3
 
 
@@ -49,7 +49,9 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 def load_medmnist(path: Path) -> LabelledVolumes:
     arrays, splits = read_arrays(path), {}
-    for split, prefix in _PREFIXES.items():
+    prefixes = [name.rpartition("_")[0] for name in arrays if name.endswith(("_images", "_labels"))]
+    for split, words in SPLIT_WORDS.items():
+        prefix = next((prefix for prefix in prefixes if prefix in words), split)
         images, labels = f"{prefix}_images", f"{prefix}_labels"
         missing = [name for name in (images, labels) if name not in arrays]
         if len(missing) == 1 or (missing and split == "train"):

@@ -1,13 +1,12 @@
 """The IDX files of MNIST, and of the sets that copy its form."""
 
-import gzip
 import re
 import struct
 from pathlib import Path
 
 import numpy as np
 
-from mezzo.datasets.files import DataError, find_files, reading
+from mezzo.datasets.files import DataError, find_files, open_unpacked, reading
 from mezzo.datasets.labelled import HELD_OUT_EVERY, Array
 
 _HEADER = struct.Struct(">4I")
@@ -16,11 +15,13 @@ _IMAGES_OF_BYTES = 0x803
 
 def read_images(path: Path) -> Array:
     """uint8 [count, height, width], from a file that is gzipped if its name says so."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with reading(path, "MNIST images"), opener(path, "rb") as file:
+    with reading(path, "MNIST images"), open_unpacked(path, "rb") as file:
         data = file.read()
     if len(data) < _HEADER.size or _HEADER.unpack_from(data)[0] != _IMAGES_OF_BYTES:
-        raise DataError(f"{path} is not an IDX file of images, such as train-images-idx3-ubyte")
+        raise DataError(
+            f"{path} is not an IDX file of images, such as train-images-idx3-ubyte; "
+            "if it is gzipped, its name must end in .gz"
+        )
     _, count, height, width = _HEADER.unpack_from(data)
     pixels = np.frombuffer(data, np.uint8, offset=_HEADER.size)
     if len(pixels) != count * height * width or len(pixels) == 0:
@@ -33,8 +34,6 @@ def read_images(path: Path) -> Array:
 def load_mnist(path: Path) -> dict[str, Array]:
     """Gives "train", "valid" (a tenth of the training file) and any "test". A lone file trains."""
     files = find_files(path, ("idx3-ubyte", "idx3-ubyte.gz"))
-    # A download often leaves each file both packed and unpacked.
-    files = list({p.parent / p.name.lower().removesuffix(".gz"): p for p in files}.values())
     tests = [p for p in files if len(files) > 1 and re.search("t10k|test", p.name.lower())]
     trains = [p for p in files if p not in tests]
     if len(trains) != 1 or len(tests) > 1:

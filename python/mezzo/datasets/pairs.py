@@ -1,14 +1,14 @@
-"""Sentences with their translations: line-aligned files, or tab-separated pairs."""
+"""Sentences with their translations: line-aligned files, or tables of pairs."""
 
-import csv
 import random
 import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from mezzo.datasets.files import DataError, read_lines
+from mezzo.datasets.files import DataError, must_exist, read_lines
 from mezzo.datasets.splits import files_by_split, name_words
+from mezzo.datasets.tables import Row, plain, read_rows
 from mezzo.datasets.text import END, HELD_OUT_SHARE, UNKNOWN
 
 Pair = tuple[str, str]
@@ -20,7 +20,6 @@ MOST_HELD_OUT = 2000
 _ALONE = r'.,!?:;"()\u00a1\u00ab\u00bb\u00bf\u201c-\u201e\u2026\u3001-\u9fff\uff01-\uff1f'
 _WORD = re.compile(rf"([{_ALONE}])|[^\s{_ALONE}]+")
 _GLUE = "\uffed"
-_QUOTED_CELL = re.compile(r'(?<![^\t\n])"(?:[^"]|"")*+"(?![^\t\n])')
 _SOURCE_HEADINGS, _TARGET_HEADINGS = {"source", "src", "input"}, {"target", "tgt", "trg", "output"}
 _HEADINGS = _SOURCE_HEADINGS | _TARGET_HEADINGS | {"english", "french", "german", "spanish"}
 _MOST_TITLE_ROWS = 10
@@ -54,37 +53,37 @@ def vocabulary_of(sentences: list[list[str]], most: int) -> list[str]:
     return marks + [word for word, count in counts.most_common(most) if count >= least]
 
 
-def _rows_of(path: Path) -> list[tuple[int, list[str]]]:
-    """The rows that have text, with their line numbers.
-
-    Quotes are text, unless all of them are where a spreadsheet puts them.
-    """
-    lines = [line + "\n" for line in read_lines(path)]
-    is_quoted = '"' not in _QUOTED_CELL.sub("", "".join(lines))
-    reader = csv.reader(
-        lines, "excel-tab", quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
-    )
-    try:
-        return [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
-    except csv.Error as error:
-        raise DataError(f"{path}, line {reader.line_num}: {error}") from error
-
-
 def _column(path: Path, heading: list[str], wanted: str | None, usual: set[str]) -> int | None:
     if wanted is None:
         return next((column for column, name in enumerate(heading) if name in usual), None)
-    if wanted.lower() in heading:
-        return heading.index(wanted.lower())
+    if plain(wanted) in heading:
+        return heading.index(plain(wanted))
     if wanted.isdecimal() and int(wanted) > 0:
         return int(wanted) - 1
     raise DataError(f"{path} has no column '{wanted}': give its heading, or its number from 1")
 
 
+def _check_widths(path: Path, rows: list[Row], needed: int, separator: str) -> None:
+    """Any separator but the tab is punctuation too, so there a longer row may be a cut sentence."""
+    for line, cells in rows:
+        if len(cells) < needed:
+            raise DataError(
+                f"{path}, line {line}: expected a sentence and its translation in {needed} "
+                f"columns with tabs, commas or semicolons between them, but found {len(cells)}"
+            )
+        if separator != "\t" and len(cells) != len(rows[0].cells):
+            raise DataError(
+                f"{path}, line {line}: it has {len(cells)} cells, but line {rows[0].line} has "
+                f"{len(rows[0].cells)}; put a sentence that holds '{separator}' in quotes"
+            )
+
+
 def _read_table(path: Path, source: str | None, target: str | None) -> list[Pair]:
-    rows, heading = _rows_of(path), []
-    named = {name.lower() for name in (source, target) if name and not name.isdecimal()}
+    rows, separator = read_rows(path)
+    heading: list[str] = []
+    named = {plain(name) for name in (source, target) if name and not name.isdecimal()}
     for place, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
-        names = [cell.strip().lower() for cell in cells]
+        names = list(map(plain, cells))
         if named.intersection(names) or len(_HEADINGS.intersection(names)) >= 2:
             rows, heading = rows[place + 1 :], names
             break
@@ -94,13 +93,14 @@ def _read_table(path: Path, source: str | None, target: str | None) -> list[Pair
     ]
     others = (column for column in range(3) if column not in sides)
     first, second = (next(others) if column is None else column for column in sides)
-    needed = max(first, second) + 1
-    for number, cells in rows:
-        if len(cells) < needed:
-            raise DataError(
-                f"{path}, line {number}: expected a sentence and its translation in {needed} "
-                f"columns with tabs between them, but found {len(cells)}"
-            )
+    _check_widths(path, rows, max(first, second) + 1, separator)
+    if rows and len(rows[0].cells) > 2:
+        for given, column in zip(sides, (first, second), strict=True):
+            if given is None and all(cells[column].isdecimal() for _, cells in rows):
+                raise DataError(
+                    f"{path}: column {column + 1} holds only numbers; choose the columns of the "
+                    "sentences with --source and --target"
+                )
     return [(cells[first], cells[second]) for _, cells in rows]
 
 
@@ -157,8 +157,7 @@ def load_pairs(
 
     Pairs that lack a side are left out.
     """
-    if not path.exists():
-        raise DataError(f"{path} does not exist")
+    must_exist(path)
     if source and target and source.lower() == target.lower():
         raise DataError(f"the source and the target are both '{source}'")
     splits = {}

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from mezzo.datasets.files import DataError
+from mezzo.datasets.files import DataError, visible_entries
 
 SPLIT_WORDS = {
     "train": {"train", "training"},
     "valid": {"valid", "validation", "val", "dev"},
-    "test": {"test"},
+    "test": {"test", "testing"},
 }
 
 
@@ -21,7 +21,7 @@ def files_by_split(folder: Path, most_unnamed: int) -> dict[str, list[Path]]:
 
     If no name has such a word, a folder with at most `most_unnamed` files holds training text.
     """
-    files = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
+    files = [p for p in visible_entries(folder) if p.is_file()]
     found = {
         split: matches
         for split, words in SPLIT_WORDS.items()
@@ -31,6 +31,9 @@ def files_by_split(folder: Path, most_unnamed: int) -> dict[str, list[Path]]:
         return {"train": files}
     if "train" not in found:
         raise DataError(f"{folder} has no training text: no file has 'train' in its name")
+    for split, matches in found.items():
+        if split != "train" and (both := [p for p in matches if p in found["train"]]):
+            raise DataError(f"{both[0]} is named as both train and {split} data; rename it")
     return found
 
 

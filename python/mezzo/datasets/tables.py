@@ -58,16 +58,20 @@ class Table:
 
 
 def _usual_width(lines: list[str], separator: str) -> tuple[int, int]:
-    """The commonest number of cells in the first lines, and how many of them have it."""
-    sample = [line[:2000] for line in lines[:_LINES_INSPECTED] if line.strip()]
+    """The commonest number of cells, and how many of them have it."""
+    sample = [line[:2000] for line in lines]
     quote = None if separator == "\t" else '"'
     widths = Counter(map(len, csv.reader(sample, delimiter=separator, quotechar=quote)))
     return max(widths.items(), key=lambda entry: (entry[1], entry[0]), default=(1, 0))
 
 
 def _separator_of(path: Path, lines: list[str]) -> str:
-    """The one that divides most lines alike, or else the one that the file's name implies."""
-    widths = {separator: _usual_width(lines, separator) for separator in _SEPARATORS}
+    """The tab if most lines have one, as text seldom does. Else the one that divides most lines
+    alike, or else the one that the file's name implies."""
+    sample = [line for line in lines[:_LINES_INSPECTED] if line.strip()]
+    if sum("\t" in line.strip() for line in sample) > len(sample) / 2:
+        return "\t"
+    widths = {separator: _usual_width(sample, separator) for separator in _SEPARATORS}
     dividing = [separator for separator, (width, _) in widths.items() if width > 1]
     implied = "\t" if ".tsv" in path.name.lower() else ","
     return max(dividing, key=lambda separator: widths[separator][1], default=implied)
@@ -82,8 +86,7 @@ def _quotes_are_text(lines: list[str]) -> bool:
     return any("\n" in cell and "\t" in cell for cell in _QUOTED_CELL.findall(text))
 
 
-def _split(path: Path, lines: list[str]) -> list[Row]:
-    separator = _separator_of(path, lines)
+def _split(path: Path, lines: list[str], separator: str) -> list[Row]:
     if separator == "\t" and _quotes_are_text(lines):
         return [Row(number, line.split("\t")) for number, line in enumerate(lines, 1)]
     ended = (line + "\n" for line in lines)
@@ -100,6 +103,14 @@ def _split(path: Path, lines: list[str]) -> list[Row]:
     return rows
 
 
+def read_rows(path: Path) -> tuple[list[Row], str]:
+    """The rows that have text, without white space around their cells, and their separator."""
+    lines = read_lines(path)
+    separator = _separator_of(path, lines)
+    rows = [Row(n, [c.strip() for c in cells]) for n, cells in _split(path, lines, separator)]
+    return [row for row in rows if any(row.cells)], separator
+
+
 def _header_position(rows: list[Row], expected: Collection[str]) -> int:
     """Passes over titles: the header has most expected names, or else is the first full row."""
     names, top = set(map(plain, expected)), rows[:_LINES_INSPECTED]
@@ -114,8 +125,7 @@ def _header_position(rows: list[Row], expected: Collection[str]) -> int:
 def read_table(path: Path, expected: Collection[str] = ()) -> Table:
     """Reads UTF-8, gzipped or not. Empty rows are passed over, and so is any title above the
     header, which the `expected` column names help to find."""
-    rows = [Row(line, [c.strip() for c in cells]) for line, cells in _split(path, read_lines(path))]
-    rows = [row for row in rows if any(row.cells)]
+    rows, _ = read_rows(path)
     if not rows:
         raise DataError(f"{path} is empty")
     position = _header_position(rows, expected)

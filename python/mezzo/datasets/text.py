@@ -7,7 +7,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
-from mezzo.datasets.files import DataError, read_lines
+from mezzo.datasets.files import DataError, must_exist, read_lines
 from mezzo.datasets.splits import find_splits
 
 END, UNKNOWN = "<eos>", "<unk>"
@@ -69,8 +69,7 @@ def _hold_out(splits: dict[str, list[str]]) -> dict[str, list[str]]:
 
 def load_corpus(path: Path) -> Corpus:
     """Reads a folder or one file. Without validation text, the end of the training text serves."""
-    if not path.exists():
-        raise DataError(f"{path} does not exist")
+    must_exist(path)
     files = find_splits(path) if path.is_dir() else {"train": path}
     return Corpus.from_words(_hold_out({name: read_words(file) for name, file in files.items()}))
 

@@ -1,5 +1,6 @@
 """Folders of videos by class, as clips of one size."""
 
+import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +14,10 @@ from mezzo.datasets.files import DataError, find_files, reading, visible_entries
 from mezzo.datasets.labelled import Array, LabelledVolumes, Split
 from mezzo.datasets.splits import SPLIT_WORDS
 
-ENDINGS = (".avi", ".flv", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv")
+ENDINGS = (
+    ".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg",
+    ".mts", ".ogv", ".webm", ".wmv",
+)  # fmt: skip
 
 
 def _central_square(frame: Any, size: int) -> Array:
@@ -64,6 +68,16 @@ def _videos_by_class(folder: Path) -> dict[str, list[Path]]:
     return {name: paths for name, paths in found.items() if paths}
 
 
+def _class_number(folder: Path, classes: list[str]) -> int:
+    """Folders from different systems may differ in case, or in how accents are stored."""
+    if folder.name in classes:
+        return classes.index(folder.name)
+    wanted, *known = (unicodedata.normalize("NFC", n).casefold() for n in (folder.name, *classes))
+    if known.count(wanted) != 1:
+        raise DataError(f"{folder} is not a class of the training videos")
+    return known.index(wanted)
+
+
 def load_videos(folder: Path, frames: int, size: int) -> LabelledVolumes:
     """Reads CLASS/VIDEO, or train/CLASS/VIDEO with any val/ and test/ beside it."""
     roots = {
@@ -79,12 +93,12 @@ def load_videos(folder: Path, frames: int, size: int) -> LabelledVolumes:
         roots = {"train": folder}
     videos = {split: _videos_by_class(root) for split, root in roots.items()}
     classes = list(videos["train"])
-    for split, by_class in videos.items():
-        if unknown := [name for name in by_class if name not in classes]:
-            raise DataError(f"{roots[split] / unknown[0]} is not a class of the training videos")
+    labels = {
+        split: [_class_number(roots[split] / name, classes) for name in found for _ in found[name]]
+        for split, found in videos.items()
+    }
     splits = {}
     for split, by_class in videos.items():
-        labels = [classes.index(name) for name, paths in by_class.items() for _ in paths]
         clips = _read_clips([path for paths in by_class.values() for path in paths], frames, size)
-        splits[split] = Split(clips, np.array(labels, np.int64))
+        splits[split] = Split(clips, np.array(labels[split], np.int64))
     return LabelledVolumes(classes, splits)
