@@ -50,9 +50,10 @@ class Pass {
                   " needs an explicit gradient; only a scalar does not");
       MEZZO_CHECK(!given || seeds[i].shape() == output.shape(), "backward: a gradient of shape ",
                   seeds[i].shape(), " does not fit a tensor of shape ", output.shape());
-      send(edge_of(output),
-           given ? seeds[i].detach() : filled(output.shape(), 1, output.dtype(), output.device()),
-           "backward");
+      const Edge edge = edge_of(output);
+      Tensor first =
+          given ? seeds[i].detach() : filled(output.shape(), 1, output.dtype(), output.device());
+      send(edge, conform(std::move(first), edge, "backward"));
     }
   }
 
@@ -183,8 +184,7 @@ class Pass {
     return nodes;
   }
 
-  void send(const Edge& edge, Tensor gradient, const char* op) {
-    gradient = conform(std::move(gradient), edge, op);
+  void send(const Edge& edge, Tensor gradient) {
     Pending& pending = pending_[place_of(*edge.node)];
     if (!pending.node) pending = {edge.node, Tensors(edge.node->outputs.size())};
     add_gradient(pending.grads[edge.output], std::move(gradient),
@@ -207,7 +207,7 @@ class Pass {
       const Edge& edge = node.inputs[i];
       Tensor gradient = conform(std::move(results[i]), edge, node.name);
       if (Observer* observer = Observer::current()) observer->on_backward(node, gradient);
-      send(edge, std::move(gradient), node.name);
+      send(edge, std::move(gradient));
     }
   }
 

@@ -7,6 +7,8 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/math.h"
+#include "mezzo/ops/op.h"
 
 namespace mezzo::nn::init {
 namespace {
@@ -33,16 +35,6 @@ double kaiming_deviation(const Tensor& x, double slope, std::string_view mode,
   const Fans fans = fans_of(x);
   return deviation_for(calculate_gain(nonlinearity, slope),
                        static_cast<double>(mode == "fan_in" ? fans.in : fans.out));
-}
-
-/// Winitzki's estimate, which is good to three digits, and two steps of Newton's method.
-Expr inverse_erf(const Expr& y) {
-  constexpr double kFit = 0.147;
-  const Expr tail = log1p(-y * y), middle = 2 / (std::numbers::pi * kFit) + tail / 2;
-  Expr x = sign(y) * sqrt(maximum(sqrt(middle * middle - tail / kFit) - middle, 0));
-  for (int step = 0; step < 2; ++step)
-    x = x - (erf(x) - y) * exp(x * x) / (2 * std::numbers::inv_sqrtpi);
-  return x;
 }
 
 /// Modified Gram-Schmidt, which turns Gaussian rows into a uniformly random orthonormal set.
@@ -108,8 +100,7 @@ Tensor normal_(const Tensor& x, double mean, double deviation, const OptionalGen
 
 Tensor trunc_normal_(const Tensor& x, double mean, double deviation, double low, double high,
                      const OptionalGenerator& generator) {
-  MEZZO_CHECK(is_floating(x.dtype()), "trunc_normal_: expected a floating-point tensor, but got ",
-              x.dtype());
+  check_floating("trunc_normal_", x);
   MEZZO_CHECK_AS(ValueError, deviation > 0 && low <= high,
                  "trunc_normal_: expected a positive deviation and ordered limits, but got ",
                  deviation, ", ", low, " and ", high);
@@ -118,10 +109,10 @@ Tensor trunc_normal_(const Tensor& x, double mean, double deviation, double low,
     return std::clamp(std::erf((limit - mean) / (deviation * sqrt2)), -kMost, kMost);
   };
   const Tensor levels = init::uniform_(empty_like(x, kFloat64), level(low), level(high), generator);
-  const auto quantile = [](Expr y, Expr centre, Expr spread, Expr least, Expr most) {
-    return minimum(maximum(centre + spread * inverse_erf(y), least), most);
+  const auto quantile = [](Expr z, Expr centre, Expr spread, Expr least, Expr most) {
+    return minimum(maximum(centre + spread * z, least), most);
   };
-  store(x, formula(quantile, levels, mean, deviation * sqrt2, low, high));
+  store(x, formula(quantile, erfinv(levels), mean, deviation * sqrt2, low, high));
   return x;
 }
 

@@ -1,8 +1,7 @@
 #include "mezzo/ops/channel_norm.h"
 
-#include <limits>
-
 #include "mezzo/core/views.h"
+#include "mezzo/ops/limits.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/rows.h"
 
@@ -89,11 +88,7 @@ std::array<Expr, 2> moved(const std::array<Expr, 2>& statistics, const Expr& mea
 }
 
 double limit_of(const RunningStatistics& running) {
-  constexpr double kLargestFloat16 = 65504, kLargestBFloat16 = 0x1.FEp127;
-  const DType narrowest = std::min(running.mean.dtype(), running.variance.dtype());
-  if (is_half(narrowest)) return narrowest == kFloat16 ? kLargestFloat16 : kLargestBFloat16;
-  return narrowest == kFloat32 ? std::numeric_limits<float>::max()
-                               : std::numeric_limits<double>::max();
+  return std::min(largest_finite(running.mean.dtype()), largest_finite(running.variance.dtype()));
 }
 
 Coefficients find_coefficients(const Tensor& x, const Grouping& grouping, const Operand& weight,

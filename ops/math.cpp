@@ -1,10 +1,10 @@
 #include "mezzo/ops/math.h"
 
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "mezzo/ops/elementwise.h"
+#include "mezzo/ops/limits.h"
 
 namespace mezzo {
 namespace {
@@ -135,9 +135,7 @@ const Elementwise kTrunc(
 Operands replacements(const Tensor& x, double nan, std::optional<double> positive,
                       std::optional<double> negative) {
   if (!is_floating(x.dtype())) return {x, 0, 0, 0};
-  constexpr std::array<double, 4> kLargest = {65504, 0x1.FEp127, std::numeric_limits<float>::max(),
-                                              std::numeric_limits<double>::max()};
-  const double largest = kLargest[static_cast<size_t>(x.dtype()) - static_cast<size_t>(kFloat16)];
+  const double largest = largest_finite(x.dtype());
   return {x, nan, positive.value_or(largest), negative.value_or(-largest)};
 }
 

@@ -12,9 +12,10 @@ std::map<std::string_view, const Op*>& registry() {
 
 }  // namespace
 
-Op::Op(const char* name, amp::Rule rule) : name(name), rule(rule) {
+Op::Op(const char* name, std::optional<amp::Rule> rule)
+    : name(name), rule(rule.value_or(amp::Rule::kFollow)) {
   registry().emplace(name, this);
-  amp::declared_rules().emplace(name, rule);
+  if (rule) amp::declared_rules().emplace(name, *rule);
 }
 
 const std::map<std::string_view, const Op*>& Op::all() { return registry(); }
@@ -35,8 +36,8 @@ DType Op::dtype_for(std::initializer_list<Tensor> inputs) const {
   return dtype;
 }
 
-void Op::check_floating(const Tensor& x) const {
-  MEZZO_CHECK(is_floating(x.dtype()), name, ": expected a floating-point tensor, but got ",
+void check_floating(const char* op, const Tensor& x) {
+  MEZZO_CHECK(is_floating(x.dtype()), op, ": expected a floating-point tensor, but got ",
               x.dtype());
 }
 

@@ -7,11 +7,14 @@
 
 namespace mezzo {
 
+void check_floating(const char* op, const Tensor& x);
+
 /// The declaration of an op: its name and its precision rule. Each is a constant beside the op's
 /// definition, and is listed in `all`, against which the test table is checked.
 class Op {
  public:
-  explicit Op(const char* name, amp::Rule rule = amp::Rule::kFollow);
+  /// Without a rule, the op follows its inputs, and no policy can name it.
+  explicit Op(const char* name, std::optional<amp::Rule> rule = amp::Rule::kFollow);
   Op(const Op&) = delete;
   Op& operator=(const Op&) = delete;
   virtual ~Op() = default;
@@ -26,7 +29,7 @@ class Op {
   /// The same, for inputs that must agree in device, and outside autocast in dtype. Undefined ones
   /// are passed over.
   DType dtype_for(std::initializer_list<Tensor> inputs) const;
-  void check_floating(const Tensor& x) const;
+  void check_floating(const Tensor& x) const { mezzo::check_floating(name, x); }
 
   const char* const name;
   const amp::Rule rule;

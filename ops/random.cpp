@@ -6,6 +6,7 @@
 #include "mezzo/core/map.h"
 #include "mezzo/ops/convert.h"
 #include "mezzo/ops/elementwise.h"
+#include "mezzo/ops/limits.h"
 
 namespace mezzo {
 namespace {
@@ -22,41 +23,30 @@ Generator generator_for(const char* op, const Tensor& x, const OptionalGenerator
   return *generator;
 }
 
-void check_real(const char* op, const Tensor& x) {
-  MEZZO_CHECK(is_floating(x.dtype()), op, ": expected a floating-point tensor, but got ",
-              x.dtype());
-}
-
 Operands dropout_operands(const Tensor& x, double p) {
   kDropout.check_floating(x);
   return {x, default_generator(x.device()).draw(), p, p < 1 ? 1 / (1 - p) : 0.0};
-}
-
-/// The spacing of a floating-point type just below 1.
-double resolution(DType dtype) {
-  if (is_half(dtype)) return dtype == kFloat16 ? 0x1p-11 : 0x1p-8;
-  return dtype == kFloat32 ? 0x1p-24 : 0x1p-53;
 }
 
 }  // namespace
 
 const Tensor& uniform_(const Tensor& x, double low, double high,
                        const OptionalGenerator& generator) {
-  check_real("uniform_", x);
+  check_floating("uniform_", x);
   MEZZO_CHECK(low <= high, "uniform_: the range from ", low, " to ", high, " is empty");
   // Noise is cut to what the type holds, as rounding could otherwise carry it up to 1.
   const auto scaled = [](Expr noise, Expr unit, Expr origin, Expr width) {
     return origin + floor(noise / unit) * unit * width;
   };
   Formula values = formula(scaled, generator_for("uniform_", x, generator).draw(),
-                           resolution(x.dtype()), low, high - low);
+                           1 / static_cast<double>(largest_count(x.dtype())), low, high - low);
   values.compute = compute_type(x.dtype());
   return overwrite("uniform_", x, std::move(values));
 }
 
 const Tensor& normal_(const Tensor& x, double mean, double deviation,
                       const OptionalGenerator& generator) {
-  check_real("normal_", x);
+  check_floating("normal_", x);
   MEZZO_CHECK(deviation >= 0, "normal_: the standard deviation must not be negative, but is ",
               deviation);
   const auto box_muller = [](Expr radius, Expr angle, Expr centre, Expr spread) {
@@ -85,7 +75,7 @@ const Tensor& random_(const Tensor& x, int64_t low, int64_t high,
 }
 
 const Tensor& exponential_(const Tensor& x, double rate, const OptionalGenerator& generator) {
-  check_real("exponential_", x);
+  check_floating("exponential_", x);
   MEZZO_CHECK(rate > 0, "exponential_: the rate must be positive, but is ", rate);
   Formula values =
       formula([](Expr noise, Expr lambda) { return maximum(-log1p(-noise), 0x1p-24) / lambda; },

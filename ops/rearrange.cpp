@@ -37,7 +37,7 @@ Tensor triangle(const char* op, const Tensor& x, int64_t offset, bool upper) {
   MEZZO_CHECK(x.dim() >= 2, op, ": expected matrices, but got shape ", x.shape());
   const Tensor dropped = empty({x.size(-2), x.size(-1)}, kBool, x.device());
   const auto outside = [](Expr row, Expr column, Expr k, Expr above) {
-    return where(above, column - row<k, column - row> k);
+    return where(above, column - row < k, k < column - row);
   };
   store(dropped, formula(outside, Operand::coordinate(0), Operand::coordinate(1), offset, upper));
   return masked_fill(x, dropped, 0);

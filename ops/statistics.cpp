@@ -127,8 +127,7 @@ Tensor nansum(const Tensor& x, const Shape& dims, bool keepdim) {
 }
 
 Tensor nanmean(const Tensor& x, const Shape& dims, bool keepdim) {
-  MEZZO_CHECK(is_floating(x.dtype()), "nanmean: expected a floating-point tensor, but got ",
-              x.dtype());
+  check_floating("nanmean", x);
   return to(nansum(to(x, compute_type(x.dtype())), dims, keepdim) /
                 sum(logical_not(isnan(x)), dims, keepdim),
             x.dtype());

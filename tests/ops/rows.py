@@ -36,6 +36,11 @@ def mask(*shape):
     return In(*shape, dtype="bool")
 
 
+def functional(name, *arguments, **options):
+    """Calls nn.functional.name with the inputs, then the arguments."""
+    return lambda t, *inputs: getattr(t.nn.functional, name)(*inputs, *arguments, **options)
+
+
 @dataclass(frozen=True)
 class Row:
     """`call(t, *inputs)` runs with `t` as mezzo and as torch, and returns one tensor or several."""

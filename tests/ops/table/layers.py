@@ -1,9 +1,4 @@
-from tests.ops.rows import In, N, Row, index, mask
-
-
-def functional(name, *arguments, **options):
-    """Calls nn.functional.name with the inputs, then the arguments."""
-    return lambda t, *inputs: getattr(t.nn.functional, name)(*inputs, *arguments, **options)
+from tests.ops.rows import In, N, Row, functional, index, mask
 
 
 def in_place(name, *arguments):
