@@ -11,10 +11,11 @@ Expr floored_quotient(const Expr& a, const Expr& b) {
   return where(b == 0, a / b, round((a - fmod(a, b)) / b) - rounds_up(a, b));
 }
 
-/// A tie shares the gradient equally.
-std::array<Expr, 2> share(const Expr& g, const Expr& first_wins, const Expr& tie) {
-  const Expr first = where(tie, g / 2, where(first_wins, g, 0));
-  return {first, where(tie, g / 2, where(first_wins, 0, g))};
+/// A tie shares the gradient equally. Beside a NaN neither side loses, so an overflow still shows.
+std::array<Expr, 2> share(const Expr& g, const Expr& tie, const Expr& first_loses,
+                          const Expr& second_loses) {
+  const Expr part = where(tie, g / 2, g);
+  return {where(first_loses, 0, part), where(second_loses, 0, part)};
 }
 
 const Elementwise kAdd(
@@ -47,10 +48,10 @@ const Elementwise kPow(
     amp::Rule::kFloat32);
 const Elementwise kMinimum(
     "minimum", Domain::kAny, [](Expr a, Expr b) { return minimum(a, b); },
-    [](Expr g, Expr a, Expr b) { return share(g, a < b, a == b); });
+    [](Expr g, Expr a, Expr b) { return share(g, a == b, b < a, a < b); });
 const Elementwise kMaximum(
     "maximum", Domain::kAny, [](Expr a, Expr b) { return maximum(a, b); },
-    [](Expr g, Expr a, Expr b) { return share(g, a > b, a == b); });
+    [](Expr g, Expr a, Expr b) { return share(g, a == b, a < b, b < a); });
 const Elementwise kTruncDivide(
     "trunc_divide", Domain::kNumbers, [](Expr a, Expr b) { return trunc(a / b); },
     [](Expr) { return std::array<Expr, 2>{0, 0}; });

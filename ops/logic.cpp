@@ -82,7 +82,8 @@ Tensor isclose(const Tensor& a, const Tensor& b, double rtol, double atol, bool 
   kIsclose.dtype_for({a, b});
   MEZZO_CHECK(rtol >= 0 && atol >= 0, "isclose: tolerances must not be negative, but are ", rtol,
               " and ", atol);
-  return kIsclose(a, b, rtol, atol, equal_nan);
+  // Integers would otherwise be compared in float32.
+  return kIsclose(is_floating(a.dtype()) ? a : a.to(kFloat64), b, rtol, atol, equal_nan);
 }
 
 Tensor where(const Tensor& condition, const Operand& if_true, const Operand& if_false) {

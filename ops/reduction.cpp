@@ -34,19 +34,23 @@ Tensor scaled_sum(const Op& op, const Tensor& x, const ReducedShape& shape, DTyp
                 });
 }
 
+/// A NaN is the extreme of any values that hold one.
+Expr attains(const Expr& x, const Expr& best) { return x == best || isnan(x); }
+
 Tensor extreme(const Op& op, Reduction reduction, const Tensor& x, const Shape& dims,
                bool keepdim) {
   const ReducedShape shape(op.name, x, dims, keepdim);
   shape.check_not_empty(op.name);
   const Tensor best = reduce_to(shape.kept, reduction, value_of(x), x.dtype());
-  return record(op.name, views::reshape(best, shape.result), {x},
-                [shape, x = save(x), best = save(best)](const Tensor& grad) {
-                  const Tensor ties = sum_to(
-                      shape.kept,
-                      formula([](Expr a, Expr b) { return a == b; }, x.get(), best.get()), kInt64);
-                  return map([](Expr a, Expr b, Expr g, Expr n) { return where(a == b, g / n, 0); },
-                             x.get(), best.get(), views::reshape(grad, shape.kept), ties);
-                });
+  return record(
+      op.name, views::reshape(best, shape.result), {x},
+      [shape, x = save(x), best = save(best)](const Tensor& grad) {
+        const Tensor ties = sum_to(
+            shape.kept, formula([](Expr a, Expr b) { return attains(a, b); }, x.get(), best.get()),
+            kInt64);
+        return map([](Expr a, Expr b, Expr g, Expr n) { return where(attains(a, b), g / n, 0); },
+                   x.get(), best.get(), views::reshape(grad, shape.kept), ties);
+      });
 }
 
 Tensor position_of_extreme(const Op& op, Reduction reduction, const Tensor& x,

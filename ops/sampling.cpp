@@ -6,6 +6,7 @@
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/limits.h"
 #include "mezzo/ops/logic.h"
 #include "mezzo/ops/ordering.h"
 #include "mezzo/ops/reduction.h"
@@ -28,6 +29,8 @@ void check_weights(const Tensor& weights, int64_t positive_needed) {
 
 Tensor randperm(int64_t count, DType dtype, Device device, const OptionalGenerator& generator) {
   const Tensor keys = empty({count}, kInt64, device);
+  MEZZO_CHECK(count - 1 <= largest_count(dtype), "randperm: ", dtype, " cannot tell ", count,
+              " positions apart");
   return cast(argsort(random_(keys, 0, std::numeric_limits<int64_t>::max(), generator)), dtype);
 }
 

@@ -30,6 +30,13 @@ def test_randperm(device):
     assert_shares((order[1:] > order[:-1]).long(), [0.5, 0.5])
 
 
+def test_a_dtype_can_be_filled_to_its_limits(device):
+    order = mezzo.randperm(256, dtype=mezzo.uint8, device=device)
+    drawn = mezzo.randint(256, (DRAWS,), dtype=mezzo.uint8, device=device)
+    assert sorted(order.tolist()) == drawn.unique().tolist() == list(range(256))
+    assert mezzo.randint(-(2**31), 2**31, (99,), dtype=mezzo.int32, device=device).min() < -(2**30)
+
+
 def test_bernoulli_and_integers(device):
     x = mezzo.full((DRAWS,), 0.2, device=device)
     assert_shares(mezzo.bernoulli(x).long(), [0.8, 0.2])
