@@ -34,8 +34,9 @@ struct Extremes {
 
 /// The ops that can write a constant, which is how a mask's infinities get in.
 bool writes_constants(std::string_view op) {
-  return op == "masked_fill" || op == "where" || op == "fill_" || op.starts_with("index_put") ||
-         op == "pad";
+  static const std::set<std::string_view> kWriters = {
+      "fill_", "index_fill", "index_put", "masked_fill", "pad", "place_rows", "scatter", "where"};
+  return kWriters.contains(op);
 }
 
 std::string describe_inputs(std::span<const Tensor> inputs, const Tensor& output) {

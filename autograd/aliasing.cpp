@@ -88,6 +88,10 @@ void adopt_history(const Tensor& target, const Tensor& result) {
   adopt_history(base, record("write_through_view", base.detach(), {base, result}, backward));
 }
 
+void set_producer(const Tensor& view, Edge producer) {
+  change_producer(view, [&] { history_of(view).producer = std::move(producer); });
+}
+
 void refresh_view(const Tensor& view) {
   History& history = history_of(view);
   const Tensor& base = history.base;

@@ -21,6 +21,9 @@ void check_writable(const char* op, const Tensor& target, bool taped);
 /// Declares that `target` now holds the values of `result`, and so has its history.
 void adopt_history(const Tensor& target, const Tensor& result);
 
+/// For a view that has itself changed shape in place, which leaves its base as it is.
+void set_producer(const Tensor& view, Edge producer);
+
 /// Gives a view a new producer if its base has been written since it got one.
 void refresh_view(const Tensor& view);
 

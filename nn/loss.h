@@ -11,7 +11,9 @@ namespace mezzo::nn {
 class Loss : public Module {
  public:
   virtual Tensor forward(const Tensor& input, const Tensor& target) = 0;
-  Tensor operator()(const Tensor& input, const Tensor& target) { return forward(input, target); }
+  Tensor operator()(const Tensor& input, const Tensor& target) {
+    return call(*this, input, target);
+  }
 };
 
 /// A loss that calls `kFunction` with its reduction and the further fields `kArguments`.

@@ -237,7 +237,7 @@ const Tensor& become_view(const Tensor& x, const std::function<Tensor(const Tens
   TensorImpl& self = x.impl();
   self.layout = result.layout();
   if (self.history && self.history->base.defined()) {
-    self.history->producer = autograd::edge_of(result);
+    autograd::set_producer(x, autograd::edge_of(result));
   } else {
     autograd::adopt_history(x, result);
   }

@@ -64,6 +64,20 @@ def test_a_masks_infinities_are_no_fault_until_they_make_nan(device):
     assert where(report) == ("", "mul", "forward")
 
 
+def test_any_op_that_writes_a_constant_can_make_a_mask(device):
+    scores = mezzo.randn(2, 3, device=device, requires_grad=True)
+    first = mezzo.tensor([0], device=device)
+    with amp.find_overflow() as report:
+        scores.index_fill(1, first, -math.inf)
+        scores.scatter(1, first[None], -math.inf)
+        scores.where(scores > 9, -math.inf)
+        nn.functional.pad(scores, (1, 0), value=-math.inf)
+        nn.utils.rnn.pad_sequence([scores, scores[:1]], padding_value=-math.inf)
+        for key in (0, [0]):
+            scores.clone()[key] = -math.inf
+    assert where(report) is None
+
+
 def test_reports_the_layers_whose_gradients_underflow(device):
     model = six_layers(device, [1, 1, 1, 2**-10, 2**-10, 1])
     assert sorted(report_of(model, device).underflows) == ["body.1", "body.2", "body.3"]

@@ -66,6 +66,13 @@ def test_modes_decorate_with_and_without_parentheses(t, device):
     return [mode(lambda: x * 2)().requires_grad for mode in modes]
 
 
+def test_retain_grad_follows_a_view_that_changes_shape():
+    y = (leaf(mezzo, "cpu") * 2)[None]
+    y.retain_grad()
+    (y.squeeze_(0) * 3).sum().backward()
+    assert y.grad.tolist() == [3, 3, 3]
+
+
 def test_refusals():
     x = leaf(mezzo, "cpu")
     with pytest.raises(NotImplementedError, match="no second derivatives"):

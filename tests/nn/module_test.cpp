@@ -1,6 +1,4 @@
-#include "mezzo/nn/init.h"
 #include "mezzo/nn/nn.h"
-#include "mezzo/nn/sequential.h"
 #include "mezzo/tests/support.h"
 
 namespace mezzo::testing {
@@ -63,6 +61,12 @@ TEST(Module, HooksRunAroundAChildUntilRemoved) {
   EXPECT_TRUE(close(x.grad(), full({2}, -2)));
   for (const HookHandle& handle : handles) handle.remove();
   EXPECT_TRUE(close(net(x), x));
+}
+
+TEST(Module, ALossRunsItsHooks) {
+  nn::MSELoss loss;
+  loss.register_forward_pre_hook([](Tensors& inputs) { inputs[1] = inputs[1] + 4; });
+  EXPECT_EQ(loss(ones({2}), zeros({2})).item<float>(), 9);
 }
 
 TEST(Module, ApplyVisitsChildrenFirst) {
