@@ -1,4 +1,5 @@
 #include "mezzo/amp/opt_level.h"
+#include "mezzo/amp/overflow_finder.h"
 #include "mezzo/optim/optimizer.h"
 #include "mezzo/python/bindings/bindings.h"
 
@@ -77,13 +78,6 @@ void bind_policies(py::module_& root) {
   root.def("set_autocast",
            [](Device device, const Policy& policy) { set_autocast(device.type, policy); });
   root.def("set_autocast", [](Device device, DType dtype) { set_autocast(device.type, dtype); });
-  root.def("get_deterministic", []() -> bool { return deterministic_convolutions(); });
-  root.def("set_deterministic", [](bool on) { deterministic_convolutions() = on; });
-  root.def("get_tf32",
-           [](bool cudnn) -> bool { return cudnn ? allow_tf32().cudnn : allow_tf32().matmul; });
-  root.def("set_tf32", [](bool cudnn, bool allow) {
-    (cudnn ? allow_tf32().cudnn : allow_tf32().matmul) = allow;
-  });
 }
 
 void bind_scaling(py::module_& root) {
@@ -138,10 +132,38 @@ void bind_scaling(py::module_& root) {
       .def("scaler", &MixedPrecision::scaler, py::return_value_policy::reference_internal);
 }
 
+/// Keeps its report after it has stopped watching.
+struct Finder {
+  std::optional<OverflowFinder> watching{std::in_place};
+  OverflowReport last;
+
+  const OverflowReport& report() const { return watching ? watching->report() : last; }
+  void stop() {
+    last = report();
+    watching.reset();
+  }
+};
+
+void bind_finder(py::module_& root) {
+  py::class_<Overflow>(root, "Overflow", "The first op whose result was not finite.")
+      .def_readonly("module", &Overflow::module)
+      .def_readonly("op", &Overflow::op)
+      .def_readonly("phase", &Overflow::phase)
+      .def_readonly("detail", &Overflow::detail);
+  py::class_<Finder>(root, "OverflowReport", "What `find_overflow` has found.")
+      .def(py::init<>())
+      .def("_stop", &Finder::stop)
+      .def_property_readonly("first", [](const Finder& self) { return self.report().first; })
+      .def_property_readonly("underflows",
+                             [](const Finder& self) { return self.report().underflows; })
+      .def("__str__", [](const Finder& self) { return self.report().text(); });
+}
+
 const Binding kBinding(
     [](Scopes& scopes) {
       bind_policies(scopes.root);
       bind_scaling(scopes.root);
+      bind_finder(scopes.root);
     },
     Stage::kBaseClasses);
 

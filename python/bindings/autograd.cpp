@@ -6,28 +6,18 @@
 #include "mezzo/python/bindings/callbacks.h"
 
 namespace mezzo::python {
+namespace {
 
-Tensors tensors_from(py::handle sequence) {
-  Tensors tensors;
-  for (const py::handle entry : sequence) {
-    if (!entry.is_none() && !is_tensor(entry))
-      throw py::type_error(
-          concat("expected a Tensor or None, not ", Py_TYPE(entry.ptr())->tp_name));
-    tensors.push_back(entry.is_none() ? Tensor() : entry.cast<Tensor>());
-  }
-  return tensors;
-}
+using namespace mezzo::autograd;
 
+/// Wraps a function from a list of tensors to a sequence of them. The result takes the interpreter
+/// lock when it needs it.
 std::function<Tensors(const Tensors&)> tensor_function(py::object function) {
   return [function = keep_alive(std::move(function))](const Tensors& inputs) {
     const py::gil_scoped_acquire lock;
     return tensors_from((*function)(inputs));
   };
 }
-
-namespace {
-
-using namespace mezzo::autograd;
 
 /// Leaves the work to the context object of mezzo/autograd/function.py.
 class PythonFunction : public Function {

@@ -7,10 +7,15 @@
 namespace mezzo::python {
 
 /// Reads a sequence of tensors, in which None stands for an undefined one.
-Tensors tensors_from(py::handle sequence);
-
-/// Wraps a function from a list of tensors to a sequence of them. The result takes the interpreter
-/// lock when it needs it.
-std::function<Tensors(const Tensors&)> tensor_function(py::object function);
+inline Tensors tensors_from(py::handle sequence) {
+  Tensors tensors;
+  for (const py::handle entry : sequence) {
+    if (!entry.is_none() && !is_tensor(entry))
+      throw py::type_error(
+          concat("expected a Tensor or None, not ", Py_TYPE(entry.ptr())->tp_name));
+    tensors.push_back(entry.is_none() ? Tensor() : entry.cast<Tensor>());
+  }
+  return tensors;
+}
 
 }  // namespace mezzo::python

@@ -19,9 +19,9 @@ bool load_integer(py::handle object, int64_t& value) {
 }  // namespace
 
 DeviceObject DeviceObject::parse(const py::object& type, std::optional<int> index) {
-  if (py::isinstance<DeviceObject>(type)) return type.cast<DeviceObject>();
-  const auto text =
-      py::isinstance<py::int_>(type) ? concat("cuda:", type.cast<int>()) : type.cast<std::string>();
+  if (py::isinstance<DeviceObject>(type) && !index) return type.cast<DeviceObject>();
+  const auto text = py::isinstance<py::int_>(type) ? concat("cuda:", type.cast<int>())
+                                                   : std::string(py::str(type));
   const std::string full = index ? concat(text, ':', *index) : text;
   return {Device::parse(full), full.find(':') != std::string::npos};
 }

@@ -1,6 +1,7 @@
 #include "mezzo/core/backend.h"
 #include "mezzo/core/current_gpu.h"
 #include "mezzo/core/determinism.h"
+#include "mezzo/core/modes.h"
 #include "mezzo/core/pinned.h"
 #include "mezzo/ops/convert.h"
 #include "mezzo/python/bindings/bindings.h"
@@ -62,6 +63,13 @@ const Binding kBinding([](Scopes& scopes) {
       "Makes the same seed give the same bits, at some cost in speed.");
   scopes.function("are_deterministic_algorithms_enabled", &are_deterministic_algorithms_enabled,
                   "Whether the same seed must give the same bits.");
+  root.def("get_deterministic", []() -> bool { return deterministic_convolutions(); });
+  root.def("set_deterministic", [](bool on) { deterministic_convolutions() = on; });
+  root.def("get_tf32",
+           [](bool cudnn) -> bool { return cudnn ? allow_tf32().cudnn : allow_tf32().matmul; });
+  root.def("set_tf32", [](bool cudnn, bool allow) {
+    (cudnn ? allow_tf32().cudnn : allow_tf32().matmul) = allow;
+  });
   scopes.function("get_num_threads", &get_num_threads);
   scopes.function("set_num_threads", &set_num_threads, "count"_a);
 });

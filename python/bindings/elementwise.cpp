@@ -1,4 +1,4 @@
-#include "mezzo/python/bindings/elementwise.h"
+#include "mezzo/ops/elementwise.h"
 
 #include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/index.h"
@@ -8,6 +8,11 @@
 
 namespace mezzo::python {
 namespace {
+
+/// The op that was declared under `name`.
+const Elementwise& elementwise(std::string_view name) {
+  return dynamic_cast<const Elementwise&>(*Op::all().at(name));
+}
 
 /// `symbol` is the middle of Python's name for an operator, as "add" is of `__add__`.
 void bind_operator(Scopes& scopes, const std::string& symbol, const std::string& name,
@@ -46,7 +51,15 @@ void bind_operators(Scopes& scopes) {
   scopes.method("__invert__", &bitwise_not);
 }
 
-void bind_two_operands(Scopes& scopes, const std::string& name, const char* keyword) {
+// These two add `mezzo.name`, `Tensor.name` and `Tensor.name_`.
+
+void bind_unary(Scopes& scopes, const std::string& name) {
+  const Elementwise* op = &elementwise(name);
+  scopes.function_and_method(name.c_str(), [op](const Tensor& x) { return (*op)(x); });
+  scopes.method((name + '_').c_str(), [op](const Tensor& x) { return op->in_place(x); });
+}
+
+void bind_binary(Scopes& scopes, const std::string& name, const char* keyword = "other") {
   const Elementwise* op = &elementwise(name);
   scopes.function_and_method(
       name.c_str(), [op](const Operand& a, const Operand& b) { return (*op)(a, b); },
@@ -97,8 +110,8 @@ void bind_with_options(Scopes& scopes) {
         };
       },
       "min"_a = py::none(), "max"_a = py::none());
-  bind_two_operands(scopes, "clamp_min", "min");
-  bind_two_operands(scopes, "clamp_max", "max");
+  bind_binary(scopes, "clamp_min", "min");
+  bind_binary(scopes, "clamp_max", "max");
   bind_both_forms(
       scopes, "lerp",
       [](bool in_place) {
@@ -234,19 +247,4 @@ const Binding kBinding([](Scopes& scopes) {
 });
 
 }  // namespace
-
-const Elementwise& elementwise(std::string_view name) {
-  return dynamic_cast<const Elementwise&>(*Op::all().at(name));
-}
-
-void bind_unary(Scopes& scopes, const std::string& name) {
-  const Elementwise* op = &elementwise(name);
-  scopes.function_and_method(name.c_str(), [op](const Tensor& x) { return (*op)(x); });
-  scopes.method((name + '_').c_str(), [op](const Tensor& x) { return op->in_place(x); });
-}
-
-void bind_binary(Scopes& scopes, const std::string& name) {
-  bind_two_operands(scopes, name, "other");
-}
-
 }  // namespace mezzo::python

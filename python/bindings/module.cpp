@@ -1,3 +1,4 @@
+#include "mezzo/nn/call_scope.h"
 #include "mezzo/nn/clip.h"
 #include "mezzo/nn/layer.h"
 #include "mezzo/python/bindings/callbacks.h"
@@ -76,6 +77,15 @@ void delegate_to_python(const py::object& self, bool enabled) {
   });
 }
 
+/// `work` gets a function that admits an input.
+py::object call_in_scope(const Module& module, const std::optional<amp::Policy>& policy,
+                         const py::function& work) {
+  const nn::CallScope scope(module, policy ? &*policy : nullptr);
+  return work(
+      policy ? py::object(py::cpp_function([&scope](const Tensor& x) { return scope.admit(x); }))
+             : py::none());
+}
+
 const Binding kBinding(
     [](Scopes& scopes) {
       py::class_<Module, std::shared_ptr<Module>> bound(
@@ -104,6 +114,9 @@ const Binding kBinding(
       scopes.root.def("clip_grad_value_", &nn::clip_grad_value_);
     },
     Stage::kBaseClasses);
+const Binding kLaterBinding([](Scopes& scopes) {
+  scopes.root.def("call_in_scope", &call_in_scope);
+});
 
 }  // namespace
 }  // namespace mezzo::python

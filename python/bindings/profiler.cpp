@@ -1,4 +1,5 @@
 #include "mezzo/core/library_version.h"
+#include "mezzo/core/origin.h"
 #include "mezzo/core/plugin.h"
 #include "mezzo/profiler/profile.h"
 #include "mezzo/python/bindings/bindings.h"
@@ -117,6 +118,21 @@ void bind_average(py::module_& scope) {
                              [](const Average& self) { return lists_of(self.input_shapes); });
 }
 
+struct OpenActivity {
+  std::optional<ActivityScope> scope;
+
+  OpenActivity(const std::string& name, bool loads_data) {
+    scope.emplace(loads_data ? Activity::kLoading : Activity::kRange, name);
+  }
+  void close() { scope.reset(); }
+};
+
+void bind_activity(Scopes& scopes) {
+  py::class_<OpenActivity>(scopes.root, "OpenActivity")
+      .def(py::init<std::string, bool>(), "name"_a, "loads_data"_a = false)
+      .def("close", &OpenActivity::close);
+}
+
 const Binding kBinding([](Scopes& scopes) {
   py::module_ scope = scopes.root.def_submodule("profiler");
   bind_average(scope);
@@ -133,6 +149,7 @@ const Binding kBinding([](Scopes& scopes) {
            [](Profile& self, const std::string& path) { self.export_chrome_trace(path); });
   py::class_<Nvtx>(scope, "Nvtx").def(py::init<>()).def("stop", &Nvtx::stop);
   scope.def("table", &table).def("libraries_of", &libraries_of).def("cache_folder", &cache_folder);
+  bind_activity(scopes);
 });
 
 }  // namespace

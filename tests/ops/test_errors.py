@@ -133,6 +133,12 @@ def test_a_scalar_on_the_cpu_goes_with_any_device(gpu):
     assert factor.grad.item() == 3
 
 
+def test_an_index_is_added_to_a_device_or_refused():
+    assert mezzo.device(mezzo.device("cuda"), 1).index == 1
+    with pytest.raises(RuntimeError, match="unknown device 'cuda:0:1'"):
+        mezzo.device(mezzo.device("cuda:0"), 1)
+
+
 def test_a_device_that_is_not_there():
     count = mezzo.cuda.device_count()
     cause = (

@@ -1,5 +1,5 @@
+#include "mezzo/nn/padding.h"
 #include "mezzo/nn/upsampling.h"
-
 #include "mezzo/python/bindings/per_axis.h"
 
 namespace mezzo::python {
@@ -17,7 +17,7 @@ Tensor resize(const Tensor& x, const std::optional<Shape>& size,
   return interpolate(x, options);
 }
 
-const Binding kBinding([](Scopes& scopes) {
+void bind_upsampling(Scopes& scopes) {
   const char* const resizes = "Resizes the spatial axes, to a size or by a factor.";
   const Field size = per_axis(field("size", &Options::size)),
               factor = per_axis(field("scale_factor", &Options::scale_factor));
@@ -43,6 +43,27 @@ const Binding kBinding([](Scopes& scopes) {
                               {required("downscale_factor", &PixelShuffleOptions::factor)});
   scopes.nn_function("pixel_shuffle", &pixel_shuffle, "input"_a, "upscale_factor"_a, spreads);
   scopes.nn_function("pixel_unshuffle", &pixel_unshuffle, "input"_a, "downscale_factor"_a, gathers);
+}
+
+template <int kAxes>
+void bind_padding(Scopes& scopes) {
+  using ConstantPad = Pad<kAxes, PadMode::kConstant>;
+  const Field padding = per_axis(required("padding", &PadOptions::padding));
+  bind_module<ConstantPad>(scopes.nn, name_with_axes("ConstantPad", kAxes), "Pads with a value.",
+                           {padding, required("value", &PadOptions::value)});
+  bind_module<ZeroPad<kAxes>, ConstantPad>(scopes.nn, name_with_axes("ZeroPad", kAxes),
+                                           "Pads with zeros.", {padding});
+  bind_module<Pad<kAxes, PadMode::kReflect>>(scopes.nn, name_with_axes("ReflectionPad", kAxes),
+                                             "Pads with a mirror image of the border.", {padding});
+  bind_module<Pad<kAxes, PadMode::kReplicate>>(scopes.nn, name_with_axes("ReplicationPad", kAxes),
+                                               "Pads by repeating the edge.", {padding});
+}
+
+const Binding kBinding([](Scopes& scopes) {
+  bind_upsampling(scopes);
+  bind_padding<1>(scopes);
+  bind_padding<2>(scopes);
+  bind_padding<3>(scopes);
 });
 
 }  // namespace
