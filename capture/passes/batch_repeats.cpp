@@ -10,6 +10,9 @@ namespace {
 
 using Positions = std::vector<size_t>;
 
+/// More views of one result than this are a loop over it, and not parts such as a cell's gates.
+constexpr size_t kMostParts = 16;
+
 /// Gives equal lists one number.
 class Numbering {
  public:
@@ -23,9 +26,10 @@ class Numbering {
 
 /// A number that is the same for the primitives which one line of a loop makes, and differs between
 /// the layers of a deep model. It stands for the path from the last weight that was read, along
-/// each primitive's newest input. A producer with `many` repeats also tells apart its views.
+/// each primitive's newest input. Given rough `counts` of repeats, a repeated producer also tells
+/// apart its parts.
 std::vector<int64_t> lineages(const StepGraph& graph, const Dependencies& dependencies,
-                              const std::vector<bool>& many) {
+                              const std::vector<size_t>& counts) {
   Numbering number;
   std::vector<int64_t> lineage(graph.primitives.size());
   for (size_t position = 0; position < lineage.size(); ++position) {
@@ -41,7 +45,9 @@ std::vector<int64_t> lineages(const StepGraph& graph, const Dependencies& depend
     if (!reads_weight && !dependencies[position].empty()) {
       const size_t producer = dependencies[position].back();
       path.push_back(~lineage[producer]);
-      const std::vector<Use> made = many[producer] ? graph.uses(producer) : std::vector<Use>();
+      const bool has_parts =
+          counts[producer] >= kLeastRepeats && counts[position] <= kMostParts * counts[producer];
+      const std::vector<Use> made = has_parts ? graph.uses(producer) : std::vector<Use>();
       for (const Use& use : uses) {
         const auto source = std::ranges::find_if(
             made, [&](const Use& other) { return other.writes() && other.buffer == use.buffer; });
@@ -56,17 +62,16 @@ std::vector<int64_t> lineages(const StepGraph& graph, const Dependencies& depend
 
 /// The sets of primitives that have one lineage and one structure.
 std::vector<Positions> find_repeats(const StepGraph& graph, const Dependencies& dependencies) {
-  std::vector<bool> many(graph.primitives.size());
-  const std::vector<int64_t> rough = lineages(graph, dependencies, many);
-  std::vector<size_t> counts(rough.size());
-  for (int64_t lineage : rough) ++counts[lineage];
-  for (size_t i = 0; i < rough.size(); ++i) many[i] = counts[rough[i]] >= kLeastRepeats;
+  std::vector<size_t> counts(graph.primitives.size()), count_by_lineage = counts;
+  const std::vector<int64_t> rough = lineages(graph, dependencies, counts);
+  for (int64_t lineage : rough) ++count_by_lineage[lineage];
+  for (size_t i = 0; i < rough.size(); ++i) counts[i] = count_by_lineage[rough[i]];
 
-  const std::vector<int64_t> exact = lineages(graph, dependencies, many);
+  const std::vector<int64_t> exact = lineages(graph, dependencies, counts);
   Numbering number;
   std::vector<Positions> repeats(exact.size());
   for (size_t position = 0; position < exact.size(); ++position) {
-    if (!many[position] || !can_batch(graph.primitives[position])) continue;
+    if (counts[position] < kLeastRepeats || !can_batch(graph.primitives[position])) continue;
     Structure structure = structure_of(graph.primitives[position]);
     structure.push_back(exact[position]);
     repeats[number(std::move(structure))].push_back(position);

@@ -130,6 +130,14 @@ def test_a_decoder_with_known_inputs_is_as_long_for_any_number_of_steps(name):
     assert set(growth(name, "cpu").values()) == {0}
 
 
+def test_a_decoder_that_is_joined_in_several_parts_is_still_batched():
+    step = mezzo.capture(training_step("gru", "cpu", mezzo.bfloat16))
+    run(step, 1100, "cpu")
+    work = work_of(step)
+    assert work.count("cell_loop") == 5
+    assert len(work) < 40 * work.count("cell_loop")
+
+
 def test_a_decoder_that_is_fed_back_repeats_only_what_it_must():
     more = growth("feeding gru", "cpu")
     assert more["cell_loop"] == more["cell_loop_backward"] == 10
