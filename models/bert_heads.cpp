@@ -1,4 +1,3 @@
-#include "mezzo/core/dispatch.h"
 #include "mezzo/models/bert.h"
 #include "mezzo/models/bert_parts.h"
 #include "mezzo/ops/creation.h"
@@ -7,6 +6,7 @@
 #include "mezzo/ops/logic.h"
 #include "mezzo/ops/matmul.h"
 #include "mezzo/ops/ordering.h"
+#include "mezzo/ops/require.h"
 
 namespace mezzo::models {
 namespace {
@@ -78,8 +78,7 @@ Tensor BertForMaskedLM::loss(const BertInputs& inputs, const Tensor& labels,
                              std::optional<int64_t> max_labels) {
   MEZZO_CHECK_AS(ValueError, max_labels.value_or(0) >= 0, kName, ": max_labels is negative");
   const Tensor targets = flat_labels(inputs, labels), count = (targets != kNoLabel).sum();
-  if (max_labels)
-    dispatch(prim::Assert{count <= *max_labels, "BertForMaskedLM: more labels than max_labels"});
+  if (max_labels) require_all(count <= *max_labels, "BertForMaskedLM: more labels than max_labels");
   const int64_t room =
       std::min(max_labels ? *max_labels : bucket_for(count.item<int64_t>()), targets.numel());
   // The labelled tokens sort first. The others that fill the room add nothing to the loss.

@@ -13,6 +13,7 @@
 #include "mezzo/ops/picking.h"
 #include "mezzo/ops/reduced_shape.h"
 #include "mezzo/ops/reduction.h"
+#include "mezzo/ops/require.h"
 #include "mezzo/ops/view.h"
 
 namespace mezzo {
@@ -123,8 +124,7 @@ Tensor quantile(const Tensor& x, const Operand& q, std::optional<int64_t> dim, b
                                       : filled({}, q.scalar, kFloat64, x.device());
   MEZZO_CHECK(levels.dim() <= 1 && !needs_tape({q.tensor}),
               "quantile: q must be a number or a vector, and need no gradient");
-  dispatch(
-      prim::Assert{all(logical_and(levels >= 0, levels <= 1)), "quantile: q must be from 0 to 1"});
+  require_all(logical_and(levels >= 0, levels <= 1), "quantile: q must be from 0 to 1");
 
   const Tensor sorted = sort(dim ? movedim(x, {*dim}, {-1}) : flatten(x)).values;
   const Tensor lines = reshape(sorted, {shape.kept.numel(), shape.count});

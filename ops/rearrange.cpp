@@ -1,7 +1,6 @@
 #include "mezzo/ops/rearrange.h"
 
 #include "mezzo/core/copy.h"
-#include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/convert.h"
@@ -12,6 +11,7 @@
 #include "mezzo/ops/logic.h"
 #include "mezzo/ops/ordering.h"
 #include "mezzo/ops/reduction.h"
+#include "mezzo/ops/require.h"
 #include "mezzo/ops/scan.h"
 #include "mezzo/ops/view.h"
 
@@ -108,8 +108,8 @@ Tensor repeat_interleave(const Tensor& x, const Operand& counts, std::optional<i
   const Tensor each = views::expand(on_device(counts.tensor, x.device()), {x.size(d)});
   const Tensor needed = sum(each);
   const int64_t size = total ? *total : needed.item<int64_t>();
-  dispatch(prim::Assert{logical_and(all(each >= 0), needed == size),
-                        "repeat_interleave: a count is negative, or output_size is not their sum"});
+  require_all(logical_and(all(each >= 0), needed == size),
+              "repeat_interleave: a count is negative, or output_size is not their sum");
   return index_select(x, d,
                       searchsorted(cumsum(each, 0), arange(0, size, 1, {}, x.device()), true));
 }

@@ -2,7 +2,7 @@
 
 #include "mezzo/core/tensor.h"
 
-/// These calculate in at least float32, and return the input's dtype, under autocast too.
+/// These calculate in at least float32. Under autocast, layer and RMS norm return its dtype.
 /// Parameters are optional, and may have any floating-point dtype.
 namespace mezzo {
 

@@ -3,13 +3,13 @@
 #include <limits>
 
 #include "mezzo/core/copy.h"
-#include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/limits.h"
 #include "mezzo/ops/logic.h"
 #include "mezzo/ops/ordering.h"
 #include "mezzo/ops/reduction.h"
+#include "mezzo/ops/require.h"
 #include "mezzo/ops/scan.h"
 
 namespace mezzo {
@@ -20,9 +20,9 @@ void check_weights(const Tensor& weights, int64_t positive_needed) {
   const auto merit = [](Expr w) { return where(w >= 0 && isfinite(w), w > 0, -0x1p62); };
   const Tensor merits =
       sum_to(weights.shape().with(weights.dim() - 1, 1), formula(merit, weights), kFloat64);
-  dispatch(prim::Assert{all(merits >= positive_needed),
-                        "multinomial: weights must be finite and not negative, and each row needs "
-                        "enough positive ones to draw from"});
+  require_all(merits >= positive_needed,
+              "multinomial: weights must be finite and not negative, and each row needs "
+              "enough positive ones to draw from");
 }
 
 }  // namespace
