@@ -31,27 +31,30 @@ class ArenaStep : public Executable {
     for (const Buffer& buffer : graph.buffers)
       addresses.push_back(reinterpret_cast<uintptr_t>(buffer.stand_in->data()));
     std::vector<Schedule::Place> places = places_of(branches, dependencies_of(graph, addresses));
-    prepared_ = backend(arena_->device())
-                    .compile({std::move(graph.primitives), std::move(places), arena_->scratch()});
+    prepare({std::move(graph.primitives), std::move(places), arena_->scratch()});
   }
 
   void run() override { current().run(); }
   const Schedule& schedule() const override { return current().schedule(); }
   int64_t launches() const override { return prepared_->launches(); }
+  std::span<const int64_t> node_ends() const override { return current().node_ends(); }
 
  private:
   void bind() const {
     for (const auto& [stand_in, offset] : offsets_)
       stand_in->bind(arena_->data() + offset, nullptr);
+  }
+
+  void prepare(Schedule schedule) const {
+    prepared_for_.reset();  // Compiling may raise.
+    prepared_ = backend(arena_->device()).compile(std::move(schedule));
     prepared_for_ = arena_->data();
   }
 
   Executable& current() const {
-    if (prepared_for_ != arena_->data() || is_stale_) {
+    if (prepared_for_ != arena_->data()) {
       bind();
-      is_stale_ = true;  // Until it has been prepared, which may raise.
-      prepared_ = backend(arena_->device()).compile(prepared_->schedule());
-      is_stale_ = false;
+      prepare(prepared_->schedule());
     }
     return *prepared_;
   }
@@ -59,8 +62,7 @@ class ArenaStep : public Executable {
   std::shared_ptr<Arena> arena_;
   std::vector<std::pair<std::shared_ptr<Storage>, int64_t>> offsets_;
   mutable std::unique_ptr<Executable> prepared_;
-  mutable std::byte* prepared_for_ = nullptr;
-  mutable bool is_stale_ = false;
+  mutable std::optional<std::byte*> prepared_for_;
 };
 
 }  // namespace

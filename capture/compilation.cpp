@@ -56,11 +56,6 @@ std::vector<std::string> optimization_names() {
   return names;
 }
 
-Compilation compile(Recording& recording, const std::set<std::string>& disabled) {
-  return compile({std::move(recording.primitives()), std::move(recording.buffers())},
-                 recording.arena, disabled);
-}
-
 Compilation compile(StepGraph graph, const std::shared_ptr<Arena>& arena,
                     const std::set<std::string>& disabled) {
   const Device device = arena->device();

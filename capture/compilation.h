@@ -7,6 +7,9 @@
 
 namespace mezzo::capturing {
 
+class Arena;
+class StepGraph;
+
 /// What can be disabled: the passes, and "branches".
 std::vector<std::string> optimization_names();
 
@@ -17,9 +20,7 @@ struct Compilation {
   std::string explanation;
 };
 
-/// Takes the primitives of a finished recording, optimises them and gives them memory.
-Compilation compile(Recording& recording, const std::set<std::string>& disabled);
-class StepGraph;
+/// Optimises the primitives of one device, and gives them memory.
 Compilation compile(StepGraph graph, const std::shared_ptr<Arena>& arena,
                     const std::set<std::string>& disabled);
 

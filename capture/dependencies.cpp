@@ -44,8 +44,7 @@ class AccessHistory {
 
 /// A library's recurrent calls share working memory that no field names.
 bool is_recurrence(const Primitive& primitive) {
-  return std::holds_alternative<prim::Recurrence>(primitive) ||
-         std::holds_alternative<prim::RecurrenceBackward>(primitive);
+  return is_one_of<prim::Recurrence, prim::RecurrenceBackward>(primitive);
 }
 
 }  // namespace
@@ -62,10 +61,9 @@ Dependencies dependencies_of(const StepGraph& graph, const std::vector<uintptr_t
     std::vector<size_t>& earlier = dependencies[position];
     for (const Use& use : graph.uses(position)) {
       if (use.tensor.numel() == 0) continue;
-      const Layout& layout = use.tensor.layout();
-      const int64_t size = size_of(use.tensor.dtype());
-      const uintptr_t begin = addresses[use.buffer] + first_element(layout) * size;
-      history.add(begin, begin + (layout.span() + 1) * size, use.writes(), position, earlier);
+      const auto [begin, end] = byte_range(use.tensor);
+      const uintptr_t address = addresses[use.buffer];
+      history.add(address + begin, address + end, use.writes(), position, earlier);
     }
     const auto take_turn = [&](std::optional<size_t>& last) {
       if (last) earlier.push_back(*last);

@@ -8,8 +8,6 @@
 
 namespace mezzo::capturing {
 
-class Arena;
-
 /// A storage that recorded primitives use.
 struct Buffer {
   /// What the recorded primitives refer to. It has no memory until a replay is prepared, so that
@@ -43,9 +41,6 @@ class Recording : public Recorder {
   std::vector<Primitive>& primitives() { return primitives_; }
   std::vector<Buffer>& buffers() { return buffers_; }
   using Recorder::host_states;
-
-  /// Where its temporaries go, once it is compiled.
-  std::shared_ptr<Arena> arena;
 
  private:
   class Scribe;

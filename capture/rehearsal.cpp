@@ -30,10 +30,9 @@ class Problem : public Fields {
 };
 
 std::optional<std::vector<int64_t>> problem_of(const Primitive& primitive) {
-  const bool is_formula = std::holds_alternative<prim::Map>(primitive) ||
-                          std::holds_alternative<prim::MapEach>(primitive) ||
-                          std::holds_alternative<prim::Reduce>(primitive) ||
-                          std::holds_alternative<prim::RowPasses>(primitive);
+  const bool is_formula =
+      is_one_of<prim::Map, prim::MapEach, prim::Reduce, prim::MapReduce, prim::RowPasses>(
+          primitive);
   if (is_formula || is_collective(primitive)) return std::nullopt;
   Problem problem(primitive);
   return problem.is_all_floating ? std::optional(std::move(problem.key)) : std::nullopt;

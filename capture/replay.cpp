@@ -4,10 +4,11 @@
 
 namespace mezzo::capturing {
 
-Replay::Replay(Recording& recording, const std::set<std::string>& disabled_passes)
+Replay::Replay(Recording& recording, const std::shared_ptr<Arena>& arena,
+               const std::set<std::string>& disabled_passes)
     : host_states_(std::move(recording.host_states())) {
   const ActivityScope preparing(Activity::kPreparing, "optimise a recording");
-  stages_ = compile_in_stages(recording, disabled_passes);
+  stages_ = compile_in_stages(recording, arena, disabled_passes);
 }
 
 bool Replay::holds() const {
@@ -25,10 +26,10 @@ void Replay::run() {
   for (const auto& state : host_states_) state->before_replay();
   for (const auto& [device, compiled] : stages_) {
     for (const auto& storage : compiled.written) storage->bump_version();
-    if (Listener::current() == nullptr || !device) {
-      compiled.executable->run();
+    if (Listener* listener = Listener::current(); listener != nullptr && device) {
+      replay_for_listener(*listener, *compiled.executable, *device);
     } else {
-      replay_for_listener(compiled.executable->schedule(), *device);
+      compiled.executable->run();
     }
   }
   for (const auto& state : host_states_) state->after_replay();

@@ -7,7 +7,8 @@ namespace mezzo::capturing {
 /// A finished recording, optimised and ready to run again.
 class Replay {
  public:
-  Replay(Recording& recording, const std::set<std::string>& disabled_passes);
+  Replay(Recording& recording, const std::shared_ptr<Arena>& arena,
+         const std::set<std::string>& disabled_passes);
 
   /// Whether running it now would do what the step would.
   bool holds() const;

@@ -106,13 +106,15 @@ Compilation crossing_of(StepGraph graph) {
 
 }  // namespace
 
-std::vector<Stage> compile_in_stages(Recording& recording, const std::set<std::string>& disabled) {
+std::vector<Stage> compile_in_stages(Recording& recording, const std::shared_ptr<Arena>& arena,
+                                     const std::set<std::string>& disabled) {
+  StepGraph whole(std::move(recording.primitives()), std::move(recording.buffers()));
   std::vector<Stage> stages;
   if (!recording.spans_devices()) {
-    stages.push_back({recording.device(), compile(recording, disabled)});
+    stages.push_back({recording.device(), compile(std::move(whole), arena, disabled)});
     return stages;
   }
-  StepGraph whole(std::move(recording.primitives()), std::move(recording.buffers()));
+
   const std::vector<Part> parts = cut(whole);
   keep_shared_buffers(whole, parts);
   std::map<std::pair<DeviceType, int>, std::shared_ptr<Arena>> arenas;
@@ -128,9 +130,9 @@ std::vector<Stage> compile_in_stages(Recording& recording, const std::set<std::s
       stages.push_back({{}, crossing_of(std::move(graph))});
       continue;
     }
-    std::shared_ptr<Arena>& arena = arenas[{part.device->type, part.device->index}];
-    if (!arena) arena = std::make_shared<Arena>(*part.device);
-    stages.push_back({part.device, compile(std::move(graph), arena, disabled)});
+    std::shared_ptr<Arena>& own = arenas[{part.device->type, part.device->index}];
+    if (!own) own = std::make_shared<Arena>(*part.device);
+    stages.push_back({part.device, compile(std::move(graph), own, disabled)});
   }
   return stages;
 }

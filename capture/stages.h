@@ -10,8 +10,9 @@ struct Stage {
   Compilation compiled;
 };
 
-/// Compiles a recording of one device whole. One of several is cut wherever data passes between
-/// them, and each device's work from one cut to the next is compiled by itself.
-std::vector<Stage> compile_in_stages(Recording& recording, const std::set<std::string>& disabled);
+/// Compiles a recording of one device whole, into `arena`. One of several is cut wherever data
+/// passes between them, and each device's work from one cut to the next is compiled by itself.
+std::vector<Stage> compile_in_stages(Recording& recording, const std::shared_ptr<Arena>& arena,
+                                     const std::set<std::string>& disabled);
 
 }  // namespace mezzo::capturing

@@ -231,8 +231,8 @@ StepResult StepCache::record(Variant& variant, const Body& body) {
   if (repeatable && seen.remove(fingerprint) > 0) {
     if (variant.compiled.size() == kMostReplaysPerVariant) variant.compiled.pop_back();
     gradients_->share(recording);
-    recording.arena = arena_on(recording.device());
-    variant.compiled.push_front({capturing::Replay(recording, disabled_passes_), result});
+    variant.compiled.push_front(
+        {capturing::Replay(recording, arena_on(recording.device()), disabled_passes_), result});
     ++stats_.compiled;
     variant.attempts_in_a_row = 0;
     return result;

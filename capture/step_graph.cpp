@@ -33,6 +33,16 @@ int64_t bytes_touched(const Tensor& x) {
   return std::min(x.numel(), x.layout().span() + 1) * size_of(x.dtype());
 }
 
+std::pair<int64_t, int64_t> byte_range(const Tensor& x) {
+  const int64_t first = first_element(x.layout()), size = size_of(x.dtype());
+  return {first * size, (first + x.layout().span() + 1) * size};
+}
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  return a.storage() == b.storage() && byte_range(a).first < byte_range(b).second &&
+         byte_range(b).first < byte_range(a).second;
+}
+
 void for_each_tensor(Primitive& primitive,
                      const std::function<void(Tensor&, Fields::Access)>& visit) {
   TensorVisitor visitor(visit);
@@ -45,11 +55,13 @@ StepGraph::StepGraph(std::vector<Primitive> primitives, std::vector<Buffer> buff
       removed_(this->primitives.size()) {
   for (size_t i = 0; i < this->buffers.size(); ++i)
     buffer_by_stand_in_[this->buffers[i].stand_in.get()] = i;
-  close_gaps();
+  list_all();
 }
 
 std::vector<Use> StepGraph::uses(size_t position) const {
+  constexpr size_t kUsual = 8;
   std::vector<Use> found;
+  found.reserve(kUsual);
   for_each_tensor(const_cast<Primitive&>(primitives[position]),
                   [&](Tensor& tensor, Fields::Access access) {
                     found.push_back({buffer_of(tensor), access, tensor});
@@ -102,10 +114,11 @@ bool StepGraph::can_join(size_t from, size_t to) const {
 }
 
 void StepGraph::set_listed(size_t position, bool listed) {
-  for (const Use& use : uses(position)) {
-    if (use.reads()) set_member(readers_[use.buffer], position, listed);
-    if (use.writes()) set_member(writers_[use.buffer], position, listed);
-  }
+  for_each_tensor(primitives[position], [&](Tensor& tensor, Fields::Access access) {
+    const size_t buffer = buffer_of(tensor);
+    if (access != Fields::Access::kWrite) set_member(readers_[buffer], position, listed);
+    if (access != Fields::Access::kRead) set_member(writers_[buffer], position, listed);
+  });
 }
 
 void StepGraph::replace(size_t position, Primitive primitive) {
@@ -131,10 +144,22 @@ void StepGraph::reorder(const std::vector<size_t>& order) {
   reordered.reserve(order.size());
   for (size_t position : order) reordered.push_back(std::move(primitives[position]));
   primitives = std::move(reordered);
-  close_gaps();
+  list_all();
 }
 
 void StepGraph::close_gaps() {
+  if (compact()) list_all();
+}
+
+void StepGraph::change_tensors(const std::function<void(Tensor&)>& change) {
+  compact();
+  for (Primitive& primitive : primitives)
+    for_each_tensor(primitive, [&](Tensor& x, Fields::Access /*access*/) { change(x); });
+  list_all();
+}
+
+bool StepGraph::compact() {
+  if (inserted_.empty() && std::ranges::count(removed_, true) == 0) return false;
   std::vector<Primitive> remaining;
   remaining.reserve(primitives.size() + inserted_.size());
   for (size_t i = 0; i <= primitives.size(); ++i) {
@@ -144,8 +169,14 @@ void StepGraph::close_gaps() {
   }
   primitives = std::move(remaining);
   removed_.assign(primitives.size(), false);
-  readers_.assign(buffers.size(), {});
-  writers_.assign(buffers.size(), {});
+  return true;
+}
+
+void StepGraph::list_all() {
+  for (auto* lists : {&readers_, &writers_}) {
+    lists->resize(buffers.size());
+    for (std::vector<size_t>& positions : *lists) positions.clear();
+  }
   for (size_t position = 0; position < primitives.size(); ++position) set_listed(position, true);
 }
 

@@ -23,6 +23,15 @@ int64_t first_element(const Layout& layout);
 /// Counts a broadcast element once.
 int64_t bytes_touched(const Tensor& x);
 
+/// The first byte of its storage that `x` touches, and the one after the last.
+std::pair<int64_t, int64_t> byte_range(const Tensor& x);
+bool overlap(const Tensor& a, const Tensor& b);
+
+template <class... Kinds>
+bool is_one_of(const Primitive& primitive, prim::Family<Kinds...> /*family*/ = {}) {
+  return (std::holds_alternative<Kinds>(primitive) || ...);
+}
+
 /// Calls `visit` on each tensor of a primitive, which it may change.
 void for_each_tensor(Primitive& primitive,
                      const std::function<void(Tensor&, Fields::Access)>& visit);
@@ -62,11 +71,16 @@ class StepGraph {
   void insert_before(size_t position, Primitive primitive);
   bool is_removed(size_t position) const { return removed_[position]; }
   void close_gaps();
+  /// Closes the gaps, and lets `change` point any tensor of any primitive elsewhere.
+  void change_tensors(const std::function<void(Tensor&)>& change);
   /// `order` lists every position once. There must be no gaps.
   void reorder(const std::vector<size_t>& order);
 
  private:
   void set_listed(size_t position, bool listed);
+  /// Returns whether any position has changed.
+  bool compact();
+  void list_all();
 
   std::unordered_map<const Storage*, size_t> buffer_by_stand_in_;
   std::vector<bool> removed_;

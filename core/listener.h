@@ -6,7 +6,7 @@
 
 namespace mezzo {
 
-struct Schedule;
+class Executable;
 
 /// Hears of every activity on every thread. Implemented by profiler/.
 class Listener {
@@ -21,10 +21,14 @@ class Listener {
   virtual uint64_t open(const SharedOrigin& origin) = 0;
   /// Called inside a primitive's span, before the primitive runs.
   virtual void describe(Primitive& primitive, Device device) = 0;
+  /// Called first in a replay's span. Returns whether it can tell the primitives' kernels apart
+  /// when they run as one graph, by `Executable::node_ends`.
+  virtual bool follows_graph(std::span<const int64_t> /*node_ends*/) { return false; }
   virtual void close(uint64_t span) = 0;
 };
 
-/// Runs a recorded step one primitive at a time, each inside the activities that it came from.
-void replay_for_listener(const Schedule& schedule, Device device);
+/// Shows each primitive of a recorded step inside the activities that it came from, and runs the
+/// step: as its graph if the listener can follow that, and otherwise a primitive at a time.
+void replay_for_listener(Listener& listener, Executable& step, Device device);
 
 }  // namespace mezzo

@@ -31,6 +31,8 @@ class Executable {
   virtual const Schedule& schedule() const = 0;
   /// The kernels and copies in one run, those of libraries included.
   virtual int64_t launches() const = 0;
+  /// If a run is one graph: for each primitive, how many nodes it and those before it have.
+  virtual std::span<const int64_t> node_ends() const { return {}; }
 };
 
 }  // namespace mezzo

@@ -31,6 +31,8 @@ class Tracer {
     bool uses_tensor_cores = false;
     /// The innermost that was pushed on the thread that launched it, or 0.
     uint64_t tag = 0;
+    /// If it is part of a graph, its number there. Nodes count from 0, as they were recorded.
+    int64_t node = 0;
   };
 
   static constexpr const char* kLibrary = "libmezzo_tracing.so";

@@ -42,13 +42,15 @@ std::string why_off_tensor_cores(const Work& work) {
   return work.awkward_size != 0 ? awkward(work.awkward_size) : "its shape has no such kernel";
 }
 
-/// The median time of each primitive over its calls, so that another program's turn on the device
-/// is not blamed on a kernel.
+/// The median of each primitive's share of the time, so that a kernel is blamed neither for another
+/// program's turn on the device, nor for the kernels beside it.
 class UsualTimes {
  public:
   explicit UsualTimes(const Trace& trace) : trace_(trace) {
     for (const Event& event : trace.events) {
-      if (event.activity == Activity::kPrimitive) times_[key_of(event)].push_back(event.busy_time);
+      if (event.activity != Activity::kPrimitive) continue;
+      times_[key_of(event)].push_back(event.work.device.is_cpu() ? event.busy_time
+                                                                 : event.device_share);
     }
     for (auto& [key, times] : times_) std::ranges::sort(times);
   }

@@ -84,13 +84,25 @@ void Session::describe(Primitive& primitive, Device device) {
   if (device.is_cuda() && needs_first_launch_.exchange(false)) make_first_launch(device);
 
   const std::scoped_lock lock(mutex_);
-  if (state_ != State::kListening || open_spans.empty() || !spans_.contains(open_spans.back()))
-    return;
+  if (!is_in_span()) return;
   if (std::ranges::find(devices_, device) == devices_.end()) devices_.push_back(device);
   if (device.is_cuda()) tag_launches(open_spans.back());
   Span& span = spans_[open_spans.back()];
   span.work = std::move(work);
   span.start_ns = now_ns();
+}
+
+bool Session::follows_graph(std::span<const int64_t> node_ends) {
+  const std::scoped_lock lock(mutex_);
+  if (is_in_span()) {
+    spans_[open_spans.back()].node_ends.assign(node_ends.begin(), node_ends.end());
+    tag_launches(open_spans.back());
+  }
+  return true;
+}
+
+bool Session::is_in_span() const {
+  return state_ == State::kListening && !open_spans.empty() && spans_.contains(open_spans.back());
 }
 
 void Session::make_first_launch(Device device) {

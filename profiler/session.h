@@ -22,10 +22,13 @@ class Session : public Listener {
  private:
   uint64_t open(const SharedOrigin& origin) override;
   void describe(Primitive& primitive, Device device) override;
+  bool follows_graph(std::span<const int64_t> node_ends) override;
   void close(uint64_t number) override;
 
   /// CUPTI spends milliseconds on the first that it sees, for which no op should be blamed.
   static void make_first_launch(Device device);
+  /// Whether this thread has an open span, which is then the last of its list.
+  bool is_in_span() const;
   void tag_launches(uint64_t number);
   bool is_inside_step(const Span& span);
   void count_step();

@@ -42,7 +42,7 @@ class Assembly {
                         since_start(launch.start_ns),
                         static_cast<double>(launch.end_ns - launch.start_ns) / 1e3,
                         launch.uses_tensor_cores};
-    if (const auto event = event_of(launch.tag)) {
+    if (const auto event = launcher_of(launch)) {
       trace.events[*event].kernels.push_back(kernel);
     } else if (launch.tag == 0 && kernel.start >= 0) {
       trace.other_kernels.push_back(kernel);
@@ -57,6 +57,15 @@ class Assembly {
   std::optional<size_t> event_of(uint64_t number) const {
     if (!spans_.contains(number)) return std::nullopt;
     return event_of_span_[number - spans_.first_number];
+  }
+
+  std::optional<size_t> launcher_of(const Tracer::Launch& launch) const {
+    const std::optional<size_t> tagged = event_of(launch.tag);
+    if (!tagged || !primitives_by_replay_.contains(*tagged)) return tagged;
+    const std::vector<int64_t>& ends = spans_[launch.tag].node_ends;
+    const std::vector<size_t>& primitives = primitives_by_replay_.at(*tagged);
+    const auto position = std::ranges::upper_bound(ends, launch.node) - ends.begin();
+    return position < std::ssize(primitives) ? primitives[position] : tagged;
   }
 
   Event& append(const Origin& origin, const Span& span, std::optional<size_t> parent) {
@@ -107,12 +116,16 @@ class Assembly {
     event.overhead = static_cast<double>(span.start_ns - span.opened_ns) / 1e3;
     event.work = std::move(span.work);
     event_of_span_.push_back(trace.events.size() - 1);
+    const Event* replay = trace.around(event, [](Activity a) { return a == Activity::kReplaying; });
+    if (replay != nullptr && event.activity == Activity::kPrimitive)
+      primitives_by_replay_[replay - trace.events.data()].push_back(event_of_span_.back());
   }
 
   Spans& spans_;
   bool record_shapes_;
   int64_t zero_ns_;
   std::vector<size_t> event_of_span_;
+  std::map<size_t, std::vector<size_t>> primitives_by_replay_;
   std::map<int, std::pair<const Origin*, size_t>> latest_by_thread_;
 };
 

@@ -16,6 +16,8 @@ struct Span {
   Work work;
   /// Whether its number marks the launches that are made inside it.
   bool is_tag = false;
+  /// For a replay that launches a graph, as `Executable::node_ends` gives them.
+  std::vector<int64_t> node_ends;
 };
 
 /// Spans with consecutive numbers, in the order in which they were opened.

@@ -61,7 +61,7 @@ void Timeline::add(const Event& event) {
   const double on_cpu = event.busy_time - event.device_time;
   const double rest = event.duration - event.setup_time;
   if (event.setup_time > 0) stretches_.push_back({Use::kSetup, event.setup_time, 0, &event});
-  Stretch stretch{Use::kOverhead, rest, event.device_time, &event};
+  Stretch stretch{Use::kOverhead, rest, event.device_share, &event};
   if (event.activity == Activity::kLoading) {
     stretch.use = Use::kLoading;
   } else if (event.activity == Activity::kWaiting ||

@@ -1,8 +1,41 @@
 #include "mezzo/profiler/trace.h"
 
 #include <iomanip>
+#include <map>
 
 namespace mezzo::profiler {
+namespace {
+
+void share_out_device_time(std::vector<Event>& events) {
+  struct Edge {
+    double time;
+    /// Of the number of kernels that are running.
+    int change;
+    Event* event;
+  };
+  std::map<int, std::vector<Edge>> edges_by_device;
+  for (Event& event : events) {
+    if (event.activity != Activity::kPrimitive) continue;
+    for (const Kernel& kernel : event.kernels) {
+      edges_by_device[kernel.device].push_back({kernel.start, 1, &event});
+      edges_by_device[kernel.device].push_back({kernel.start + kernel.duration, -1, &event});
+    }
+  }
+  for (auto& [device, edges] : edges_by_device) {
+    std::ranges::sort(edges, {}, &Edge::time);
+    // What a kernel would have been given by now, had it always been running.
+    double given = 0, now = 0;
+    int running = 0;
+    for (const Edge& edge : edges) {
+      if (running > 0) given += (edge.time - now) / running;
+      edge.event->device_share -= edge.change * given;
+      running += edge.change;
+      now = edge.time;
+    }
+  }
+}
+
+}  // namespace
 
 const DeviceLimits* Trace::limits_of(Device device) const {
   for (const auto& [known, found] : limits) {
@@ -12,6 +45,7 @@ const DeviceLimits* Trace::limits_of(Device device) const {
 }
 
 void Trace::add_up() {
+  share_out_device_time(events);
   for (size_t i = events.size(); i-- > 0;) {
     Event& event = events[i];
     if (event.activity == Activity::kPrimitive) {
@@ -24,6 +58,7 @@ void Trace::add_up() {
     if (!event.parent) continue;
     Event& parent = events[*event.parent];
     parent.device_time += event.device_time;
+    parent.device_share += event.device_share;
     parent.busy_time += event.busy_time;
     parent.setup_time += event.setup_time;
     parent.inner_overhead += event.overhead + event.inner_overhead;

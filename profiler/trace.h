@@ -36,6 +36,8 @@ struct Event {
 
   // These include the events inside.
   double device_time = 0;
+  /// The same, but kernels that overlap share their time, so none of it is counted twice.
+  double device_share = 0;
   /// In primitives: the kernels' time on a GPU, and the host's on a CPU.
   double busy_time = 0;
   /// Compiling, tuning and recording.

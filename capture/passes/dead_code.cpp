@@ -6,10 +6,7 @@ namespace {
 
 /// These report bad input, which is an effect even if nothing reads their results.
 bool can_raise(const Primitive& primitive) {
-  return std::holds_alternative<prim::Assert>(primitive) ||
-         std::holds_alternative<prim::Gather>(primitive) ||
-         std::holds_alternative<prim::Scatter>(primitive) ||
-         std::holds_alternative<prim::CrossEntropy>(primitive);
+  return is_one_of<prim::Assert, prim::Gather, prim::Scatter, prim::CrossEntropy>(primitive);
 }
 
 }  // namespace

@@ -31,22 +31,14 @@ std::optional<prim::Resample> narrowed(prim::Resample pool, const Tensor& part) 
   return pool;
 }
 
-/// What a map copies without changing it, if that is all that it does.
-const Tensor* copied_by(const Primitive& primitive) {
-  const auto* map = std::get_if<prim::Map>(&primitive);
-  if (map == nullptr || map->formula.program != &Program::identity()) return nullptr;
-  const Operand& source = map->formula.operands[0];
-  const bool is_copy = source.is_tensor() && source.tensor.dtype() == map->outputs[0].dtype() &&
-                       source.tensor.shape() == map->outputs[0].shape();
-  return is_copy ? &source.tensor : nullptr;
+const Tensor* copied_at(const StepGraph& graph, size_t position) {
+  const auto* map = std::get_if<prim::Map>(&graph.primitives[position]);
+  return map != nullptr ? copied_by(*map) : nullptr;
 }
 
 bool writes_only_zeros(const Primitive& primitive, const Tensor& padded) {
   const auto is_margin = [&](const prim::Map& map) {
-    return map.formula.program == &Program::identity() &&
-           map.formula.operands[0].kind == Operand::Kind::kScalar &&
-           map.formula.operands[0].scalar.to<double>() == 0 &&
-           map.outputs[0].storage() == padded.storage();
+    return writes_zeros(map) && map.outputs[0].storage() == padded.storage();
   };
   const auto* each = std::get_if<prim::MapEach>(&primitive);
   return each != nullptr && std::ranges::all_of(each->maps, is_margin);
@@ -56,7 +48,7 @@ void fold_forward(StepGraph& graph, size_t position, const prim::Resample& pool)
   const size_t buffer = graph.buffer_of(pool.source);
   if (graph.writers(buffer).size() != 2) return;
   const size_t margins = graph.writers(buffer)[0], middle = graph.writers(buffer)[1];
-  const Tensor* original = copied_by(graph.primitives[middle]);
+  const Tensor* original = copied_at(graph, middle);
   // A MapEach counts as a reader of what it writes.
   if (original == nullptr || middle > position ||
       graph.readers(buffer) != std::vector{margins, position} ||
@@ -76,9 +68,7 @@ void fold_forward(StepGraph& graph, size_t position, const prim::Resample& pool)
 std::optional<Tensor> only_view_of(const StepGraph& graph, size_t buffer) {
   std::optional<Tensor> view;
   for (const size_t reader : graph.readers(buffer)) {
-    if (!std::holds_alternative<prim::Map>(graph.primitives[reader]) &&
-        !std::holds_alternative<prim::Reduce>(graph.primitives[reader]))
-      return std::nullopt;
+    if (formula_of(graph.primitives[reader]) == nullptr) return std::nullopt;
     for (const Use& use : graph.uses(reader)) {
       if (use.buffer != buffer) continue;
       if (view && !same_elements(*view, use.tensor)) return std::nullopt;
@@ -96,7 +86,7 @@ void fold_backward(StepGraph& graph, size_t position, const prim::Resample& pool
   if (!folded) return;
 
   const std::vector<size_t> readers = graph.readers(buffer);
-  if (readers.size() == 1 && copied_by(graph.primitives[readers[0]]) != nullptr) {
+  if (readers.size() == 1 && copied_at(graph, readers[0]) != nullptr) {
     // The part is only packed, as for a convolution, so the pool writes the packed tensor itself.
     const Tensor packed = std::get<prim::Map>(graph.primitives[readers[0]]).outputs[0];
     if (graph.is_whole_temporary(packed) && graph.writers(graph.buffer_of(packed)).size() == 1) {

@@ -55,15 +55,6 @@ std::optional<ThinProduct> thin_product_at(const StepGraph& graph, size_t positi
   return fits ? thin : std::nullopt;
 }
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  const auto bytes = [](const Tensor& x) {
-    const int64_t first = first_element(x.layout()), size = size_of(x.dtype());
-    return std::pair(first * size, (first + x.layout().span() + 1) * size);
-  };
-  return a.storage() == b.storage() && bytes(a).first < bytes(b).second &&
-         bytes(b).first < bytes(a).second;
-}
-
 /// Blocks cannot wait for each other, so whatever one part writes, the passes may read only in the
 /// same place, and the products not at all, but for the weights.
 bool keeps_entries_apart(prim::SingleQueryAttention attention) {

@@ -57,12 +57,10 @@ void hoist_invariants(StepGraph& graph) {
       graph.remove(position);
     }
   }
-  for (Primitive& primitive : graph.primitives) {
-    for_each_tensor(primitive, [&](Tensor& x, Fields::Access /*access*/) {
-      if (const size_t buffer = graph.buffer_of(x); is_dropped[buffer])
-        x = Tensor(graph.buffers[earliest[buffer]].stand_in, x.dtype(), x.layout());
-    });
-  }
+  graph.change_tensors([&](Tensor& x) {
+    if (const size_t buffer = graph.buffer_of(x); is_dropped[buffer])
+      x = Tensor(graph.buffers[earliest[buffer]].stand_in, x.dtype(), x.layout());
+  });
 }
 
 }  // namespace mezzo::capturing

@@ -71,12 +71,11 @@ std::optional<Formula> inlined(const prim::Map& producer, const Reader& reader) 
 
 /// A loss takes rows at any distance, so it needs no copy that only drops their padding.
 bool reads_past_copy(prim::CrossEntropy& loss, const prim::Map& map) {
-  const Tensor& source = map.formula.operands[0].tensor;
-  if (map.formula.program != &Program::identity() || !map.formula.operands[0].is_tensor() ||
-      !same_elements(loss.logits, map.outputs[0]) || source.shape() != loss.logits.shape() ||
-      source.dtype() != loss.logits.dtype() || source.stride(1) != 1)
+  const Tensor* source = copied_by(map);
+  if (source == nullptr || !same_elements(loss.logits, map.outputs[0]) ||
+      source->shape() != loss.logits.shape() || source->stride(1) != 1)
     return false;
-  loss.logits = source;
+  loss.logits = *source;
   return true;
 }
 

@@ -81,19 +81,6 @@ const Tensor* find_storage(const Tensors& tensors, const Tensor& x) {
   return found != tensors.end() ? &*found : nullptr;
 }
 
-/// Whether the guest can run with the host, which comes earlier: nothing between them writes what
-/// it reads, and nothing from the host on touches what it writes.
-bool can_move(const StepGraph& graph, size_t guest, size_t host) {
-  const auto any_from = [&](const std::vector<size_t>& positions, size_t first) {
-    const auto next = std::ranges::lower_bound(positions, first);
-    return next != positions.end() && *next < guest;
-  };
-  return std::ranges::none_of(graph.uses(guest), [&](const Use& use) {
-    if (!use.writes()) return any_from(graph.writers(use.buffer), host + 1);
-    return any_from(graph.writers(use.buffer), host) || any_from(graph.readers(use.buffer), host);
-  });
-}
-
 /// `is_needed` tells whether anything else still reads a tensor that the host stores.
 std::optional<MapReduce> joined(const MapReduce& host, const MapReduce& guest,
                                 const std::function<bool(const Tensor&)>& is_needed) {
@@ -165,7 +152,7 @@ void join_earlier_work(StepGraph& graph, size_t position, const MapReduce& guest
   for (const size_t place : hosts_for(graph, position, guest)) {
     if (!has_totals(guest) && position - place > kFarthestForAMap) continue;
     const std::optional<MapReduce> host = as_joinable(graph.primitives[place]);
-    if (!host || !can_move(graph, position, place)) continue;
+    if (!host || !graph.can_join(position, place)) continue;
     const std::optional<MapReduce> moved = reshaped(guest, loop_of(*host));
     if (std::optional<MapReduce> both = moved ? joined(*host, *moved, is_needed) : std::nullopt) {
       graph.remove(position);
@@ -195,7 +182,7 @@ void finish_earlier_reduction(StepGraph& graph, size_t position, const MapReduce
     if (use.writes() || next == writers.begin()) continue;
     const size_t place = *std::prev(next);
     const std::optional<MapReduce> host = as_joinable(graph.primitives[place]);
-    if (!host || !has_totals(*host) || !can_move(graph, position, place)) continue;
+    if (!host || !has_totals(*host) || !graph.can_join(position, place)) continue;
     if (std::optional<MapReduce> finished = finished_by(*host, map)) {
       graph.remove(position);
       return graph.replace(place, std::move(*finished));

@@ -161,18 +161,14 @@ class ChainJoiner {
 
   /// Closes the graph's gaps, and points the readers of the calls' records at the joined ones.
   void finish() {
-    graph_.close_gaps();
-    for (Primitive& primitive : graph_.primitives) {
-      for_each_tensor(primitive, [&](Tensor& x, Fields::Access /*access*/) {
-        const auto place = places_.find(graph_.buffer_of(x));
-        if (place == places_.end()) return;
-        const Tensor& part = place->second;
-        const int64_t slab = part.numel() / part.size(0), layer = first_element(x.layout()) / slab;
-        const int64_t shift = part.layout().offset + layer * (part.stride(0) - slab);
-        x = part.alias({x.shape(), x.strides(), x.layout().offset + shift});
-      });
-    }
-    graph_.close_gaps();
+    graph_.change_tensors([&](Tensor& x) {
+      const auto place = places_.find(graph_.buffer_of(x));
+      if (place == places_.end()) return;
+      const Tensor& part = place->second;
+      const int64_t slab = part.numel() / part.size(0), layer = first_element(x.layout()) / slab;
+      const int64_t shift = part.layout().offset + layer * (part.stride(0) - slab);
+      x = part.alias({x.shape(), x.strides(), x.layout().offset + shift});
+    });
   }
 
  private:

@@ -28,6 +28,26 @@ std::optional<std::vector<Expr>> results_after(FormulaJoiner& joiner, const Form
 
 }  // namespace
 
+const Tensor* copied_by(const prim::Map& map) {
+  if (map.formula.program != &Program::identity()) return nullptr;
+  const Operand& source = map.formula.operands[0];
+  const bool is_copy = source.is_tensor() && source.tensor.dtype() == map.outputs[0].dtype() &&
+                       source.tensor.shape() == map.outputs[0].shape();
+  return is_copy ? &source.tensor : nullptr;
+}
+
+bool writes_zeros(const prim::Map& map) {
+  return map.formula.program == &Program::identity() &&
+         map.formula.operands[0].kind == Operand::Kind::kScalar &&
+         map.formula.operands[0].scalar.to<double>() == 0;
+}
+
+const Formula* formula_of(const Primitive& primitive) {
+  if (const auto* map = std::get_if<prim::Map>(&primitive)) return &map->formula;
+  const auto* reduce = std::get_if<prim::Reduce>(&primitive);
+  return reduce != nullptr ? &reduce->formula : nullptr;
+}
+
 Expr FormulaJoiner::input(const Operand& operand) {
   // Numbers are never shared, or the kernel would depend on which of them happen to be equal.
   const auto found = std::find_if(operands_.begin(), operands_.end(), [&](const Operand& known) {

@@ -8,6 +8,13 @@
 /// What the passes that fuse formulas share.
 namespace mezzo::capturing {
 
+/// What a map copies without changing it, if that is all that it does.
+const Tensor* copied_by(const prim::Map& map);
+bool writes_zeros(const prim::Map& map);
+
+/// That of a map or a reduction; null for other primitives.
+const Formula* formula_of(const Primitive& primitive);
+
 /// Builds one formula out of several, with each distinct operand once.
 class FormulaJoiner {
  public:

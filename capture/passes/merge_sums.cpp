@@ -19,10 +19,8 @@ const prim::Map* as_copy(const Primitive& primitive) {
   return map != nullptr && map->formula.program == &Program::identity() ? map : nullptr;
 }
 
-bool writes_zeros(const Primitive& primitive) {
-  const prim::Map* copy = as_copy(primitive);
-  return copy != nullptr && copy->formula.operands[0].kind == Operand::Kind::kScalar &&
-         copy->formula.operands[0].scalar.to<double>() == 0;
+bool is_zero_fill(const Primitive& primitive) {
+  return as_copy(primitive) != nullptr && writes_zeros(*as_copy(primitive));
 }
 
 /// Whether the primitive fills its buffer with a sum, which more repeats would only lengthen.
@@ -50,10 +48,10 @@ std::optional<size_t> worker_of(const StepGraph& graph, const LongSum::Term& ter
   const Primitive& first = graph.primitives[makers[0]];
   if (makers.size() == 1) return is_dense_sum(first) ? std::optional(makers[0]) : std::nullopt;
   // Zeros may follow too, as they do in an embedding's padding row.
-  const bool is_sparse = makers.size() <= 3 && writes_zeros(first) &&
+  const bool is_sparse = makers.size() <= 3 && is_zero_fill(first) &&
                          is_whole(std::get<prim::Map>(first).outputs[0]) &&
                          is_sparse_sum(graph.primitives[makers[1]]) &&
-                         (makers.size() == 2 || (writes_zeros(graph.primitives[makers[2]]) &&
+                         (makers.size() == 2 || (is_zero_fill(graph.primitives[makers[2]]) &&
                                                  as_copy(graph.primitives[makers[1]]) == nullptr));
   return is_sparse ? std::optional(makers[1]) : std::nullopt;
 }

@@ -7,12 +7,6 @@ namespace {
 /// About as many as a GPU does in the time that it takes to load an element.
 constexpr size_t kMostInstructions = 16;
 
-const Formula* formula_of(const Primitive& primitive) {
-  if (const auto* map = std::get_if<prim::Map>(&primitive)) return &map->formula;
-  const auto* reduce = std::get_if<prim::Reduce>(&primitive);
-  return reduce != nullptr ? &reduce->formula : nullptr;
-}
-
 bool reads(const Formula* formula, const Tensor& x) {
   return formula != nullptr && std::ranges::any_of(formula->operands, [&](const Operand& operand) {
            return operand.is_tensor() && same_elements(operand.tensor, x);

@@ -52,15 +52,9 @@ int64_t peak_bytes(const StepGraph& graph) {
   return std::ranges::max(change);
 }
 
-template <class... Kinds>
-bool is_among(const Primitive& primitive, prim::Family<Kinds...> /*family*/) {
-  return (std::holds_alternative<Kinds>(primitive) || ...);
-}
-
 /// Other primitives may count on the alignment that an allocator gives.
 bool takes_any_address(const Primitive& primitive) {
-  return is_among(primitive, prim::BasicFamily()) ||
-         std::holds_alternative<prim::RowPasses>(primitive);
+  return is_one_of(primitive, prim::BasicFamily()) || is_one_of<prim::RowPasses>(primitive);
 }
 
 int64_t spacing_of(const Tensors& tensors) {
@@ -296,10 +290,7 @@ Tensor Stacker::joined(const Tensor& stack, int dim) {
 }
 
 void Stacker::finish() {
-  graph_.close_gaps();
-  for (Primitive& primitive : graph_.primitives)
-    for_each_tensor(primitive, [&](Tensor& x, Fields::Access /*access*/) { x = located(x); });
-  graph_.close_gaps();
+  graph_.change_tensors([&](Tensor& x) { x = located(x); });
 }
 
 }  // namespace mezzo::capturing

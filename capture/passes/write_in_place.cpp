@@ -1,24 +1,9 @@
+#include "mezzo/capture/passes/joining.h"
 #include "mezzo/capture/passes/passes.h"
 #include "mezzo/core/block_pool.h"
 
 namespace mezzo::capturing {
 namespace {
-
-bool is_plain_copy(const prim::Map& map) {
-  if (map.formula.program != &Program::identity() || !map.formula.operands[0].is_tensor())
-    return false;
-  const Tensor &source = map.formula.operands[0].tensor, &target = map.outputs[0];
-  return source.dtype() == target.dtype() && source.shape() == target.shape() &&
-         source.strides() == target.strides() && target.layout().is_dense();
-}
-
-bool overlap(const Tensor& a, const Tensor& b) {
-  const auto begin = [](const Tensor& x) { return first_element(x.layout()) * size_of(x.dtype()); };
-  const auto end = [&](const Tensor& x) {
-    return begin(x) + (x.layout().span() + 1) * size_of(x.dtype());
-  };
-  return a.storage() == b.storage() && begin(a) < end(b) && begin(b) < end(a);
-}
 
 std::vector<size_t> users_of(const StepGraph& graph, const Tensor& x) {
   std::vector<size_t> users;
@@ -40,8 +25,9 @@ int64_t count_uses(const StepGraph& graph, const Tensor& x, size_t first, size_t
 
 /// Moves the source of the copy at `position` to its target, if nothing can tell.
 bool absorb(StepGraph& graph, size_t position, const prim::Map& map) {
-  if (!is_plain_copy(map)) return false;
-  const Tensor &source = map.formula.operands[0].tensor, &target = map.outputs[0];
+  if (copied_by(map) == nullptr) return false;
+  const Tensor &source = *copied_by(map), &target = map.outputs[0];
+  if (source.strides() != target.strides() || !target.layout().is_dense()) return false;
   const Buffer& home = graph.buffers[graph.buffer_of(target)];
   const int64_t offset = target.layout().offset * size_of(target.dtype());
   if (!home.kept || home.made_by_step || home.kept->is_exposed() || target.numel() == 0 ||

@@ -99,9 +99,11 @@ class Inbox {
   template <class Record>
   void add(const Record& record, const std::string& name) {
     if (record.end == 0) return;  // It has not finished.
+    // The upper half of a node's id is its graph's.
+    const auto node = static_cast<uint32_t>(record.graphNodeId);
     launches_.push_back({name, static_cast<int>(record.deviceId), static_cast<int>(record.streamId),
                          static_cast<int64_t>(record.start), static_cast<int64_t>(record.end),
-                         uses_tensor_cores(name), record.correlationId});
+                         uses_tensor_cores(name), record.correlationId, node});
   }
 
   std::mutex mutex_;

@@ -41,11 +41,17 @@ class Steps {
     Event& primitive = add(Activity::kPrimitive, "primitive", kLaunch);
     primitive.parent = trace_.events.size() - 2;
     primitive.work = std::move(work);
-    primitive.kernels = {{"kernel", 0, 0, 0, device_time, uses_tensor_cores}};
+    primitive.kernels = {{"kernel", 0, 0, device_now_, device_time, uses_tensor_cores}};
+    device_now_ += device_time;
     return *this;
   }
   Steps& good_kernel(double time) {
     return launch(time, {.bytes = static_cast<int64_t>(time * 8e5)});
+  }
+  /// The next kernel starts this long before the last one ends.
+  Steps& overlap(double time) {
+    device_now_ -= time;
+    return *this;
   }
   Steps& host(Activity activity, double time) {
     add(activity, "host", time);
@@ -77,7 +83,7 @@ class Steps {
   }
 
   Trace trace_;
-  double now_ = 0;
+  double now_ = 0, device_now_ = 0;
 };
 
 constexpr int64_t kGiga = 1'000'000'000;
@@ -114,6 +120,15 @@ TEST(Advice, CausesOnTheDeviceAreRanked) {
     s.launch(300, {.bytes = 6'000'000});
   };
   EXPECT_EQ(Steps::advice_on(step), "no-tensor-cores 55;slow-kernels 29;layout-copies 10;");
+}
+
+TEST(Advice, KernelsThatOverlapShareTheirTime) {
+  const auto step = [](double overlap, int64_t bytes) {
+    return [=](Steps& s) { s.good_kernel(1000).overlap(overlap).launch(600, {.bytes = bytes}); };
+  };
+  EXPECT_EQ(Steps::advice_on(step(0, 90'000'000)), "slow-kernels 28;");
+  EXPECT_EQ(Steps::advice_on(step(600, 90'000'000)), "");
+  EXPECT_EQ(Steps::advice_on(step(600, 6'000'000)), "slow-kernels 29;");
 }
 
 TEST(Advice, AThinProductNeedsNoTensorCores) {

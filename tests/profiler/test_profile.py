@@ -56,6 +56,21 @@ def test_each_op_has_its_module_pass_and_shapes(device, captured):
     assert rows["model", ""].cpu_time_total > rows["linear", "head"].cpu_time_total > 0
 
 
+def test_a_graphs_kernels_go_to_the_primitives_that_launch_them(gpu):
+    def kernels_of(step):
+        for _ in range(4):
+            step()
+        with profile() as prof:
+            step()
+        primitives = [event for event in prof.events() if event.activity == "primitive"]
+        return sorted((p.name, p.tensors, [k.name for k in p.kernels]) for p in primitives)
+
+    passes = set(mezzo._C.capture_passes()) - {"branches"}
+    assert kernels_of(mezzo.capture(training_step(gpu), disable=passes)) == kernels_of(
+        training_step(gpu)
+    )
+
+
 def test_profiling_a_replay_changes_no_result(device):
     def losses(profiled_steps):
         mezzo.manual_seed(0)
