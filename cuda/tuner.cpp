@@ -31,6 +31,8 @@ struct Tuning {
   Clock::time_point start = Clock::now();
   Clock::duration spent{};
   const Contest* contest = nullptr;
+  /// Of candidates that found too little memory.
+  int64_t shortages = 0;
 };
 
 class OpenContest : public Contest {
@@ -69,6 +71,9 @@ std::optional<double> time_candidate(Gpu& gpu, double best_time, const std::func
   constexpr int kSamples = 3;
   try {
     run();
+  } catch (const OutOfMemoryError&) {
+    ++gpu.state<Tuning>().shortages;
+    return std::nullopt;
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -127,12 +132,14 @@ size_t fastest_candidate(Gpu& gpu, const std::string& problem, size_t count,
   if ((tuning.is_over_budget() && !is_in_trial(gpu)) || is_capturing(gpu.stream().get())) return 0;
   OpenContest contest(tuning);
   std::ostringstream times;
+  const int64_t shortages = tuning.shortages;
   const size_t best = time_candidates(gpu, contest, count, run, times);
   if (std::getenv("MEZZO_LOG_TUNING") != nullptr) {
     std::cerr << concat(problem, ':', times.str(), " us, timed in ",
                         contest.elapsed() / std::chrono::milliseconds(1), " ms\n");
   }
-  disk_cache::save("plans", key, std::to_string(best));
+  // A passing shortage must not keep a faster kernel from later runs.
+  if (tuning.shortages == shortages) disk_cache::save("plans", key, std::to_string(best));
   return best;
 }
 
