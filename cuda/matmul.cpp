@@ -8,6 +8,7 @@
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/fused.h"
 #include "mezzo/cuda/own_kernels.h"
+#include "mezzo/cuda/sizes.h"
 #include "mezzo/cuda/thin.h"
 #include "mezzo/cuda/tuner.h"
 
@@ -36,7 +37,7 @@ Tensor in_library_layout(const Tensor& x) {
 }
 
 int64_t alignment_of(const Tensor& x) {
-  return int64_t{1} << std::countr_zero(reinterpret_cast<uintptr_t>(x.data()) | 16U);
+  return int64_t{1} << std::countr_zero(address_of(x) | 16U);
 }
 
 /// cuBLAS is column-major, so it sees each row-major matrix transposed, and computes out' = b' a'.

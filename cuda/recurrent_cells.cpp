@@ -6,6 +6,7 @@
 #include "mezzo/core/stepwise_recurrence.h"
 #include "mezzo/cuda/recurrent.h"
 #include "mezzo/cuda/recurrent_division.h"
+#include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -14,7 +15,7 @@ using prim::CellLayers;
 using prim::RecurrentStack;
 
 bool is_at_multiple(const Tensor& x, uintptr_t bytes) {
-  return reinterpret_cast<uintptr_t>(x.data()) % bytes == 0;
+  return address_of(x) % bytes == 0;
 }
 
 /// A kernel's arguments, and the copies that some of them had to become.

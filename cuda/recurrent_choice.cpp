@@ -7,6 +7,7 @@
 #include "mezzo/cuda/graph.h"
 #include "mezzo/cuda/recurrent.h"
 #include "mezzo/cuda/recurrent_division.h"
+#include "mezzo/cuda/sizes.h"
 #include "mezzo/cuda/tuner.h"
 
 namespace mezzo::cuda {
@@ -26,7 +27,7 @@ int64_t work_of_step(const RecurrentStack& stack) {
 RecurrentStack representative(RecurrentStack stack) {
   constexpr int64_t kShort = 4, kLong = 32;
   stack.steps = stack.steps < kShort ? 1 : stack.steps < kLong / 2 ? kLong / 4 : kLong;
-  stack.batch = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(stack.batch)));
+  stack.batch = power_of_two_from(stack.batch);
   stack.allow_tf32 = false;
   return stack;
 }

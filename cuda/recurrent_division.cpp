@@ -2,17 +2,18 @@
 
 #include <map>
 
+#include "mezzo/cuda/sizes.h"
+
 namespace mezzo::cuda {
 namespace {
 
-constexpr int64_t kWarp = 32, kTileRows = 16, kChunk = 32, kTileSequences = 8, kTileRegisters = 8;
+constexpr int64_t kTileRows = 16, kChunk = 32, kTileSequences = 8, kTileRegisters = 8;
 constexpr int64_t kMostPairsOfThread = 2, kMostBatchTiles = 8, kLargestSlice = 128;
 
-int64_t parts_of(int64_t size, int64_t part) { return (size + part - 1) / part; }
 
 /// Each quarter of a multiprocessor has 512 registers for each lane of its warps.
 int64_t registers_of_thread(int64_t warps) {
-  return std::min<int64_t>(255, 512 / parts_of(warps, 4) / 8 * 8);
+  return std::min<int64_t>(255, 512 / ceil_div(warps, 4) / 8 * 8);
 }
 
 /// Forwards, a unit has a row of the product for each gate. Backwards, gates add to the depth.
@@ -20,7 +21,7 @@ int64_t rows_of_unit(const WideLayer& layer) {
   return layer.pass == Pass::kForward ? layer.gates : 1;
 }
 int64_t depth_in_chunks(const WideLayer& layer) {
-  return parts_of(layer.hidden_size * layer.gates / rows_of_unit(layer), kChunk);
+  return ceil_div(layer.hidden_size * layer.gates / rows_of_unit(layer), kChunk);
 }
 
 struct Estimate {
@@ -33,10 +34,10 @@ std::optional<Estimate> estimate(const WideLayer& layer, int64_t slice, int64_t 
                                  int64_t warps) {
   const int64_t sequences = batch_tiles * kTileSequences, threads = warps * kWarp;
   const int64_t slices =
-      parts_of(round_up(layer.hidden_size, prim::CellLayers::kRowMultiple), slice);
-  const int64_t pairs = parts_of(sequences * slice / 2, threads);
-  const int64_t row_tiles = parts_of(rows_of_unit(layer) * slice, kTileRows);
-  const int64_t chunks = parts_of(depth_in_chunks(layer), warps), tiles = row_tiles * chunks;
+      ceil_div(round_up(layer.hidden_size, prim::CellLayers::kRowMultiple), slice);
+  const int64_t pairs = ceil_div(sequences * slice / 2, threads);
+  const int64_t row_tiles = ceil_div(rows_of_unit(layer) * slice, kTileRows);
+  const int64_t chunks = ceil_div(depth_in_chunks(layer), warps), tiles = row_tiles * chunks;
 
   // Addresses and cells, the sums, and the operands of one or two tiles of sequences.
   const int64_t working = 28 + 32 * pairs + 4 * std::max<int64_t>(row_tiles, 4) +
@@ -49,9 +50,9 @@ std::optional<Estimate> estimate(const WideLayer& layer, int64_t slice, int64_t 
       weight_bytes + sum_bytes > layer.shared_bytes)
     return {};
 
-  const int64_t batch_parts = parts_of(layer.batch, sequences);
-  const int64_t rounds = parts_of(batch_parts, layer.blocks / slices),
-                groups = parts_of(batch_parts, rounds);
+  const int64_t batch_parts = ceil_div(layer.batch, sequences);
+  const int64_t rounds = ceil_div(batch_parts, layer.blocks / slices),
+                groups = ceil_div(batch_parts, rounds);
   const Grid grid{.blocks = slices,
                   .threads = static_cast<int>(threads),
                   .layers = groups,
@@ -69,7 +70,7 @@ std::optional<Estimate> estimate(const WideLayer& layer, int64_t slice, int64_t 
       exchange +
       std::max(operand_bytes / kCacheToOne, operand_bytes * slices * groups / kCacheToAll) +
       (batch_tiles * weight_bytes + 2 * sum_bytes) / kSharedMemory +
-      batch_tiles * (kBatchTile + kChunkRead * chunks + kTileProduct * tiles * parts_of(warps, 4)) +
+      batch_tiles * (kBatchTile + kChunkRead * chunks + kTileProduct * tiles * ceil_div(warps, 4)) +
       kCellPair * pairs;
   return Estimate{{slice, batch_tiles, warps, in_registers, grid}, rounds * cycles};
 }
@@ -82,7 +83,7 @@ std::optional<Division> search(const WideLayer& layer) {
     for (int64_t batch_tiles = 1; batch_tiles <= kMostBatchTiles; batch_tiles *= 2) {
       for (const int64_t most_warps : {4, 8, 12, 16}) {
         const auto found =
-            estimate(layer, slice, batch_tiles, parts_of(chunks, parts_of(chunks, most_warps)));
+            estimate(layer, slice, batch_tiles, ceil_div(chunks, ceil_div(chunks, most_warps)));
         if (found && (!best || found->cycles < best->cycles)) best = found;
       }
     }

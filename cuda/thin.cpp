@@ -5,24 +5,22 @@
 
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/own_kernels.h"
+#include "mezzo/cuda/sizes.h"
 #include "mezzo/cuda/tuner.h"
 
 namespace mezzo::cuda {
 namespace {
 
-constexpr int64_t kWarp = 32, kMostThreads = 256, kWidestLoad = 16;
+constexpr int64_t kMostThreads = 256;
 /// As in kernels/thin.cuh.
 constexpr int64_t kLoadsTogether = 4;
 /// Below these, a product is all launch, and no library starts sooner.
 constexpr int64_t kLeastWorkToTune = 1 << 18, kLeastTermsToTune = 1 << 11;
 
-int64_t power_of_two_from(int64_t count) {
-  return static_cast<int64_t>(std::bit_ceil<uint64_t>(count));
-}
 
 /// In elements: the bits that stand against aligned loads along any dimension but `along`.
 uint64_t misalignment(const Tensor& x, int along) {
-  uint64_t bits = reinterpret_cast<uintptr_t>(x.data()) / size_of(x.dtype()) | x.size(along);
+  uint64_t bits = address_of(x) / size_of(x.dtype()) | x.size(along);
   for (int d = 0; d < x.dim(); ++d) bits |= d != along && x.size(d) > 1 ? x.stride(d) : 0;
   return bits;
 }
@@ -123,7 +121,7 @@ ThinKernel::ThinKernel(const ThinProduct& product) : product(product), dots(prod
   const int along = dots ? 2 : 1;
   const uint64_t bits = misalignment(product.matrix, along) |
                         (dots ? misalignment(product.vector, 1) : 0) |
-                        kWidestLoad / size_of(product.matrix.dtype());
+                        kWidestAccess / size_of(product.matrix.dtype());
   lanes = int64_t{1} << std::countr_zero(bits);
   team = std::min(power_of_two_from(product.matrix.size(along) / lanes), kWarp);
 }
