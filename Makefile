@@ -9,7 +9,7 @@ SAY_IF_CPU_ONLY := test -e $(BUILD)/lib/libmezzo_cuda.so || echo "nvcc was not f
 export PATH := $(BIN):$(PATH)
 export CMAKE_EXPORT_COMPILE_COMMANDS = ON
 
-.PHONY: demo install wheel test gpu-test lint format clean with-tests
+.PHONY: demo install wheel test gpu-test sanitize lint format clean with-tests
 .SECONDARY:
 
 demo: install ## Train a small language model.
@@ -37,6 +37,10 @@ test: with-tests ## Run GoogleTest and pytest, on each device present.
 
 gpu-test: export MEZZO_REQUIRE_GPU = 1
 gpu-test: test ## The same, but fail if there is no GPU.
+
+sanitize: with-tests ## Run GoogleTest under ASan and UBSan, and then under TSan.
+	BUILD=$(BUILD) tools/sanitize.sh address,undefined
+	BUILD=$(BUILD) tools/sanitize.sh thread
 
 lint: with-tests $(BUILD)/lint.installed ## Run clang-format, clang-tidy, ruff and mypy.
 	BUILD=$(BUILD) tools/lint.sh
