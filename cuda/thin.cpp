@@ -12,11 +12,12 @@ namespace mezzo::cuda {
 namespace {
 
 constexpr int64_t kMostThreads = 256;
+/// On each multiprocessor.
+constexpr int64_t kThreadsToHideLoads = 1024;
 /// As in kernels/thin.cuh.
 constexpr int64_t kLoadsTogether = 4;
 /// Below these, a product is all launch, and no library starts sooner.
 constexpr int64_t kLeastWorkToTune = 1 << 18, kLeastTermsToTune = 1 << 11;
-
 
 /// In elements: the bits that stand against aligned loads along any dimension but `along`.
 uint64_t misalignment(const Tensor& x, int along) {
@@ -32,18 +33,24 @@ void run_thin(Launcher& gpu, const ThinProduct& product) {
   while (!kernel.dots && kernel.team * kernel.lanes * size_of(product.matrix.dtype()) > 32 &&
          batch * ceil_div(results, kernel.team * kernel.lanes) < gpu.multiprocessors())
     kernel.team /= 2;
-  const int64_t teams = ceil_div(kernel.dots ? results : product.matrix.size(2), kLoadsTogether);
+  // Likewise a team for each long row, where several rows to a team would leave the GPU waiting.
+  const int64_t terms = product.matrix.size(2);
+  const bool spreads =
+      kernel.dots && terms >= 2 * kernel.team * kernel.lanes &&
+      batch * results * kernel.team < kThreadsToHideLoads * gpu.multiprocessors() * kLoadsTogether;
+  const int64_t rows = spreads ? 1 : kLoadsTogether;
+  const int64_t teams = ceil_div(kernel.dots ? results : terms, rows);
   const int64_t threads = std::clamp(power_of_two_from(teams * kernel.team), kWarp, kMostThreads);
-  const int64_t blocks_of_entry = ceil_div(
-      results, kernel.dots ? threads / kernel.team * kLoadsTogether : kernel.team * kernel.lanes);
+  const int64_t blocks_of_entry =
+      ceil_div(results, kernel.dots ? threads / kernel.team * rows : kernel.team * kernel.lanes);
 
-  KernelKey key("thin_product", threads);
+  KernelKey key("thin_product", threads, rows);
   kernel.add_to(key);
   Arguments arguments;
   kernel.add_to(arguments);
   const auto source = [&] {
     return KernelSource{include("thin.cuh"), concat("thin_product<", kernel.type(), ", ",
-                                                    kernel.dots, ", ", threads, '>')};
+                                                    kernel.dots, ", ", threads, ", ", rows, '>')};
   };
   gpu.launch(key, source, {batch * blocks_of_entry, static_cast<int>(threads)},
              arguments.add(blocks_of_entry));

@@ -33,6 +33,14 @@ struct ThinProduct {
     return *reinterpret_cast<const Run*>(&x.at(entry, index) + first);
   }
 
+  __device__ static Sum dot(const Run& a, const Run& b) {
+    Sum sum = convert<Sum>(a.values[0]) * convert<Sum>(b.values[0]);
+#pragma unroll
+    for (int lane = 1; lane < kLanes; ++lane)
+      sum += convert<Sum>(a.values[lane]) * convert<Sum>(b.values[lane]);
+    return sum;
+  }
+
   /// Returns the result as it is stored.
   __device__ Sum store(int64 entry, int64 result, Sum sum) const {
     Out& place = out.at(entry, result);
@@ -43,32 +51,40 @@ struct ThinProduct {
     return convert<Sum>(rounded);
   }
 
-  template <int kThreads>
-  static constexpr int kDotsOfBlock = kThreads / kTeam * kTogether;
+  template <int kThreads, int kRows = kTogether>
+  static constexpr int kDotsOfBlock = kThreads / kTeam * kRows;
 
-  /// A team for each result: kDotsOfBlock of them, from `first`. Each goes to `use(result, value)`.
-  template <int kThreads, class Use>
+  /// A team for each kRows results: kDotsOfBlock of them, from `first`. Each goes to
+  /// `use(result, value)`. With fewer rows, a team loads further along them at once.
+  template <int kThreads, int kRows = kTogether, class Use>
   __device__ void take_dots(int64 entry, int64 first, Use use) const {
+    constexpr int kAlong = kTogether / kRows, kSpan = kTeam * kLanes;
     const int member = threadIdx.x % kTeam;
     const auto result_of = [&](int i) {
       return first + threadIdx.x / kTeam + i * kThreads / kTeam;
     };
-    Sum sums[kTogether] = {};
-    for (int64 term = member * kLanes; term < terms; term += kTeam * kLanes) {
-      const Run factors = run_at(vector, entry, 0, term);
-      Run runs[kTogether];
+    Sum sums[kRows] = {};
+    for (int64 term = member * kLanes; term < terms; term += kAlong * kSpan) {
+      Run factors[kAlong], runs[kAlong][kRows];
 #pragma unroll
-      for (int i = 0; i < kTogether; ++i)
-        runs[i] = run_at(matrix, entry, min(result_of(i), results - 1), term);
+      for (int j = 0; j < kAlong; ++j) {
+        const int64 present = j == 0 ? term : min(term + j * kSpan, terms - kLanes);
+        factors[j] = run_at(vector, entry, 0, present);
 #pragma unroll
-      for (int i = 0; i < kTogether; ++i) {
+        for (int i = 0; i < kRows; ++i)
+          runs[j][i] = run_at(matrix, entry, min(result_of(i), results - 1), present);
+      }
 #pragma unroll
-        for (int lane = 0; lane < kLanes; ++lane)
-          sums[i] += convert<Sum>(runs[i].values[lane]) * convert<Sum>(factors.values[lane]);
+      for (int j = 0; j < kAlong; ++j) {
+#pragma unroll
+        for (int i = 0; i < kRows; ++i) {
+          const Sum part = dot(runs[j][i], factors[j]);
+          if (j == 0 || term + j * kSpan < terms) sums[i] += part;
+        }
       }
     }
 #pragma unroll
-    for (int i = 0; i < kTogether; ++i) {
+    for (int i = 0; i < kRows; ++i) {
 #pragma unroll
       for (int distance = kTeam / 2; distance > 0; distance /= 2)
         sums[i] += __shfl_xor_sync(~0U, sums[i], distance);
@@ -135,15 +151,16 @@ struct ThinArguments {
   int64 blocks_of_entry;
 };
 
-template <class Product, bool kDots, int kThreads>
+/// `kRows` is for dots alone.
+template <class Product, bool kDots, int kThreads, int kRows>
 __global__ void __launch_bounds__(kThreads)
     thin_product(const __grid_constant__ ThinArguments<Product> arguments) {
   const Product& product = arguments.product;
   const auto blocks = static_cast<unsigned>(arguments.blocks_of_entry);
   const int64 entry = blockIdx.x / blocks, part = blockIdx.x % blocks;
   if constexpr (kDots) {
-    product.template take_dots<kThreads>(entry, part * Product::template kDotsOfBlock<kThreads>,
-                                         [](int64, auto) {});
+    product.template take_dots<kThreads, kRows>(
+        entry, part * Product::template kDotsOfBlock<kThreads, kRows>, [](int64, auto) {});
   } else {
     product.template blend<kThreads>(entry, part * Product::kBlendsOfBlock,
                                      [&](int64 term) { return product.factor(entry, term); });

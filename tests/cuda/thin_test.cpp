@@ -13,7 +13,8 @@ namespace {
 TEST(CudaTwin, ThinProducts) {
   const std::vector<std::pair<Shape, DType>> cases = {
       {{5, 100, 64}, kBFloat16}, {{3, 37, 301}, kFloat16}, {{70000, 2, 2}, kFloat16},
-      {{1, 300, 6}, kFloat32},   {{2, 1, 1030}, kFloat64}, {{400, 100, 64}, kFloat16}};
+      {{1, 300, 6}, kFloat32},   {{2, 1, 1030}, kFloat64}, {{400, 100, 64}, kFloat16},
+      {{2, 21, 1304}, kBFloat16}};
   for (const auto& [shape, dtype] : cases) {
     const Tensors inputs = {randn(shape, dtype) / std::sqrt(shape[2]),
                             randn({shape[0], shape[2], 1}, dtype)};
