@@ -17,12 +17,13 @@ struct Expr::Node {
 
 std::string_view name_of(Opcode opcode) {
   static constexpr std::array kNames = {
-      "input",      "constant", "neg",        "abs",         "exp",     "expm1",   "log",
-      "log1p",      "sqrt",     "sin",        "cos",         "tan",     "asin",    "acos",
-      "atan",       "sinh",     "cosh",       "tanh",        "erf",     "floor",   "ceil",
-      "round",      "trunc",    "as_float16", "as_bfloat16", "add",     "sub",     "mul",
-      "div",        "fmod",     "pow",        "atan2",       "minimum", "maximum", "less",
-      "less_equal", "equal",    "not_equal",  "bit_and",     "bit_or",  "bit_xor", "where"};
+      "input",        "constant", "neg",   "abs",        "exp",   "expm1",      "log",
+      "log1p",        "log2",     "log10", "sqrt",       "sin",   "cos",        "tan",
+      "asin",         "acos",     "atan",  "sinh",       "cosh",  "tanh",       "erf",
+      "normal_share", "floor",    "ceil",  "round",      "trunc", "as_float16", "as_bfloat16",
+      "add",          "sub",      "mul",   "div",        "fmod",  "pow",        "atan2",
+      "minimum",      "maximum",  "less",  "less_equal", "equal", "not_equal",  "bit_and",
+      "bit_or",       "bit_xor",  "where"};
   static_assert(kNames.size() == static_cast<size_t>(Opcode::kWhere) + 1);
   return kNames[static_cast<size_t>(opcode)];
 }
@@ -60,6 +61,8 @@ Expr exp(const Expr& x) { return {Opcode::kExp, {x}}; }
 Expr expm1(const Expr& x) { return {Opcode::kExpm1, {x}}; }
 Expr log(const Expr& x) { return {Opcode::kLog, {x}}; }
 Expr log1p(const Expr& x) { return {Opcode::kLog1p, {x}}; }
+Expr log2(const Expr& x) { return {Opcode::kLog2, {x}}; }
+Expr log10(const Expr& x) { return {Opcode::kLog10, {x}}; }
 Expr sqrt(const Expr& x) { return {Opcode::kSqrt, {x}}; }
 Expr sin(const Expr& x) { return {Opcode::kSin, {x}}; }
 Expr cos(const Expr& x) { return {Opcode::kCos, {x}}; }
@@ -71,6 +74,7 @@ Expr sinh(const Expr& x) { return {Opcode::kSinh, {x}}; }
 Expr cosh(const Expr& x) { return {Opcode::kCosh, {x}}; }
 Expr tanh(const Expr& x) { return {Opcode::kTanh, {x}}; }
 Expr erf(const Expr& x) { return {Opcode::kErf, {x}}; }
+Expr normal_share(const Expr& x) { return {Opcode::kNormalShare, {x}}; }
 Expr floor(const Expr& x) { return {Opcode::kFloor, {x}}; }
 Expr ceil(const Expr& x) { return {Opcode::kCeil, {x}}; }
 Expr round(const Expr& x) { return {Opcode::kRound, {x}}; }

@@ -15,8 +15,8 @@ namespace mezzo {
 enum class Opcode : uint8_t {
   // clang-format off
   kInput, kConstant,
-  kNeg, kAbs, kExp, kExpm1, kLog, kLog1p, kSqrt, kSin, kCos, kTan, kAsin, kAcos, kAtan, kSinh,
-  kCosh, kTanh, kErf, kFloor, kCeil, kRound, kTrunc,
+  kNeg, kAbs, kExp, kExpm1, kLog, kLog1p, kLog2, kLog10, kSqrt, kSin, kCos, kTan, kAsin, kAcos,
+  kAtan, kSinh, kCosh, kTanh, kErf, kNormalShare, kFloor, kCeil, kRound, kTrunc,
   // What a value becomes when it is stored in 16 bits, so that fusion changes no result.
   kAsFloat16, kAsBFloat16,
   kAdd, kSub, kMul, kDiv, kFmod, kPow, kAtan2, kMinimum, kMaximum, kLess, kLessEqual, kEqual,
@@ -72,6 +72,8 @@ Expr exp(const Expr& x);
 Expr expm1(const Expr& x);
 Expr log(const Expr& x);
 Expr log1p(const Expr& x);
+Expr log2(const Expr& x);
+Expr log10(const Expr& x);
 Expr sqrt(const Expr& x);
 Expr sin(const Expr& x);
 Expr cos(const Expr& x);
@@ -83,6 +85,8 @@ Expr sinh(const Expr& x);
 Expr cosh(const Expr& x);
 Expr tanh(const Expr& x);
 Expr erf(const Expr& x);
+/// The share of a standard normal distribution that lies below `x`.
+Expr normal_share(const Expr& x);
 Expr floor(const Expr& x);
 Expr ceil(const Expr& x);
 /// Ties go to the even neighbour.

@@ -1,6 +1,7 @@
 #include "mezzo/cpu/block_math.h"
 
 #include <cmath>
+#include <numbers>
 
 #include <Eigen/Core>
 #include <unsupported/Eigen/SpecialFunctions>
@@ -125,6 +126,10 @@ void apply_arithmetic(Opcode opcode, const Block<T>& block) {
       return mend([](T x) { return x < Limits::min(); }, [](T x) { return std::log(x); });
     case Opcode::kLog1p:
       return block.each([](T x) { return std::log1p(x); });
+    case Opcode::kLog2:
+      return block.each([](T x) { return std::log2(x); });
+    case Opcode::kLog10:
+      return block.each([](T x) { return std::log10(x); });
     case Opcode::kSqrt:
       return block.each([](T x) { return std::sqrt(x); });
     case Opcode::kSin:
@@ -149,6 +154,12 @@ void apply_arithmetic(Opcode opcode, const Block<T>& block) {
     case Opcode::kErf:
       out = a.erf();
       return mend([](T x) { return !(std::abs(x) < 3.5F); }, [](T x) { return std::erf(x); });
+    case Opcode::kNormalShare: {
+      constexpr T kRootHalf = std::numbers::sqrt2_v<T> / 2;
+      out = T(0.5) + T(0.5) * (a * kRootHalf).erf();
+      return mend([](T x) { return !(std::abs(x) < 4.9F); },
+                  [](T x) { return std::erfc(-x * kRootHalf) / 2; });
+    }
     case Opcode::kFloor:
       return void(out = a.floor());
     case Opcode::kCeil:

@@ -36,9 +36,7 @@ const Elementwise kElu(
       return g * gain * where(x > 0, 1, alpha * rate * exp(x * rate));
     });
 
-constexpr double kRootHalf = std::numbers::sqrt2 / 2,
-                 kDensityAtZero = std::numbers::inv_sqrtpi * kRootHalf;
-Expr normal_share(const Expr& x) { return 0.5 + 0.5 * erf(x * kRootHalf); }
+constexpr double kDensityAtZero = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
 const Elementwise kGelu(
     "gelu", Domain::kReals, [](Expr x) { return x * normal_share(x); },
     [](Expr g, Expr x) { return g * (normal_share(x) + x * kDensityAtZero * exp(-0.5 * x * x)); });

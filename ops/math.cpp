@@ -29,12 +29,6 @@ Expr inverse_sinh(const Expr& x) {
   return sign(x) * where(a > 1e9, log(a) + ln2, log1p(a + a * a / (1 + sqrt(1 + a * a))));
 }
 
-/// A quotient of logarithms can miss an exact power by one place, which `floor` would then show.
-Expr logarithm(const Expr& x, double base) {
-  const Expr y = log(x) / std::log(base);
-  return where(pow(base, round(y)) == x, round(y), y);
-}
-
 const Elementwise kAbs(
     "abs", Domain::kAny, [](Expr x) { return abs(x); }, [](Expr g, Expr x) { return g * sign(x); });
 const Elementwise kNeg(
@@ -66,10 +60,10 @@ const Elementwise kLog1p(
     "log1p", Domain::kReals, [](Expr x) { return log1p(x); },
     [](Expr g, Expr x) { return g / (1 + x); }, amp::Rule::kFloat32);
 const Elementwise kLog2(
-    "log2", Domain::kReals, [](Expr x) { return logarithm(x, 2); },
+    "log2", Domain::kReals, [](Expr x) { return log2(x); },
     [](Expr g, Expr x) { return g / (x * ln2); }, amp::Rule::kFloat32);
 const Elementwise kLog10(
-    "log10", Domain::kReals, [](Expr x) { return logarithm(x, 10); },
+    "log10", Domain::kReals, [](Expr x) { return log10(x); },
     [](Expr g, Expr x) { return g / (x * ln10); }, amp::Rule::kFloat32);
 const Elementwise kSin(
     "sin", Domain::kReals, [](Expr x) { return sin(x); },

@@ -14,6 +14,8 @@ MEZZO_LIBRARY_FUNCTION(exp)
 MEZZO_LIBRARY_FUNCTION(expm1)
 MEZZO_LIBRARY_FUNCTION(log)
 MEZZO_LIBRARY_FUNCTION(log1p)
+MEZZO_LIBRARY_FUNCTION(log2)
+MEZZO_LIBRARY_FUNCTION(log10)
 MEZZO_LIBRARY_FUNCTION(sqrt)
 MEZZO_LIBRARY_FUNCTION(sin)
 MEZZO_LIBRARY_FUNCTION(cos)
@@ -54,6 +56,19 @@ template <class T> __device__ T where(T condition, T a, T b) { return condition 
 __device__ inline float mul(float a, float b) { return __fmul_rn(a, b); }
 __device__ inline double mul(double a, double b) { return __dmul_rn(a, b); }
 
+__device__ inline double normal_share(double x) { return ::normcdf(x); }
+/// As near as by way of `erf`, within 2e-7, in under half the instructions. The polynomial is a
+/// weighted minimax fit to the tail's logarithm up to 6.5, and keeps falling beyond.
+__device__ inline float normal_share(float x) {
+  constexpr float kTerms[] = {2.85594433e-05F, -0.000137626004F, -0.000245944888F, 0.00719290366F,
+                              -0.0525751375F,  -0.459186345F,    -1.15110719F,     -1};
+  float tail = -1.89047898e-06F;
+#pragma unroll
+  for (const float term : kTerms) tail = ::fmaf(tail, ::fabsf(x), term);
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
+  return x > 0 ? 1 - tail : tail;
+}
+
 template <class T>
 __device__ T as_float16(T x) {
   return convert<T>(convert<type::float16>(x));
@@ -61,6 +76,12 @@ __device__ T as_float16(T x) {
 template <class T>
 __device__ T as_bfloat16(T x) {
   return convert<T>(convert<type::bfloat16>(x));
+}
+/// A pair with a low half of zero is the float itself, and is quicker to make than a single value.
+__device__ inline float as_bfloat16(float x) {
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(pair) : "f"(x));
+  return __uint_as_float(pair);
 }
 
 __device__ inline int64 abs(int64 x) { return x < 0 ? -x : x; }

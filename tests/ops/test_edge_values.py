@@ -14,6 +14,14 @@ def test_logarithms_of_powers_are_whole(dtype):
         assert log(mezzo.tensor([0, math.inf], dtype=dtype)).tolist() == [-math.inf, math.inf]
 
 
+def test_gelu_is_right_far_into_both_tails(device):
+    values = [i / 64 for i in range(-900, 900)] + [-3e38, -1e6, -50, 50, 1e6, 3e38]
+    found = mezzo.nn.functional.gelu(mezzo.tensor(values, device=device)).tolist()
+    for x, y in zip(values, found, strict=True):
+        assert abs(y - x * math.erfc(-x / math.sqrt(2)) / 2) <= 3e-7 * (abs(x) if x > -7 else 1e-4)
+    assert mezzo.nn.functional.gelu(mezzo.tensor(math.nan, device=device)).isnan()
+
+
 def test_inverse_hyperbolic_functions_do_not_overflow(device):
     x = mezzo.tensor(3e38, device=device)
     assert [x.acosh().item(), x.asinh().item()] == pytest.approx([math.log(6e38)] * 2)
