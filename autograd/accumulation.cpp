@@ -13,6 +13,10 @@ bool is_exclusive(const Tensor& x) {
          !x.storage()->is_exposed() && !x.storage()->is_sealed() && x.layout().is_dense();
 }
 
+bool fills_storage(const Tensor& x) {
+  return x.storage()->bytes() == x.numel() * size_of(x.dtype());
+}
+
 Formula sum_of(const Tensor& a, const Tensor& b) {
   return formula([](Expr x, Expr y) { return x + y; }, a, b);
 }
@@ -31,7 +35,9 @@ void add_gradient(Tensor& total, Tensor gradient, DType dtype) {
     return;
   }
   const auto can_hold_sum = [&](const Tensor& x) { return x.dtype() == dtype && is_exclusive(x); };
-  if (!can_hold_sum(total)) std::swap(total, gradient);
+  // A part of a padded gradient would have to be copied in the end.
+  const bool is_better = can_hold_sum(gradient) && fills_storage(gradient) && !fills_storage(total);
+  if (!can_hold_sum(total) || is_better) std::swap(total, gradient);
   if (can_hold_sum(total)) {
     store(total, sum_of(total, gradient));
   } else {
@@ -47,8 +53,8 @@ void add_to_grad(const Tensor& leaf, const Tensor& gradient) {
   // Laid out like the leaf, so that the optimizer's loop is flat.
   const bool fits =
       leaf.is_contiguous() ? gradient.is_contiguous() : gradient.strides() == leaf.strides();
-  const bool is_whole = gradient.storage()->bytes() == gradient.numel() * size_of(gradient.dtype());
-  if (fits && is_whole && is_exclusive(gradient)) {
+
+  if (fits && fills_storage(gradient) && is_exclusive(gradient)) {
     leaf.set_grad(gradient.detach());
     return;
   }

@@ -117,8 +117,8 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
     if (needs[1])
       grads[1] = views::corner(multiply(transposed(padded), input.get(), weight_type), {n, k});
     if (needs[2])
-      grads[2] = reduce_to({n}, prim::Reduction::kSum, value_of(views::corner(padded, {m, n})),
-                           compute_type(dtype));
+      grads[2] = views::corner(
+          reduce_to({padded_n}, prim::Reduction::kSum, value_of(padded), compute_type(dtype)), {n});
     return grads;
   };
   const Tensor result = packed(views::corner(out, {m, n}));
