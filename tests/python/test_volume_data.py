@@ -1,7 +1,6 @@
 import gzip
 import struct
 
-import av
 import nibabel
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from tests.support import data_set
 
 def write_video(path, frames):
     """`frames` is uint8 [count, height, width, 3]."""
+    av = pytest.importorskip("av")
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w", "avi") as file:
         stream = file.add_stream("ffv1", 10, width=frames.shape[2], height=frames.shape[1])
@@ -42,6 +42,14 @@ def test_a_clip_spans_its_video(length, tmp_path):
     clip = videos.read_clip(tmp_path / "at 10:30.avi", 4, 8)
     assert clip.shape == (3, 4, 8, 8)
     assert clip.mean((0, 2, 3)) == pytest.approx(np.linspace(0, 250 * (length > 1), 4), abs=12)
+
+
+def test_a_video_that_is_cut_short_is_refused(tmp_path):
+    path = tmp_path / "a.avi"
+    write_video(path, np.random.default_rng(0).integers(0, 255, (9, 64, 64, 3), np.uint8))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(DataError, match=r"a\.avi is damaged or cut short"):
+        videos.read_clip(path, 4, 8)
 
 
 def test_videos_are_found_by_class_and_split(tmp_path):
@@ -138,6 +146,8 @@ def test_mnist_files_are_found_packed_or_not(tmp_path):
     ],
 )
 def test_an_unreadable_file_is_named(name, read, contents, tmp_path):
+    if name.endswith(".mp4"):
+        pytest.importorskip("av")
     (tmp_path / name).write_bytes(contents)
     with pytest.raises(DataError, match=name):
         read(tmp_path / name)

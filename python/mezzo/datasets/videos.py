@@ -1,7 +1,7 @@
 """Folders of videos by class, as clips of one size."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,13 @@ def _central_square(frame: Any, size: int) -> Array:
     return np.rot90(picture[top : top + size, left : left + size], round(frame.rotation / 90))
 
 
+def _frames_of(video: Any, path: Path) -> Iterator[Any]:
+    for packet in video.demux(video=0):
+        if packet.is_corrupt:
+            raise DataError(f"{path} is damaged or cut short")
+        yield from packet.decode()
+
+
 def read_clip(path: Path, frames: int, size: int) -> Array:
     """uint8 [3, frames, size, size]: the middle of frames that are spread over the whole video."""
     av = require("av", "reading videos")
@@ -40,7 +47,7 @@ def read_clip(path: Path, frames: int, size: int) -> Array:
     with reading(path, "a video"), path.open("rb") as file, av.open(file) as video:
         if not video.streams.video:
             raise DataError(f"{path} has no video in it")
-        for number, frame in enumerate(video.decode(video=0)):
+        for number, frame in enumerate(_frames_of(video, path)):
             if number % spacing == 0:
                 kept.append(_central_square(frame, size))
             # The length is not always known, so a long video is thinned as it is read.
