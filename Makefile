@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build
+JOBS ?= $(shell nproc)
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
 INSTALL := $(BIN)/python -m pip install --no-build-isolation --config-settings=build-dir=$(BUILD)
@@ -31,8 +32,9 @@ with-tests: $(BUILD)/build.installed $(BUILD)/test.installed
 	@$(SAY_IF_CPU_ONLY)
 
 test: with-tests ## Run GoogleTest and pytest, on each device present.
-	$(BUILD)/bin/mezzo_tests --gtest_brief=1
-	MEZZO_BUILD_DIR=$(BUILD) $(BIN)/python -m pytest --numprocesses=logical --quiet -m "not timed"
+	seq 0 $$(($(JOBS) - 1)) | GTEST_TOTAL_SHARDS=$(JOBS) xargs -P $(JOBS) -I {} \
+	  env GTEST_SHARD_INDEX={} $(BUILD)/bin/mezzo_tests --gtest_brief=1
+	MEZZO_BUILD_DIR=$(BUILD) $(BIN)/python -m pytest --numprocesses=$(JOBS) --quiet -m "not timed"
 	MEZZO_BUILD_DIR=$(BUILD) $(BIN)/python -m pytest --quiet -m timed
 
 gpu-test: export MEZZO_REQUIRE_GPU = 1
