@@ -2,15 +2,18 @@
 
     python sweep_recurrent.py time --shard 0/4
     python sweep_recurrent.py check
-    MEZZO_NO_CACHING=1 compute-sanitizer --tool racecheck python sweep_recurrent.py run
+    MEZZO_NO_CACHING=1 compute-sanitizer python sweep_recurrent.py run
 
 `time` compares a captured forward and backward pass with PyTorch's as a CUDA graph, both under
 autocast. `check` compares the outputs and all gradients with the CPU backend's in float32; `error`
 is the largest difference, as a share of its tensor's largest value. `run` only runs. The exit
 status is 1 if a case is over its limit.
 
-racecheck also reports hazards inside cuBLAS's `nvjet` kernels. Leave them out of its output, not
-out of its run: with a `--kernel-name` filter, CUDA 13.0's racecheck crashes on this program.
+racecheck is very slow over cuBLAS's kernels and reports hazards in them, and CUDA 13.0's crashes
+if it is told to leave any kernel out. So it has a form of this sweep with Mezzo's kernels alone:
+
+    compute-sanitizer --tool racecheck build/bin/mezzo_tests \\
+        --gtest_also_run_disabled_tests --gtest_filter='CellLoopSweep.*'
 """
 
 import argparse

@@ -19,6 +19,8 @@ double microseconds_of(const StepGraph& graph, size_t position) {
       []<class Kind>(const Kind& specific) -> int64_t {
         if constexpr (std::is_base_of_v<prim::Matmul, Kind>) {
           return specific.out.numel() * specific.a.size(-1);
+        } else if constexpr (std::is_same_v<prim::MatmulAndMap, Kind>) {
+          return specific.product.out.numel() * specific.product.a.size(-1);
         } else if constexpr (requires { specific.multiplications(); }) {
           return specific.multiplications();
         }

@@ -35,7 +35,8 @@ std::optional<std::vector<int64_t>> problem_of(const Primitive& primitive) {
           primitive);
   if (is_formula || is_collective(primitive)) return std::nullopt;
   Problem problem(primitive);
-  return problem.is_all_floating ? std::optional(std::move(problem.key)) : std::nullopt;
+  const bool takes_zeros = problem.is_all_floating || is_one_of<prim::MatmulAndMap>(primitive);
+  return takes_zeros ? std::optional(std::move(problem.key)) : std::nullopt;
 }
 
 Tensor zeros_laid_out_like(const Tensor& x, Device device) {

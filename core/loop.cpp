@@ -21,18 +21,6 @@ Shape operand_strides(const Operand& operand, const Shape& shape) {
   }
 }
 
-Loop raw_loop(const Shape& shape, const Formula& formula, const Tensors& outputs) {
-  Loop loop{shape, {}};
-  loop.strides.reserve(formula.operands.size() + outputs.size());
-  for (const Operand& operand : formula.operands) {
-    loop.strides.push_back(operand_strides(operand, shape));
-  }
-  for (const Tensor& output : outputs) {
-    loop.strides.push_back(views::broadcast_strides(output.layout(), shape));
-  }
-  return loop;
-}
-
 /// Most maps are over numbers and contiguous tensors of one shape, and need no planning.
 std::optional<Loop> flat_loop(const Shape& shape, const prim::Map& map) {
   const auto is_flat = [&](const Tensor& x) { return x.shape() == shape && x.is_contiguous(); };
@@ -88,6 +76,18 @@ int64_t Loop::largest_offset() const {
   return largest;
 }
 
+Loop plain_loop(const Shape& shape, const Formula& formula, const Tensors& outputs) {
+  Loop loop{shape, {}};
+  loop.strides.reserve(formula.operands.size() + outputs.size());
+  for (const Operand& operand : formula.operands) {
+    loop.strides.push_back(operand_strides(operand, shape));
+  }
+  for (const Tensor& output : outputs) {
+    loop.strides.push_back(views::broadcast_strides(output.layout(), shape));
+  }
+  return loop;
+}
+
 Loop simplify(const Loop& loop, const Shape& dims, size_t leader) {
   Shape order;
   for (int64_t dim : dims) {
@@ -125,7 +125,7 @@ Loop simplify(const Loop& loop, const Shape& dims, size_t leader) {
 Loop plan_loop(const prim::Map& map) {
   const Shape shape = map.outputs.empty() ? map.formula.shape() : map.outputs[0].shape();
   if (std::optional<Loop> flat = flat_loop(shape, map)) return std::move(*flat);
-  return simplify(raw_loop(shape, map.formula, map.outputs), all_dims(shape),
+  return simplify(plain_loop(shape, map.formula, map.outputs), all_dims(shape),
                   map.formula.operands.size());
 }
 
@@ -141,7 +141,7 @@ ReduceLoop plan_loop(const prim::Reduce& reduce) {
   for (int d = 0; d < reduce.shape.size(); ++d) {
     (reduce.outputs[0].shape()[d] == reduce.shape[d] ? kept : reduced).push_back(d);
   }
-  const Loop loop = raw_loop(reduce.shape, reduce.formula, reduce.outputs);
+  const Loop loop = plain_loop(reduce.shape, reduce.formula, reduce.outputs);
   ReduceLoop plan{simplify(loop, kept, 0), simplify(loop, reduced, 0)};
   plan.kept_is_inner = finest_step(plan.kept, reduce.formula, reduce.shape) <
                        finest_step(plan.reduced, reduce.formula, reduce.shape);

@@ -18,6 +18,9 @@ struct Loop {
   int64_t largest_offset() const;
 };
 
+/// Over `shape` as it is. Slots are the operands, then the outputs.
+Loop plain_loop(const Shape& shape, const Formula& formula, const Tensors& outputs);
+
 /// Orders and merges `dims` of a loop, by the first slot that has an opinion, starting at `leader`.
 /// The result has at least one dimension.
 Loop simplify(const Loop& loop, const Shape& dims, size_t leader);

@@ -102,22 +102,29 @@ uint64_t FormulaKernel::fixed_along(int first, int end) const {
   return fixed;
 }
 
-int FormulaKernel::chunks_together(uint64_t fixed, int64_t bytes) const {
-  // Each chunk is another copy of the code, which takes time to compile.
-  constexpr int64_t kMostChunks = 8, kMostInstructions = 1280, kInstructionsForNoise = 24;
-  int64_t moving = 0, instructions = std::ssize(formula_.program->code());
+int64_t FormulaKernel::bytes_of_chunk(uint64_t fixed) const {
+  int64_t bytes = 0;
   for (size_t slot = 0; slot < formula_.operands.size(); ++slot) {
-    if (formula_.operands[slot].kind == Operand::Kind::kRandom)
-      instructions += kInstructionsForNoise;
     if (!tensor(slot).defined() || ((fixed >> slot) & 1U) != 0) continue;
     // Elements that are loaded one by one take a register each.
     const int64_t size = size_of(tensor(slot).dtype());
     if (access(slot) == Access::kAligned) {
-      moving += lanes_ * size;
+      bytes += lanes_ * size;
     } else {
-      moving += (access(slot) == Access::kRepeated ? 1 : lanes_) * std::max<int64_t>(size, 4);
+      bytes += (access(slot) == Access::kRepeated ? 1 : lanes_) * std::max<int64_t>(size, 4);
     }
   }
+  return bytes;
+}
+
+int FormulaKernel::chunks_together(uint64_t fixed, int64_t bytes) const {
+  // Each chunk is another copy of the code, which takes time to compile.
+  constexpr int64_t kMostChunks = 8, kMostInstructions = 1280, kInstructionsForNoise = 24;
+  const int64_t moving = bytes_of_chunk(fixed);
+  const int64_t instructions =
+      std::ssize(formula_.program->code()) +
+      kInstructionsForNoise *
+          std::ranges::count(formula_.operands, Operand::Kind::kRandom, &Operand::kind);
   const int64_t chunks =
       std::min(bytes / std::max<int64_t>(moving, 1), kMostInstructions / (instructions * lanes_));
   return static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(chunks, 1, kMostChunks)));

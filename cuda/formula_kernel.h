@@ -23,6 +23,8 @@ class FormulaKernel {
   bool is_whole() const { return loop_.shape.back() % lanes_ == 0; }
   /// A bit for each operand that stays the same along dimensions [first, end).
   uint64_t fixed_along(int first, int end) const;
+  /// Of the registers that one chunk of the operands takes, but for the `fixed` ones.
+  int64_t bytes_of_chunk(uint64_t fixed) const;
   /// How many chunks a thread should load at once, a power of two, to have `bytes` in flight from
   /// the operands that are not `fixed`.
   int chunks_together(uint64_t fixed, int64_t bytes) const;

@@ -6,6 +6,7 @@
 namespace mezzo::cuda {
 
 void run(Gpu& gpu, const prim::RectifiedMatmul& product);
+void run(Gpu& gpu, const prim::MatmulAndMap& fused);
 
 void run(Launcher& gpu, const prim::CrossEntropyAndMap& fused);
 

@@ -1,5 +1,7 @@
 #include "mezzo/cuda/gpu.h"
 
+#include <cuda.h>
+
 #include <limits>
 
 namespace mezzo::cuda {
@@ -50,6 +52,33 @@ void Gpu::set_stream(CudaStream& stream) const { chosen_stream(device_.index) = 
 CudaStream& Gpu::new_stream() {
   const std::scoped_lock lock(mutex_);
   return streams_.emplace_back(device_, faults_);
+}
+
+Arguments Gpu::tensor_map(const Tensor& matrix, int64_t rows) const {
+  static const auto encode = [] {
+    constexpr unsigned kSinceVersion = 12000;
+    void* function = nullptr;
+    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, kSinceVersion,
+                                           cudaEnableDefault),
+          "find the tensor copy engine");
+    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+  }();
+  constexpr cuuint32_t kPanelColumns = 64;
+  const std::array sizes = {static_cast<cuuint64_t>(matrix.size(1)),
+                            static_cast<cuuint64_t>(matrix.size(0))};
+  const auto row_bytes = static_cast<cuuint64_t>(matrix.stride(0) * size_of(matrix.dtype()));
+  const std::array<cuuint32_t, 2> block = {kPanelColumns, static_cast<cuuint32_t>(rows)},
+                                  steps = {1, 1};
+  CUtensorMap map;
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix.data(), sizes.data(), &row_bytes,
+             block.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  MEZZO_CHECK(status == CUDA_SUCCESS, "CUDA failed to describe ", describe(matrix),
+              " to the tensor copy engine");
+  Arguments words;
+  for (const cuuint64_t word : map.opaque) words.add(word);
+  return words;
 }
 
 void Gpu::launch(const KernelKey& key, const std::function<KernelSource()>& source, Grid grid,

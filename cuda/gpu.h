@@ -46,6 +46,7 @@ class Gpu : public Launcher {
     return static_cast<int64_t>(properties_.sharedMemPerBlockOptin);
   }
   FaultLog fault_log() const override { return faults_.log(); }
+  Arguments tensor_map(const Tensor& matrix, int64_t rows) const override;
   unsigned* counters() override;
 
   /// Uninitialised bytes, for work that is queued before the result dies.

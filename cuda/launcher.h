@@ -89,6 +89,10 @@ class Launcher {
   virtual int64_t most_shared_bytes() const = 0;
   virtual FaultLog fault_log() const = 0;
 
+  static constexpr int64_t kTensorMapAlignment = 64;
+  /// The TensorMap of kernels/hopper.cuh, for blocks of `rows` rows of a 16-bit matrix.
+  virtual Arguments tensor_map(const Tensor& matrix, int64_t rows) const = 0;
+
   static constexpr int64_t kCounters = 4096;
   /// Zeros through which the next kernel's blocks can meet. It must leave them zero.
   virtual unsigned* counters() = 0;

@@ -6,7 +6,10 @@
 #include "mezzo/core/determinism.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
+#include "mezzo/cuda/formula_kernel.h"
 #include "mezzo/cuda/fused.h"
+#include "mezzo/cuda/map_reduce.h"
+#include "mezzo/cuda/mapped_product.h"
 #include "mezzo/cuda/own_kernels.h"
 #include "mezzo/cuda/sizes.h"
 #include "mezzo/cuda/thin.h"
@@ -210,8 +213,8 @@ struct Cublas {
   using Handle = Owned<cublasLtHandle_t, cublasLtDestroy>;
   Handle handle = Handle::make(cublasLtCreate);
   std::map<Problem, Plan> plans;
-  /// Whether an epilogue is faster in the product than after it.
-  std::map<Problem, bool> fuses;
+  /// Of doing a product and the work after it.
+  std::map<std::string, size_t> fastest_ways;
 };
 
 /// False if cuBLAS has no kernel for the problem.
@@ -261,6 +264,14 @@ void run_on_library(Gpu& gpu, const prim::Matmul& matmul) {
   fail("matmul: cuBLAS has no kernel for ", describe(matmul.a), " times ", describe(matmul.b));
 }
 
+void run_faster_of_two(Gpu& gpu, const std::string& problem,
+                       const std::function<void(size_t)>& run_way) {
+  auto& ways = gpu.state<Cublas>().fastest_ways;
+  if (ways.size() > kMostPlans) ways.clear();
+  if (!ways.contains(problem)) ways[problem] = fastest_candidate(gpu, problem, 2, run_way);
+  run_way(ways[problem]);
+}
+
 }  // namespace
 
 void run(Gpu& gpu, const prim::Matmul& matmul) {
@@ -277,13 +288,24 @@ void run(Gpu& gpu, const prim::RectifiedMatmul& product) {
     run(gpu, product.rectification());
   };
   if (ready.out.dim() == 3) return run_way(false);
-  const Problem problem = Problem::of(ready, epilogue);
-  auto& fuses = gpu.state<Cublas>().fuses;
-  if (fuses.size() > kMostPlans) fuses.clear();
-  if (!fuses.contains(problem))
-    fuses[problem] = fastest_candidate(gpu, problem.name() + " fused", 2,
-                                       [&](size_t way) { run_way(way == 0); }) == 0;
-  run_way(fuses[problem]);
+  run_faster_of_two(gpu, Problem::of(ready, epilogue).name() + " fused",
+                    [&](size_t way) { run_way(way == 0); });
+}
+
+void run(Gpu& gpu, const prim::MatmulAndMap& fused) {
+  const auto run_way = [&](bool as_one) {
+    if (as_one && run_as_one_kernel(gpu, fused)) return;
+    run(gpu, fused.product);
+    fused.with_map([&](const auto& map) { run(gpu, map); });
+  };
+  // With fewer results than this for each multiprocessor, one kernel leaves many of them idle.
+  constexpr int64_t kLeastResults = 1 << 14;
+  if (fused.product.out.numel() < kLeastResults * gpu.multiprocessors()) return run_way(false);
+  const std::string problem = concat(
+      Problem::of(fused.product, CUBLASLT_EPILOGUE_DEFAULT).name(), " and map ",
+      std::hash<std::string>()(program_source(*fused.formula.program)), ' ',
+      Shape{fused.product.bias.defined(), fused.keeps_result, std::ssize(fused.column_sums)});
+  run_faster_of_two(gpu, problem, [&](size_t way) { run_way(way == 1); });
 }
 
 }  // namespace mezzo::cuda

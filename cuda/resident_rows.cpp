@@ -3,9 +3,8 @@
 #include <map>
 
 #include "mezzo/core/substitution.h"
-#include "mezzo/core/views.h"
+#include "mezzo/cuda/column_sums.h"
 #include "mezzo/cuda/formula_kernel.h"
-#include "mezzo/cuda/own_kernels.h"
 #include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
@@ -115,20 +114,6 @@ std::string rows_source(const Joined& joined, const Division& division, int kept
   }
   out << "  }\n};\n";
   return out.str();
-}
-
-/// Adds up what each block has summed: `partials` is [sums, blocks, columns].
-void finish_column_sums(Launcher& gpu, const Tensor& partials, std::span<const Tensor> sums) {
-  prim::Reduce reduce{.formula = {.compute = partials.dtype()},
-                      .shape = {partials.size(1), partials.size(2)}};
-  std::vector<Expr> results;
-  for (int i = 0; i < std::ssize(sums); ++i) {
-    results.push_back(Expr::input(i));
-    reduce.formula.operands.emplace_back(views::select(partials, 0, i));
-    reduce.outputs.push_back(views::reshape(sums[i], {1, partials.size(2)}));
-  }
-  reduce.formula.program = &Program::compile(results);
-  run(gpu, reduce);
 }
 
 }  // namespace

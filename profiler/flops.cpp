@@ -22,6 +22,8 @@ Products products_of(const prim::Matmul& product) {
           {row_size(product.a), row_size(product.b), product.out.size(-1)}};
 }
 
+Products products_of(const prim::MatmulAndMap& fused) { return products_of(fused.product); }
+
 /// Each of the three passes makes the same multiplications.
 Products products_of(const prim::Convolution& convolution) {
   return {convolution.multiplications(),

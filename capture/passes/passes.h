@@ -48,6 +48,9 @@ void fold_into_convolutions(StepGraph& graph);
 /// Makes one primitive of attention with a single query, written as a product, a softmax and a
 /// product, and likewise of its gradient.
 void fuse_single_queries(StepGraph& graph);
+/// Joins a large 16-bit product with the map that reads it, such as a GELU, or its gradient with
+/// the sums that give a bias's.
+void map_products(StepGraph& graph);
 /// Launches runs of small, independent maps together.
 void batch_maps(StepGraph& graph);
 /// Makes a temporary that ends by being copied to lasting memory, as a gradient is to its bucket,
@@ -81,6 +84,7 @@ inline constexpr std::array kPasses = {
     Pass{"fuse_rows", fuse_rows},
     Pass{"fuse_single_queries", fuse_single_queries},
     Pass{"join_reductions", join_reductions},
+    Pass{"map_products", map_products},
     Pass{"batch_maps", batch_maps},
     Pass{"write_in_place", write_in_place},
 };

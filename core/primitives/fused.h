@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/core/primitives/basic.h"
+#include "mezzo/core/primitives/map_reduce.h"
 
 /// What passes over a recording make of neighbouring primitives. Each means its parts, in order.
 namespace mezzo::prim {
@@ -11,6 +11,38 @@ struct RectifiedMatmul : Matmul {
 
   Map rectification() const {
     return {formula([](Expr x) { return maximum(x, 0); }, out), {out}};
+  }
+};
+
+/// A product of two 16-bit matrices, and then a map of its result, such as an activation or its
+/// gradient. The map writes no memory that either part reads.
+struct MatmulAndMap {
+  static constexpr const char* kName = "matmul_and_map";
+  /// It adds to nothing, and its result is contiguous.
+  Matmul product;
+  /// In float32, over the result's shape. Its first operand is a blank that stands for the result.
+  Formula formula;
+  /// The formula's first results are stored, and the others summed over the rows, as [1, columns].
+  Tensors stored, column_sums;
+  /// Whether anything else reads the product's result. If not, it may stay unwritten.
+  bool keeps_result = true;
+
+  Formula reading_result() const {
+    Formula whole = formula;
+    whole.operands[0] = product.out;
+    return whole;
+  }
+  /// Gives `run` the second part: a Map, or a MapReduce.
+  template <class Run>
+  void with_map(const Run& run) const {
+    if (column_sums.empty()) return run(Map{reading_result(), stored});
+    run(MapReduce{{Reduction::kSum, reading_result(), product.out.shape(), column_sums}, stored});
+  }
+  void visit(Fields& fields) {
+    product.visit(fields);
+    fields.settings(keeps_result, stored.size());
+    fields.read(formula);
+    fields.write(stored, column_sums);
   }
 };
 
@@ -27,6 +59,6 @@ struct CrossEntropyAndMap {
   }
 };
 
-using FusedFamily = Family<RectifiedMatmul, CrossEntropyAndMap>;
+using FusedFamily = Family<RectifiedMatmul, MatmulAndMap, CrossEntropyAndMap>;
 
 }  // namespace mezzo::prim

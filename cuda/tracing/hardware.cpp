@@ -51,9 +51,9 @@ bool uses_tensor_cores(std::string_view kernel) {
   constexpr std::array kAgainst = {"ffma", "simt", "workspace", "reduce"};
   constexpr std::array kFor = {"nvjet", "xmma", "tensorop", "wmma",
                                "gmma",  "hmma", "16816",    "1688"};
-  // Those of cuda/kernels/ that multiply through tensor_cores.cuh.
-  constexpr std::array kOwn = {"short_attention", "narrow_cells", "wide_cells",
-                               "direct_convolution", "direct_weight_gradient"};
+  // Those of cuda/kernels/ that multiply on them.
+  constexpr std::array kOwn = {"short_attention",    "narrow_cells",           "wide_cells",
+                               "direct_convolution", "direct_weight_gradient", "mapped_product"};
   return std::ranges::any_of(kOwn, mentions) ||
          (std::ranges::none_of(kAgainst, mentions) && std::ranges::any_of(kFor, mentions));
 }

@@ -34,6 +34,40 @@ def test_a_norm_takes_in_its_residual_dropout_and_bias_gradient(width, dtype, to
     assert kinds_in(step).count("reduce") <= 1
 
 
+def gated(h):
+    gate, value = h.chunk(2, -1)
+    return (F.silu(gate) * value).repeat(1, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("activation", "fused"),
+    [
+        (F.gelu, 2),
+        (lambda h: F.dropout(h.tanh(), 0.25), 2),
+        (gated, 0),
+        (lambda h: h.transpose(0, 1).sigmoid().contiguous().transpose(0, 1), 0),
+    ],
+    ids=["gelu", "dropout", "gated", "transposed"],
+)
+@pytest.mark.parametrize("dtype", [mezzo.float16, mezzo.bfloat16], ids=str)
+def test_a_large_product_takes_in_its_activation_both_ways(activation, fused, dtype, device):
+    rows = 65 if device == "cpu" else 650
+
+    def make_step():
+        model = nn.ModuleList([nn.Linear(72, 1032), nn.Linear(1032, 40)]).to(device)
+        x = mezzo.randn(4, rows, 72, device=device)
+
+        def step():
+            with mezzo.autocast(device, dtype):
+                y = model[1](activation(model[0](x)))
+            return [y, *with_gradients(model, y.float().square().sum() / rows)]
+
+        return step
+
+    step = captured_like_eager(make_step, 1e-2)
+    assert kinds_in(step).count("matmul_and_map") >= fused
+
+
 def language_model(rows, classes, device, dtype=mezzo.float32, finish=lambda loss: loss, **options):
     def make_step():
         model = nn.Sequential(nn.Linear(4, 32), nn.Linear(32, classes)).to(device)

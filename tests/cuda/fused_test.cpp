@@ -4,6 +4,7 @@
 #include "mezzo/core/lookup.h"
 #include "mezzo/core/random.h"
 #include "mezzo/core/views.h"
+#include "mezzo/cuda/mapped_product.h"
 #include "mezzo/ops/rows.h"
 #include "mezzo/tests/cuda/twins.h"
 
@@ -29,6 +30,43 @@ TEST(CudaTwin, ALossAndItsGradient) {
                                             Operand::coordinate(1), views::unsqueeze(x[1], 1)),
                                     {gradient}}});
       return Tensors{loss.losses, gradient};
+    });
+  }
+}
+
+TEST(CudaTwin, MappedProducts) {
+  struct Case {
+    int64_t rows, depth, columns;
+    DType dtype;
+    bool by_rows;
+  };
+  // Small whole numbers, so that every sum is exact. Blocks take several tiles, or part of one.
+  for (const Case& c : {Case{2100, 200, 1784, kFloat16, false},
+                        {2700, 200, 1784, kBFloat16, true},
+                        {3, 8, 8, kFloat16, true},
+                        {130, 704, 200, kBFloat16, false}}) {
+    const Shape shape{c.rows, c.columns};
+    Tensors inputs;
+    for (const Shape& sizes : {Shape{c.rows, c.depth}, {c.depth, c.columns}, {c.columns}, shape})
+      inputs.push_back(randint(-1, 2, sizes).to(c.dtype));
+    expect_twins(inputs, 0, [&](const Tensors& x) {
+      const auto made = [&](const Shape& sizes, DType dtype) {
+        return filled(sizes, 0, dtype, x[0].device());
+      };
+      const Tensor b = c.by_rows ? x[1] : views::transposed(packed(views::transposed(x[1])));
+      const auto work = [](Expr y, Expr other) { return std::array{y * other, y + other}; };
+      const prim::MatmulAndMap fused{{x[0], b, made(shape, c.dtype), c.by_rows ? Tensor() : x[2]},
+                                     formula(work, Operand(), x[3]),
+                                     {made(shape, c.dtype)},
+                                     {made({1, c.columns}, kFloat32)}};
+      cuda::Launcher* gpu = launcher_for(x[0].device());
+      const bool is_hopper = gpu != nullptr && gpu->architecture() == 90;
+      if (is_hopper) {
+        EXPECT_TRUE(cuda::run_as_one_kernel(*gpu, fused));
+      } else {
+        dispatch(fused);
+      }
+      return Tensors{fused.product.out, fused.stored[0], fused.column_sums[0]};
     });
   }
 }

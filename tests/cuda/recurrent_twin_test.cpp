@@ -1,3 +1,5 @@
+#include "mezzo/capture/step_graph.h"
+#include "mezzo/core/dispatch.h"
 #include "mezzo/cuda/recurrent.h"
 #include "mezzo/ops/random.h"
 #include "mezzo/ops/recurrent_routes.h"
@@ -88,6 +90,62 @@ TEST(CudaTwin, WideCellLoops) {
   expect_loop_twins({Cell::kGru, kFloat16, 8, 330, 1, 2, 530, true});
 }
 
+/// Repeats on the GPU the cell loops that the CPU runs, and nothing else.
+class CellLoopsAlone : public Recorder {
+  /// What the GPU has written is read there again, as each backend orders the gates in its own way.
+  Tensor on_gpu(const Tensor& x, bool is_written) {
+    const Tensor bytes(x.storage(), kUInt8, {{x.storage()->bytes()}, {1}});
+    std::shared_ptr<Storage>& twin = twins_[x.storage()->id()];
+    if (is_written) twin = filled(bytes.shape(), 0, kUInt8, kCUDA).storage();
+    return {twin ? twin : on_device(bytes, kCUDA).storage(), x.dtype(), x.layout()};
+  }
+
+  template <class Loop>
+  void repeat(const Primitive& primitive, Tensor Loop::* result) {
+    if (!std::holds_alternative<Loop>(primitive)) return;
+    const Recorder::Scope unrecorded(nullptr);
+    Primitive twin = primitive;
+    capturing::for_each_tensor(twin, [&](Tensor& x, Fields::Access access) {
+      x = on_gpu(x, access != Fields::Access::kRead);
+    });
+    const Tensor found = std::get<Loop>(twin).*result;
+    dispatch(std::move(twin));
+    EXPECT_TRUE(close(found, std::get<Loop>(primitive).*result, 2 * tolerance_of(found.dtype())));
+  }
+
+  void add(Primitive primitive, Device /*device*/) override {
+    repeat(primitive, &prim::CellLoop::y);
+    repeat(primitive, &prim::CellLoopBackward::dx_gates);
+  }
+  void add_constant(const Tensor& /*tensor*/, std::span<const std::byte> /*contents*/) override {}
+  void abandon(const std::string& /*reason*/) override {}
+
+  std::map<uint64_t, std::shared_ptr<Storage>> twins_;
+};
+
+constexpr std::array<int64_t, 14> kWidths = {32,  47,  64,  96,   128,  200,  255,
+                                             384, 512, 650, 1001, 1024, 1536, 2048};
+constexpr std::array<int64_t, 5> kBatches = {1, 7, 32, 128, 512};
+
+/// The cases of benchmarks/sweep_recurrent.py, for racecheck, which is very slow over cuBLAS's
+/// products and reports hazards in them. Disabled, as its kernels take minutes to compile.
+class CellLoopSweep : public ::testing::TestWithParam<size_t> {};
+
+TEST_P(CellLoopSweep, DISABLED_MatchesTheCpu) {
+  const size_t turn = GetParam();
+  const int64_t width = kWidths[turn / kBatches.size()], batch = kBatches[turn % kBatches.size()];
+  // Each wide layer of a stack is the same launch, and three steps reuse its buffers.
+  const bool is_wide = width > 128;
+  const int64_t layers = is_wide ? 1 : 1 + static_cast<int64_t>(turn / 2 % 4);
+  const Cell cell = turn % 2 == 0 ? Cell::kLstm : Cell::kGru;
+  const LoopCase c{cell, kBFloat16, width, width, layers, is_wide ? 3 : 6, batch};
+  CellLoopsAlone twins;
+  const Recorder::Scope scope(&twins);
+  run_cell_loops(c, random_leaves(c));
+}
+INSTANTIATE_TEST_SUITE_P(, CellLoopSweep,
+                         ::testing::Range<size_t>(0, kWidths.size() * kBatches.size()));
+
 /// A GPU that claims more multiprocessors than it has, or fewer.
 class MisreportedGpu : public cuda::Launcher {
  public:
@@ -100,6 +158,9 @@ class MisreportedGpu : public cuda::Launcher {
   int multiprocessors() const override { return processors_; }
   int architecture() const override { return gpu_.architecture(); }
   int64_t most_shared_bytes() const override { return gpu_.most_shared_bytes(); }
+  cuda::Arguments tensor_map(const Tensor& matrix, int64_t rows) const override {
+    return gpu_.tensor_map(matrix, rows);
+  }
   unsigned* counters() override { return gpu_.counters(); }
   cuda::FaultLog fault_log() const override { return gpu_.fault_log(); }
 

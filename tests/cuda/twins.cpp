@@ -36,6 +36,11 @@ class CompileOnly : public Recorder, public cuda::Launcher {
   int multiprocessors() const override { return 132; }
   int architecture() const override { return 90; }
   int64_t most_shared_bytes() const override { return 227 << 10; }
+  cuda::Arguments tensor_map(const Tensor& /*matrix*/, int64_t /*rows*/) const override {
+    cuda::Arguments words;
+    words.resize(16);
+    return words;
+  }
   unsigned* counters() override { return nullptr; }
   cuda::FaultLog fault_log() const override { return {}; }
 };

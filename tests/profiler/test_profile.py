@@ -57,7 +57,13 @@ def test_each_op_has_its_module_pass_and_shapes(device, captured):
 
 
 def test_a_graphs_kernels_go_to_the_primitives_that_launch_them(gpu):
-    def kernels_of(step):
+    def kernels_of(wrap):
+        train = training_step(gpu)
+
+        @wrap
+        def step():
+            train()  # A result would be copied out of the graph.
+
         for _ in range(4):
             step()
         with profile() as prof:
@@ -66,9 +72,7 @@ def test_a_graphs_kernels_go_to_the_primitives_that_launch_them(gpu):
         return sorted((p.name, p.tensors, [k.name for k in p.kernels]) for p in primitives)
 
     passes = set(mezzo._C.capture_passes()) - {"branches"}
-    assert kernels_of(mezzo.capture(training_step(gpu), disable=passes)) == kernels_of(
-        training_step(gpu)
-    )
+    assert kernels_of(lambda f: mezzo.capture(f, disable=passes)) == kernels_of(lambda f: f)
 
 
 def test_profiling_a_replay_changes_no_result(device):

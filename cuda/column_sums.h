@@ -1,0 +1,23 @@
+#pragma once
+
+#include "mezzo/core/views.h"
+#include "mezzo/cuda/own_kernels.h"
+
+namespace mezzo::cuda {
+
+/// Adds up what each block has summed: `partials` is [sums, blocks, columns].
+inline void finish_column_sums(Launcher& gpu, const Tensor& partials,
+                               std::span<const Tensor> sums) {
+  prim::Reduce reduce{.formula = {.compute = partials.dtype()},
+                      .shape = {partials.size(1), partials.size(2)}};
+  std::vector<Expr> results;
+  for (int i = 0; i < std::ssize(sums); ++i) {
+    results.push_back(Expr::input(i));
+    reduce.formula.operands.emplace_back(views::select(partials, 0, i));
+    reduce.outputs.push_back(views::reshape(sums[i], {1, partials.size(2)}));
+  }
+  reduce.formula.program = &Program::compile(results);
+  run(gpu, reduce);
+}
+
+}  // namespace mezzo::cuda
