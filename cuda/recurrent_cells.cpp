@@ -14,9 +14,7 @@ namespace {
 using prim::CellLayers;
 using prim::RecurrentStack;
 
-bool is_at_multiple(const Tensor& x, uintptr_t bytes) {
-  return address_of(x) % bytes == 0;
-}
+bool is_at_multiple(const Tensor& x, uintptr_t bytes) { return address_of(x) % bytes == 0; }
 
 /// A kernel's arguments, and the copies that some of them had to become.
 class LoopArguments {

@@ -10,7 +10,6 @@ namespace {
 constexpr int64_t kTileRows = 16, kChunk = 32, kTileSequences = 8, kTileRegisters = 8;
 constexpr int64_t kMostPairsOfThread = 2, kMostBatchTiles = 8, kLargestSlice = 128;
 
-
 /// Each quarter of a multiprocessor has 512 registers for each lane of its warps.
 int64_t registers_of_thread(int64_t warps) {
   return std::min<int64_t>(255, 512 / ceil_div(warps, 4) / 8 * 8);
