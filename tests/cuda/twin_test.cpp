@@ -22,7 +22,7 @@ TEST(CudaTwin, EveryOpcode) {
          ++code) {
       const auto opcode = static_cast<Opcode>(code);
       const bool bitwise = opcode >= Opcode::kBitAnd && opcode <= Opcode::kBitXor;
-      const bool real = (opcode >= Opcode::kExp && opcode <= Opcode::kErf) ||
+      const bool real = (opcode >= Opcode::kExp && opcode <= Opcode::kNormalShare) ||
                         opcode == Opcode::kAtan2 || opcode == Opcode::kAsFloat16 ||
                         opcode == Opcode::kAsBFloat16;
       if (compute == kInt64 ? real : bitwise) continue;
