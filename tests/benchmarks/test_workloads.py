@@ -52,6 +52,14 @@ def twins(name, small, device, dtype):
     return ours, (work.model.to(getattr(torch, dtype)), batch)
 
 
+def nudged(model):
+    """A copy whose weights differ in their last bits."""
+    model = copy.deepcopy(model)
+    for p in model.parameters():
+        p.data *= 1 + torch.finfo(p.dtype).eps * torch.randn_like(p)
+    return model
+
+
 def assert_match(name, small, device, dtype, tolerance):
     ours, (model, batch) = twins(name, small, device, dtype)
     loss, gradients = loss_and_gradients(*ours)
@@ -61,20 +69,20 @@ def assert_match(name, small, device, dtype, tolerance):
     place = "cpu" if small else device
     model, batch = model.to(place), [x.to(place) for x in batch]
     # Deep batch-normed networks magnify rounding, so see how far a last bit moves PyTorch itself.
-    nudged = copy.deepcopy(model)
-    for p in nudged.parameters():
-        p.data *= 1 + torch.finfo(p.dtype).eps * torch.randn_like(p)
+    # A loss is one number, which one nudge may leave where it was by chance.
+    with torch.no_grad():
+        nudged_losses = torch.stack([nudged(model)(*batch) for _ in range(5)]).cpu()
+    _, nudged_gradients = loss_and_gradients(nudged(model), batch)
     expected_loss, expected = loss_and_gradients(model, batch)
-    nudged_loss, nudged_gradients = loss_and_gradients(nudged, batch)
     torch.cuda.empty_cache()
 
     noise, gap = distance(nudged_gradients, expected), distance(gradients, expected)
     print(f"{name}: the gradients differ by {gap:.1e}, and by {noise:.1e} from a last bit")
     # A workload may take its loss in float32, whatever its weights are.
     relative = max(tolerance, 4 * torch.finfo(loss.dtype).eps)
-    assert abs(loss - expected_loss) < max(
-        relative * expected_loss, 10 * abs(nudged_loss - expected_loss)
-    )
+    loss_noise = (nudged_losses - expected_loss).square().mean().sqrt()
+    print(f"{name}: the losses differ by {abs(loss - expected_loss):.1e}, and by {loss_noise:.1e}")
+    assert abs(loss - expected_loss) < max(relative * expected_loss, 10 * loss_noise)
     assert gap < max(tolerance, 10 * noise)
 
 
