@@ -45,6 +45,7 @@ def aligned(german, english):
             (),
         ),
         ({"pairs.tsv": "\ufeffSource\tTarget\r\n\r\n" + TABLE.replace("\n", "\tCC-BY\r\n")}, ()),
+        ({"pairs.tsv": "A title\t\nDE\ten\n" + TABLE}, ()),
         ({"pairs.txt": "".join(f"{b}\t{a}\n" for a, b in PAIRS)}, ("2",)),
         ({"a.tsv": "id\ten\tde\n" + "".join(f"1\t{b}\t{a}\n" for a, b in PAIRS)}, ("de", "en")),
     ],
@@ -83,6 +84,11 @@ def test_quotes_are_text_unless_a_spreadsheet_wrote_them(row, tmp_path):
 def test_tabs_separate_although_every_line_has_one_comma(tmp_path):
     (tmp_path / "pairs.txt").write_text("Ja, gut\tFine\tCC-BY\nNein\tNo, sir\n")
     assert sorted(load_pairs(tmp_path)["train"]) == [("Ja, gut", "Fine"), ("Nein", "No, sir")]
+
+
+def test_words_that_look_like_language_codes_stay_pairs(tmp_path):
+    (tmp_path / "pairs.tsv").write_text("yes\tja\nit\tes\n")
+    assert sorted(load_pairs(tmp_path)["train"]) == [("it", "es"), ("yes", "ja")]
 
 
 def test_bare_quotes_never_join_pairs(tmp_path):

@@ -4,9 +4,11 @@ import struct
 import nibabel
 import numpy as np
 import pytest
+from PIL import ExifTags, Image
 
 from mezzo.datasets import medmnist, mnist, nifti, videos
 from mezzo.datasets.files import DataError
+from mezzo.datasets.picture_files import read_picture
 from tests.support import data_set
 
 
@@ -101,6 +103,23 @@ def test_a_scan_that_is_there_packed_and_unpacked_counts_once(tmp_path):
     for name in ("a.nii", "a.nii.gz", "b.nii.gz"):
         nibabel.save(nibabel.Nifti1Image(np.ones((2, 2, 2)), np.eye(4)), tmp_path / name)
     assert len(nifti.load_volumes(tmp_path)) == 2
+
+
+def test_an_ending_in_mixed_case_is_named_as_the_cause(tmp_path):
+    nibabel.save(nibabel.Nifti1Image(np.ones((2, 2, 2)), np.eye(4)), tmp_path / "a.nii.gz")
+    upper = (tmp_path / "a.nii.gz").rename(tmp_path / "a.NII.GZ")
+    assert len(nifti.load_volumes(tmp_path)) == 1
+    upper.rename(tmp_path / "a.Nii.gz")
+    with pytest.raises(DataError, match="one letter case"):
+        nifti.load_volumes(tmp_path)
+
+
+def test_a_photograph_is_read_upright(tmp_path):
+    upright = np.arange(24, dtype=np.uint8).reshape(4, 6)
+    tags = Image.Exif()
+    tags[ExifTags.Base.Orientation] = 6  # Stored a quarter turn to the left.
+    Image.fromarray(np.rot90(upright)).save(tmp_path / "a.png", exif=tags)
+    assert (read_picture(tmp_path / "a.png", 4, 6) == upright).all()
 
 
 def test_several_labels_for_an_image_are_refused(tmp_path):

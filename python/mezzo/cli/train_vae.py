@@ -8,7 +8,6 @@ import numpy as np
 
 import mezzo
 from mezzo import Tensor
-from mezzo._optional import require
 from mezzo.cli.fit import fit
 from mezzo.cli.pictures import draw_if_possible, draw_rows
 from mezzo.cli.predict import Request
@@ -16,8 +15,8 @@ from mezzo.cli.run_folder import RunFolder
 from mezzo.cli.training import Hardware, add_common_options, positive, settle
 from mezzo.cli.vae_trainer import ImageTrainer, Recipe, as_brightness
 from mezzo.datasets import drawn, mnist
-from mezzo.datasets.files import reading
 from mezzo.datasets.labelled import Array
+from mezzo.datasets.picture_files import read_picture
 from mezzo.models import Vae
 
 PICTURE = "images.png"
@@ -86,12 +85,7 @@ def add_predict_options(parser: argparse.ArgumentParser) -> None:
 
 def _read(path: Path, height: int, width: int) -> Array:
     if path.suffix.lower() in PICTURE_ENDINGS:
-        require("matplotlib", "reading pictures")  # It brings Pillow, and draws the result.
-        with (
-            reading(path, "a picture"),
-            require("PIL.Image", "reading pictures").open(path) as image,
-        ):
-            return np.array(image.convert("L").resize((width, height)))[None]
+        return read_picture(path, height, width)[None]
     images = mnist.read_images(path)
     if images.shape[1:] != (height, width):
         raise ValueError(f"the images of {path} are not {height} x {width}, as the model's were")

@@ -46,6 +46,8 @@ def _orientation(image: Any) -> Any:
 def read_scan(path: Path) -> Scan:
     """A series gives a volume for each of its times. What is not finite becomes the least."""
     nibabel = _nibabel()
+    if any(s.lower() == ".nii" and s not in (".nii", ".NII") for s in path.suffixes[-2:]):
+        raise DataError(f"nibabel cannot open {path}: write its ending .nii in one letter case")
     with reading(path, "a NIfTI volume"):
         image = nibabel.load(path)
         if image.get_data_dtype().kind not in "biuf":

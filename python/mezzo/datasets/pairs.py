@@ -22,6 +22,8 @@ _WORD = re.compile(rf"([{_ALONE}])|[^\s{_ALONE}]+")
 _GLUE = "\uffed"
 _SOURCE_HEADINGS, _TARGET_HEADINGS = {"source", "src", "input"}, {"target", "tgt", "trg", "output"}
 _HEADINGS = _SOURCE_HEADINGS | _TARGET_HEADINGS | {"english", "french", "german", "spanish"}
+# Some are words too, so these are headings only if no pair stands above them.
+_LANGUAGE_CODES = {"ar", "cs", "de", "en", "es", "fr", "it", "ja", "ko", "nl", "pt", "ru", "zh"}
 _MOST_TITLE_ROWS = 10
 
 
@@ -82,11 +84,14 @@ def _read_table(path: Path, source: str | None, target: str | None) -> list[Pair
     rows, separator = read_rows(path)
     heading: list[str] = []
     named = {plain(name) for name in (source, target) if name and not name.isdecimal()}
+    known = _HEADINGS | _LANGUAGE_CODES
     for place, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
         names = list(map(plain, cells))
-        if named.intersection(names) or len(_HEADINGS.intersection(names)) >= 2:
+        if named.intersection(names) or len(known.intersection(names)) >= 2:
             rows, heading = rows[place + 1 :], names
             break
+        if sum(map(bool, names)) >= 2:
+            known = _HEADINGS
     sides = [
         _column(path, heading, source, _SOURCE_HEADINGS),
         _column(path, heading, target, _TARGET_HEADINGS),
