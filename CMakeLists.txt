@@ -6,6 +6,13 @@ option(MEZZO_PYTHON "Build the Python package" ON)
 option(MEZZO_TESTS "Build the C++ tests" OFF)
 option(MEZZO_EXAMPLES "Build the C++ examples" ${MEZZO_TESTS})
 option(MEZZO_AVX2 "On x86-64, use AVX2 and FMA in the CPU kernels" ON)
+# With many cores, separate files are done sooner than the largest folder.
+cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+set(few_cores OFF)
+if(cores LESS 8)
+  set(few_cores ON)
+endif()
+option(MEZZO_UNITY "Compile each folder as one file: a quicker first build, slower later ones" ${few_cores})
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -37,6 +44,7 @@ target_compile_features(mezzo PUBLIC cxx_std_20)
 target_link_libraries(mezzo PRIVATE mezzo_cpu ${CMAKE_DL_LIBS})
 target_link_options(mezzo PRIVATE LINKER:--no-undefined)
 mezzo_precompile(mezzo)
+mezzo_compile_together(mezzo)
 
 # nlohmann/json comes from the system, or from its PyPI package when pip drives the build.
 find_path(MEZZO_JSON_INCLUDE nlohmann/json.hpp REQUIRED HINTS ${CMAKE_PREFIX_PATH}

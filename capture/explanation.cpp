@@ -5,7 +5,7 @@
 namespace mezzo::capturing {
 namespace {
 
-constexpr size_t kMostListed = 12, kMostOutputs = 2;
+constexpr size_t kMostListed = 12, kMostOutputsListed = 2;
 
 std::string steps_of(const Formula& formula) {
   std::string text;
@@ -48,10 +48,10 @@ std::string explain(const StepGraph& graph, size_t recorded_primitives, const Me
     out << "  " << name_of(primitive) << ':' << arithmetic_of(primitive) << " ->";
     size_t outputs = 0;
     for (const Use& use : graph.uses(position)) {
-      if (use.writes() && ++outputs <= kMostOutputs)
+      if (use.writes() && ++outputs <= kMostOutputsListed)
         out << ' ' << use.tensor.dtype() << use.tensor.shape();
     }
-    if (outputs > kMostOutputs) out << " and " << outputs - kMostOutputs << " more";
+    if (outputs > kMostOutputsListed) out << " and " << outputs - kMostOutputsListed << " more";
     if (branches[position] != 0) out << ", on branch " << branches[position];
     out << '\n';
   }

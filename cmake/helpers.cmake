@@ -21,3 +21,14 @@ function(mezzo_precompile target)
     <map> <memory> <mutex> <optional> <set> <span> <sstream> <string> <unordered_map> <variant>
     <vector> ${ARGN})
 endfunction()
+
+# Files of one folder instantiate the same templates, so each folder becomes one translation unit.
+function(mezzo_compile_together target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${MEZZO_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()

@@ -3,17 +3,17 @@
 namespace mezzo {
 namespace {
 
-thread_local RepeatedDraws* innermost = nullptr;
+thread_local RepeatedDraws* innermost_draws = nullptr;
 
 }  // namespace
 
 RepeatedDraws::RepeatedDraws(Operands& draws)
-    : draws_(draws), outer_(std::exchange(innermost, this)) {}
+    : draws_(draws), outer_(std::exchange(innermost_draws, this)) {}
 
-RepeatedDraws::~RepeatedDraws() { innermost = outer_; }
+RepeatedDraws::~RepeatedDraws() { innermost_draws = outer_; }
 
 Operand RepeatedDraws::next(const std::function<Operand()>& fresh) {
-  return next_in(innermost, fresh);
+  return next_in(innermost_draws, fresh);
 }
 
 Operand RepeatedDraws::next_in(RepeatedDraws* scope, const std::function<Operand()>& fresh) {

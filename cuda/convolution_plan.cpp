@@ -50,11 +50,11 @@ constexpr std::array<PassAttributes, 3> kPasses = {{
 }};
 
 /// The descriptors of a graph of one operation, which refer to one another.
-struct Graph {
+struct OperationGraph {
   std::array<Descriptor, 3> tensors;
   Descriptor geometry, operation, graph;
 
-  Graph(cudnnHandle_t handle, prim::ConvolutionPass pass, const Convolution& c) {
+  OperationGraph(cudnnHandle_t handle, prim::ConvolutionPass pass, const Convolution& c) {
     // cuDNN has more kernels for images than for volumes.
     const bool is_image = c.input.size(2) == 1 && c.geometry.padding[0] == 0;
     const auto without_depth = [&](Shape sizes, int depth) {
@@ -121,7 +121,7 @@ bool is_acceptable(const cudnn::Configuration& engine, const Convolution& c) {
 /// build, so none is built before it is asked for.
 class Engines {
  public:
-  Engines(Gpu& gpu, const Graph& graph, cudnnBackendHeurMode_t mode, const Convolution& c)
+  Engines(Gpu& gpu, const OperationGraph& graph, cudnnBackendHeurMode_t mode, const Convolution& c)
       : gpu_(gpu), found_(cudnn::Configuration::proposed(graph.graph, mode)) {
     std::erase_if(found_, [&](const auto& engine) { return !is_acceptable(engine, c); });
   }
@@ -152,7 +152,7 @@ int64_t most_workspace_bytes(const Convolution& c) {
 
 ConvolutionPlan::ConvolutionPlan(Gpu& gpu, prim::ConvolutionPass pass, const Convolution& c,
                                  const std::string& name, size_t most_to_time) {
-  const Graph graph(cudnn_handle(gpu), pass, c);
+  const OperationGraph graph(cudnn_handle(gpu), pass, c);
   const auto is_usable = [most = most_workspace_bytes(c)](const SharedPlan& plan) {
     return plan && plan->workspace_bytes() <= most;
   };

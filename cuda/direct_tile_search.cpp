@@ -7,7 +7,7 @@ namespace {
 
 using Pass = prim::ConvolutionPass;
 
-constexpr int64_t kChunk = DirectTiling::kChunk, kStripsAtOnce = 16;
+constexpr int64_t kStripsAtOnce = 16;
 constexpr int64_t kMostSpan = 16, kMostColumnTiles = 4, kMostTeams = 12, kMostSlices = 65535;
 /// A slice takes this many channels if it can, so that its accesses are of 64 bytes.
 constexpr int64_t kSliceChannels = 32;
@@ -47,8 +47,10 @@ DirectTiling untiled(Pass pass, const prim::Convolution& c) {
     }
   }
   // A store of less than a 32-byte sector is several times slower, which outweighs more zeros.
-  const int64_t for_stores = pass == Pass::kWeightGradient ? 1 : 2 * kChunk / t.group_targets;
-  const int64_t most = std::max(kChunk / std::min(t.group_sources, t.group_targets), for_stores);
+  const int64_t for_stores =
+      pass == Pass::kWeightGradient ? 1 : 2 * DirectTiling::kChunk / t.group_targets;
+  const int64_t most =
+      std::max(DirectTiling::kChunk / std::min(t.group_sources, t.group_targets), for_stores);
   // Groups of odd sizes go in pairs where they can, or their elements would move one by one.
   const bool in_pairs =
       groups % 2 == 0 && most > 1 && (t.group_sources % 2 != 0 || t.group_targets % 2 != 0);
@@ -113,7 +115,7 @@ double cycles_of(const Launcher& gpu, const DirectTiling& t) {
                                  : round_up(rounds_of(t) * t.bands, t.warps) * t.steps();
   const int64_t bytes =
       t.source_box().bytes +
-      2 * sites_of(t) * t.bands * std::min(t.band_targets(), kChunk * t.column_tiles);
+      2 * sites_of(t) * t.bands * std::min(t.band_targets(), DirectTiling::kChunk * t.column_tiles);
   const auto [shorter, longer] = std::minmax(
       {real(bytes) / kBytesEachCycle,
        real(steps) * step_cycles(t) * std::max(1.0, real(kBusyWarps) / real(together * t.warps))});
@@ -152,14 +154,15 @@ std::optional<DirectTiling> DirectTiling::choose(const Launcher& gpu, Pass pass,
     return std::nullopt;
   std::optional<DirectTiling> best;
   double least = std::numeric_limits<double>::infinity();
-  const int64_t all_tiles = ceil_div(t.columns(), kChunk),
+  const int64_t all_tiles = ceil_div(t.columns(), DirectTiling::kChunk),
                 band = std::max(t.band_sources(), t.band_targets());
   // Smaller slices read the source more often, so they come in only when no larger one fits.
   for (int64_t part = 1; !best && part <= kMostColumnTiles; part *= 2) {
     t.column_tiles = ceil_div(all_tiles, ceil_div(all_tiles, kMostColumnTiles / part));
     const bool whole_bands = pass != Pass::kWeightGradient || t.splits() == 1;
-    t.bands = largest_divisor(t.groups / t.merged,
-                              whole_bands ? kSliceChannels / part / round_up(band, kChunk) : 1);
+    t.bands = largest_divisor(
+        t.groups / t.merged,
+        whole_bands ? kSliceChannels / part / round_up(band, DirectTiling::kChunk) : 1);
     t.own_steps = ceil_div(t.steps(), kMostTeams / t.bands);
     if (t.slices() > kMostSlices) break;
     each_tile(t, [&] {

@@ -8,7 +8,7 @@
 namespace mezzo::cuda {
 namespace {
 
-constexpr int kThreads = 256, kThreadsPerMultiprocessor = 2048;
+constexpr int kMapThreads = 256, kThreadsPerMultiprocessor = 2048;
 
 /// Drivers since CUDA 12.1 take 32,764 bytes of kernel parameters.
 constexpr size_t kMostArgumentWords = 4000;
@@ -26,7 +26,7 @@ int64_t chunks_per_thread(const Launcher& gpu, const prim::MapEach& each, int64_
 }
 
 int64_t blocks_of(const FormulaKernel& kernel, int64_t per_thread) {
-  return ceil_div(chunks_of(kernel), kThreads * per_thread);
+  return ceil_div(chunks_of(kernel), kMapThreads * per_thread);
 }
 
 Arguments map_arguments(const FormulaKernel& kernel) {
@@ -64,7 +64,7 @@ void launch_group(Launcher& gpu, std::span<const FormulaKernel> kernels, const p
       blocks += blocks_of(kernels[i], per_thread);
     }
     arguments.add(maps).resize(header_words + capacity * words_each);
-    gpu.launch(key, source, {blocks, kThreads}, arguments);
+    gpu.launch(key, source, {blocks, kMapThreads}, arguments);
     all_blocks += blocks;
   }
 }
@@ -95,7 +95,7 @@ bool launch_rows(Launcher& gpu, const FormulaKernel& kernel) {
   Arguments arguments;
   add_sizes(arguments.add(shape[row], tile, count), threads, kernel.lanes());
   kernel.add_slots_to(arguments);
-  gpu.launch(key, source, {ceil_div(count, kThreads), kThreads}, arguments);
+  gpu.launch(key, source, {ceil_div(count, kMapThreads), kMapThreads}, arguments);
   return true;
 }
 
@@ -110,7 +110,8 @@ void run(Launcher& gpu, const prim::Map& map) {
     return KernelSource{include("map.cuh") + kernel.source(),
                         concat("map<Formula, ", kernel.is_whole(), '>')};
   };
-  gpu.launch(key, source, {ceil_div(chunks_of(kernel), kThreads), kThreads}, map_arguments(kernel));
+  gpu.launch(key, source, {ceil_div(chunks_of(kernel), kMapThreads), kMapThreads},
+             map_arguments(kernel));
 }
 
 void run(Launcher& gpu, const prim::MapEach& each) {

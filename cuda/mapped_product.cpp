@@ -9,9 +9,9 @@ namespace mezzo::cuda {
 namespace {
 
 // As in kernels/mapped_product.cuh.
-constexpr int64_t kTile = 128, kHalves = 2, kStep = 64, kLanes = 8, kThreads = 544;
+constexpr int64_t kTile = 128, kHalves = 2, kStep = 64, kLanes = 8, kProductThreads = 544;
 constexpr int64_t kSharedBytes = 202 << 10;
-constexpr size_t kMostSums = 2;
+constexpr size_t kMostColumnSums = 2;
 /// More would not stay in registers while they are loaded ahead.
 constexpr int64_t kMostChunkBytes = 48;
 
@@ -28,7 +28,8 @@ bool run_as_one_kernel(Launcher& gpu, const prim::MatmulAndMap& fused) {
   const bool by_rows = product.b.stride(1) == 1;
   const Tensor b = by_rows ? product.b : views::transposed(product.b);
   const int64_t rows = product.out.size(0), columns = product.out.size(1);
-  if (gpu.architecture() != 90 || fused.column_sums.size() > kMostSums || columns % kLanes != 0 ||
+  if (gpu.architecture() != 90 || fused.column_sums.size() > kMostColumnSums ||
+      columns % kLanes != 0 ||
       !std::ranges::all_of(std::array{product.a, b, product.out}, suits_copy_engine) ||
       (product.bias.defined() && address_of(product.bias) % kWidestAccess != 0))
     return false;
@@ -62,7 +63,7 @@ bool run_as_one_kernel(Launcher& gpu, const prim::MatmulAndMap& fused) {
   arguments.resize(round_up(std::ssize(arguments), Launcher::kTensorMapAlignment / 8));
   gpu.launch(key, source,
              {.blocks = std::min<int64_t>(tiles, gpu.multiprocessors()),
-              .threads = kThreads,
+              .threads = kProductThreads,
               .shared_bytes = kSharedBytes},
              arguments);
   if (sums > 0) finish_column_sums(gpu, partials, fused.column_sums);

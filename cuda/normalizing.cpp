@@ -8,7 +8,7 @@
 namespace mezzo::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kPassThreads = 256;
 
 /// One plan for the slots of all passes in turn, so that they all number the rows alike.
 ReduceLoop plan_together(const prim::RowPasses& passes) {
@@ -49,13 +49,14 @@ int64_t count_sharers(const ReduceLoop& plan, int lanes) {
   const int64_t chunks = count_chunks(plan.reduced.shape, lanes);
   const int64_t wanted = std::max(std::min(ceil_div(chunks, kChunksPerThread), kWarp),
                                   ceil_div(chunks, kChunksBeforeABarrier));
-  const int64_t most = plan.kept_is_inner ? kThreads / kWarp : kThreads;
+  const int64_t most = plan.kept_is_inner ? kPassThreads / kWarp : kPassThreads;
   return power_of_two_from(std::min(wanted, most));
 }
 
 KernelSource source_of(const prim::RowPasses& passes, const std::vector<FormulaKernel>& kernels,
                        int kept_rank) {
-  KernelSource source{include("row_passes.cuh"), concat("row_passes<", kThreads, ", ", kept_rank)};
+  KernelSource source{include("row_passes.cuh"),
+                      concat("row_passes<", kPassThreads, ", ", kept_rank)};
   for (size_t i = 0; i < kernels.size(); ++i) {
     source.code += concat("namespace pass", i, " {\n", kernels[i].source(), "}\n");
     source.name += i < passes.reductions.size()
@@ -83,7 +84,7 @@ void run(Launcher& gpu, const prim::RowPasses& passes) {
   const ReduceLoop plan = plan_together(passes);
   const std::vector<FormulaKernel> kernels = kernels_of(passes, plan);
   const int64_t rows = plan.kept.shape.numel(), sharers = count_sharers(plan, kernels[0].lanes());
-  const int64_t blocks = ceil_div(rows, kThreads / sharers);
+  const int64_t blocks = ceil_div(rows, kPassThreads / sharers);
   // A few long rows would leave most of the GPU idle, whereas a reduction by itself splits them.
   constexpr int64_t kLongShare = 256;
   if (blocks < gpu.multiprocessors() && plan.reduced.shape.numel() > sharers * kLongShare)
@@ -91,7 +92,7 @@ void run(Launcher& gpu, const prim::RowPasses& passes) {
 
   KernelKey key(passes.kName, plan.kept.rank(), kernels.size());
   Arguments arguments;
-  arguments.add(rows, sharers, plan.kept_is_inner ? kThreads / sharers : 1);
+  arguments.add(rows, sharers, plan.kept_is_inner ? kPassThreads / sharers : 1);
   for (size_t i = 0; i < kernels.size(); ++i) {
     if (i < passes.reductions.size()) {
       key.add(passes.reductions[i].reduction);
@@ -102,7 +103,7 @@ void run(Launcher& gpu, const prim::RowPasses& passes) {
     kernels[i].add_to(arguments);
   }
   gpu.launch(
-      key, [&] { return source_of(passes, kernels, plan.kept.rank()); }, {blocks, kThreads},
+      key, [&] { return source_of(passes, kernels, plan.kept.rank()); }, {blocks, kPassThreads},
       arguments);
 }
 

@@ -62,7 +62,7 @@ std::string cell_shape(const RecurrentStack& stack) {
                 stack.layers, '>');
 }
 
-const char* suffix(Pass pass) { return pass == Pass::kForward ? "" : "_backward"; }
+const char* suffix(CellPass pass) { return pass == CellPass::kForward ? "" : "_backward"; }
 
 /// Whether each layer gets blocks of its own, which takes a launch more.
 bool overlaps_layers(const RecurrentStack& stack) {
@@ -79,7 +79,7 @@ void mark_absent(const RecurrentStack& stack, const Tensor& between) {
 }
 
 /// `x_type` is that of the input, or of its gradient.
-void launch_narrow(Launcher& gpu, const CellLayers& layers, Pass pass, DType x_type,
+void launch_narrow(Launcher& gpu, const CellLayers& layers, CellPass pass, DType x_type,
                    const Arguments& arguments) {
   constexpr int64_t kUnitsOfWarp = 16;
   const RecurrentStack& stack = layers.stack;
@@ -108,14 +108,15 @@ void launch_narrow(Launcher& gpu, const CellLayers& layers, Pass pass, DType x_t
 /// Falls when a cooperative launch is refused, as it is where a process has only part of a GPU.
 std::atomic<int64_t> most_cooperating_blocks = std::numeric_limits<int64_t>::max();
 
-std::optional<Division> division_of(const Launcher& gpu, const RecurrentStack& stack, Pass pass) {
+std::optional<Division> division_of(const Launcher& gpu, const RecurrentStack& stack,
+                                    CellPass pass) {
   return divide_layer({stack.gates(), stack.hidden_size, stack.batch, pass,
                        std::min<int64_t>(gpu.multiprocessors(), most_cooperating_blocks),
                        gpu.most_shared_bytes()});
 }
 
-void launch_wide(Launcher& gpu, const RecurrentStack& stack, Pass pass, const Division& division,
-                 const Arguments& arguments) {
+void launch_wide(Launcher& gpu, const RecurrentStack& stack, CellPass pass,
+                 const Division& division, const Arguments& arguments) {
   const auto source = [&] {
     return KernelSource{include("recurrent_wide.cuh"),
                         concat("wide_cells", suffix(pass), '<', cell_shape(stack), ", Division<",
@@ -128,7 +129,7 @@ void launch_wide(Launcher& gpu, const RecurrentStack& stack, Pass pass, const Di
       source, division.grid, arguments);
 }
 
-bool try_launch_wide(Launcher& gpu, const RecurrentStack& stack, Pass pass,
+bool try_launch_wide(Launcher& gpu, const RecurrentStack& stack, CellPass pass,
                      const Arguments& arguments) {
   while (const std::optional<Division> division = division_of(gpu, stack, pass)) {
     try {
@@ -144,7 +145,7 @@ bool try_launch_wide(Launcher& gpu, const RecurrentStack& stack, Pass pass,
   return false;
 }
 
-bool try_launch(Launcher& gpu, const CellLayers& layers, Pass pass, DType x_type,
+bool try_launch(Launcher& gpu, const CellLayers& layers, CellPass pass, DType x_type,
                 Arguments& arguments) {
   if (!is_half(layers.stack.dtype)) return false;
   arguments.add(gpu.counters());
@@ -159,8 +160,8 @@ bool has_cell_kernels(const Launcher& gpu, const RecurrentStack& stack) {
   const int64_t rows = stack.layers * stack.steps * stack.batch;
   if (!is_half(stack.dtype) || rows > std::numeric_limits<int32_t>::max()) return false;
   if (is_narrow(stack)) return true;
-  return division_of(gpu, stack, Pass::kForward) &&
-         (!stack.training || division_of(gpu, stack, Pass::kBackward));
+  return division_of(gpu, stack, CellPass::kForward) &&
+         (!stack.training || division_of(gpu, stack, CellPass::kBackward));
 }
 
 void run(Launcher& gpu, const prim::CellLoop& forward) {
@@ -170,7 +171,7 @@ void run(Launcher& gpu, const prim::CellLoop& forward) {
   arguments.add_input(forward.h0, 4);
   arguments.add_input(forward.c0, 4);
   arguments.words.add(forward.between, forward.y, forward.hn, forward.cn);
-  if (!try_launch(gpu, forward.layers, Pass::kForward, forward.x.dtype(), arguments.words))
+  if (!try_launch(gpu, forward.layers, CellPass::kForward, forward.x.dtype(), arguments.words))
     stepwise::run(forward);
 }
 
@@ -188,7 +189,7 @@ void run(Launcher& gpu, const prim::CellLoopBackward& backward) {
   arguments.words.add(backward.dx_gates, backward.dh_gates, between, backward.dx, backward.dh0,
                       backward.dc0);
   const DType x_type = backward.dx.defined() ? backward.dx.dtype() : stack.dtype;
-  if (!try_launch(gpu, backward.layers, Pass::kBackward, x_type, arguments.words))
+  if (!try_launch(gpu, backward.layers, CellPass::kBackward, x_type, arguments.words))
     stepwise::run(backward);
 }
 

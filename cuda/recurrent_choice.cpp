@@ -73,10 +73,10 @@ class TimedChoice : public CellLoopChoice {
   std::map<RecurrentStack, bool> choices_;
 };
 
-const Offer<CellLoopChoice> kOffer(DeviceType::kCUDA,
-                                   [](Device device) -> std::shared_ptr<CellLoopChoice> {
-                                     return std::make_shared<TimedChoice>(gpu_of(device));
-                                   });
+const Offer<CellLoopChoice> kCellLoopOffer(DeviceType::kCUDA,
+                                           [](Device device) -> std::shared_ptr<CellLoopChoice> {
+                                             return std::make_shared<TimedChoice>(gpu_of(device));
+                                           });
 
 }  // namespace
 }  // namespace mezzo::cuda

@@ -7,7 +7,7 @@
 namespace mezzo::cuda {
 namespace {
 
-constexpr int64_t kTileRows = 16, kChunk = 32, kTileSequences = 8, kTileRegisters = 8;
+constexpr int64_t kTileRows = 16, kChunkDepth = 32, kTileSequences = 8, kTileRegisters = 8;
 constexpr int64_t kMostPairsOfThread = 2, kMostBatchTiles = 8, kLargestSlice = 128;
 
 /// Each quarter of a multiprocessor has 512 registers for each lane of its warps.
@@ -17,10 +17,10 @@ int64_t registers_of_thread(int64_t warps) {
 
 /// Forwards, a unit has a row of the product for each gate. Backwards, gates add to the depth.
 int64_t rows_of_unit(const WideLayer& layer) {
-  return layer.pass == Pass::kForward ? layer.gates : 1;
+  return layer.pass == CellPass::kForward ? layer.gates : 1;
 }
 int64_t depth_in_chunks(const WideLayer& layer) {
-  return ceil_div(layer.hidden_size * layer.gates / rows_of_unit(layer), kChunk);
+  return ceil_div(layer.hidden_size * layer.gates / rows_of_unit(layer), kChunkDepth);
 }
 
 struct Estimate {
@@ -62,7 +62,7 @@ std::optional<Estimate> estimate(const WideLayer& layer, int64_t slice, int64_t 
   constexpr int64_t kExchange = 1200, kWriter = 6, kSharedSectors = 250, kChunkRead = 30;
   constexpr int64_t kBatchTile = 100, kTileProduct = 16, kCellPair = 200;
   constexpr int64_t kCacheToOne = 40, kCacheToAll = 2500, kSharedMemory = 128;
-  const int64_t operand_bytes = sequences * depth_in_chunks(layer) * kChunk * 2;
+  const int64_t operand_bytes = sequences * depth_in_chunks(layer) * kChunkDepth * 2;
   const int64_t exchange =
       kExchange + kWriter * slices + (slice % kTileRows == 0 ? 0 : kSharedSectors);
   const int64_t cycles =
@@ -75,7 +75,7 @@ std::optional<Estimate> estimate(const WideLayer& layer, int64_t slice, int64_t 
 }
 
 std::optional<Division> search(const WideLayer& layer) {
-  const int64_t slice_multiple = kTileRows / (layer.pass == Pass::kForward ? 4 : 1);
+  const int64_t slice_multiple = kTileRows / (layer.pass == CellPass::kForward ? 4 : 1);
   const int64_t chunks = depth_in_chunks(layer);
   std::optional<Estimate> best;
   for (int64_t slice = slice_multiple; slice <= kLargestSlice; slice += slice_multiple) {

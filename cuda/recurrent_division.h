@@ -13,11 +13,11 @@ inline bool is_narrow(const prim::RecurrentStack& stack) {
   return stack.hidden_size <= kMostWidth;
 }
 
-enum class Pass : uint8_t { kForward, kBackward };
+enum class CellPass : uint8_t { kForward, kBackward };
 
 struct WideLayer {
   int64_t gates, hidden_size, batch;
-  Pass pass;
+  CellPass pass;
   /// What it may use: blocks in all, and the memory of each.
   int64_t blocks, shared_bytes;
 

@@ -6,10 +6,10 @@
 namespace mezzo::cuda {
 namespace {
 
-constexpr int64_t kThreadsPerMultiprocessor = 512;
+constexpr int64_t kReducersPerMultiprocessor = 512;
 
 /// How a reduction is spread over the GPU. See ReducePlan in kernels/reduce.cuh.
-struct Division {
+struct ReduceDivision {
   int64_t kept_chunks, reduced_chunks;
   int64_t threads, sharers, blocks, parts, together;
 };
@@ -18,24 +18,25 @@ int64_t power_of_two_for(int64_t count, int64_t most) {
   return power_of_two_from(std::clamp<int64_t>(count, 1, most));
 }
 
-Division divide(const ReduceLoop& plan, const FormulaKernel& kernel, uint64_t fixed,
-                int multiprocessors) {
+ReduceDivision divide(const ReduceLoop& plan, const FormulaKernel& kernel, uint64_t fixed,
+                      int multiprocessors) {
   // A thread should have several chunks of its own before it pays for sharing an output.
   constexpr int64_t kChunksPerThread = 4, kThreads = 256, kBytesTogether = 128;
   const int lanes = kernel.lanes();
-  Division division{count_chunks(plan.kept.shape, plan.kept_is_inner ? lanes : 1),
-                    count_chunks(plan.reduced.shape, plan.kept_is_inner ? 1 : lanes), kThreads};
+  ReduceDivision division{count_chunks(plan.kept.shape, plan.kept_is_inner ? lanes : 1),
+                          count_chunks(plan.reduced.shape, plan.kept_is_inner ? 1 : lanes),
+                          kThreads};
   // A block's columns span one cache line: with more, its last part would have more to add up.
   const int64_t columns =
       plan.kept_is_inner ? power_of_two_for(division.kept_chunks, std::max(8, 32 / lanes)) : 1;
   const int64_t wanted = ceil_div(division.reduced_chunks, kChunksPerThread);
   // Where each of few outputs has work for many blocks, larger ones leave fewer parts to add up.
-  if (wanted * columns >= kThreadsPerMultiprocessor * multiprocessors / 4)
-    division.threads = kThreadsPerMultiprocessor;
+  if (wanted * columns >= kReducersPerMultiprocessor * multiprocessors / 4)
+    division.threads = kReducersPerMultiprocessor;
   division.sharers = power_of_two_for(wanted, division.threads / columns);
   division.blocks = ceil_div(division.kept_chunks, division.threads / division.sharers);
   // With too few outputs to fill the GPU, several blocks take turns along the reduced range.
-  const int64_t room = kThreadsPerMultiprocessor / division.threads * multiprocessors;
+  const int64_t room = kReducersPerMultiprocessor / division.threads * multiprocessors;
   division.parts = std::max<int64_t>(
       1, std::min(room / std::max<int64_t>(division.blocks, 1), wanted / division.sharers));
   division.together =
@@ -51,7 +52,7 @@ void launch(Launcher& gpu, const prim::Reduce& reduce, const ReduceLoop& plan,
             uint64_t known = 0) {
   const int kept_rank = plan.kept.rank(), first_reduced = plan.kept_is_inner ? 0 : kept_rank;
   const uint64_t fixed = kernel.fixed_along(first_reduced, first_reduced + plan.reduced.rank());
-  const Division division = divide(plan, kernel, fixed, gpu.multiprocessors());
+  const ReduceDivision division = divide(plan, kernel, fixed, gpu.multiprocessors());
   const bool is_split = division.parts > 1;
   const int64_t block_totals =
       division.threads / division.sharers * (plan.kept_is_inner ? kernel.lanes() : 1);
@@ -74,7 +75,7 @@ void launch(Launcher& gpu, const prim::Reduce& reduce, const ReduceLoop& plan,
                static_cast<int>(reduce.reduction), ", ", stored, ", ", kept_rank, ", ",
                plan.kept_is_inner, ", ", kernel.is_whole(), ", ", fixed, "ULL, ", division.threads,
                ", ", division.sharers, ", ", division.together, ", ", parts_together, ", ", known,
-               "ULL, ", kThreadsPerMultiprocessor / division.threads, "}; };\n"),
+               "ULL, ", kReducersPerMultiprocessor / division.threads, "}; };\n"),
         "reduce<Formula, finish::Formula, Plan>"};
   };
 

@@ -72,13 +72,13 @@ std::optional<Joined> join(const prim::RowPasses& passes) {
 }
 
 /// How threads share the rows.
-struct Division {
+struct RowDivision {
   /// A team holds one row, and each of its members some chunks.
   int64_t members, chunks, teams;
 };
 
-std::optional<Division> divide(int64_t chunks_in_row, const FormulaKernel& kernel, uint64_t totals,
-                               bool sums) {
+std::optional<RowDivision> divide(int64_t chunks_in_row, const FormulaKernel& kernel,
+                                  uint64_t totals, bool sums) {
   constexpr int64_t kBytesInRegisters = 128;
   const int64_t most_chunks =
       std::min(sums ? 2 : 4, kernel.chunks_together(totals, kBytesInRegisters));
@@ -91,11 +91,11 @@ std::optional<Division> divide(int64_t chunks_in_row, const FormulaKernel& kerne
   const int64_t wanted = ceil_div(chunks_in_row, chunks);
   const int64_t members = wanted <= kWarp ? power_of_two_from(wanted) : round_up(wanted, kWarp);
   if (members > (sums ? kSummingThreads : kMostThreads)) return std::nullopt;
-  return Division{members, chunks, std::max<int64_t>(threads / members, 1)};
+  return RowDivision{members, chunks, std::max<int64_t>(threads / members, 1)};
 }
 
 /// The `Rows` of kernels/resident_rows.cuh.
-std::string rows_source(const Joined& joined, const Division& division, int kept_rank,
+std::string rows_source(const Joined& joined, const RowDivision& division, int kept_rank,
                         uint64_t totals, bool whole) {
   const size_t sums = joined.outputs.size() - joined.first_sum;
   std::ostringstream out;
@@ -141,7 +141,7 @@ bool run_on_resident_rows(Launcher& gpu, const prim::RowPasses& passes) {
   uint64_t totals = 0;
   for (const auto& [output, operand] : joined->operand_of_total) totals |= uint64_t{1} << operand;
   const int64_t rows = plan.kept.shape.numel(), columns = plan.reduced.shape[0];
-  const std::optional<Division> division =
+  const std::optional<RowDivision> division =
       divide(ceil_div(columns, kernel.lanes()), kernel,
              totals | kernel.fixed_along(plan.kept.rank(), plan.kept.rank() + 1), !sums.empty());
   if (!division) return false;

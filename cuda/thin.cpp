@@ -11,13 +11,13 @@
 namespace mezzo::cuda {
 namespace {
 
-constexpr int64_t kMostThreads = 256;
+constexpr int64_t kMostThinThreads = 256;
 /// On each multiprocessor.
 constexpr int64_t kThreadsToHideLoads = 1024;
 /// As in kernels/thin.cuh.
 constexpr int64_t kLoadsTogether = 4;
 /// Below these, a product is all launch, and no library starts sooner.
-constexpr int64_t kLeastWorkToTune = 1 << 18, kLeastTermsToTune = 1 << 11;
+constexpr int64_t kLeastThinWorkToTune = 1 << 18, kLeastTermsToTune = 1 << 11;
 
 /// In elements: the bits that stand against aligned loads along any dimension but `along`.
 uint64_t misalignment(const Tensor& x, int along) {
@@ -40,7 +40,8 @@ void run_thin(Launcher& gpu, const ThinProduct& product) {
       batch * results * kernel.team < kThreadsToHideLoads * gpu.multiprocessors() * kLoadsTogether;
   const int64_t rows = spreads ? 1 : kLoadsTogether;
   const int64_t teams = ceil_div(kernel.dots ? results : terms, rows);
-  const int64_t threads = std::clamp(power_of_two_from(teams * kernel.team), kWarp, kMostThreads);
+  const int64_t threads =
+      std::clamp(power_of_two_from(teams * kernel.team), kWarp, kMostThinThreads);
   const int64_t blocks_of_entry =
       ceil_div(results, kernel.dots ? threads / kernel.team * rows : kernel.team * kernel.lanes);
 
@@ -100,17 +101,17 @@ Shape kind_of(const prim::Matmul& product) {
           static_cast<int64_t>(product.out.dtype())};
 }
 
-struct Choices {
+struct ThinChoices {
   std::map<std::vector<int64_t>, bool> own_is_faster;
 };
 
 bool own_is_faster(Gpu& gpu, const prim::Matmul& product,
                    const std::function<void(const prim::Matmul&)>& library) {
   const int64_t terms = product.a.size(-1);
-  if (product.out.numel() * terms < kLeastWorkToTune && terms < kLeastTermsToTune) return true;
+  if (product.out.numel() * terms < kLeastThinWorkToTune && terms < kLeastTermsToTune) return true;
   const Shape kind = kind_of(product);
   const auto [choice, is_new] =
-      gpu.state<Choices>().own_is_faster.try_emplace({kind.begin(), kind.end()}, true);
+      gpu.state<ThinChoices>().own_is_faster.try_emplace({kind.begin(), kind.end()}, true);
   if (!is_new) return choice->second;
   prim::Matmul trial = product;
   const auto run_trial = [&](size_t candidate) {

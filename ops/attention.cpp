@@ -9,6 +9,7 @@
 #include "mezzo/ops/fused_attention.h"
 #include "mezzo/ops/gather.h"
 #include "mezzo/ops/op.h"
+#include "mezzo/ops/product_operands.h"
 #include "mezzo/ops/random.h"
 #include "mezzo/ops/rows.h"
 #include "mezzo/ops/view.h"
@@ -20,8 +21,6 @@ using views::transposed;
 
 const Op kAttention("scaled_dot_product_attention", amp::Rule::kLow);
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
-
-Shape batch_of(const Tensor& x) { return {x.shape().begin(), x.shape().end() - 2}; }
 
 Shape with_matrix(Shape batch, const Tensor& x) {
   batch.push_back(x.size(-2));

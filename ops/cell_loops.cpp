@@ -17,7 +17,6 @@ namespace {
 
 using prim::Cell;
 using prim::RecurrentStack;
-constexpr int64_t kPerLayer = RecurrentStack::kWeightsPerLayer;
 /// On the tape, the weights follow the input and the two states.
 constexpr int64_t kFirstWeight = 3;
 /// Their addresses are a kernel's arguments.

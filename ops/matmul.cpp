@@ -6,6 +6,7 @@
 #include "mezzo/core/product.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/op.h"
+#include "mezzo/ops/product_operands.h"
 #include "mezzo/ops/view.h"
 
 namespace mezzo {
@@ -14,11 +15,6 @@ namespace {
 using views::transposed;
 
 const Op kMatmul("matmul", amp::Rule::kLow), kLinear("linear", amp::Rule::kLow);
-
-/// A float32 input gets its gradient straight from the product's float32 accumulators.
-DType gradient_type(const Tensor& input, DType compute) {
-  return input.dtype() == kFloat32 && is_half(compute) ? kFloat32 : compute;
-}
 
 /// Each operand is needed only for the other's gradient.
 Saved save_for(const Tensor& other, const Tensor& operand) {
@@ -41,8 +37,6 @@ Shape joined(Shape leading, const Shape& trailing) {
   for (int64_t size : trailing) leading.push_back(size);
   return leading;
 }
-
-Shape batch_of(const Tensor& x) { return {x.shape().begin(), x.shape().end() - 2}; }
 
 Tensor batched_product(const Tensor& a, const Tensor& b, DType dtype) {
   const int64_t m = a.size(-2), k = a.size(-1), n = b.size(-1);

@@ -14,7 +14,6 @@ namespace {
 
 using prim::Cell;
 using prim::RecurrentStack;
-constexpr int64_t kPerLayer = RecurrentStack::kWeightsPerLayer;
 
 const Op kLstm("lstm", amp::Rule::kLow), kGru("gru", amp::Rule::kLow);
 

@@ -18,8 +18,6 @@
 namespace mezzo {
 namespace {
 
-constexpr int64_t kPerLayer = prim::RecurrentStack::kWeightsPerLayer;
-
 bool is_gated(CellKind kind) { return kind == CellKind::kLstm || kind == CellKind::kGru; }
 prim::Cell gated_cell(CellKind kind) {
   return kind == CellKind::kLstm ? prim::Cell::kLstm : prim::Cell::kGru;

@@ -6,6 +6,8 @@
 /// The two ways in which `recurrent` runs a stack, whose arguments `checked_stack` has passed.
 namespace mezzo {
 
+constexpr int64_t kPerLayer = prim::RecurrentStack::kWeightsPerLayer;
+
 const Op& op_of(prim::Cell cell);
 
 prim::RecurrentStack checked_stack(prim::Cell cell, const Tensor& input,

@@ -7,6 +7,7 @@
 #include "mezzo/core/views.h"
 #include "mezzo/ops/join.h"
 #include "mezzo/ops/op.h"
+#include "mezzo/ops/product_operands.h"
 
 namespace mezzo {
 namespace {
@@ -37,12 +38,10 @@ Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& bi
   const Tensor out = empty({input.size(0), count * outputs}, dtype, x.device());
   multiply_into(out, input, views::transposed(matrix), stacked(biases, dtype));
 
-  const auto gradient_type = [dtype](const Tensor& t) {
-    return t.dtype() == kFloat32 ? compute_type(dtype) : dtype;
-  };
-  const auto backward = [=, input = save(input), shape = x.shape(), x_type = gradient_type(x),
-                         weight_type = gradient_type(weights[0])](const Tensor& grad,
-                                                                  const Needs& needs) {
+  const auto backward = [=, input = save(input), shape = x.shape(),
+                         x_type = gradient_type(x, dtype),
+                         weight_type = gradient_type(weights[0], dtype)](const Tensor& grad,
+                                                                         const Needs& needs) {
     const Tensor rows = views::as_rows(grad);
     Tensors grads{needs[0] ? views::reshape(multiply(rows, matrix, x_type), shape) : Tensor()};
     if (std::count(needs.begin() + 1, needs.end(), true) == 0) return grads;

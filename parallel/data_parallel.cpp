@@ -15,7 +15,7 @@ namespace {
 using autograd::Edge;
 using profiler::RecordFunction;
 
-constexpr const char* kName = "DataParallel";
+constexpr const char* kDataParallel = "DataParallel";
 
 /// The inputs of each replica that gets any: a small batch leaves some out.
 std::vector<Tensors> scatter(const Replicas& replicas, const Tensors& inputs, int64_t dim) {
@@ -25,7 +25,7 @@ std::vector<Tensors> scatter(const Replicas& replicas, const Tensors& inputs, in
   for (const Tensor& x : inputs) {
     const bool divides = x.defined() && x.dim() > 0;
     pieces.push_back(divides ? chunk(x, std::ssize(replicas), dim) : Tensors());
-    MEZZO_CHECK(!divides || count == 0 || pieces.back().size() == count, kName, ": input ",
+    MEZZO_CHECK(!divides || count == 0 || pieces.back().size() == count, kDataParallel, ": input ",
                 x.shape(), " divides into ", pieces.back().size(), " pieces along dimension ", dim,
                 ", but an earlier one into ", count);
     if (divides) count = pieces.back().size();
@@ -48,8 +48,8 @@ Tensors gather(const std::vector<Tensors>& outputs, int64_t dim, Device device) 
   for (size_t i = 0; i < joined.size(); ++i) {
     Tensors pieces;
     for (const Tensors& own : outputs) {
-      MEZZO_CHECK(own.size() == joined.size() && own[i].defined() == outputs[0][i].defined(), kName,
-                  ": the replicas returned different numbers of tensors");
+      MEZZO_CHECK(own.size() == joined.size() && own[i].defined() == outputs[0][i].defined(),
+                  kDataParallel, ": the replicas returned different numbers of tensors");
       if (own[i].defined()) pieces.push_back(own[i].to(device));
     }
     if (!pieces.empty()) joined[i] = pieces[0].dim() == 0 ? stack(pieces) : cat(pieces, dim);
@@ -102,7 +102,8 @@ class ParallelBackward {
         outputs.push_back(branch.outputs[i]);
         seeds.push_back(grads[branch.first_output + i]);
       }
-      const Tensors found = autograd::grad_up_to(branch.exits, outputs, seeds, kName, retain);
+      const Tensors found =
+          autograd::grad_up_to(branch.exits, outputs, seeds, kDataParallel, retain);
       for (size_t i = 0; i < found.size(); ++i) {
         const size_t input = branch.inputs[i];
         (input < parameters ? of_parameters[replica] : results)[input] = found[i];

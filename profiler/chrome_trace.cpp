@@ -1,6 +1,7 @@
 #include "mezzo/profiler/chrome_trace.h"
 
 #include <iomanip>
+#include <set>
 #include <utility>
 
 #include <nlohmann/json.hpp>

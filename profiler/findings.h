@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "mezzo/profiler/advice.h"
 #include "mezzo/profiler/timeline.h"

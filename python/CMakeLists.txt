@@ -9,6 +9,7 @@ target_link_libraries(_C PRIVATE mezzo)
 # Bindings are glue, and the slowest files to optimise.
 target_compile_options(_C PRIVATE $<$<CONFIG:Release>:-O1>)
 mezzo_precompile(_C <pybind11/pybind11.h> <pybind11/stl.h>)
+mezzo_compile_together(_C)
 
 # The build tree holds a whole package, of links, so PYTHONPATH=<build>/package runs it in place.
 set(package ${PROJECT_BINARY_DIR}/package/mezzo)

@@ -9,3 +9,4 @@ target_link_libraries(mezzo_tests PRIVATE mezzo GTest::gtest_main $<TARGET_NAME_
 # Tests spend their time in the library, and optimising them would only slow the build.
 target_compile_options(mezzo_tests PRIVATE -O0)
 mezzo_precompile(mezzo_tests <gtest/gtest.h>)
+mezzo_compile_together(mezzo_tests)

@@ -97,9 +97,9 @@ bool is_sequential(const Positions& repeats, const Dependencies& dependencies) {
 }
 
 /// Orders the step as it was, except that a repeat waits for the others that can run with it.
-class Schedule {
+class RepeatOrder {
  public:
-  explicit Schedule(const Dependencies& dependencies)
+  explicit RepeatOrder(const Dependencies& dependencies)
       : followers_(dependencies.size()),
         unmet_(dependencies.size()),
         loop_of_(dependencies.size()) {
@@ -195,7 +195,7 @@ void batch_repeats(StepGraph& graph) {
   if (loops.empty()) return;
 
   rewrite_within_memory(graph, [&](StepGraph& trial, int64_t most_bytes) {
-    Schedule schedule(dependencies);
+    RepeatOrder schedule(dependencies);
     Stacker stacker(trial);
     for (const Positions& loop : loops)
       schedule.add_loop(loop, stacker.most_to_join(loop, most_bytes));

@@ -9,9 +9,6 @@ namespace {
 
 using prim::ConvolutionPass;
 
-/// The convolution moves to its map, and keeps its inputs alive until then.
-constexpr size_t kFarthest = 16;
-
 /// `x` as an epilogue of `result` takes it, for a map that reads all of `result` as `view`.
 std::optional<Tensor> as_volume(const Tensor& x, const Tensor& view, const Tensor& result) {
   const Shape strides = views::broadcast_strides(x.layout(), view.shape());

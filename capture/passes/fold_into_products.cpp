@@ -5,9 +5,6 @@
 namespace mezzo::capturing {
 namespace {
 
-/// Moving a product keeps its operands in memory for longer.
-constexpr size_t kFarthest = 16;
-
 /// `x` in the shape of a product's result, if it has the same elements in the same order.
 std::optional<Tensor> as_result(const Tensor& x, const prim::Matmul& product) {
   if (x.dtype() != product.out.dtype() || x.numel() != product.out.numel() || !x.is_contiguous())

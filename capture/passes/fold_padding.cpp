@@ -6,7 +6,7 @@ namespace mezzo::capturing {
 namespace {
 
 /// An image or a sequence as a volume. Whether that is how a pool sees it is checked afterwards.
-Tensor as_volume(Tensor x) {
+Tensor with_volume_axes(Tensor x) {
   while (x.dim() >= 2 && x.dim() < 2 + prim::kVolumeAxes) x = views::unsqueeze(x, 2);
   return x;
 }
@@ -56,9 +56,9 @@ void fold_forward(StepGraph& graph, size_t position, const prim::Resample& pool)
       !graph.inputs_last_until(middle, position))
     return;
   std::optional<prim::Resample> folded =
-      narrowed(pool, as_volume(std::get<prim::Map>(graph.primitives[middle]).outputs[0]));
+      narrowed(pool, with_volume_axes(std::get<prim::Map>(graph.primitives[middle]).outputs[0]));
   if (!folded) return;
-  folded->source = as_volume(*original);
+  folded->source = with_volume_axes(*original);
   graph.remove(margins);
   graph.remove(middle);
   graph.replace(position, std::move(*folded));
@@ -82,7 +82,7 @@ void fold_backward(StepGraph& graph, size_t position, const prim::Resample& pool
   const size_t buffer = graph.buffer_of(pool.target);
   const std::optional<Tensor> part = only_view_of(graph, buffer);
   if (!part || graph.writers(buffer).size() != 1) return;
-  std::optional<prim::Resample> folded = narrowed(pool, as_volume(*part));
+  std::optional<prim::Resample> folded = narrowed(pool, with_volume_axes(*part));
   if (!folded) return;
 
   const std::vector<size_t> readers = graph.readers(buffer);
@@ -90,7 +90,7 @@ void fold_backward(StepGraph& graph, size_t position, const prim::Resample& pool
     // The part is only packed, as for a convolution, so the pool writes the packed tensor itself.
     const Tensor packed = std::get<prim::Map>(graph.primitives[readers[0]]).outputs[0];
     if (graph.is_whole_temporary(packed) && graph.writers(graph.buffer_of(packed)).size() == 1) {
-      folded->target = as_volume(packed);
+      folded->target = with_volume_axes(packed);
       graph.remove(readers[0]);
       return graph.replace(position, std::move(*folded));
     }
@@ -104,7 +104,7 @@ void fold_backward(StepGraph& graph, size_t position, const prim::Resample& pool
     });
     graph.replace(reader, std::move(primitive));
   }
-  folded->target = as_volume(dense);
+  folded->target = with_volume_axes(dense);
   graph.replace(position, std::move(*folded));
 }
 

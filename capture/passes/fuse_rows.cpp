@@ -7,8 +7,6 @@
 namespace mezzo::capturing {
 namespace {
 
-/// Moving work farther would keep its inputs or outputs in memory for longer.
-constexpr size_t kFarthest = 16;
 /// Each takes registers for as long as the kernel runs.
 constexpr size_t kMostColumnSums = 3;
 

@@ -8,6 +8,9 @@
 /// What the passes that fuse formulas share.
 namespace mezzo::capturing {
 
+/// How many primitives one may pass to join another. Its operands stay in memory all that way.
+constexpr size_t kFarthest = 16;
+
 /// What a map copies without changing it, if that is all that it does.
 const Tensor* copied_by(const prim::Map& map);
 bool writes_zeros(const prim::Map& map);

@@ -5,8 +5,6 @@
 namespace mezzo::capturing {
 namespace {
 
-/// The product moves to its map, and keeps its operands alive until then.
-constexpr size_t kFarthest = 16;
 /// A smaller result passes through the cache, and its map is better batched with others.
 constexpr int64_t kLeastResults = 1 << 18;
 

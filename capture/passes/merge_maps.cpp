@@ -4,8 +4,6 @@
 namespace mezzo::capturing {
 namespace {
 
-constexpr size_t kFarthest = 16;
-
 /// The first later primitive that touches an output of the map at `position`.
 std::optional<size_t> next_user(const StepGraph& graph, size_t position) {
   std::optional<size_t> next;

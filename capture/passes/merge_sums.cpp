@@ -8,7 +8,7 @@ namespace {
 
 /// Terms of one sum that are made alike. `workers` are the makers that do the work; the others only
 /// write zeros.
-struct Group {
+struct AlikeTerms {
   size_t sum;
   std::vector<size_t> workers;
   std::unordered_map<size_t, size_t> term_by_worker;
@@ -76,14 +76,14 @@ Structure kind_of(const StepGraph& graph, const LongSum::Term& term, size_t work
 }
 
 /// Sharing a side, the products would need it copied once for each of them.
-bool share_a_side(const StepGraph& graph, const Group& group) {
+bool share_a_side(const StepGraph& graph, const AlikeTerms& group) {
   const auto* first = std::get_if<prim::Matmul>(&graph.primitives[group.workers.front()]);
   const auto* last = std::get_if<prim::Matmul>(&graph.primitives[group.workers.back()]);
   return first != nullptr && (same_elements(first->a, last->a) || same_elements(first->b, last->b));
 }
 
-std::vector<Group> groups_of(const StepGraph& graph, const std::vector<LongSum>& sums) {
-  std::vector<Group> groups;
+std::vector<AlikeTerms> groups_of(const StepGraph& graph, const std::vector<LongSum>& sums) {
+  std::vector<AlikeTerms> groups;
   for (size_t sum = 0; sum < sums.size(); ++sum) {
     std::map<Structure, size_t> group_by_kind;
     for (size_t i = 0; i < sums[sum].terms.size(); ++i) {
@@ -97,7 +97,7 @@ std::vector<Group> groups_of(const StepGraph& graph, const std::vector<LongSum>&
       groups[entry->second].term_by_worker[*worker] = i;
     }
   }
-  for (Group& group : groups) {
+  for (AlikeTerms& group : groups) {
     const size_t last = std::ranges::max(group.workers);
     std::erase_if(group.workers, [&](size_t worker) {
       return std::ranges::any_of(graph.uses(worker), [&](const Use& use) {
@@ -107,11 +107,11 @@ std::vector<Group> groups_of(const StepGraph& graph, const std::vector<LongSum>&
       });
     });
   }
-  std::erase_if(groups, [&](const Group& group) {
+  std::erase_if(groups, [&](const AlikeTerms& group) {
     return group.workers.size() < kLeastRepeats || share_a_side(graph, group);
   });
   // Products go first: their saved sides give the order of the forward pass to all the stacks.
-  std::ranges::stable_partition(groups, [&](const Group& group) {
+  std::ranges::stable_partition(groups, [&](const AlikeTerms& group) {
     return std::holds_alternative<prim::Matmul>(graph.primitives[group.workers[0]]);
   });
   return groups;
@@ -140,13 +140,13 @@ std::vector<Primitive> joint_work(const StepGraph& graph, std::span<const size_t
 
 void merge_sums(StepGraph& graph) {
   const std::vector<LongSum> sums = find_long_sums(graph);
-  const std::vector<Group> groups = groups_of(graph, sums);
+  const std::vector<AlikeTerms> groups = groups_of(graph, sums);
   if (groups.empty()) return;
 
   rewrite_within_memory(graph, [&](StepGraph& trial, int64_t most_bytes) {
     Stacker stacker(trial, /*shared_output=*/true);
     std::map<size_t, std::vector<bool>> dropped;
-    for (const Group& group : groups) {
+    for (const AlikeTerms& group : groups) {
       std::vector<size_t> all = group.workers;
       stacker.sort(all);
       const size_t most = stacker.most_to_join(all, most_bytes);

@@ -5,7 +5,7 @@ namespace mezzo::capturing {
 namespace {
 
 /// About as many as a GPU does in the time that it takes to load an element.
-constexpr size_t kMostInstructions = 16;
+constexpr size_t kMostRecomputedInstructions = 16;
 
 bool reads(const Formula* formula, const Tensor& x) {
   return formula != nullptr && std::ranges::any_of(formula->operands, [&](const Operand& operand) {
@@ -33,7 +33,7 @@ const prim::Map* cheaper_source(const StepGraph& graph, size_t position, const O
   if (source == nullptr || source->outputs.size() != 1 ||
       !same_elements(source->outputs[0], read.tensor) ||
       source->formula.compute != reader.formula.compute ||
-      source->formula.program->code().size() > kMostInstructions ||
+      source->formula.program->code().size() > kMostRecomputedInstructions ||
       !as_stored(0, read.tensor.dtype(), reader.formula.compute) ||
       !graph.inputs_last_until(writers[0], position))
     return nullptr;

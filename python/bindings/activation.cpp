@@ -44,7 +44,7 @@ void bind_softmax(Scopes& scopes, const Names& names, decltype(&softmax) functio
       "dim"_a = py::none(), py::kw_only(), dtype);
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kActivationBinding([](Scopes& scopes) {
   bind_plain<sigmoid>(scopes, {"Sigmoid", "sigmoid", "1 / (1 + exp(-x))."});
   bind_plain<logsigmoid>(scopes,
                          {"LogSigmoid", "logsigmoid", "log(sigmoid(x)), without overflow."});

@@ -159,7 +159,7 @@ void bind_finder(py::module_& root) {
       .def("__str__", [](const Finder& self) { return self.report().text(); });
 }
 
-const Binding kBinding(
+const Binding kAmpBinding(
     [](Scopes& scopes) {
       bind_policies(scopes.root);
       bind_scaling(scopes.root);

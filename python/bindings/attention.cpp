@@ -105,7 +105,7 @@ void bind_transformer_layers(Scopes& scopes) {
           "tgt_is_causal"_a = false, "memory_is_causal"_a = false);
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kAttentionBinding([](Scopes& scopes) {
   scopes.nn_function(
       "scaled_dot_product_attention",
       [](const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask,

@@ -95,7 +95,7 @@ void bind_hooks(py::module_& root) {
   });
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kAutogradBinding([](Scopes& scopes) {
   py::module_& root = scopes.root;
   bind_tensor_methods(scopes);
   bind_hooks(root);

@@ -59,7 +59,7 @@ void bind_dropout(Scopes& scopes, const char* layer, const char* function, const
                      "inplace"_a = false, doc);
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kBasicLayersBinding([](Scopes& scopes) {
   bind_module<Linear>(
       scopes.nn, "Linear", "An affine map of the last dimension.",
       {required("in_features", &LinearOptions::in_features),

@@ -82,7 +82,7 @@ std::pair<Tensor, Tensor> run(Model& model, const std::vector<OptionalTensor>& i
   return {first, second};
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kBertBinding([](Scopes& scopes) {
   bind_config(scopes);
   py::class_<BertLayers, nn::Module, std::shared_ptr<BertLayers>>(scopes.models, "BertLayers",
                                                                   "The layers of a BERT.")

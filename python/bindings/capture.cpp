@@ -17,7 +17,7 @@ std::pair<Tensors, py::object> call(StepCache& cache, const Tensors& inputs,
   return {std::move(result.tensors), *std::any_cast<Structure>(result.structure)};
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kCaptureBinding([](Scopes& scopes) {
   py::class_<CaptureStats>(scopes.root, "CaptureStats",
                            "How the calls of a captured step have run.")
       .def_readonly("recorded", &CaptureStats::recorded)

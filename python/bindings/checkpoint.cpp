@@ -140,7 +140,7 @@ py::object load_object(const py::object& origin, int64_t size, const py::object&
   }));
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kCheckpointBinding([](Scopes& scopes) {
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {
       std::rethrow_exception(std::move(thrown));

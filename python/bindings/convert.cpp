@@ -12,7 +12,7 @@ Tensor converted(const Tensor& x, OptionalDevice device, OptionalDType dtype, bo
   return copy && result.is(x) ? clone(x) : result;
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kConvertBinding([](Scopes& scopes) {
   const auto non_blocking = "non_blocking"_a = false, copy = "copy"_a = false,
              format = "memory_format"_a = py::none();
   scopes.method(

@@ -22,22 +22,22 @@ namespace mezzo::python {
 namespace {
 
 using nn::Convolution;
-using Options = nn::ConvOptions;
+using nn::ConvOptions;
 
 std::vector<Field> fields_of(bool transposed) {
   const auto tuple = [](Field sizes) { return per_axis(std::move(sizes), Single::kAsTuple); };
-  std::vector<Field> fields = {required("in_channels", &Options::in_channels),
-                               required("out_channels", &Options::out_channels),
-                               tuple(required("kernel_size", &Options::kernel_size)),
-                               tuple(field("stride", &Options::stride)),
-                               tuple(field("padding", &Options::padding))};
-  const Field dilation = tuple(field("dilation", &Options::dilation));
-  fields.push_back(transposed ? tuple(field("output_padding", &Options::output_padding))
+  std::vector<Field> fields = {required("in_channels", &ConvOptions::in_channels),
+                               required("out_channels", &ConvOptions::out_channels),
+                               tuple(required("kernel_size", &ConvOptions::kernel_size)),
+                               tuple(field("stride", &ConvOptions::stride)),
+                               tuple(field("padding", &ConvOptions::padding))};
+  const Field dilation = tuple(field("dilation", &ConvOptions::dilation));
+  fields.push_back(transposed ? tuple(field("output_padding", &ConvOptions::output_padding))
                               : dilation);
-  fields.push_back(field("groups", &Options::groups));
-  fields.push_back(field("bias", &Options::bias));
+  fields.push_back(field("groups", &ConvOptions::groups));
+  fields.push_back(field("bias", &ConvOptions::bias));
   if (transposed) fields.push_back(dilation);
-  fields.push_back(field("padding_mode", &Options::padding_mode));
+  fields.push_back(field("padding_mode", &ConvOptions::padding_mode));
   return fields;
 }
 
@@ -46,7 +46,7 @@ Tensor transposed_forward(Convolution& self, const Tensor& x, const std::optiona
 }
 
 template <int kAxes>
-void bind_layers(Scopes& scopes) {
+void bind_convolution_layers(Scopes& scopes) {
   bind_module<nn::Conv<kAxes, false>, Convolution>(scopes.nn, name_with_axes("Conv", kAxes),
                                                    "A convolution with learnt filters.",
                                                    fields_of(false));
@@ -56,7 +56,7 @@ void bind_layers(Scopes& scopes) {
       .def("forward", &transposed_forward, "input"_a, "output_size"_a = py::none());
 }
 
-void bind_functions(Scopes& scopes, int axes) {
+void bind_convolution_functions(Scopes& scopes, int axes) {
   scopes.nn_function(
       name_with_axes("conv", axes),
       [axes](const Tensor& x, const Tensor& weight, const OptionalTensor& bias, const Shape& stride,
@@ -79,7 +79,7 @@ void bind_functions(Scopes& scopes, int axes) {
       "Applies the transpose of a convolution, with filters of [in, out / groups, ...].");
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kConvolutionBinding([](Scopes& scopes) {
   py::class_<Convolution, nn::Layer, std::shared_ptr<Convolution>>(
       scopes.root, "Convolution", "What all the convolution layers share.")
       .def("reset_parameters", &Convolution::reset_parameters)
@@ -89,10 +89,10 @@ const Binding kBinding([](Scopes& scopes) {
           [](const Convolution& self, const Tensor& x, const Tensor& weight,
              const OptionalTensor& bias) { return self.convolve(x, weight, or_undefined(bias)); },
           "input"_a, "weight"_a, "bias"_a);
-  bind_layers<1>(scopes);
-  bind_layers<2>(scopes);
-  bind_layers<3>(scopes);
-  for (int axes : {1, 2, 3}) bind_functions(scopes, axes);
+  bind_convolution_layers<1>(scopes);
+  bind_convolution_layers<2>(scopes);
+  bind_convolution_layers<3>(scopes);
+  for (int axes : {1, 2, 3}) bind_convolution_functions(scopes, axes);
 });
 
 }  // namespace

@@ -140,7 +140,7 @@ void bind_random(Scopes& scopes) {
       "n"_a, py::kw_only(), generator);
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kCreationBinding([](Scopes& scopes) {
   bind_constants(scopes);
   bind_random(scopes);
 });

@@ -31,7 +31,7 @@ Tensor pin_memory(const Tensor& x) {
   return is_pinned(x) ? x : copy_(empty_pinned_like(x), x);
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kDevicesBinding([](Scopes& scopes) {
   py::module_& root = scopes.root;
   bind_streams(root);
   py::class_<MemoryStats>(root, "MemoryStats")

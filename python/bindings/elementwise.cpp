@@ -168,7 +168,7 @@ void bind_synonyms(Scopes& scopes) {
   }
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kElementwiseBinding([](Scopes& scopes) {
   for (const char* name :
        {"abs",      "neg",    "sign",  "square", "reciprocal", "sqrt",        "rsqrt",   "exp",
         "expm1",    "log",    "log1p", "log2",   "log10",      "sin",         "cos",     "tan",

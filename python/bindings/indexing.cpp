@@ -115,7 +115,7 @@ void bind_write(Scopes& scopes, const std::string& name,
   scopes.function_and_method(name.c_str(), writer(false), extra...);
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kIndexingBinding([](Scopes& scopes) {
   scopes.method("__getitem__", &get_item, "key"_a);
   scopes.method("__setitem__", &set_item, "key"_a, "value"_a);
   bind_write(scopes, "index_put", &index_put_, "indices"_a, "values"_a, "accumulate"_a = false);

@@ -5,7 +5,7 @@
 namespace mezzo::python {
 namespace {
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kInitBinding([](Scopes& scopes) {
   namespace init = nn::init;
   py::module_ scope = scopes.root.def_submodule("init");
   const auto tensor = "tensor"_a;

@@ -63,7 +63,7 @@ void bind_loss(Scopes& scopes, const char* layer, const char* name, const char* 
   scopes.nn_function(name, function, "input"_a, "target"_a, arguments..., doc);
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kLossBinding([](Scopes& scopes) {
   py::class_<Loss, Module, std::shared_ptr<Loss>>(scopes.nn, "_Loss")
       .def("forward", &Loss::forward, "input"_a, "target"_a);
   const Field no_average = unsupported("size_average"), no_reduce = unsupported("reduce");

@@ -7,7 +7,7 @@
 namespace mezzo::python {
 namespace {
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kMatmulBinding([](Scopes& scopes) {
   scopes.function_and_method("matmul", &matmul, "other"_a);
   scopes.function_and_method("mm", &mm, "mat2"_a);
   scopes.function_and_method("bmm", &bmm, "mat2"_a);

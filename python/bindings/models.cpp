@@ -109,7 +109,7 @@ void bind_volume_models(Scopes& scopes) {
       .def("decode", &Vae::decode, "latents"_a, "From [batch, latent_size] to the pixels' logits.");
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kModelsBinding([](Scopes& scopes) {
   bind_sequence_models(scopes);
   bind_volume_models(scopes);
 });

@@ -86,7 +86,7 @@ py::object call_in_scope(const Module& module, const std::optional<amp::Policy>&
              : py::none());
 }
 
-const Binding kBinding(
+const Binding kModuleBinding(
     [](Scopes& scopes) {
       py::class_<Module, std::shared_ptr<Module>> bound(
           scopes.nn, "Module", py::dynamic_attr(),

@@ -29,7 +29,7 @@ auto with_running_statistics(decltype(&batch_norm) norm) {
   };
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kNormBinding([](Scopes& scopes) {
   py::class_<Norm, Layer, std::shared_ptr<Norm>>(scopes.nn, "_Norm")
       .def("reset_parameters", &Norm::reset_parameters);
   py::class_<TrackingNorm, Norm, std::shared_ptr<TrackingNorm>>(scopes.nn, "_TrackingNorm")

@@ -17,7 +17,7 @@ void bind_optimizer(Scopes& scopes, const char* name) {
       name, +[]() -> std::unique_ptr<Optimizer> { return std::make_unique<T>(TOptions{}); });
 }
 
-const Binding kBinding(
+const Binding kOptimBinding(
     [](Scopes& scopes) {
       py::class_<Optimizer>(scopes.optim, "Kernel",
                             "The C++ optimizer behind a class of mezzo.optim.")

@@ -33,7 +33,7 @@ void bind_selection(Scopes& scopes, const char* name, Whole whole, Along along,
       name, [between](const Tensor& a, const Tensor& b) { return between(a, b); }, "other"_a);
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kOrderingBinding([](Scopes& scopes) {
   bind_selection(scopes, "max", [](const Tensor& x) { return amax(x); }, &max, &maximum);
   bind_selection(scopes, "min", [](const Tensor& x) { return amin(x); }, &min, &minimum);
   bind_selection(

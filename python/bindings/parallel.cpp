@@ -14,7 +14,7 @@ using WithoutLock = py::call_guard<py::gil_scoped_release>;
 using Group = std::shared_ptr<ProcessGroup>;
 using PlacementValues = std::tuple<int, int, int, std::string, int>;
 
-PlacementValues values_of(const Placement& at) {
+PlacementValues values_of(const parallel::Placement& at) {
   return {at.rank, at.world_size, at.local_rank, at.address, at.port};
 }
 
@@ -42,10 +42,11 @@ void bind_groups(py::module_& root) {
       .def("_barrier", &ProcessGroup::barrier, WithoutLock())
       .def("_abort", &ProcessGroup::abort);
   root.def("placement_from_environment", []() -> std::optional<PlacementValues> {
-    const auto found = Placement::from_environment();
+    const auto found = parallel::Placement::from_environment();
     return found ? std::optional(values_of(*found)) : std::nullopt;
   });
-  root.def("placement_of", [](int rank, int size) { return values_of(Placement::of(rank, size)); });
+  root.def("placement_of",
+           [](int rank, int size) { return values_of(parallel::Placement::of(rank, size)); });
   root.def(
       "has_collectives",
       [](bool on_gpu) {
@@ -56,7 +57,7 @@ void bind_groups(py::module_& root) {
       "init_process_group",
       [](const std::string& backend, const PlacementValues& values, int64_t milliseconds,
          std::optional<Device> device) {
-        return init_process_group({backend, std::make_from_tuple<Placement>(values),
+        return init_process_group({backend, std::make_from_tuple<parallel::Placement>(values),
                                    std::chrono::milliseconds(milliseconds), device});
       },
       WithoutLock());
@@ -106,7 +107,7 @@ void bind_wrappers(py::module_& root) {
       });
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kParallelBinding([](Scopes& scopes) {
   bind_groups(scopes.root);
   bind_wrappers(scopes.root);
   py::class_<nn::Wrapper, nn::Module, std::shared_ptr<nn::Wrapper>>(scopes.nn, "_Wrapper")

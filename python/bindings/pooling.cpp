@@ -52,7 +52,7 @@ constexpr const char *kMaxDoc = "The largest value in each sliding window.",
                      *kAdaptiveAvgDoc = "The mean of each of a given number of windows.";
 
 template <int kAxes>
-void bind_layers(Scopes& scopes) {
+void bind_pooling_layers(Scopes& scopes) {
   bind_max_pool<MaxPool<kAxes>>(scopes, name_with_axes("MaxPool", kAxes), kMaxDoc,
                                 max_pool_fields());
   bind_module<AvgPool<kAxes>>(scopes.nn, name_with_axes("AvgPool", kAxes), kAvgDoc,
@@ -66,7 +66,7 @@ void bind_layers(Scopes& scopes) {
       {per_axis(required("output_size", &AdaptiveAvgPoolOptions::output_size))});
 }
 
-void bind_functions(Scopes& scopes, int axes) {
+void bind_pooling_functions(Scopes& scopes, int axes) {
   scopes.nn_function(
       name_with_axes("max_pool", axes),
       [axes](const Tensor& x, const Shape& size, const OptionalShape& stride, const Shape& padding,
@@ -100,11 +100,11 @@ void bind_functions(Scopes& scopes, int axes) {
       "input"_a, "output_size"_a, kAdaptiveAvgDoc);
 }
 
-const Binding kBinding([](Scopes& scopes) {
-  bind_layers<1>(scopes);
-  bind_layers<2>(scopes);
-  bind_layers<3>(scopes);
-  for (int axes : {1, 2, 3}) bind_functions(scopes, axes);
+const Binding kPoolingBinding([](Scopes& scopes) {
+  bind_pooling_layers<1>(scopes);
+  bind_pooling_layers<2>(scopes);
+  bind_pooling_layers<3>(scopes);
+  for (int axes : {1, 2, 3}) bind_pooling_functions(scopes, axes);
 });
 
 }  // namespace

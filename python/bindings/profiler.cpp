@@ -133,12 +133,13 @@ void bind_activity(Scopes& scopes) {
       .def("close", &OpenActivity::close);
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kProfilerBinding([](Scopes& scopes) {
   py::module_ scope = scopes.root.def_submodule("profiler");
   bind_average(scope);
   py::class_<Profile>(scope, "Profile")
       .def(py::init([](bool time_kernels, bool record_shapes, int64_t skipped, int64_t most) {
-        return std::make_unique<Profile>(Options{time_kernels, record_shapes, skipped, most});
+        return std::make_unique<Profile>(
+            profiler::Options{time_kernels, record_shapes, skipped, most});
       }))
       .def("stop", [](Profile& self) { self.stop(); })
       .def("events", &events_of)

@@ -7,7 +7,7 @@ namespace mezzo::python {
 namespace {
 
 using nn::Recurrent, nn::RecurrentBase, nn::RecurrentCell;
-using Options = nn::RecurrentOptions;
+using nn::RecurrentOptions;
 using Integers = std::vector<int64_t>;
 
 /// A PackedSequence, as mezzo/nn/utils/rnn.py passes and takes it.
@@ -45,16 +45,16 @@ void bind_bases(const py::module_& scope) {
       });
 }
 
-void bind_layers(const py::module_& scope) {
-  const Field input = required("input_size", &Options::input_size),
-              hidden = required("hidden_size", &Options::hidden_size),
-              layers = field("num_layers", &Options::num_layers),
-              nonlinearity = field("nonlinearity", &Options::nonlinearity),
-              bias = field("bias", &Options::bias),
-              batch_first = field("batch_first", &Options::batch_first),
-              dropout = field("dropout", &Options::dropout),
-              both = field("bidirectional", &Options::bidirectional),
-              projection = field("proj_size", &Options::proj_size);
+void bind_recurrent_layers(const py::module_& scope) {
+  const Field input = required("input_size", &RecurrentOptions::input_size),
+              hidden = required("hidden_size", &RecurrentOptions::hidden_size),
+              layers = field("num_layers", &RecurrentOptions::num_layers),
+              nonlinearity = field("nonlinearity", &RecurrentOptions::nonlinearity),
+              bias = field("bias", &RecurrentOptions::bias),
+              batch_first = field("batch_first", &RecurrentOptions::batch_first),
+              dropout = field("dropout", &RecurrentOptions::dropout),
+              both = field("bidirectional", &RecurrentOptions::bidirectional),
+              projection = field("proj_size", &RecurrentOptions::proj_size);
   bind_module<nn::LSTM, Recurrent>(
       scope, "LSTM", "Stacked long short-term memory layers.",
       {input, hidden, layers, bias, batch_first, dropout, both, projection});
@@ -71,9 +71,9 @@ void bind_layers(const py::module_& scope) {
                                           {input, hidden, bias, nonlinearity});
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kRecurrentBinding([](Scopes& scopes) {
   bind_bases(scopes.nn);
-  bind_layers(scopes.nn);
+  bind_recurrent_layers(scopes.nn);
   scopes.root.def("pad_sequence", &pad_sequence);
   scopes.root.def("pack_padded_sequence",
                   [](const Tensor& x, const Integers& lengths, bool batch_first, bool sorted) {

@@ -24,7 +24,7 @@ void bind_spread(Scopes& scopes, const char* name, decltype(&var) op) {
                              "keepdim"_a = false, py::kw_only(), "correction"_a = py::none());
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kReductionBinding([](Scopes& scopes) {
   const auto dim = "dim"_a = py::none(), keepdim = "keepdim"_a = false;
   for (const auto& [name, op] : {std::pair("sum", &sum), {"mean", &mean}, {"prod", &prod}}) {
     scopes.function_and_method(

@@ -6,25 +6,24 @@ namespace mezzo::python {
 namespace {
 
 using namespace mezzo::nn;
-using Options = InterpolateOptions;
-
 Tensor resize(const Tensor& x, const std::optional<Shape>& size,
               const std::optional<OneOrMany<double>>& scale_factor, const std::string& mode,
               std::optional<bool> align_corners, std::optional<bool> recompute, bool antialias) {
   MEZZO_CHECK_AS(ValueError, !antialias, "interpolate: antialias is not supported");
-  Options options{size, {}, mode, align_corners, recompute};
+  InterpolateOptions options{size, {}, mode, align_corners, recompute};
   if (scale_factor) options.scale_factor = as_many(*scale_factor);
   return interpolate(x, options);
 }
 
 void bind_upsampling(Scopes& scopes) {
   const char* const resizes = "Resizes the spatial axes, to a size or by a factor.";
-  const Field size = per_axis(field("size", &Options::size)),
-              factor = per_axis(field("scale_factor", &Options::scale_factor));
+  const Field size = per_axis(field("size", &InterpolateOptions::size)),
+              factor = per_axis(field("scale_factor", &InterpolateOptions::scale_factor));
   bind_module<Upsample>(
       scopes.nn, "Upsample", resizes,
-      {size, factor, field("mode", &Options::mode), field("align_corners", &Options::align_corners),
-       field("recompute_scale_factor", &Options::recompute_scale_factor)});
+      {size, factor, field("mode", &InterpolateOptions::mode),
+       field("align_corners", &InterpolateOptions::align_corners),
+       field("recompute_scale_factor", &InterpolateOptions::recompute_scale_factor)});
   bind_module<UpsamplingNearest2d, Upsample>(scopes.nn, "UpsamplingNearest2d",
                                              "Resizes images by repeating pixels.", {size, factor});
   bind_module<UpsamplingBilinear2d, Upsample>(scopes.nn, "UpsamplingBilinear2d",
@@ -59,7 +58,7 @@ void bind_padding(Scopes& scopes) {
                                                "Pads by repeating the edge.", {padding});
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kResizingBinding([](Scopes& scopes) {
   bind_upsampling(scopes);
   bind_padding<1>(scopes);
   bind_padding<2>(scopes);

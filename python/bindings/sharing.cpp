@@ -140,7 +140,7 @@ void bind_dlpack(Scopes& scopes) {
                   [](int32_t type, int32_t index) { return device_from({type, index}); });
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kSharingBinding([](Scopes& scopes) {
   bind_numpy(scopes);
   bind_dlpack(scopes);
 });

@@ -101,7 +101,7 @@ void bind_gradients(Scopes& scopes) {
   scopes.function_and_method("detach", [](const Tensor& x) { return x.detach(); });
 }
 
-const Binding kBinding(
+const Binding kTensorBinding(
     [](Scopes& scopes) {
       bind_classes(scopes);
       bind_geometry(scopes);

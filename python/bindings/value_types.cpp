@@ -75,7 +75,7 @@ void bind_generator(Scopes& scopes) {
       "seed"_a, "Seeds the default generator of every device.");
 }
 
-const Binding kBinding(
+const Binding kValueTypesBinding(
     [](Scopes& scopes) {
       bind_dtype(scopes.root);
       bind_device(scopes.root);

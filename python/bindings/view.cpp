@@ -65,7 +65,7 @@ void bind_copies(Scopes& scopes) {
       "Extends or crops the last dimensions, by a pair of amounts for each.");
 }
 
-const Binding kBinding([](Scopes& scopes) {
+const Binding kViewBinding([](Scopes& scopes) {
   bind_sized(scopes, "view", &view, "size", false);
   bind_sized(scopes, "reshape", &reshape, "shape");
   bind_sized(scopes, "permute", &permute, "dims");
