@@ -27,6 +27,7 @@ model = nn.parallel.DistributedDataParallel(module)
 step = mezzo.capture(trainer(model, momentum(model)))
 for number in range(1, 7):
     if number == 6:
+        dist.barrier()  # A host runs ahead of its GPU, and the fifth step is to be whole and saved.
         if happens == "is_killed":
             time.sleep(0.3)  # Until the others are in the all-reduce.
             os.kill(os.getpid(), signal.SIGKILL)
