@@ -25,25 +25,24 @@ def test_the_auc_counts_ties_as_half():
     assert area_under_curve(scores, is_member) == 3.5 / 4
 
 
-def test_resnet3d_learns_videos_and_names_their_class(device, tmp_path, capsys):
+def train_briefly_on_videos(folder, device, precision):
     random = np.random.default_rng(0)
     for name, colour in {"blue": [0, 0, 1], "red": [1, 0, 0]}.items():
         for i in range(2):
             frames = random.integers(100, 256, (3, 16, 16, 1)) * colour
-            write_video(tmp_path / "data" / name / f"{i}.avi", frames.astype(np.uint8))
-    options = (
-        "--frames",
-        2,
-        "--size",
-        4,
-        "--steps",
-        3,
-        "--device",
-        device,
-        "--out",
-        tmp_path / "run",
-    )
-    run("train", "resnet3d", "--data", tmp_path / "data", *options)
+            write_video(folder / "data" / name / f"{i}.avi", frames.astype(np.uint8))
+    sizes = ("--frames", 2, "--size", 4, "--steps", 3)
+    hardware = ("--device", device, "--precision", precision)
+    run("train", "resnet3d", "--data", folder / "data", "--out", folder / "run", *sizes, *hardware)
+
+
+def test_a_run_that_ends_before_its_loss_scale_settles_says_so(tmp_path, capsys):
+    train_briefly_on_videos(tmp_path, "cpu", "fp16")
+    assert "3 of 3 steps overflowed in fp16" in capsys.readouterr().out
+
+
+def test_resnet3d_learns_videos_and_names_their_class(device, tmp_path, capsys):
+    train_briefly_on_videos(tmp_path, device, "fp32")
     assert losses(tmp_path / "run")[-1] < 0.5 * losses(tmp_path / "run")[0]
     capsys.readouterr()
     run("predict", tmp_path / "run", tmp_path / "data" / "red", "--device", device)

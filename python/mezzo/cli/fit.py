@@ -88,7 +88,13 @@ def fit(trainer: Trainer, folder: RunFolder, default_epochs: int) -> None:
             log.say(f"fastest epoch: {_as_text(results)}")
         for split in _SPLIT_NAMES:
             results |= _evaluate(trainer, log, split, limit)
-        results |= {"steps": folder.steps_done, "skipped_steps": trainer.scaler.skipped_steps()}
+        skipped = trainer.scaler.skipped_steps()
+        if 2 * skipped > folder.steps_done:
+            log.say(
+                f"note: {skipped} of {folder.steps_done} steps overflowed in fp16 and changed "
+                "nothing. Train for longer, so that the loss scale settles, or use --precision bf16"
+            )
+        results |= {"steps": folder.steps_done, "skipped_steps": skipped}
         log.summarise(results | {"seconds": round(time.monotonic() - start, 1)})
         log.say(f"Results are in {folder.path}")
     trainer.model.eval()
