@@ -105,13 +105,15 @@ def test_a_scan_that_is_there_packed_and_unpacked_counts_once(tmp_path):
     assert len(nifti.load_volumes(tmp_path)) == 2
 
 
-def test_an_ending_in_mixed_case_is_named_as_the_cause(tmp_path):
-    nibabel.save(nibabel.Nifti1Image(np.ones((2, 2, 2)), np.eye(4)), tmp_path / "a.nii.gz")
-    upper = (tmp_path / "a.nii.gz").rename(tmp_path / "a.NII.GZ")
-    assert len(nifti.load_volumes(tmp_path)) == 1
-    upper.rename(tmp_path / "a.Nii.gz")
-    with pytest.raises(DataError, match="one letter case"):
-        nifti.load_volumes(tmp_path)
+@pytest.mark.parametrize("name", ["a.NII.GZ", "a.Nii.gz", "a.nii.Gz", "a.Nii"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_ending_in_any_letter_case(tmp_path, name, version):
+    values = np.arange(8.0).reshape(2, 2, 2)
+    kind = getattr(nibabel, f"Nifti{version}Image")
+    nibabel.save(kind(values, np.eye(4)), tmp_path / name.lower())
+    (tmp_path / name.lower()).rename(tmp_path / name)
+    (volume,) = nifti.load_volumes(tmp_path)
+    np.testing.assert_allclose(volume, values / 7, rtol=1e-6)
 
 
 def test_a_photograph_is_read_upright(tmp_path):

@@ -43,13 +43,22 @@ def _orientation(image: Any) -> Any:
     return _nibabel().io_orientation(image.affine)
 
 
+def _open(path: Path) -> Any:
+    """By its header, as `nibabel.load` looks for another file when it is given one such as a.Nii."""
+    nibabel = _nibabel()
+    with nibabel.openers.ImageOpener(path) as file:
+        start = file.read(nibabel.Nifti2Header.sizeof_hdr)
+    for kind in (nibabel.Nifti1Image, nibabel.Nifti2Image):
+        if path.name.lower().endswith(ENDINGS) and kind.header_class.may_contain_header(start):
+            return kind.from_file_map(kind.make_file_map({"image": str(path)}))
+    return nibabel.load(path)
+
+
 def read_scan(path: Path) -> Scan:
     """A series gives a volume for each of its times. What is not finite becomes the least."""
     nibabel = _nibabel()
-    if any(s.lower() == ".nii" and s not in (".nii", ".NII") for s in path.suffixes[-2:]):
-        raise DataError(f"nibabel cannot open {path}: write its ending .nii in one letter case")
     with reading(path, "a NIfTI volume"):
-        image = nibabel.load(path)
+        image = _open(path)
         if image.get_data_dtype().kind not in "biuf":
             raise DataError(f"{path} holds colours or complex numbers, not intensities")
         values = image.get_fdata(caching="unchanged", dtype=np.float32)
