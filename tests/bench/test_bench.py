@@ -61,7 +61,14 @@ def test_a_failure_costs_one_row_and_timings_take_turns():
     assert turns == ["begin", "end"] * 2
 
 
-@pytest.mark.parametrize("name", ["bert", "lstm", "seq2seq-batched", "vqvae"])
+def test_a_row_before_a_failure_still_gets_its_cached_warm_up():
+    modes = (Mode("fp32"), Mode("fp32", ("native",)))
+    results = Results("", "cpu", "", {}, small=True, jobs=2, cold=True)
+    list(Runner(results, [Task("thin-conv3d", "mezzo", modes, "cpu", True)]).run())
+    assert results.rows[0].cached_warm_up_s > 0 and results.rows[1].fault
+
+
+@pytest.mark.parametrize("name", ["bert", "bert-mlm", "lstm", "seq2seq-batched", "vqvae"])
 def test_a_reference_model_takes_the_workloads_batch(name):
     work = load_workloads("mezzo").WORKLOADS[name](True)
     with mezzo.no_grad():

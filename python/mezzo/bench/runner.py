@@ -81,11 +81,14 @@ class Runner:
 
     def _finish(self, task: Task, error: str | None) -> Row | None:
         if task.purpose == "warm-up":
+            if error is not None and self._jobs > 1:
+                self._crowded_out.append(task)
             return None
         left = tuple(mode for mode in task.modes if not self._is_finished(task, mode))
+        done = tuple(mode for mode in task.modes if mode not in left)
+        if done and self._results.cold and task.library == "mezzo" and task.purpose == "time":
+            self._waiting.append(dataclasses.replace(task, modes=done, purpose="warm-up"))
         if error is None or not left:
-            if self._results.cold and task.library == "mezzo" and task.purpose == "time":
-                self._waiting.append(dataclasses.replace(task, purpose="warm-up"))
             return None
         # Libraries report a full GPU in many ways, some of them only as an internal error.
         if self._jobs > 1:
