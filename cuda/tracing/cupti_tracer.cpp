@@ -151,7 +151,8 @@ extern "C" mezzo::Tracer* mezzo_new_tracer() { return new mezzo::cuda::CuptiTrac
 extern "C" void mezzo_library_versions(std::vector<mezzo::LibraryVersion>& libraries) {
   using namespace mezzo::cuda;
   uint32_t version = 0;
-  cuptiGetVersion(&version);
+  // Some releases do not tell without a driver.
+  const bool is_known = cuptiGetVersion(&version) == CUPTI_SUCCESS;
   libraries.push_back(
-      {"CUPTI", dotted(CUPTI_API_VERSION), dotted(version), library_path(&cuptiGetVersion)});
+      {"CUPTI", dotted(CUPTI_API_VERSION), is_known ? dotted(version) : "", library_path(&cuptiGetVersion)});
 }
