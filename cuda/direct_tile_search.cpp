@@ -48,9 +48,9 @@ DirectTiling untiled(Pass pass, const prim::Convolution& c) {
   }
   // A store of less than a 32-byte sector is several times slower, which outweighs more zeros.
   const int64_t for_stores =
-      pass == Pass::kWeightGradient ? 1 : 2 * DirectTiling::kChunk / t.group_targets;
+      pass == Pass::kWeightGradient ? 1 : 2 * kChunk / t.group_targets;
   const int64_t most =
-      std::max(DirectTiling::kChunk / std::min(t.group_sources, t.group_targets), for_stores);
+      std::max(kChunk / std::min(t.group_sources, t.group_targets), for_stores);
   // Groups of odd sizes go in pairs where they can, or their elements would move one by one.
   const bool in_pairs =
       groups % 2 == 0 && most > 1 && (t.group_sources % 2 != 0 || t.group_targets % 2 != 0);
@@ -115,7 +115,7 @@ double cycles_of(const Launcher& gpu, const DirectTiling& t) {
                                  : round_up(rounds_of(t) * t.bands, t.warps) * t.steps();
   const int64_t bytes =
       t.source_box().bytes +
-      2 * sites_of(t) * t.bands * std::min(t.band_targets(), DirectTiling::kChunk * t.column_tiles);
+      2 * sites_of(t) * t.bands * std::min(t.band_targets(), kChunk * t.column_tiles);
   const auto [shorter, longer] = std::minmax(
       {real(bytes) / kBytesEachCycle,
        real(steps) * step_cycles(t) * std::max(1.0, real(kBusyWarps) / real(together * t.warps))});
@@ -154,7 +154,7 @@ std::optional<DirectTiling> DirectTiling::choose(const Launcher& gpu, Pass pass,
     return std::nullopt;
   std::optional<DirectTiling> best;
   double least = std::numeric_limits<double>::infinity();
-  const int64_t all_tiles = ceil_div(t.columns(), DirectTiling::kChunk),
+  const int64_t all_tiles = ceil_div(t.columns(), kChunk),
                 band = std::max(t.band_sources(), t.band_targets());
   // Smaller slices read the source more often, so they come in only when no larger one fits.
   for (int64_t part = 1; !best && part <= kMostColumnTiles; part *= 2) {
@@ -162,7 +162,7 @@ std::optional<DirectTiling> DirectTiling::choose(const Launcher& gpu, Pass pass,
     const bool whole_bands = pass != Pass::kWeightGradient || t.splits() == 1;
     t.bands = largest_divisor(
         t.groups / t.merged,
-        whole_bands ? kSliceChannels / part / round_up(band, DirectTiling::kChunk) : 1);
+        whole_bands ? kSliceChannels / part / round_up(band, kChunk) : 1);
     t.own_steps = ceil_div(t.steps(), kMostTeams / t.bands);
     if (t.slices() > kMostSlices) break;
     each_tile(t, [&] {

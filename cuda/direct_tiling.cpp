@@ -7,7 +7,7 @@ namespace {
 
 using Pass = prim::ConvolutionPass;
 
-constexpr int64_t kChunk = DirectTiling::kChunk, kChunkBytes = 2 * kChunk;
+constexpr int64_t kChunkBytes = 2 * kChunk;
 
 int64_t extent(const DirectTiling::Axis& axis) { return (axis.tile - 1) * axis.step + axis.span; }
 

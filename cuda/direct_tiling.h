@@ -5,6 +5,9 @@
 
 namespace mezzo::cuda {
 
+/// The elements of a chunk, below.
+inline constexpr int64_t kChunk = 8;
+
 /// How the direct kernels divide up one pass of a 16-bit convolution.
 ///
 /// A *site* reads a *window* of the *source*, and is joined by the weights to a position of the
@@ -14,11 +17,9 @@ namespace mezzo::cuda {
 /// A *band* is a few neighbouring groups, which act as one with a block-diagonal weight. Its
 /// *columns* are its target channels in each phase. A block has a *slice*: some bands, or some
 /// columns of one. It copies the windows of a *tile* of sites to a *box* in shared memory, where
-/// tensor cores read them in *chunks* of 8 elements, two in each *step*. A *strip* is a few sites
+/// tensor cores read them in *chunks*, two in each *step*. A *strip* is a few sites
 /// above one another, whose windows share lines.
 struct DirectTiling {
-  static constexpr int64_t kChunk = 8;
-
   struct Axis {
     int64_t taps, span, step, phases, sites;
     /// The distance by which site 0 lies before the start of each volume.
