@@ -165,13 +165,18 @@ RecurrentResult recurrent_layers(CellKind kind, const Tensor& input, const Recur
                                  const Tensors& weights, const RecurrentSettings& settings) {
   // A backend overlaps the layers of one stack, so they are split only when work lies between.
   const bool nothing_between = settings.dropout == 0 || std::ssize(weights) == kPerLayer;
-  if (is_gated(kind) && nothing_between && !settings.bidirectional && settings.lengths.empty() &&
-      !settings.device_lengths.defined())
+  const bool is_one_stack = is_gated(kind) && nothing_between && !settings.bidirectional;
+  if (is_one_stack && settings.lengths.empty() && !settings.device_lengths.defined())
     return recurrent(gated_cell(kind), input, state, weights);
 
   const int64_t directions = settings.bidirectional ? 2 : 1;
   check_shapes(input, state, weights, directions);
   const Ends ends{checked_lengths(input, settings)};
+  if (is_one_stack) {
+    const prim::RecurrentStack stack = checked_stack(gated_cell(kind), input, state, weights);
+    if (prefers_cell_loops(stack, input.device()))
+      return cell_loops(stack, input, state, weights, ends.lengths);
+  }
   Tensors hidden, cells;
   const auto run_next = [&](const Tensor& sequence, bool reverse) {
     const int64_t unit = std::ssize(hidden);

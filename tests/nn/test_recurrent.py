@@ -75,6 +75,8 @@ def test_cells_match_pytorch(kind, options, device):
 def test_16_bit_types_stay_close_to_float32(kind, dtype, width, device):
     options = {"num_layers": 2, "bidirectional": True}
     compare(kind, options, with_lengths, [(5, 3, 10), (4, 3, width)], device, dtype, width)
+    options = {"num_layers": 3}
+    compare(kind, options, with_lengths, [(5, 3, 10), (3, 3, width)], device, dtype, width)
     compare(kind, {"num_layers": 3, "bias": False}, plain, [(5, 3, 10)], device, dtype, width)
     compare(kind + "Cell", {}, plain, [(3, 10), (3, width)], device, dtype, width)
 
