@@ -1,7 +1,12 @@
 #include "mezzo/amp/half_copy.h"
 
+#include <set>
+
 #include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
+#include "mezzo/core/primitives/basic.h"
 #include "mezzo/core/recorder.h"
+#include "mezzo/core/substitution.h"
 #include "mezzo/core/views.h"
 
 namespace mezzo {
@@ -10,6 +15,8 @@ struct HalfCopy {
   /// The parameter's memory, and its copy in the leading corner of `padded`.
   Tensor master, padded;
   uint64_t master_version = 0;
+  /// If `padded` is one of several that lie end to end: all of them.
+  Tensor stack;
 
   Tensor values() const { return views::corner(padded, master.shape()); }
   bool is_fresh() const {
@@ -53,12 +60,41 @@ bool covers(const Tensor& padded, const Shape& shape) {
   return std::equal(shape.begin(), shape.end(), padded.shape().begin(), std::less_equal());
 }
 
+bool keeps_copy(const Tensor& x, DType dtype) {
+  return x.impl().is_parameter && x.dtype() == kFloat32 && is_half(dtype);
+}
+
+/// Undefined unless `x` has a copy in `dtype` that is part of one.
+Tensor stack_of(const Tensor& x, DType dtype) {
+  const std::shared_ptr<HalfCopy>& copy = x.impl().half_copy;
+  return copy && copy->padded.dtype() == dtype ? copy->stack : Tensor();
+}
+
+Tensor place_in(const Tensor& stack, const Tensors& parts, size_t i) {
+  return views::slice(stack, 0, static_cast<int64_t>(i) * parts[0].size(0), parts[0].size(0));
+}
+
+bool is_stack_of(const Tensor& stack, const Tensors& parts) {
+  if (!stack.defined() || stack.size(0) != std::ssize(parts) * parts[0].size(0)) return false;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const std::shared_ptr<HalfCopy>& copy = parts[i].impl().half_copy;
+    if (!copy || !same_elements(copy->padded, place_in(stack, parts, i))) return false;
+  }
+  return true;
+}
+
+/// A copy joins one stack at most, or two uses would take it from each other in every step.
+bool can_form_stack(const Tensors& parts, DType dtype) {
+  std::set<const TensorImpl*> seen;
+  return std::ranges::all_of(parts, [&](const Tensor& x) {
+    return keeps_copy(x, dtype) && !stack_of(x, dtype).defined() && seen.insert(&x.impl()).second;
+  });
+}
+
 }  // namespace
 
 Tensor operand_for(const Tensor& x, const Shape& shape, DType dtype) {
-  if (!x.impl().is_parameter || x.dtype() != kFloat32 || !is_half(dtype)) {
-    return zero_padded(x, shape, dtype);
-  }
+  if (!keeps_copy(x, dtype)) return zero_padded(x, shape, dtype);
   std::shared_ptr<HalfCopy>& copy = x.impl().half_copy;
   if (copy && copy->padded.dtype() == dtype && covers(copy->padded, shape)) {
     watch(copy);
@@ -68,6 +104,27 @@ Tensor operand_for(const Tensor& x, const Shape& shape, DType dtype) {
         HalfCopy{x.detach(), zero_padded(x, shape, dtype), x.storage()->version()});
   }
   return views::corner(copy->padded, shape);
+}
+
+Tensor stacked_operand_for(const Tensors& parts, DType dtype, bool keep) {
+  if (Tensor stack = stack_of(parts[0], dtype); keep && is_stack_of(stack, parts)) {
+    for (const Tensor& part : parts) operand_for(part, dtype);
+    return stack;
+  }
+  const Shape& shape = parts[0].shape();
+  Tensor stack = empty(shape.with(0, std::ssize(parts) * shape[0]), dtype, parts[0].device());
+  const bool is_kept = keep && can_form_stack(parts, dtype);
+  prim::MapEach copies;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Tensor source = is_kept ? parts[i] : operand_for(parts[i], dtype);
+    copies.maps.push_back({value_of(source), {place_in(stack, parts, i)}});
+  }
+  dispatch(std::move(copies));
+  for (size_t i = 0; is_kept && i < parts.size(); ++i) {
+    parts[i].impl().half_copy = std::make_shared<HalfCopy>(HalfCopy{
+        parts[i].detach(), place_in(stack, parts, i), parts[i].storage()->version(), stack});
+  }
+  return stack;
 }
 
 Tensor fresh_half_copy(const Tensor& parameter) {

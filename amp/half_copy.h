@@ -12,6 +12,10 @@ namespace mezzo::amp {
 Tensor operand_for(const Tensor& x, const Shape& shape, DType dtype);
 inline Tensor operand_for(const Tensor& x, DType dtype) { return operand_for(x, x.shape(), dtype); }
 
+/// `parts`, of one shape, in `dtype` and end to end along their first dimension. With `keep`, the
+/// copies of parameters stay in the result, so that a steady step joins nothing.
+Tensor stacked_operand_for(const Tensors& parts, DType dtype, bool keep);
+
 /// The up-to-date copy of a parameter, or undefined. An optimizer writes both in one kernel, and
 /// then calls `mark_half_copy_fresh`.
 Tensor fresh_half_copy(const Tensor& parameter);

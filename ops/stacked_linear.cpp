@@ -2,29 +2,22 @@
 
 #include "mezzo/amp/half_copy.h"
 #include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/product.h"
 #include "mezzo/core/views.h"
-#include "mezzo/ops/join.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/product_operands.h"
 
 namespace mezzo {
-namespace {
 
-/// Joins the 16-bit copies of `parts`, which is far less to move than their float32 values.
-Tensor stacked(const Tensors& parts, DType dtype) {
-  Tensors operands;
-  for (const Tensor& part : parts) operands.push_back(amp::operand_for(part, dtype).detach());
-  return cat(operands, 0);
-}
-
-}  // namespace
-
-Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& biases) {
+Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& biases, bool stay_stacked) {
   static const Op& op = *Op::all().at("linear");
   MEZZO_CHECK(x.dim() > 0 && !weights.empty() && weights.size() == biases.size(),
               "stacked_linear: expected an input with features, and a bias for each weight");
+  for (const Tensors* parts : {&weights, &biases}) {
+    for (const Tensor& part : *parts) check_same_device(op.name, {x, part});
+  }
   const int64_t count = std::ssize(weights), outputs = biases[0].numel();
   DType dtype = x.dtype();
   for (int64_t i = 0; i < count; ++i) {
@@ -34,16 +27,16 @@ Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& bi
         " do not map input ", x.shape(), " to ", outputs, " features");
     dtype = op.dtype_for({x, weights[i], biases[i]});
   }
-  const Tensor input = cast(views::as_rows(x), dtype), matrix = stacked(weights, dtype);
+  const Tensor input = cast(views::as_rows(x), dtype), matrix = amp::stacked_operand_for(weights, dtype, stay_stacked);
   const Tensor out = empty({input.size(0), count * outputs}, dtype, x.device());
-  multiply_into(out, input, views::transposed(matrix), stacked(biases, dtype));
+  multiply_into(out, input, views::transposed(matrix), amp::stacked_operand_for(biases, dtype, stay_stacked));
 
-  const auto backward = [=, input = save(input), shape = x.shape(),
+  const auto backward = [=, input = save(input), matrix = save(matrix), shape = x.shape(),
                          x_type = gradient_type(x, dtype),
                          weight_type = gradient_type(weights[0], dtype)](const Tensor& grad,
                                                                          const Needs& needs) {
     const Tensor rows = views::as_rows(grad);
-    Tensors grads{needs[0] ? views::reshape(multiply(rows, matrix, x_type), shape) : Tensor()};
+    Tensors grads{needs[0] ? views::reshape(multiply(rows, matrix.get(), x_type), shape) : Tensor()};
     if (std::count(needs.begin() + 1, needs.end(), true) == 0) return grads;
     for (const Tensor& all :
          {multiply(views::transposed(rows), input.get(), weight_type),

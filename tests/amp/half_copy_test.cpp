@@ -40,6 +40,70 @@ TEST_P(HalfCopies, ASteadyStepCastsNothingAndNeverWaits) {
   EXPECT_EQ(count_step(kFloat16), count_step(kFloat32));
 }
 
+struct StackedLayers {
+  explicit StackedLayers(Device device) : x(randn({5, 16}, kBFloat16, device)) {
+    for (int i = 0; i < 3; ++i) {
+      nn::Linear layer(16, 8);
+      layer.to(device);
+      weights.push_back(layer.get_parameter("weight"));
+      biases.push_back(layer.get_parameter("bias"));
+    }
+  }
+
+  /// Checks the layers in this order against `linear`, and returns how many primitives they took.
+  int run(const std::vector<size_t>& order, DType dtype = kBFloat16) const {
+    const amp::Autocast autocast(x.device(), dtype);
+    const Tensor input = x.to(dtype);
+    Tensors own_weights, own_biases, apart;
+    for (const size_t i : order) {
+      own_weights.push_back(weights[i]);
+      own_biases.push_back(biases[i]);
+      apart.push_back(linear(input, weights[i].detach(), biases[i].detach()));
+    }
+    Counter counter;
+    const Tensor together = [&] {
+      const Recorder::Scope scope(&counter);
+      return stacked_linear(input, own_weights, own_biases, /*stay_stacked=*/true);
+    }();
+    EXPECT_TRUE(close(together, cat(apart, 1), 1e-2));
+    together.sum().backward();
+    return counter.primitives;
+  }
+
+  Tensor x;
+  Tensors weights, biases;
+};
+
+TEST_P(HalfCopies, StackedLayersAreJoinedOnceAndFollowTheirParameters) {
+  const StackedLayers layers(device());
+  optim::SGD optimizer(layers.weights, {.lr = 0.1});
+  EXPECT_EQ(layers.run({0, 1, 2}), 3);
+  optimizer.step();
+  EXPECT_EQ(layers.run({0, 1, 2}), 1);
+  fill_(layers.biases[1].detach(), 3);
+  EXPECT_EQ(layers.run({0, 1, 2}), 2);
+
+  // Other arrangements are copied, and leave the first in place.
+  for (const std::vector<size_t>& order : {std::vector<size_t>{2, 1, 0}, {0, 1}, {1, 1, 2}})
+    EXPECT_EQ(layers.run(order), 3);
+  EXPECT_EQ(layers.run({0, 1, 2}), 1);
+  EXPECT_EQ(layers.run({0, 1, 2}, kFloat16), 3);
+  EXPECT_EQ(layers.run({0, 1, 2}, kFloat16), 1);
+}
+
+TEST_P(HalfCopies, OnlyLayersThatStayStackedMindAStepBeforeTheirBackwardPass) {
+  const StackedLayers layers(device());
+  optim::SGD optimizer(layers.weights, {.lr = 0.1});
+  layers.run({0, 1, 2});
+  const amp::Autocast autocast(device(), kBFloat16);
+  const Tensor x = layers.x.detach().requires_grad_();
+  const Tensor copied = stacked_linear(x, layers.weights, layers.biases).sum(),
+               kept = stacked_linear(x, layers.weights, layers.biases, true).sum();
+  optimizer.step();
+  EXPECT_NO_THROW(copied.backward());
+  EXPECT_THROW(kept.backward(), Error);
+}
+
 TEST_P(HalfCopies, SixteenBitGradientsAreWidenedTogether) {
   Tensors weights;
   for (int i = 1; i <= 20; ++i) weights.push_back(zeros({i}, kFloat32, device()).requires_grad_());

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from mezzo import Tensor, models, nn
+from mezzo import _C, Tensor, models, nn
 from mezzo.nn import functional as F
 
 
@@ -26,8 +26,14 @@ def _lstm(work: Any, dropout: bool) -> nn.Module:
 
 
 def _bert(work: Any, dropout: bool) -> nn.Module:
+    """A training step has no use for logits, so the masked-word head scores labelled words alone."""
+    head: dict[str, Any] = {}
+    if work.model.masked_lm:
+        labelled = int((work.batch[-1] != -100).sum())
+        head = {"return_logits": False, "max_labels": _C.bucket_for(labelled)}
+
     def loss(model: nn.Module, ids: Tensor, kinds: Tensor, keep: Tensor, labels: Tensor) -> Any:
-        return model(ids, keep, kinds, labels=labels).loss
+        return model(ids, keep, kinds, labels=labels, **head).loss
 
     rate = 0.1 if dropout else 0.0
     config = models.BertConfig(
