@@ -37,18 +37,24 @@ bool needs_wide_offsets(const Tensor& x) {
          std::max(x.numel(), x.layout().span()) > std::numeric_limits<int32_t>::max() / 2;
 }
 
-/// Launches `kernel`<Site, element type, compute type, `options`> of kernels/pooling.cuh.
+/// The channels that each thread makes.
+int lanes_for(const std::array<Tensor, 3>& tensors) {
+  int lanes = static_cast<int>(kWidestAccess / size_of(tensors[0].dtype()));
+  for (const Tensor& x : tensors) {
+    while (lanes > 1 && !holds_packs(x, lanes)) lanes /= 2;
+  }
+  return lanes;
+}
+
+/// Launches `kernel`<Site, element type, compute type, `options`> of `header`, over `sites`.
 template <class Primitive>
-void launch(Launcher& gpu, const char* kernel, const Primitive& work, const Tensor& positions,
-            const std::string& options) {
+void launch(Launcher& gpu, const char* header, const char* kernel, const Primitive& work,
+            const Tensor& positions, const std::string& options, const Shape& sites) {
   const std::array tensors = {work.source, work.target, positions};
   const DType dtype = work.target.dtype();
   const bool channels_last = work.target.stride(1) == 1;
   const bool wide = std::ranges::any_of(tensors, needs_wide_offsets);
-  int lanes = static_cast<int>(kWidestAccess / size_of(dtype));
-  for (const Tensor& x : tensors) {
-    while (lanes > 1 && !holds_packs(x, lanes)) lanes /= 2;
-  }
+  const int lanes = lanes_for(tensors);
 
   KernelKey key(kernel, dtype, channels_last, wide, lanes);
   for (const Window& w : work.windows)
@@ -59,7 +65,7 @@ void launch(Launcher& gpu, const char* kernel, const Primitive& work, const Tens
     std::string site = concat("Site<", index_type(wide), ", ", lanes, ", ", channels_last);
     for (const Window& window : work.windows)
       site += ", " + window_type(window, concat(index_type(wide), ", ", real));
-    return KernelSource{include("pooling.cuh"), concat(kernel, '<', site, ">, ", source_type(dtype),
+    return KernelSource{include(header), concat(kernel, '<', site, ">, ", source_type(dtype),
                                                        ", ", real, ", ", options, '>')};
   };
 
@@ -71,13 +77,37 @@ void launch(Launcher& gpu, const char* kernel, const Primitive& work, const Tens
     if (channels_last) std::rotate(values.begin() + 1, values.begin() + 2, values.end());
     return values;
   };
-  add_sizes(arguments, {in_loop_order(work.target.shape())}, lanes);
+  add_sizes(arguments, {in_loop_order(sites)}, lanes);
   for (const Tensor& tensor : tensors) {
     const Tensor& x = tensor.defined() ? tensor : work.target;
     add_slot(arguments, x, in_loop_order(x.strides()), kInt64);
   }
-  const int64_t threads = work.target.numel() / lanes;
+  const int64_t threads = sites.numel() / lanes;
   gpu.launch(key, source, {blocks_for(threads)}, arguments.add(threads));
+}
+
+/// The target's shape in cells of kernels/max_pool.cuh, if one's windows fit in registers.
+std::optional<Shape> cells_of(const prim::MaxPool& pool) {
+  constexpr int64_t kMostOfCell = 8;
+  if (pool.positions.dtype() != kUInt8 || pool.target.numel() == 0) return std::nullopt;
+  Shape cells = pool.target.shape();
+  int64_t inputs = 1, windows = 1;
+  for (int a = 0; a < prim::kVolumeAxes; ++a) {
+    const Window& w = pool.windows[a];
+    inputs *= w.stride;
+    windows *= (w.size - 1) * w.dilation / w.stride + 1;
+    if (std::max(inputs, windows) > kMostOfCell) return std::nullopt;
+    cells[a + 2] = ceil_div(cells[a + 2] + w.padding, w.stride);
+  }
+  return cells;
+}
+
+/// Bfloat16 has comparisons of its own from Hopper on.
+bool compares_pairs(const Launcher& gpu, const prim::MaxPool& pool) {
+  const DType dtype = pool.source.dtype();
+  return (dtype == kFloat16 || (dtype == kBFloat16 && gpu.architecture() >= 90)) &&
+         (!pool.positions.defined() || pool.positions.dtype() == kUInt8) &&
+         lanes_for({pool.source, pool.target, pool.positions}) > 1;
 }
 
 }  // namespace
@@ -85,15 +115,19 @@ void launch(Launcher& gpu, const char* kernel, const Primitive& work, const Tens
 void run(Launcher& gpu, const prim::Resample& resample) {
   const bool wide = needs_wide_offsets(resample.source) || needs_wide_offsets(resample.target);
   if (launch_box_filter(gpu, resample, wide)) return;
-  launch(gpu, "resample", resample, {},
-         (resample.backward ? "true, " : "false, ") + std::to_string(resample.common_divisor()));
+  launch(gpu, "pooling.cuh", "resample", resample, {},
+         (resample.backward ? "true, " : "false, ") + std::to_string(resample.common_divisor()), resample.target.shape());
 }
 
 void run(Launcher& gpu, const prim::MaxPool& pool) {
   const bool has_positions = pool.positions.defined();
   std::string options = source_type(has_positions ? pool.positions.dtype() : kInt64);
   if (!pool.backward) options += has_positions ? ", true" : ", false";
-  launch(gpu, pool.backward ? "max_pool_backward" : "max_pool", pool, pool.positions, options);
+  const std::optional<Shape> cells = pool.backward ? cells_of(pool) : std::nullopt;
+  const char* kernel = compares_pairs(gpu, pool) ? "max_pool_in_pairs" : "max_pool";
+  if (pool.backward) kernel = cells ? "max_pool_backward_by_cells" : "max_pool_backward";
+  launch(gpu, "max_pool.cuh", kernel, pool, pool.positions, options,
+         cells.value_or(pool.target.shape()));
 }
 
 }  // namespace mezzo::cuda

@@ -18,6 +18,9 @@ template <class Index, int kLanes, bool kChannelsLast, class Depth, class Height
 struct Site {
   static constexpr int kCount = kLanes, kChannel = kChannelsLast ? 4 : 1,
                        kDepth = kChannelsLast ? 1 : 2;
+  using DepthAxis = Depth;
+  using HeightAxis = Height;
+  using WidthAxis = Width;
   struct Point {
     Index d, h, w;
   };
@@ -87,11 +90,11 @@ struct Site {
   }
 
   template <class T, class Real>
-  __device__ void store(int slot, const Real (&values)[kLanes]) const {
+  __device__ void store(int slot, const Real (&values)[kLanes], Point p) const {
     Pack<T, kLanes> pack;
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) pack.values[lane] = convert<T>(values[lane]);
-    at<T>(slot, here()) = pack;
+    at<T>(slot, p) = pack;
   }
 };
 
@@ -115,51 +118,5 @@ __global__ void resample(const __grid_constant__ PoolingArguments arguments) {
 #pragma unroll
     for (Real& sum : sums) sum /= divisor;
   }
-  site.template store<T>(kTarget, sums);
-}
-
-template <class Place, class T, class Real, class Position, bool kKeepsPositions>
-__global__ void max_pool(const __grid_constant__ PoolingArguments arguments) {
-  Place site(arguments);
-  if (!site.locate()) return;
-  Real best[Place::kCount];
-  decltype(site.template position<Position>({}, {})) where[Place::kCount];
-#pragma unroll
-  for (int lane = 0; lane < Place::kCount; ++lane) {
-    best[lane] = lowest<Real>();
-    where[lane] = -1;
-  }
-  bool is_first = true;
-  site.template each<false>([&](auto point, Real /*weight*/) {
-    const auto pack = site.template at<T>(kSource, point);
-#pragma unroll
-    for (int lane = 0; lane < Place::kCount; ++lane) {
-      const Real value = convert<Real>(pack.values[lane]);
-      if (is_first || value > best[lane] || value != value) {
-        best[lane] = value;
-        where[lane] = site.template position<Position>(point, site.here());
-      }
-    }
-    is_first = false;
-  });
-  site.template store<T>(kTarget, best);
-  if (kKeepsPositions) site.template store<Position>(kPositions, where);
-}
-
-template <class Place, class T, class Real, class Position>
-__global__ void max_pool_backward(const __grid_constant__ PoolingArguments arguments) {
-  Place site(arguments);
-  if (!site.locate()) return;
-
-  Real sums[Place::kCount] = {};
-  site.template each<true>([&](auto point, Real /*weight*/) {
-    const auto mine = site.template position<Position>(site.here(), point);
-    const auto where = site.template at<Position>(kPositions, point);
-    const auto pack = site.template at<T>(kSource, point);
-#pragma unroll
-    for (int lane = 0; lane < Place::kCount; ++lane) {
-      if (where.values[lane] == mine) sums[lane] += convert<Real>(pack.values[lane]);
-    }
-  });
-  site.template store<T>(kTarget, sums);
+  site.template store<T>(kTarget, sums, site.here());
 }

@@ -17,6 +17,8 @@ struct Sliding {
   Index inputs, outputs;
   __device__ explicit Sliding(const Axis& axis) : inputs(axis.inputs), outputs(axis.outputs) {}
 
+  static constexpr int kTaps = kSize, kStep = kStride, kMargin = kPadding, kSpacing = kDilation,
+                       kSpan = (kSize - 1) * kDilation + 1;
   /// Longer loops would only make the kernel large.
   static constexpr int kUnrolled = kSize <= 4 ? kSize : 1;
 
@@ -31,7 +33,6 @@ struct Sliding {
 
   template <class Visit>
   __device__ void targets(Index i, Visit visit) const {
-    constexpr int kSpan = (kSize - 1) * kDilation + 1;
     const Index last = (i + kPadding) / kStride;
 #pragma unroll kUnrolled
     for (int back = (kSpan - 1) / kStride; back >= 0; --back) {
@@ -40,7 +41,6 @@ struct Sliding {
     }
   }
 
-  static constexpr int kTaps = kSize;
   /// Which of the positions that output o reads is input i.
   __device__ int tap(Index i, Index o) const { return (i + kPadding - o * kStride) / kDilation; }
 

@@ -25,6 +25,26 @@ TEST(CudaTwin, SpatialPools) {
   });
 }
 
+TEST(CudaTwin, MaxPoolsWithTiesAndEdgeValues) {
+  // Few values, so that most windows have ties, whose gradient goes to the first.
+  const Tensor values = randint(-2, 2, {2, 10, 7, 10, 9}).to(kFloat32);
+  fill_(values[0][1], -std::numeric_limits<double>::infinity());
+  for (const int64_t row : {2, 3}) fill_(values[1][2][3][row], std::nan(""));
+  for (const DType dtype : {kFloat16, kBFloat16}) {
+    expect_twins({channels_last::packed(values, dtype)}, tolerance_of(dtype), [](const Tensors& x) {
+      const Tensor inferred = max_pool3d(x[0], {{3}, Shape{2}, {1}});
+      x[0].requires_grad_();
+      Tensors results = with_gradients(
+          {max_pool3d(x[0], {{3}, Shape{2}, {1}}), max_pool3d(x[0], {{2}, Shape{2}, {0}, {1}, true}),
+           max_pool3d(x[0], {{1, 2, 3}, Shape{3, 1, 2}, {0, 1, 0}, {1, 2, 1}}),
+           max_pool3d(x[0], {{3}, Shape{1}})},
+          x);
+      results.push_back(inferred);
+      return results;
+    });
+  }
+}
+
 TEST(CudaTwin, SpatialAveragesOfStrideOne) {
   for (const int64_t channels : {1, 3, 16}) {
     const Tensor input = channels_last::packed(randn({2, channels, 6, 5, 8}), kBFloat16);
