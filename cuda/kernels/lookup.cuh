@@ -13,6 +13,8 @@ struct LookupArguments {
   int64 elements;
   /// Of the indexed dimension; `least` is the lowest index allowed.
   int64 size, stride, least;
+  /// Blocks take turns at several copies of the indexed tensor, which lie this far apart.
+  int64 copies, copy_stride;
   const char* op;
   FaultLog log;
   /// The slots are the indexed tensor, the index and the other tensor.
@@ -46,6 +48,8 @@ __global__ void lookup(const __grid_constant__ LookupArguments<kRank> arguments)
   if (position < 0) position += arguments.size;
   Indexed* indexed = reinterpret_cast<Indexed*>(slots[0].word) + chunk.offset(slots[0]) +
                      position * arguments.stride;
+  if constexpr (kTransport == kScatterAdd)
+    indexed += blockIdx.x % static_cast<unsigned>(arguments.copies) * arguments.copy_stride;
   if constexpr (kTransport == kGather) {
     *other = *indexed;
   } else if constexpr (kTransport == kScatter) {

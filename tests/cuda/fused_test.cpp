@@ -86,6 +86,18 @@ TEST(CudaTwin, RowsWithSumsOverManyOfThem) {
   }
 }
 
+TEST(CudaTwin, ScattersVeryManyEntriesIntoFew) {
+  for (const DType dtype : {kFloat32, kInt64}) {
+    const Tensors inputs = {randint(0, 9, {3, 7}).to(dtype), randint(0, 7, {40001}),
+                            randint(-2, 3, {40001, 3}).to(dtype)};
+    expect_twins(inputs, 0, [](const Tensors& x) {
+      scatter_add_into(views::transposed(x[0]),
+                       {"index_add", 0, slice_positions(x[1], x[2].shape(), 0)}, x[2]);
+      return Tensors{x[0]};
+    });
+  }
+}
+
 TEST(CudaTwin, ScattersInOrder) {
   use_deterministic_algorithms(true);
   expect_twins({zeros({7, 33}), randint(0, 7, {500}), randn({500, 33})}, 0, [](const Tensors& x) {
