@@ -49,6 +49,9 @@ class Backend {
   /// Whether this weight's gradient is known to pass through the input's dtype, whatever its own.
   virtual bool rounds_weight_gradient(const prim::Convolution& /*convolution*/) { return false; }
 
+  /// Whether it has the primitives of core/primitives/linear_loss.h.
+  virtual bool runs_linear_losses() const = 0;
+
   // A device that runs work as it is dispatched has no streams, and raises.
   virtual Stream& new_stream();
   virtual std::unique_ptr<Event> new_event();

@@ -7,6 +7,7 @@
 #include "mezzo/core/primitives/collective.h"
 #include "mezzo/core/primitives/convolving.h"
 #include "mezzo/core/primitives/fused.h"
+#include "mezzo/core/primitives/linear_loss.h"
 #include "mezzo/core/primitives/map_reduce.h"
 #include "mezzo/core/primitives/normalizing.h"
 #include "mezzo/core/primitives/ordering.h"
@@ -26,7 +27,7 @@ std::variant<Members...> variant_of(Family<Members...>);
 using AllFamilies =
     decltype(BasicFamily() + RecurrentFamily() + OrderingFamily() + ConvolvingFamily() +
              SpatialFamily() + NormalizingFamily() + AttendingFamily() + FusedFamily() +
-             SingleQueryFamily() + MapReduceFamily() + QuantizingFamily() + CollectiveFamily());
+             SingleQueryFamily() + LinearLossFamily() + MapReduceFamily() + QuantizingFamily() + CollectiveFamily());
 
 }  // namespace prim
 

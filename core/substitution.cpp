@@ -12,9 +12,8 @@ bool same_operand(const Operand& a, const Operand& b) {
          (!a.tensor.defined() || same_elements(a.tensor, b.tensor));
 }
 
-std::vector<Expr> substitute(const Program& program,
-                             const std::function<Expr(int operand)>& input) {
-  std::vector<Expr> values, results;
+std::vector<Expr> values_in(const Program& program, const std::function<Expr(int operand)>& input) {
+  std::vector<Expr> values;
   for (const auto& [opcode, arguments, constant] : program.code()) {
     if (opcode == Opcode::kInput) {
       values.push_back(input(arguments[0]));
@@ -27,6 +26,13 @@ std::vector<Expr> substitute(const Program& program,
       values.emplace_back(opcode, std::move(given));
     }
   }
+  return values;
+}
+
+std::vector<Expr> substitute(const Program& program,
+                             const std::function<Expr(int operand)>& input) {
+  const std::vector<Expr> values = values_in(program, input);
+  std::vector<Expr> results;
   results.reserve(program.results().size());
   for (int result : program.results()) results.push_back(values[result]);
   return results;

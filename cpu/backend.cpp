@@ -9,6 +9,7 @@
 #include "mezzo/cpu/convolving.h"
 #include "mezzo/cpu/fused.h"
 #include "mezzo/cpu/kernels.h"
+#include "mezzo/cpu/linear_loss.h"
 #include "mezzo/cpu/map_reduce.h"
 #include "mezzo/cpu/normalizing.h"
 #include "mezzo/cpu/ordering.h"
@@ -74,6 +75,7 @@ class CpuBackend : public Backend {
   int64_t reserve_bytes(const prim::RecurrentStack& stack) override {
     return stepwise::reserve_bytes(stack);
   }
+  bool runs_linear_losses() const override { return true; }
 
  private:
   Allocator allocator_;

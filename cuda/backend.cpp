@@ -62,6 +62,7 @@ class CudaBackend : public Backend {
     const Turn turn(gpu_);
     return cuda::rounds_weight_gradient(gpu_, convolution);
   }
+  bool runs_linear_losses() const override { return gpu_.architecture() == 90; }
 
   Stream& new_stream() override {
     gpu_.note_several_streams();

@@ -4,6 +4,8 @@
 
 #include <limits>
 
+#include "mezzo/cuda/copy_engine.h"
+
 namespace mezzo::cuda {
 namespace {
 
@@ -63,7 +65,6 @@ Arguments Gpu::tensor_map(const Tensor& matrix, int64_t rows) const {
           "find the tensor copy engine");
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
   }();
-  constexpr cuuint32_t kPanelColumns = 64;
   const std::array sizes = {static_cast<cuuint64_t>(matrix.size(1)),
                             static_cast<cuuint64_t>(matrix.size(0))};
   const auto row_bytes = static_cast<cuuint64_t>(matrix.stride(0) * size_of(matrix.dtype()));

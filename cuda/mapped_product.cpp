@@ -2,6 +2,7 @@
 
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/column_sums.h"
+#include "mezzo/cuda/copy_engine.h"
 #include "mezzo/cuda/formula_kernel.h"
 #include "mezzo/cuda/sizes.h"
 
@@ -15,10 +16,8 @@ constexpr size_t kMostColumnSums = 2;
 /// More would not stay in registers while they are loaded ahead.
 constexpr int64_t kMostChunkBytes = 48;
 
-bool suits_copy_engine(const Tensor& x) {
-  return x.stride(1) == 1 && x.stride(0) >= x.size(1) && x.numel() > 0 &&
-         x.numel() < int64_t{1} << 30 &&
-         (address_of(x) | x.stride(0) * size_of(x.dtype())) % kWidestAccess == 0;
+bool suits_one_kernel(const Tensor& x) {
+  return suits_copy_engine(x) && x.numel() > 0 && x.numel() < int64_t{1} << 30;
 }
 
 }  // namespace
@@ -30,7 +29,7 @@ bool run_as_one_kernel(Launcher& gpu, const prim::MatmulAndMap& fused) {
   const int64_t rows = product.out.size(0), columns = product.out.size(1);
   if (gpu.architecture() != 90 || fused.column_sums.size() > kMostColumnSums ||
       columns % kLanes != 0 ||
-      !std::ranges::all_of(std::array{product.a, b, product.out}, suits_copy_engine) ||
+      !std::ranges::all_of(std::array{product.a, b, product.out}, suits_one_kernel) ||
       (product.bias.defined() && address_of(product.bias) % kWidestAccess != 0))
     return false;
 
@@ -60,7 +59,7 @@ bool run_as_one_kernel(Launcher& gpu, const prim::MatmulAndMap& fused) {
                 product.bias, fused.keeps_result ? product.out : Tensor(), partials, rows,
                 product.a.size(1));
   kernel.add_to(arguments);
-  arguments.resize(round_up(std::ssize(arguments), Launcher::kTensorMapAlignment / 8));
+  align_like_tensor_maps(arguments);
   gpu.launch(key, source,
              {.blocks = std::min<int64_t>(tiles, gpu.multiprocessors()),
               .threads = kProductThreads,

@@ -6,6 +6,7 @@
 #include "mezzo/cuda/collective.h"
 #include "mezzo/cuda/convolving.h"
 #include "mezzo/cuda/fused.h"
+#include "mezzo/cuda/linear_loss.h"
 #include "mezzo/cuda/map_reduce.h"
 #include "mezzo/cuda/matmul.h"
 #include "mezzo/cuda/normalizing.h"

@@ -97,8 +97,8 @@ Tensor fused_cross_entropy(const Tensor& logits, const Tensor& targets,
                          peaks = pass.peaks, log_sums = pass.log_sums](const Tensor& grad) {
     const auto softmax_less_one_hot = [](Expr logit, Expr peak, Expr log_sum, Expr column,
                                          Expr target, Expr ignore_index, Expr g, Expr rows) {
-      return where(target == ignore_index, 0,
-                   (exp(logit - peak - log_sum) - (column == target)) * (g / rows));
+      return prim::CrossEntropy::kGradient(logit, peak, log_sum, column, target, ignore_index,
+                                           g / rows);
     };
     const auto by_row = [](const Tensor& x) { return views::unsqueeze(x, x.dim()); };
     Formula values = formula(softmax_less_one_hot, logits.get(), by_row(peaks), by_row(log_sums),

@@ -66,6 +66,15 @@ Products products_of(const prim::SingleQueryAttention& attention) {
   return both;
 }
 
+/// The logits, and the input's gradient.
+Products products_of(const prim::LinearLoss& loss) {
+  return {loss.multiplications(), loss.inputs.input.dtype()};
+}
+/// As in attention, working the logits out again does not count.
+Products products_of(const prim::LinearLossBackward& backward) {
+  return {backward.inputs.multiplications(), backward.inputs.input.dtype()};
+}
+
 Products products_of(const prim::NearestCode& search) {
   return {.multiplications = search.nearest.numel() * search.codes.numel(),
           .suits_tensor_cores = false};

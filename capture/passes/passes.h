@@ -2,8 +2,8 @@
 
 #include "mezzo/capture/step_graph.h"
 
-/// Rewrites of a recorded step. None depends on the backend, and none changes a stored value,
-/// though a sum may be taken in another order.
+/// Rewrites of a recorded step. None changes a stored value, though a sum may be taken in another
+/// order, and what is no longer stored may not be rounded.
 namespace mezzo::capturing {
 
 /// Drops work whose results nothing reads.
@@ -38,6 +38,9 @@ void fold_into_products(StepGraph& graph);
 /// Moves the maps on either side of a softmax or a layer norm into it, such as a residual sum and
 /// dropout, and the sums over its rows that give a bias's gradient.
 void fuse_rows(StepGraph& graph);
+/// Never stores the many logits of a narrow 16-bit layer that only a cross-entropy reads: to work
+/// them out again is quicker.
+void fuse_linear_losses(StepGraph& graph);
 /// Works out the gradient of a cross-entropy along with it, where that does not depend on the loss.
 void fuse_losses(StepGraph& graph);
 /// Runs a linear layer, its fused loss and its gradients on some rows at a time, so that large
@@ -77,6 +80,7 @@ inline constexpr std::array kPasses = {
     Pass{"inline_maps", inline_maps},
     Pass{"recompute_operands", recompute_operands},
     Pass{"inline_maps", inline_maps},
+    Pass{"fuse_linear_losses", fuse_linear_losses},
     Pass{"fuse_losses", fuse_losses},
     Pass{"chunk_logits", chunk_logits},
     Pass{"fold_into_convolutions", fold_into_convolutions},

@@ -140,6 +140,12 @@ struct CrossEntropy {
   /// The largest logit, and log(sum(exp(logit - peak))): apart, so that no digits are lost.
   Tensor peaks, log_sums;
 
+  /// A logit's gradient, where `dloss` is that of its row's loss.
+  static constexpr auto kGradient = [](Expr logit, Expr peak, Expr log_sum, Expr column,
+                                       Expr target, Expr ignored, Expr dloss) {
+    return where(target == ignored, 0, (exp(logit - peak - log_sum) - (column == target)) * dloss);
+  };
+
   void visit(Fields& fields) {
     fields.settings(ignore_index);
     fields.read(logits, targets);

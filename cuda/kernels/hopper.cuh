@@ -65,6 +65,15 @@ struct alignas(64) TensorMap {
   uint64 words[16];
 };
 
+/// `bytes`, and both addresses, are multiples of 16.
+inline void fetch_bytes(unsigned to, const void* from, int bytes, Barrier& done) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(to),
+      "l"(from), "r"(bytes), "r"(done.address())
+      : "memory");
+}
+
 /// Names an operand in panels. A transposed one spans several, which lie `panel_bytes` apart.
 inline uint64 describe_panels(unsigned address, int panel_bytes = 16) {
   constexpr uint64 kPermuted = 1ULL << 62, kWindow = 0x3FFFF,
@@ -72,6 +81,22 @@ inline uint64 describe_panels(unsigned address, int panel_bytes = 16) {
   return kPermuted | kBetweenEightRows / 16 << 32 | panel_bytes / 16 << 16 |
          (address & kWindow) / 16;
 }
+
+/// Keeps the compiler from moving work on these registers past a product that runs unseen by it.
+template <class T, int kCount>
+void pin(T (&registers)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if constexpr (kSame<T, float>) {
+      asm volatile("" : "+f"(registers[i])::"memory");
+    } else {
+      asm volatile("" : "+r"(registers[i])::"memory");
+    }
+  }
+}
+
+#define MEZZO_4(i) "+f"(values[i]), "+f"(values[i + 1]), "+f"(values[i + 2]), "+f"(values[i + 3])
+#define MEZZO_16(i) MEZZO_4(i), MEZZO_4(i + 4), MEZZO_4(i + 8), MEZZO_4(i + 12)
 
 /// A warp group's [64, 128] sums. Warp w holds rows 16w on, as `multiply_add` holds each eight
 /// columns.
@@ -83,8 +108,6 @@ struct GroupSums {
   /// `b`'s panel are its columns.
   template <bool kTransposed>
   void multiply(uint64 a, uint64 b, bool adds) {
-#define MEZZO_4(i) "+f"(values[i]), "+f"(values[i + 1]), "+f"(values[i + 2]), "+f"(values[i + 3])
-#define MEZZO_16(i) MEZZO_4(i), MEZZO_4(i + 4), MEZZO_4(i + 8), MEZZO_4(i + 12)
 #define MEZZO_WGMMA(type)                                                                \
   asm volatile(                                                                          \
       "{.reg .pred p; setp.ne.b32 p, %66, 0;"                                            \
@@ -103,8 +126,6 @@ struct GroupSums {
       MEZZO_WGMMA("bf16");
     }
 #undef MEZZO_WGMMA
-#undef MEZZO_16
-#undef MEZZO_4
   }
 
   /// Brackets the calls of `multiply` that finish together.
@@ -114,15 +135,36 @@ struct GroupSums {
   template <int kPending>
   void wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
-    if constexpr (kPending == 0) {
-      // The compiler must not read them any earlier.
-#pragma unroll
-      for (float& value : values) asm volatile("" : "+f"(value)::"memory");
-    }
+    if constexpr (kPending == 0) pin(values);
   }
 
   float values[kColumns / 2];
 };
+
+/// Within a bracket of `GroupSums`, starts values [64, 64] += weights [64, 16] rows [16, 64]. Each
+/// warp holds its weights as `multiply_add` holds `a`, and the rows are a panel's.
+template <class T>
+void add_weighted_rows(float (&values)[kPanelColumns / 2], const unsigned (&weights)[4],
+                       uint64 rows) {
+#define MEZZO_WGMMA(type)                                                             \
+  asm volatile(                                                                       \
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                     \
+      " {"                                                                            \
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "        \
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31" \
+      "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"                                     \
+      : MEZZO_16(0), MEZZO_16(16)                                                     \
+      : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(rows))
+  if constexpr (kSame<T, type::float16>) {
+    MEZZO_WGMMA("f16");
+  } else {
+    MEZZO_WGMMA("bf16");
+  }
+#undef MEZZO_WGMMA
+}
+
+#undef MEZZO_16
+#undef MEZZO_4
 
 /// The inverse of `load_matrices`.
 inline void store_matrices(unsigned row, const unsigned (&from)[4]) {
@@ -131,7 +173,14 @@ inline void store_matrices(unsigned row, const unsigned (&from)[4]) {
                : "memory");
 }
 
-/// A barrier for one warp group. `name` is from 1 to 15.
-inline void sync_warp_group(int name) {
-  asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(kWarpGroup) : "memory");
+/// A barrier for some of a block's warps. `name` is from 1 to 15.
+template <int kThreads>
+void sync_threads(int name) {
+  asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(kThreads) : "memory");
+}
+
+/// Counts towards such a barrier, but does not wait.
+template <int kThreads>
+void arrive_at(int name) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(name), "n"(kThreads) : "memory");
 }

@@ -264,7 +264,7 @@ class MappedProduct {
         if (member % kWarp < kChunksOfRow) of_warp[member % kWarp * kLanes + lane] = sums[s][lane];
       }
     }
-    sync_warp_group(1 + half);
+    sync_threads<kWarpGroup>(1 + half);
     const int column = first_column(tile) + panel * kPanelColumns + member;
     if (member >= kPanelColumns || column >= columns_) return;
 #pragma unroll

@@ -63,9 +63,7 @@ struct CellLoopBackward {
 };
 
 inline float fast_sigmoid(float x) {
-  constexpr float kLog2e = 1.442695041F;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(-kLog2e * x));
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(1 + x));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(1 + fast_exp2(-kLog2e * x)));
   return x;
 }
 

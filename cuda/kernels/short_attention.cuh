@@ -43,11 +43,7 @@ struct AttentionBackwardArguments {
   Strided doutput, dquery, dkey, dvalue;
 };
 
-__device__ inline float fast_exp(float x) {
-  float power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.4426950408889634F));
-  return power;
-}
+__device__ inline float fast_exp(float x) { return fast_exp2(x * kLog2e); }
 
 /// A block's head of one sequence, and which of its weights count.
 template <class F>

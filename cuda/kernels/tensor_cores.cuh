@@ -38,6 +38,14 @@ __device__ unsigned pack_pair(float low, float high) {
   return pair;
 }
 
+constexpr float kLog2e = 1.442695041F;
+
+/// One instruction, and far nearer than the 16 bits in which its result is multiplied.
+__device__ inline float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 /// The form of a pointer into shared memory that the functions below take. It counts bytes.
 __device__ inline unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));

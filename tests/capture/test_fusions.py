@@ -101,7 +101,8 @@ def test_a_gradient_that_depends_on_the_loss_waits_for_it(device):
 )
 def test_large_logits_never_exist_whole(classes, dtype, tolerance, device):
     rows = 4200
-    step = captured_like_eager(language_model(rows, classes, device, dtype), tolerance)
+    make_step = language_model(rows, classes, device, dtype)
+    step = captured_like_eager(make_step, tolerance, disable=["fuse_linear_losses"])
     assert kinds_in(step).count("cross_entropy_and_map") > 1
     assert f"[{rows}, {classes}]" not in step._cache.explain()
 
