@@ -27,7 +27,8 @@ std::variant<Members...> variant_of(Family<Members...>);
 using AllFamilies =
     decltype(BasicFamily() + RecurrentFamily() + OrderingFamily() + ConvolvingFamily() +
              SpatialFamily() + NormalizingFamily() + AttendingFamily() + FusedFamily() +
-             SingleQueryFamily() + LinearLossFamily() + MapReduceFamily() + QuantizingFamily() + CollectiveFamily());
+             SingleQueryFamily() + LinearLossFamily() + MapReduceFamily() + QuantizingFamily() +
+             CollectiveFamily());
 
 }  // namespace prim
 

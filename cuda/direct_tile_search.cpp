@@ -47,10 +47,8 @@ DirectTiling untiled(Pass pass, const prim::Convolution& c) {
     }
   }
   // A store of less than a 32-byte sector is several times slower, which outweighs more zeros.
-  const int64_t for_stores =
-      pass == Pass::kWeightGradient ? 1 : 2 * kChunk / t.group_targets;
-  const int64_t most =
-      std::max(kChunk / std::min(t.group_sources, t.group_targets), for_stores);
+  const int64_t for_stores = pass == Pass::kWeightGradient ? 1 : 2 * kChunk / t.group_targets;
+  const int64_t most = std::max(kChunk / std::min(t.group_sources, t.group_targets), for_stores);
   // Groups of odd sizes go in pairs where they can, or their elements would move one by one.
   const bool in_pairs =
       groups % 2 == 0 && most > 1 && (t.group_sources % 2 != 0 || t.group_targets % 2 != 0);
@@ -160,9 +158,8 @@ std::optional<DirectTiling> DirectTiling::choose(const Launcher& gpu, Pass pass,
   for (int64_t part = 1; !best && part <= kMostColumnTiles; part *= 2) {
     t.column_tiles = ceil_div(all_tiles, ceil_div(all_tiles, kMostColumnTiles / part));
     const bool whole_bands = pass != Pass::kWeightGradient || t.splits() == 1;
-    t.bands = largest_divisor(
-        t.groups / t.merged,
-        whole_bands ? kSliceChannels / part / round_up(band, kChunk) : 1);
+    t.bands = largest_divisor(t.groups / t.merged,
+                              whole_bands ? kSliceChannels / part / round_up(band, kChunk) : 1);
     t.own_steps = ceil_div(t.steps(), kMostTeams / t.bands);
     if (t.slices() > kMostSlices) break;
     each_tile(t, [&] {

@@ -98,8 +98,8 @@ class LogitSweep {
 void add_up_parts(Launcher& gpu, const Tensor& partials, const Tensor& total) {
   const Tensor output = views::unsqueeze(total, 0);
   const Shape shape = output.shape().with(0, partials.size(0));
-  run(gpu, prim::Reduce{prim::Reduction::kSum, value_of(views::corner(partials, shape)), shape,
-                        {output}});
+  run(gpu, prim::Reduce{
+               prim::Reduction::kSum, value_of(views::corner(partials, shape)), shape, {output}});
 }
 
 }  // namespace

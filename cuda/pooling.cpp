@@ -65,8 +65,8 @@ void launch(Launcher& gpu, const char* header, const char* kernel, const Primiti
     std::string site = concat("Site<", index_type(wide), ", ", lanes, ", ", channels_last);
     for (const Window& window : work.windows)
       site += ", " + window_type(window, concat(index_type(wide), ", ", real));
-    return KernelSource{include(header), concat(kernel, '<', site, ">, ", source_type(dtype),
-                                                       ", ", real, ", ", options, '>')};
+    return KernelSource{include(header), concat(kernel, '<', site, ">, ", source_type(dtype), ", ",
+                                                real, ", ", options, '>')};
   };
 
   Arguments arguments;
@@ -116,7 +116,8 @@ void run(Launcher& gpu, const prim::Resample& resample) {
   const bool wide = needs_wide_offsets(resample.source) || needs_wide_offsets(resample.target);
   if (launch_box_filter(gpu, resample, wide)) return;
   launch(gpu, "pooling.cuh", "resample", resample, {},
-         (resample.backward ? "true, " : "false, ") + std::to_string(resample.common_divisor()), resample.target.shape());
+         (resample.backward ? "true, " : "false, ") + std::to_string(resample.common_divisor()),
+         resample.target.shape());
 }
 
 void run(Launcher& gpu, const prim::MaxPool& pool) {

@@ -75,8 +75,8 @@ Tensor BertLayer::attend(const Tensor& x, const Tensor& visible, const Packing& 
     weights.push_back(projection.get_parameter("weight"));
     biases.push_back(projection.get_parameter("bias"));
   }
-  const Tensor all =
-      unflatten(stacked_linear(x, weights, biases, /*stay_stacked=*/true), -1, {3, config.num_attention_heads, -1});
+  const Tensor all = unflatten(stacked_linear(x, weights, biases, /*stay_stacked=*/true), -1,
+                               {3, config.num_attention_heads, -1});
   const AttentionOptions options{visible, is_training() ? config.attention_probs_dropout_prob : 0,
                                  config.is_decoder};
   if (packing.starts.defined()) {

@@ -11,7 +11,8 @@
 
 namespace mezzo {
 
-Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& biases, bool stay_stacked) {
+Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& biases,
+                      bool stay_stacked) {
   static const Op& op = *Op::all().at("linear");
   MEZZO_CHECK(x.dim() > 0 && !weights.empty() && weights.size() == biases.size(),
               "stacked_linear: expected an input with features, and a bias for each weight");
@@ -27,16 +28,19 @@ Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& bi
         " do not map input ", x.shape(), " to ", outputs, " features");
     dtype = op.dtype_for({x, weights[i], biases[i]});
   }
-  const Tensor input = cast(views::as_rows(x), dtype), matrix = amp::stacked_operand_for(weights, dtype, stay_stacked);
+  const Tensor input = cast(views::as_rows(x), dtype),
+               matrix = amp::stacked_operand_for(weights, dtype, stay_stacked);
   const Tensor out = empty({input.size(0), count * outputs}, dtype, x.device());
-  multiply_into(out, input, views::transposed(matrix), amp::stacked_operand_for(biases, dtype, stay_stacked));
+  multiply_into(out, input, views::transposed(matrix),
+                amp::stacked_operand_for(biases, dtype, stay_stacked));
 
   const auto backward = [=, input = save(input), matrix = save(matrix), shape = x.shape(),
                          x_type = gradient_type(x, dtype),
                          weight_type = gradient_type(weights[0], dtype)](const Tensor& grad,
                                                                          const Needs& needs) {
     const Tensor rows = views::as_rows(grad);
-    Tensors grads{needs[0] ? views::reshape(multiply(rows, matrix.get(), x_type), shape) : Tensor()};
+    Tensors grads{needs[0] ? views::reshape(multiply(rows, matrix.get(), x_type), shape)
+                           : Tensor()};
     if (std::count(needs.begin() + 1, needs.end(), true) == 0) return grads;
     for (const Tensor& all :
          {multiply(views::transposed(rows), input.get(), weight_type),

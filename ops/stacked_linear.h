@@ -9,6 +9,7 @@ namespace mezzo {
 ///
 /// With `stay_stacked`, the parameters' 16-bit copies are kept that way, and not joined in every
 /// call. Then, as with `linear`, the weights must not change before the backward pass.
-Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& biases, bool stay_stacked = false);
+Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& biases,
+                      bool stay_stacked = false);
 
 }  // namespace mezzo

@@ -120,7 +120,8 @@ class LinearLossParts {
       }
     }
     const size_t last = std::max(dinput_at_.value_or(loss_at_), dweight_at_.value_or(loss_at_));
-    return (dweight_at_ || !dbias_at_) && graph_.inputs_last_until(layer_at_, last) && graph_.inputs_last_until(loss_at_, last);
+    return (dweight_at_ || !dbias_at_) && graph_.inputs_last_until(layer_at_, last) &&
+           graph_.inputs_last_until(loss_at_, last);
   }
 
   void fuse_parameter_gradients(size_t position, const Tensor& dlosses) {
@@ -136,7 +137,10 @@ class LinearLossParts {
       return graph_.replace(position, std::move(backward));
     backward.dweight = temporary(product.out.shape());
     const auto sum = [](Expr earlier, Expr added) { return earlier + added; };
-    graph_.replace(position, prim::Map{product.accumulate ? formula(sum, product.out, backward.dweight) : value_of(backward.dweight), {product.out}});
+    graph_.replace(position,
+                   prim::Map{product.accumulate ? formula(sum, product.out, backward.dweight)
+                                                : value_of(backward.dweight),
+                             {product.out}});
     graph_.insert_before(first, std::move(backward));
   }
 

@@ -146,15 +146,14 @@ struct GroupSums {
 template <class T>
 void add_weighted_rows(float (&values)[kPanelColumns / 2], const unsigned (&weights)[4],
                        uint64 rows) {
-#define MEZZO_WGMMA(type)                                                             \
-  asm volatile(                                                                       \
-      "wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                     \
-      " {"                                                                            \
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "        \
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31" \
-      "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"                                     \
-      : MEZZO_16(0), MEZZO_16(16)                                                     \
-      : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(rows))
+#define MEZZO_WGMMA(type)                                                                       \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                      \
+               " {"                                                                             \
+               "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "         \
+               "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31" \
+               "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"                                      \
+               : MEZZO_16(0), MEZZO_16(16)                                                      \
+               : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(rows))
   if constexpr (kSame<T, type::float16>) {
     MEZZO_WGMMA("f16");
   } else {

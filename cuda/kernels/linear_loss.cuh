@@ -124,7 +124,8 @@ class GradientWeigher {
       const float classes[2] = {static_cast<float>(row_), static_cast<float>(row_ + 8)};
 #pragma unroll
       for (int i = 0; i < LogitShare::kCount; ++i)
-        logits[i] -= pair_of(terms[kTarget], i).values[i % 2] == classes[LogitShare::row(i)] ? 1 : 0;
+        logits[i] -=
+            pair_of(terms[kTarget], i).values[i % 2] == classes[LogitShare::row(i)] ? 1 : 0;
     }
 #pragma unroll
     for (int i = 0; i < LogitShare::kCount; ++i)

@@ -3,9 +3,9 @@
 #include "hopper.cuh"
 
 // Both passes of a linear loss have the form of attention whose values are its keys. A block owns
-// 128 rows of one matrix, and sweeps over a part of the other, 128 rows at a time. It multiplies the
-// two to get logits, turns those into weights, and adds up the swept rows by those weights. Its two
-// warp groups own half the rows each, and take turns: one weighs while the other multiplies.
+// 128 rows of one matrix, and sweeps over a part of the other, 128 rows at a time. It multiplies
+// the two to get logits, turns those into weights, and adds up the swept rows by those weights. Its
+// two warp groups own half the rows each, and take turns: one weighs while the other multiplies.
 
 struct SweepArguments {
   TensorMap owned, swept;

@@ -153,6 +153,6 @@ extern "C" void mezzo_library_versions(std::vector<mezzo::LibraryVersion>& libra
   uint32_t version = 0;
   // Some releases do not tell without a driver.
   const bool is_known = cuptiGetVersion(&version) == CUPTI_SUCCESS;
-  libraries.push_back(
-      {"CUPTI", dotted(CUPTI_API_VERSION), is_known ? dotted(version) : "", library_path(&cuptiGetVersion)});
+  libraries.push_back({"CUPTI", dotted(CUPTI_API_VERSION), is_known ? dotted(version) : "",
+                       library_path(&cuptiGetVersion)});
 }

@@ -34,11 +34,12 @@ TEST(CudaTwin, MaxPoolsWithTiesAndEdgeValues) {
     expect_twins({channels_last::packed(values, dtype)}, tolerance_of(dtype), [](const Tensors& x) {
       const Tensor inferred = max_pool3d(x[0], {{3}, Shape{2}, {1}});
       x[0].requires_grad_();
-      Tensors results = with_gradients(
-          {max_pool3d(x[0], {{3}, Shape{2}, {1}}), max_pool3d(x[0], {{2}, Shape{2}, {0}, {1}, true}),
-           max_pool3d(x[0], {{1, 2, 3}, Shape{3, 1, 2}, {0, 1, 0}, {1, 2, 1}}),
-           max_pool3d(x[0], {{3}, Shape{1}})},
-          x);
+      Tensors results =
+          with_gradients({max_pool3d(x[0], {{3}, Shape{2}, {1}}),
+                          max_pool3d(x[0], {{2}, Shape{2}, {0}, {1}, true}),
+                          max_pool3d(x[0], {{1, 2, 3}, Shape{3, 1, 2}, {0, 1, 0}, {1, 2, 1}}),
+                          max_pool3d(x[0], {{3}, Shape{1}})},
+                         x);
       results.push_back(inferred);
       return results;
     });
