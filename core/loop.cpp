@@ -56,16 +56,20 @@ std::optional<bool> is_outside(const Loop& loop, int64_t a, int64_t b, size_t le
   return std::nullopt;
 }
 
-/// The smallest step that a tensor operand takes in the innermost dimension.
-int64_t finest_step(const Loop& loop, const Formula& formula, const Shape& shape) {
-  int64_t finest = std::numeric_limits<int64_t>::max();
+/// The smallest step that a tensor operand takes in the innermost dimension, and then to break a
+/// tie the last one's step. That is the tensor, if any, which a reduction stores on its way.
+std::pair<int64_t, int64_t> finest_step(const Loop& loop, const Formula& formula,
+                                        const Shape& shape) {
+  int64_t finest = std::numeric_limits<int64_t>::max(), last = finest;
   for (size_t slot = 0; slot < formula.operands.size(); ++slot) {
     const Operand& operand = formula.operands[slot];
     const int64_t step = std::abs(loop.strides[slot].back());
     const bool full = operand.is_tensor() && operand.tensor.numel() == shape.numel();
-    if (full && step != 0) finest = std::min(finest, step);
+    if (!full || step == 0) continue;
+    finest = std::min(finest, step);
+    last = step;
   }
-  return finest;
+  return {finest, last};
 }
 
 }  // namespace

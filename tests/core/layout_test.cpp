@@ -44,6 +44,16 @@ TEST(Loop, TensorsOfOneLayoutMakeOneFlatLoop) {
   EXPECT_EQ(plan_loop(prim::Map{value_of(x), {empty_like(x)}}).shape, Shape{120});
 }
 
+TEST(Loop, ASumThatAlsoTransposesFollowsWhatItStores) {
+  const Tensor by_rows = empty({7, 8}), by_columns = views::transposed(empty({8, 7}));
+  const auto keeps_columns_inner = [](const Tensor& read, const Tensor& stored) {
+    const Formula both = formula([](Expr a, Expr b) { return a + b; }, read, stored);
+    return plan_loop(prim::Reduce{{}, both, read.shape(), {empty({1, 8})}}).kept_is_inner;
+  };
+  EXPECT_TRUE(keeps_columns_inner(by_columns, by_rows));
+  EXPECT_FALSE(keeps_columns_inner(by_rows, by_columns));
+}
+
 TEST(Loop, ASumOverRowsKeepsTheColumnsInnermost) {
   const Tensor x = empty({6, 7, 8});
   const ReduceLoop rows = plan_loop(prim::Reduce{{}, value_of(x), x.shape(), {empty({1, 1, 8})}});
