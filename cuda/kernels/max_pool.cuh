@@ -113,6 +113,32 @@ struct CellWindows {
   }
 };
 
+/// Adds the gradients of the lanes whose maximum was at `tap`. 16-bit lanes are picked in pairs:
+/// unpacked, a cell's windows take so many registers that too few threads run.
+template <class T, class Real, int kLanes>
+__device__ void add_at_tap(Real (&sums)[kLanes], Pack<T, kLanes> gradients,
+                           const Pack<type::uint8, kLanes>& taps, unsigned tap) {
+  if constexpr (sizeof(T) == 2 && kLanes % 2 == 0) {
+    auto& pairs = reinterpret_cast<Pack<unsigned, kLanes / 2>&>(gradients);
+    const auto& tap_pairs = reinterpret_cast<const Pack<unsigned short, kLanes / 2>&>(taps);
+#pragma unroll
+    for (int i = 0; i < kLanes / 2; ++i) {
+      // As float16, small numbers are equal just if their bits are.
+      unsigned is_tap;
+      asm("set.eq.u32.f16x2 %0, %1, %2;"
+          : "=r"(is_tap)
+          : "r"(__byte_perm(tap_pairs.values[i], 0, 0x4140)), "r"(tap * 0x10001));
+      pairs.values[i] &= is_tap;
+    }
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) sums[lane] += convert<Real>(gradients.values[lane]);
+  } else {
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane)
+      sums[lane] += taps.values[lane] == tap ? convert<Real>(gradients.values[lane]) : 0;
+  }
+}
+
 /// For short sliding windows, with taps as positions. A thread makes all the inputs of one cell,
 /// which is as large as the strides. They lie in the same few windows, at taps that are known when
 /// this is compiled, so each window is loaded once and the loads do not wait for each other.
@@ -158,10 +184,8 @@ __global__ void max_pool_backward_by_cells(const __grid_constant__ PoolingArgume
       const int tap_d = D::tap(n / W::kCount / H::kCount, d),
                 tap_h = H::tap(n / W::kCount % H::kCount, h), tap_w = W::tap(n % W::kCount, w);
       if (tap_d < 0 || tap_h < 0 || tap_w < 0) continue;
-      const int tap = (tap_d * Height::kTaps + tap_h) * Width::kTaps + tap_w;
-#pragma unroll
-      for (int lane = 0; lane < kLanes; ++lane)
-        sums[lane] += taps[n].values[lane] == tap ? convert<Real>(gradients[n].values[lane]) : 0;
+      add_at_tap(sums, gradients[n], taps[n],
+                 (tap_d * Height::kTaps + tap_h) * Width::kTaps + tap_w);
     }
     const Point input{cell.d * Depth::kStep + D::kOrigin + d,
                       cell.h * Height::kStep + H::kOrigin + h,
