@@ -1,6 +1,8 @@
 #include "mezzo/cuda/direct_convolution.h"
 
+#include "mezzo/core/views.h"
 #include "mezzo/cuda/epilogue.h"
+#include "mezzo/cuda/own_kernels.h"
 #include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
@@ -35,6 +37,8 @@ Arguments DirectConvolution::volumes(const Tensor& source, const Tensor& target)
     to.advance.push_back(axis.tile * axis.phases);
     to.before.push_back(axis.target_before);
   }
+  to.sizes[2] /= tiling_.fold;
+  to.channels *= tiling_.fold;
   if (tiling_.copies_lines()) {
     const int64_t channels = from.channels, vector = tiling_.source_box().vector;
     from.sizes[2] = from.sizes[2] * channels / vector;
@@ -81,12 +85,18 @@ void DirectConvolution::run_weight_gradient(Launcher& gpu, const prim::Convoluti
       empty({tiling_.slices(), copies, slice_sums}, kFloat32, c.weight.device());
   gpu.launch(key_, [&] { return kernels()[0]; }, grid(), volumes(c.input, c.output).add(partials));
 
+  const int64_t count = c.weight.numel();
+  const Tensor totals =
+      tiling_.fold == 1 ? c.weight : empty({tiling_.fold, count}, kFloat32, c.weight.device());
   constexpr int64_t kCopiesOfAWarp = 8;
   const int64_t warps = std::min(ceil_div(copies, kCopiesOfAWarp), kWarp);
   gpu.launch(
       KernelKey(key_).add("total"), [&] { return kernels()[1]; },
       {slice_sums / kWarp, static_cast<int>(warps * kWarp), tiling_.slices()},
-      Arguments().add(partials, copies, c.weight, c.weight.dtype() == kFloat32));
+      Arguments().add(partials, copies, totals, count, totals.dtype() == kFloat32));
+  if (tiling_.fold == 1) return;
+  const Tensor in_a_row = views::reshape(views::permute(c.weight, {0, 2, 3, 4, 1}), {1, count});
+  cuda::run(gpu, prim::Reduce{prim::Reduction::kSum, value_of(totals), totals.shape(), {in_a_row}});
 }
 
 }  // namespace mezzo::cuda

@@ -35,7 +35,7 @@ DirectTiling untiled(Pass pass, const prim::Convolution& c) {
     const int64_t taps = c.weight.size(a + 2), stride = c.geometry.stride[a],
                   padding = c.geometry.padding[a], size = target.size(a + 2),
                   span = ceil_div(taps, stride);
-    t.axes[a] = {taps, taps, stride, 1, size, padding, 0};
+    t.axes[a] = {taps, taps, stride, 1, size, padding, 0, stride, 0};
     if (backward) {
       t.axes[a] = {taps,
                    span,
@@ -43,7 +43,9 @@ DirectTiling untiled(Pass pass, const prim::Convolution& c) {
                    stride,
                    ceil_div(size + padding % stride, stride),
                    span - 1 - padding / stride,
-                   padding % stride};
+                   padding % stride,
+                   stride,
+                   stride * (span - 1)};
     }
   }
   // A store of less than a 32-byte sector is several times slower, which outweighs more zeros.
@@ -54,6 +56,30 @@ DirectTiling untiled(Pass pass, const prim::Convolution& c) {
       groups % 2 == 0 && most > 1 && (t.group_sources % 2 != 0 || t.group_targets % 2 != 0);
   t.merged = in_pairs ? 2 * largest_divisor(groups / 2, most / 2) : largest_divisor(groups, most);
   return t;
+}
+
+/// Nothing where that is impossible, or would put the windows of neighbours in the same banks.
+std::optional<DirectTiling> folded(DirectTiling t, const prim::Convolution& c, int64_t fold) {
+  const bool backward = t.pass == Pass::kInputGradient;
+  const int64_t width = (backward ? c.input : c.output).size(4), padding = c.geometry.padding[2];
+  DirectTiling::Axis& w = t.axes[2];
+  if (t.groups > 1 || width % fold != 0 || fold % w.phases != 0 || padding >= w.taps)
+    return std::nullopt;
+  if (backward) {
+    w.source_before = (w.taps - 1 - padding) / w.stride;
+    w.span = w.source_before + (fold - 1 + padding) / w.stride + 1;
+    w.first_tap = padding + w.stride * w.source_before;
+  } else {
+    w.span += (fold - 1) * w.stride;
+  }
+  w.step *= fold / w.phases;
+  w.phases = 1;
+  w.target_before = 0;
+  w.sites = width / fold;
+  t.fold = fold;
+  t.group_targets *= fold;
+  const bool is_dense = t.is_narrow() ? w.step * t.group_sources <= kChunk : w.step == 1;
+  return is_dense && t.group_targets <= kSliceChannels ? std::optional(t) : std::nullopt;
 }
 
 int64_t sites_of(const DirectTiling& t) { return t.axes[0].tile * t.axes[1].tile * t.axes[2].tile; }
@@ -142,14 +168,7 @@ void each_tile(DirectTiling& t, const Visit& visit) {
   }
 }
 
-}  // namespace
-
-std::optional<DirectTiling> DirectTiling::choose(const Launcher& gpu, Pass pass,
-                                                 const prim::Convolution& c) {
-  if (!is_half(c.input.dtype()) || c.geometry.dilation != Shape{1, 1, 1}) return std::nullopt;
-  DirectTiling t = untiled(pass, c);
-  if (t.axes[1].span > kMostSpan || c.geometry.stride.numel() > kMostSpan * kMostSpan)
-    return std::nullopt;
+std::optional<DirectTiling> tiled(const Launcher& gpu, DirectTiling t) {
   std::optional<DirectTiling> best;
   double least = std::numeric_limits<double>::infinity();
   const int64_t all_tiles = ceil_div(t.columns(), kChunk),
@@ -157,7 +176,7 @@ std::optional<DirectTiling> DirectTiling::choose(const Launcher& gpu, Pass pass,
   // Smaller slices read the source more often, so they come in only when no larger one fits.
   for (int64_t part = 1; !best && part <= kMostColumnTiles; part *= 2) {
     t.column_tiles = ceil_div(all_tiles, ceil_div(all_tiles, kMostColumnTiles / part));
-    const bool whole_bands = pass != Pass::kWeightGradient || t.splits() == 1;
+    const bool whole_bands = t.pass != Pass::kWeightGradient || t.splits() == 1;
     t.bands = largest_divisor(t.groups / t.merged,
                               whole_bands ? kSliceChannels / part / round_up(band, kChunk) : 1);
     t.own_steps = ceil_div(t.steps(), kMostTeams / t.bands);
@@ -168,6 +187,24 @@ std::optional<DirectTiling> DirectTiling::choose(const Launcher& gpu, Pass pass,
       least = cycles;
       best = t;
     });
+  }
+  return best;
+}
+
+}  // namespace
+
+std::optional<DirectTiling> DirectTiling::choose(const Launcher& gpu, Pass pass,
+                                                 const prim::Convolution& c) {
+  if (!is_half(c.input.dtype()) || c.geometry.dilation != Shape{1, 1, 1}) return std::nullopt;
+  const DirectTiling plain = untiled(pass, c);
+  if (plain.axes[1].span > kMostSpan || c.geometry.stride.numel() > kMostSpan * kMostSpan)
+    return std::nullopt;
+  std::optional<DirectTiling> best = tiled(gpu, plain);
+  for (int64_t fold = 2; best && fold <= kChunk; fold *= 2) {
+    const std::optional<DirectTiling> wider = folded(plain, c, fold),
+                                      other = wider ? tiled(gpu, *wider) : std::nullopt;
+    // A tie goes to the wider stores.
+    if (other && cycles_of(gpu, *other) <= cycles_of(gpu, *best)) best = other;
   }
   return best;
 }

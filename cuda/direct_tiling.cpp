@@ -95,12 +95,14 @@ std::string DirectTiling::source() const {
   for (int a = 0; a < prim::kVolumeAxes; ++a) {
     const Axis& axis = axes[a];
     out << "  using " << "DHW"[a] << " = Axis<" << axis.taps << ", " << axis.span << ", "
-        << axis.step << ", " << axis.phases << ", " << axis.tile << ">;\n";
+        << axis.step << ", " << axis.phases << ", " << axis.stride << ", " << axis.first_tap << ", "
+        << axis.tile << ">;\n";
   }
   const std::initializer_list<std::pair<const char*, int64_t>> constants = {
       {"kBackward", pass == Pass::kInputGradient},
       {"kGroupSources", group_sources},
       {"kGroupTargets", group_targets},
+      {"kFold", fold},
       {"kMerged", merged},
       {"kBands", bands},
       {"kColumnTiles", column_tiles},

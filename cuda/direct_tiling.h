@@ -19,11 +19,17 @@ inline constexpr int64_t kChunk = 8;
 /// columns of one. It copies the windows of a *tile* of sites to a *box* in shared memory, where
 /// tensor cores read them in *chunks*, two in each *step*. A *strip* is a few sites
 /// above one another, whose windows share lines.
+///
+/// A target of few channels may be *folded*: a few positions along its width count as one with all
+/// their channels. That fills the columns, shares windows and makes stores wider.
 struct DirectTiling {
   struct Axis {
     int64_t taps, span, step, phases, sites;
     /// The distance by which site 0 lies before the start of each volume.
     int64_t source_before, target_before;
+    /// Place `at` of a window and `phase` of its site are joined by the tap `at - stride * phase`,
+    /// or for the input's gradient by `first_tap + phase - stride * at`.
+    int64_t stride, first_tap;
     int64_t tile = 1;
   };
   /// As kernels/direct_tiles.cuh has it.
@@ -72,6 +78,8 @@ struct DirectTiling {
   DType dtype;
   std::array<Axis, prim::kVolumeAxes> axes;
   int64_t batch, source_width, groups, group_sources, group_targets;
+  /// The positions that count as one. `group_targets` has the channels of them all.
+  int64_t fold = 1;
   /// Groups in a band, bands in a slice, and eights of columns in a slice.
   int64_t merged = 1, bands = 1, column_tiles = 1;
   /// Sites in a strip.

@@ -20,11 +20,12 @@ std::string load_source(const Operand& operand, size_t slot) {
   const std::string values = concat("(in", slot, ", words[", slot, ']');
   const Load load = load_of(operand);
   if (load == Load::kNumber) return concat("load_number", values, ')');
-  const std::string type = concat('<', source_type(operand.tensor.dtype()), '>');
-  if (load == Load::kPacks) return concat("load_pack", type, values, ", offset)");
-  if (load == Load::kSingle) return concat("load_each", type, values, ", 0, 0)");
-  return concat("load_each", type, values, load == Load::kByChannel ? ", channel" : ", offset",
-                ", 1)");
+  const std::string type = source_type(operand.tensor.dtype());
+  if (load == Load::kPacks) return concat("load_pack<", type, '>', values, ", offset)");
+  if (load == Load::kByChannel)
+    return concat("load_by_channel<", type, ", kPeriod>", values, ", channel)");
+  return concat("load_each<", type, '>', values,
+                load == Load::kSingle ? ", 0, 0)" : ", offset, 1)");
 }
 
 }  // namespace
@@ -47,7 +48,8 @@ std::string EpilogueKernel::source() const {
   std::ostringstream out;
   const Operands& operands = epilogue_.operands;
   out << "struct Epilogue {\n  using T = float;\n  uint64 words["
-      << std::max<size_t>(operands.size(), 1) << "];\n  template <class Element, int kLanes>\n"
+      << std::max<size_t>(operands.size(), 1)
+      << "];\n  template <int kPeriod, class Element, int kLanes>\n"
       << "  void apply(Pack<Element, kLanes>& sums, unsigned offset, int channel) const {\n";
   if (epilogue_.program != nullptr) {
     out << "    T results[1][kLanes], in0[kLanes];\n    widen(in0, sums);\n";

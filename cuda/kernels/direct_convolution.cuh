@@ -112,7 +112,8 @@ __device__ void store_strips(const float (&sums)[P::kRows][P::kColumnTiles][4],
           values[row].values[i] =
               convert<typename P::T>(sums[row][(first + i) / 2][2 * half + (first + i) % 2]);
         }
-        arguments.epilogue.apply(values[row], inside[row] ? offsets[row] : 0, channel);
+        arguments.epilogue.template apply<(P::kFold > 1 ? P::kPositionTargets : 0)>(
+            values[row], inside[row] ? offsets[row] : 0, channel);
       }
 #pragma unroll
       for (int row = 0; row < P::kRows; ++row) {

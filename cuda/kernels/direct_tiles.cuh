@@ -9,7 +9,8 @@ constexpr int kChunk = 8, kChunkBytes = 16, kStripsAtOnce = 16;
 
 extern __shared__ uint4 direct_memory[];
 
-template <int kTapCount, int kSpanSize, int kStepSize, int kPhaseCount, int kTileSize>
+template <int kTapCount, int kSpanSize, int kStepSize, int kPhaseCount, int kStride, int kFirstTap,
+          int kTileSize>
 struct Axis {
   static constexpr int kTaps = kTapCount, kSpan = kSpanSize, kStep = kStepSize,
                        kPhases = kPhaseCount, kTile = kTileSize;
@@ -17,7 +18,8 @@ struct Axis {
   /// The tap that joins place `at` of a window to `phase` of its site. There is none from kTaps on.
   template <bool kBackward>
   __device__ static int tap(int at, int phase) {
-    return kBackward ? phase + kPhases * (kSpan - 1 - at) : at;
+    const int tap = kBackward ? kFirstTap + phase - kStride * at : at - kStride * phase;
+    return tap < 0 ? kTaps : tap;
   }
 };
 
@@ -134,6 +136,8 @@ struct Direct : P {
   static constexpr int kBandSources = P::kMerged * P::kGroupSources,
                        kBandTargets = P::kMerged * P::kGroupTargets,
                        kPhases = D::kPhases * H::kPhases * W::kPhases;
+  /// A group's target channels in one of the positions that are folded together.
+  static constexpr int kPositionTargets = P::kGroupTargets / P::kFold;
   static constexpr int kChunks = D::kSpan * P::kLineChunks, kSteps = (kChunks + 1) / 2;
   static constexpr int kStripsHigh = H::kTile / P::kRows,
                        kRounds = D::kTile * kStripsHigh * W::kTile / kStripsAtOnce;
@@ -172,17 +176,21 @@ struct Direct : P {
            in_line % Source::kBandChunks * kChunkBytes;
   }
 
+  __device__ static int place_in_fold(unsigned column) {
+    return column % P::kGroupTargets / kPositionTargets;
+  }
+
   /// The weight that joins an element of a chunk, in one line of a window, to a column of a band.
   /// Negative if there is none.
   __device__ static int weight_index(int band, unsigned column, unsigned chunk, int element,
                                      int line) {
     const unsigned along = chunk % P::kLineChunks * kChunk + element - P::kLead % 2;
     const unsigned w = along / P::kPitch, source = along % P::kPitch,
-                   target = column % kBandTargets;
+                   target = column % (P::kMerged * kPositionTargets);
     const Place phase = phases_of(column / kBandTargets);
     const Place tap{D::template tap<P::kBackward>(chunk / P::kLineChunks, phase.d),
                     H::template tap<P::kBackward>(line, phase.h),
-                    W::template tap<P::kBackward>(w, phase.w)};
+                    W::template tap<P::kBackward>(w, phase.w + place_in_fold(column))};
     if (chunk >= kChunks || w >= W::kSpan || column >= kPhases * kBandTargets ||
         source / P::kGroupSources != target / P::kGroupTargets || tap.d >= D::kTaps ||
         tap.h >= H::kTaps || tap.w >= W::kTaps)
@@ -190,7 +198,7 @@ struct Direct : P {
     const int output = P::kBackward ? band * kBandSources + source : band * kBandTargets + target,
               input = P::kBackward ? target % P::kGroupTargets : source % P::kGroupSources;
     return (((output * D::kTaps + tap.d) * H::kTaps + tap.h) * W::kTaps + tap.w) *
-               (P::kBackward ? P::kGroupTargets : P::kGroupSources) +
+               (P::kBackward ? kPositionTargets : P::kGroupSources) +
            input;
   }
 

@@ -119,8 +119,9 @@ struct DirectTotalArguments {
   const float* partials;
   /// How many times over a slice's sums are there.
   int64 copies;
+  /// One gradient for each place in a fold.
   void* weight;
-  int64 is_float32;
+  int64 weight_count, is_float32;
 };
 
 /// A block totals 32 neighbouring sums of a slice, and stores those that belong to a weight.
@@ -144,12 +145,14 @@ __global__ void direct_weight_total(const __grid_constant__ DirectTotalArguments
                  four = number / (4 * kWarp) % P::kOwnFours,
                  team = number / (4 * kWarp) / P::kOwnFours,
                  step = team % P::kBandTeams * P::kOwnSteps + four / P::kColumnTiles / P::H::kSpan;
-  const int index = P::weight_index(
-      P::first_band(blockIdx.y) + team / P::kBandTeams,
-      P::first_column(blockIdx.y) + four % P::kColumnTiles * kChunk + 2 * t + number % 2,
-      2 * step + (P::kNarrow ? g / 4 : lower), P::kNarrow ? g % 4 * 2 + lower : g,
-      four / P::kColumnTiles % P::H::kSpan);
+  const int column =
+      P::first_column(blockIdx.y) + four % P::kColumnTiles * kChunk + 2 * t + number % 2;
+  int index =
+      P::weight_index(P::first_band(blockIdx.y) + team / P::kBandTeams, column,
+                      2 * step + (P::kNarrow ? g / 4 : lower), P::kNarrow ? g % 4 * 2 + lower : g,
+                      four / P::kColumnTiles % P::H::kSpan);
   if (index < 0) return;
+  index += P::place_in_fold(column) * arguments.weight_count;
   if (arguments.is_float32) {
     static_cast<float*>(arguments.weight)[index] = total;
   } else {

@@ -26,6 +26,17 @@ __device__ void load_each(float (&values)[kLanes], uint64 word, unsigned first, 
     values[lane] = convert<float>(reinterpret_cast<const Element*>(word)[first + lane * step]);
 }
 
+/// Unless kPeriod is 0, the channels start again after so many.
+template <class Element, int kPeriod, int kLanes>
+__device__ void load_by_channel(float (&values)[kLanes], uint64 word, unsigned first) {
+#pragma unroll
+  for (int lane = 0; lane < kLanes; ++lane) {
+    unsigned channel = first + lane;
+    if constexpr (kPeriod > 0) channel %= kPeriod;
+    values[lane] = convert<float>(reinterpret_cast<const Element*>(word)[channel]);
+  }
+}
+
 template <int kLanes>
 __device__ void load_number(float (&values)[kLanes], uint64 word) {
 #pragma unroll

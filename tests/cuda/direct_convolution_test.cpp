@@ -52,6 +52,22 @@ TEST(CudaTwin, DirectConvolutionsOfModels) {
   }
 }
 
+TEST(CudaTwin, DirectConvolutionsWithFoldedTargets) {
+  struct Layer {
+    int64_t inputs, outputs, width, taps, stride, padding;
+  };
+  constexpr std::array kLayers = {Layer{1, 4, 64, 3, 1, 1}, Layer{4, 4, 38, 3, 1, 1},
+                                  Layer{1, 3, 44, 5, 1, 0}, Layer{3, 1, 42, 2, 1, 1},
+                                  Layer{4, 8, 68, 3, 2, 1}, Layer{2, 2, 80, 4, 2, 1},
+                                  Layer{1, 5, 48, 5, 2, 2}, Layer{5, 9, 72, 4, 4, 0}};
+  for (const auto& [inputs, outputs, width, taps, stride, padding] : kLayers) {
+    const Convolution c =
+        convolution_of({2, inputs, 5, 19, width}, {outputs, inputs, 3, 2, taps},
+                       {{1, stride, stride}, {1, 0, padding}, {1, 1, 1}}, kBFloat16);
+    for (Pass pass : kConvolutionPasses) expect_exact(pass, c, inputs != 2);
+  }
+}
+
 TEST(CudaTwin, DirectConvolutionsOfRandomGeometry) {
   std::seed_seq seed{8};
   std::mt19937 random(seed);
