@@ -15,6 +15,10 @@ inline void run(const prim::MatmulAndMap& fused) {
   fused.with_map([](const auto& map) { run(map); });
 }
 
+inline void run(const prim::TallProducts& batch) {
+  batch.with_parts([](const auto& part) { run(part); });
+}
+
 inline void run(const prim::CrossEntropyAndMap& fused) {
   run(fused.loss);
   run(fused.map);

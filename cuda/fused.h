@@ -7,6 +7,7 @@ namespace mezzo::cuda {
 
 void run(Gpu& gpu, const prim::RectifiedMatmul& product);
 void run(Gpu& gpu, const prim::MatmulAndMap& fused);
+void run(Gpu& gpu, const prim::TallProducts& batch);
 
 void run(Launcher& gpu, const prim::CrossEntropyAndMap& fused);
 

@@ -12,6 +12,7 @@
 #include "mezzo/cuda/mapped_product.h"
 #include "mezzo/cuda/own_kernels.h"
 #include "mezzo/cuda/sizes.h"
+#include "mezzo/cuda/tall_products.h"
 #include "mezzo/cuda/thin.h"
 #include "mezzo/cuda/tuner.h"
 
@@ -306,6 +307,17 @@ void run(Gpu& gpu, const prim::MatmulAndMap& fused) {
       std::hash<std::string>()(program_source(*fused.formula.program)), ' ',
       Shape{fused.product.bias.defined(), fused.keeps_result, std::ssize(fused.column_sums)});
   run_faster_of_two(gpu, problem, [&](size_t way) { run_way(way == 1); });
+}
+
+void run(Gpu& gpu, const prim::TallProducts& batch) {
+  const prim::TallProducts::Product& first = batch.products[0];
+  std::string problem =
+      concat("tall products ", first.left.dtype(), first.left.shape(), first.right.shape(), ' ');
+  for (const auto& product : batch.products) problem += product.column_sums.defined() ? '+' : '-';
+  run_faster_of_two(gpu, problem, [&](size_t way) {
+    if (way == 0 && run_together(gpu, batch)) return;
+    batch.with_parts([&](const auto& part) { run(gpu, part); });
+  });
 }
 
 }  // namespace mezzo::cuda

@@ -24,6 +24,10 @@ Products products_of(const prim::Matmul& product) {
 
 Products products_of(const prim::MatmulAndMap& fused) { return products_of(fused.product); }
 
+Products products_of(const prim::TallProducts& batch) {
+  return {batch.multiplications(), batch.products[0].left.dtype()};
+}
+
 /// Each of the three passes makes the same multiplications.
 Products products_of(const prim::Convolution& convolution) {
   return {convolution.multiplications(),

@@ -31,6 +31,8 @@ void fold_padding(StepGraph& graph);
 /// Lets a map work an operand out again from tensors that it or its readers load anyway, such as
 /// the output of a norm and a ReLU from the norm's input. Inlining may then pay where it did not.
 void recompute_operands(StepGraph& graph);
+/// Makes the weight and bias gradients of narrow 16-bit layers in one pass over their many rows.
+void batch_tall_products(StepGraph& graph);
 /// Moves a reduction into the kernel that makes or reads its data, and a map of its totals with it.
 void join_reductions(StepGraph& graph);
 /// Moves a bias, a ReLU or the sum with an earlier gradient into the product that it follows.
@@ -87,6 +89,7 @@ inline constexpr std::array kPasses = {
     Pass{"merge_maps", merge_maps},
     Pass{"fuse_rows", fuse_rows},
     Pass{"fuse_single_queries", fuse_single_queries},
+    Pass{"batch_tall_products", batch_tall_products},
     Pass{"join_reductions", join_reductions},
     Pass{"map_products", map_products},
     Pass{"batch_maps", batch_maps},

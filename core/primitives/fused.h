@@ -1,6 +1,7 @@
 #pragma once
 
 #include "mezzo/core/primitives/map_reduce.h"
+#include "mezzo/core/primitives/tall_products.h"
 
 /// What passes over a recording make of neighbouring primitives. Each means its parts, in order.
 namespace mezzo::prim {
@@ -59,6 +60,6 @@ struct CrossEntropyAndMap {
   }
 };
 
-using FusedFamily = Family<RectifiedMatmul, MatmulAndMap, CrossEntropyAndMap>;
+using FusedFamily = Family<RectifiedMatmul, MatmulAndMap, TallProducts, CrossEntropyAndMap>;
 
 }  // namespace mezzo::prim

@@ -90,8 +90,16 @@ __device__ void copy_async(unsigned to, const void* from, bool present = true) {
   }
 }
 
-/// Waits for the copies that this thread has started. Other threads see the data after a barrier.
+/// The copies that this thread has started since the last call become a group.
+__device__ inline void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits for all but this thread's last kPending groups. Others see the data after a barrier.
+template <int kPending>
+__device__ void wait_for_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
 __device__ inline void wait_for_copies() {
-  asm volatile("cp.async.commit_group;" ::: "memory");
-  asm volatile("cp.async.wait_group 0;" ::: "memory");
+  end_copy_group();
+  wait_for_copy_groups<0>();
 }

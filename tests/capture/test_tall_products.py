@@ -1,0 +1,45 @@
+"""Narrow layers with many rows get their parameters' gradients together, and the same as apart."""
+
+import pytest
+
+import mezzo
+from mezzo import nn
+from tests.capture.steps import captured_like_eager, kinds_in, with_gradients
+
+
+def kinds_of(make_model, run, shape, device):
+    def make_step():
+        model, x = make_model().to(device), mezzo.randn(shape, device=device)
+
+        def step():
+            with mezzo.autocast(device, mezzo.bfloat16):
+                loss = run(model, x).float().square().mean()
+            return with_gradients(model, loss)
+
+        return step
+
+    return kinds_in(captured_like_eager(make_step, 2e-3))
+
+
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
+def test_a_recurrent_stack_has_one_launch_for_them_all(kind, device):
+    kinds = kinds_of(lambda: kind(32, 32, 2), lambda rnn, x: rnn(x)[0], (3, 2731, 32), device)
+    after_the_loop = kinds[kinds.index("cell_loop_backward") :]
+    assert after_the_loop.count("tall_products") == 1
+    assert not {"matmul", "reduce", "map_reduce"} & set(after_the_loop)
+
+
+def test_a_product_never_runs_before_its_gradient_is_there(device):
+    def layers():
+        return nn.Sequential(*(nn.Linear(40, 40) for _ in range(3)))
+
+    kinds = kinds_of(layers, lambda model, x: model(x), (8200, 40), device)
+    assert kinds.count("tall_products") >= 2
+
+
+@pytest.mark.parametrize("shape", [(500, 40), (8200, 264)], ids=["few rows", "wide"])
+def test_other_products_stay_as_they_are(shape, device):
+    def layers():
+        return nn.Sequential(nn.Linear(shape[1], 40), nn.Linear(40, shape[1]))
+
+    assert "tall_products" not in kinds_of(layers, lambda model, x: model(x), shape, device)
