@@ -94,23 +94,23 @@ bool StepGraph::inputs_last_until(size_t position, size_t later) const {
   return true;
 }
 
-bool StepGraph::can_join(size_t from, size_t to) const {
-  const auto [first, last] = std::minmax(from, to);
-  const auto has_any = [](const std::vector<size_t>& positions, size_t begin, size_t end) {
+bool StepGraph::can_move(size_t from, size_t to) const {
+  const size_t begin = std::min(from, to) + 1, end = std::max(from, to);
+  const auto has_any = [&](const std::vector<size_t>& positions) {
     return std::ranges::lower_bound(positions, begin) != std::ranges::lower_bound(positions, end);
   };
-  const auto is_used = [&](size_t buffer, size_t begin, size_t end) {
-    return has_any(readers_[buffer], begin, end) || has_any(writers_[buffer], begin, end);
+  return std::ranges::none_of(uses(from), [&](const Use& use) {
+    return has_any(writers_[use.buffer]) || (use.writes() && has_any(readers_[use.buffer]));
+  });
+}
+
+bool StepGraph::can_join(size_t from, size_t to) const {
+  const size_t first = std::min(from, to);
+  const auto overwrites = [&](const Use& use) {
+    return use.writes() && (std::ranges::binary_search(readers_[use.buffer], first) ||
+                            std::ranges::binary_search(writers_[use.buffer], first));
   };
-  for (const Use& use : uses(from)) {
-    if (use.writes() ? is_used(use.buffer, first + 1, last)
-                     : has_any(writers_[use.buffer], first + 1, last))
-      return false;
-  }
-  for (const Use& use : uses(last)) {
-    if (use.writes() && is_used(use.buffer, first, first + 1)) return false;
-  }
-  return true;
+  return can_move(from, to) && std::ranges::none_of(uses(std::max(from, to)), overwrites);
 }
 
 void StepGraph::set_listed(size_t position, bool listed) {

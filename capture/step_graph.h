@@ -55,8 +55,10 @@ class StepGraph {
   /// Whether nothing from `position` up to and including `later` writes what `position` reads.
   bool inputs_last_until(size_t position, size_t later) const;
 
-  /// Whether the work at `from` can be done by the primitive at `to`, either way: nothing between
-  /// them is in its way, and the later one overwrites nothing that the earlier one uses.
+  /// Whether nothing between the two is in the way of the work at `from`.
+  bool can_move(size_t from, size_t to) const;
+  /// Whether the work at `from` can be done by the primitive at `to`, either way: it can move
+  /// there, and the later one overwrites no buffer that the earlier one uses.
   bool can_join(size_t from, size_t to) const;
 
   /// Whether `tensor` is the whole of a buffer that dies within the step.

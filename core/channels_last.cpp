@@ -16,16 +16,21 @@ Tensor empty(const Shape& shape, DType dtype, Device device) {
   return empty_strided(shape, strides(shape), dtype, device);
 }
 
+bool is_packed(const Tensor& x) {
+  const Shape wanted = strides(x.shape());
+  for (int d = 0; d < x.dim(); ++d) {
+    if (x.size(d) != 1 && x.stride(d) != wanted[d]) return false;
+  }
+  return true;
+}
+
 Tensor packed(const Tensor& x, DType dtype) {
   return channels_last::zero_padded(x, x.shape(), dtype);
 }
 
 Tensor zero_padded(const Tensor& x, const Shape& shape, DType dtype) {
-  const Shape wanted = strides(shape);
-  bool fits = x.shape() == shape && x.dtype() == dtype;
-  for (int d = 0; fits && d < x.dim(); ++d) fits = shape[d] == 1 || x.strides()[d] == wanted[d];
-  if (fits) return x;
-  Tensor result = empty_strided(shape, wanted, dtype, x.device());
+  if (x.shape() == shape && x.dtype() == dtype && is_packed(x)) return x;
+  Tensor result = channels_last::empty(shape, dtype, x.device());
   copy_with_zero_padding(result, x);
   return result;
 }

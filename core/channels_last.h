@@ -9,7 +9,9 @@ namespace mezzo::channels_last {
 Shape strides(const Shape& shape);
 Tensor empty(const Shape& shape, DType dtype, Device device);
 
-/// `x` itself if it is dense, channels-last and of `dtype`; else a copy, made in one pass.
+/// Whether it is dense and channels-last.
+bool is_packed(const Tensor& x);
+/// `x` itself if it is packed and of `dtype`; else a copy, made in one pass.
 Tensor packed(const Tensor& x, DType dtype);
 /// The same, extended with zeros to `shape`.
 Tensor zero_padded(const Tensor& x, const Shape& shape, DType dtype);

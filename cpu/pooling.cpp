@@ -3,6 +3,7 @@
 
 #include "mezzo/core/channels_last.h"
 #include "mezzo/core/copy.h"
+#include "mezzo/cpu/kernels.h"
 #include "mezzo/cpu/spatial.h"
 #include "mezzo/cpu/threads.h"
 
@@ -207,6 +208,7 @@ void route_gradient(const prim::MaxPool& pool) {
 
 void run(const prim::Resample& resample) {
   (resample.source.dtype() == kFloat64 ? resample_in<double> : resample_in<float>)(resample);
+  if (resample.has_epilogue()) run(resample.epilogue_apart());
 }
 
 void run(const prim::MaxPool& pool) {

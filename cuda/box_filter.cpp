@@ -1,30 +1,17 @@
 #include "mezzo/cuda/box_filter.h"
 
-#include "mezzo/core/views.h"
+#include "mezzo/core/channels_last.h"
+#include "mezzo/cuda/epilogue.h"
 #include "mezzo/cuda/loop_arguments.h"
 #include "mezzo/cuda/sizes.h"
 
 namespace mezzo::cuda {
-namespace {
-
-constexpr int64_t kLargestWindow = 3, kDepthsPerThread = 4;
-
-bool is_small_box(const prim::Window& w) {
-  return w.kind == prim::Window::Kind::kSliding && w.stride == 1 && w.dilation == 1 &&
-         w.size <= kLargestWindow && w.padding <= kLargestWindow;
-}
-
-bool is_channels_last(const Tensor& x) {
-  return views::permute(x, {0, 2, 3, 4, 1}).is_contiguous();
-}
-
-}  // namespace
 
 bool launch_box_filter(Launcher& gpu, const prim::Resample& resample, bool wide_index) {
   const Tensor &source = resample.source, &target = resample.target;
-  const bool interleaved = is_channels_last(source) && is_channels_last(target);
-  const int64_t divisor = resample.common_divisor();
-  if (divisor == 0 || source.numel() == 0 || !std::ranges::all_of(resample.windows, is_small_box) ||
+  const bool interleaved = channels_last::is_packed(source) && channels_last::is_packed(target);
+  if (!resample.is_small_box() || source.numel() == 0 ||
+      (resample.has_epilogue() && (wide_index || resample.epilogue.compute != kFloat32)) ||
       !(interleaved || (source.is_contiguous() && target.is_contiguous())))
     return false;
 
@@ -51,17 +38,22 @@ bool launch_box_filter(Launcher& gpu, const prim::Resample& resample, bool wide_
     // An image has no depth to walk along, so its height stands in.
     for (Shape* axes : {&from, &to, &sizes, &paddings}) std::swap((*axes)[0], (*axes)[1]);
   }
+  constexpr int64_t kDepthsPerThread = 4;
   const int64_t depths = to[0] >= kDepthsPerThread ? kDepthsPerThread : 1;
   const int64_t planned_channels = in_packs ? pack : channels;
-  KernelKey key("box_filter", source.dtype(), wide_index, planned_channels, pack, depths);
+  const EpilogueKernel epilogue(resample.epilogue);
+  const int64_t epilogue_channels = resample.has_epilogue() ? channels : 0;
+  KernelKey key("box_filter", source.dtype(), wide_index, planned_channels, pack, depths,
+                epilogue_channels);
+  epilogue.add_to(key);
   for (int a = 0; a < prim::kVolumeAxes; ++a) key.add(sizes[a], paddings[a]);
   const auto kernel = [&] {
     const auto list = [](const Shape& x) { return concat('{', x[0], ", ", x[1], ", ", x[2], '}'); };
     return KernelSource{
         concat(include("box_filter.cuh"), "struct Plan { static constexpr BoxPlan kValue{",
                list(sizes), ", ", list(paddings), ", ", planned_channels, ", ", pack, ", ", depths,
-               "}; };\n"),
-        concat("box_filter<Plan, ", source_type(source.dtype()), ", ",
+               ", ", epilogue_channels, "}; };\n", epilogue.source()),
+        concat("box_filter<Plan, Epilogue, ", source_type(source.dtype()), ", ",
                source_type(compute_type(source.dtype())), ", ", index_type(wide_index), '>')};
   };
 
@@ -69,9 +61,10 @@ bool launch_box_filter(Launcher& gpu, const prim::Resample& resample, bool wide_
       {source.size(0) * source.size(1) / channels, ceil_div(to[0], depths), to[1], to[2]}};
   Arguments arguments;
   arguments.add(source, target, from[0], from[1], from[2], to[0], to[1], to[2],
-                channels / planned_channels, 1 / static_cast<double>(divisor),
+                channels / planned_channels, 1 / static_cast<double>(resample.common_divisor()),
                 threads.shape.numel());
   add_sizes(arguments, threads, 1);
+  epilogue.add_to(arguments);
   gpu.launch(key, kernel, {blocks_for(threads.shape.numel())}, arguments);
   return true;
 }

@@ -5,8 +5,8 @@
 
 namespace mezzo::cuda {
 
-/// A convolution's epilogue, as the `Epilogue` struct that Mezzo's own kernels apply to their sums
-/// before they store them. It may be absent, and must otherwise compute in float32.
+/// A convolution's or a pool's epilogue, as the `Epilogue` struct that Mezzo's own kernels apply to
+/// their sums before they store them. It may be absent, and must otherwise compute in float32.
 class EpilogueKernel {
  public:
   explicit EpilogueKernel(const Formula& epilogue) : epilogue_(epilogue) {}

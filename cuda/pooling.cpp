@@ -2,6 +2,7 @@
 
 #include "mezzo/cuda/box_filter.h"
 #include "mezzo/cuda/loop_arguments.h"
+#include "mezzo/cuda/own_kernels.h"
 #include "mezzo/cuda/sizes.h"
 #include "mezzo/cuda/spatial.h"
 
@@ -115,6 +116,12 @@ bool compares_pairs(const Launcher& gpu, const prim::MaxPool& pool) {
 void run(Launcher& gpu, const prim::Resample& resample) {
   const bool wide = needs_wide_offsets(resample.source) || needs_wide_offsets(resample.target);
   if (launch_box_filter(gpu, resample, wide)) return;
+  if (resample.has_epilogue()) {
+    prim::Resample plain = resample;
+    plain.epilogue = {};
+    run(gpu, plain);
+    return run(gpu, resample.epilogue_apart());
+  }
   launch(gpu, "pooling.cuh", "resample", resample, {},
          (resample.backward ? "true, " : "false, ") + std::to_string(resample.common_divisor()),
          resample.target.shape());

@@ -55,6 +55,18 @@ std::optional<TallProducts> with_column_sums(TallProducts batch, const prim::Red
   return batch;
 }
 
+/// The two may well write different parts of one buffer.
+bool can_run_with(const StepGraph& graph, size_t guest, size_t position) {
+  const std::vector<Use> of_batch = graph.uses(position);
+  for (const Use& use : graph.uses(guest)) {
+    const auto clashes = [&](const Use& other) {
+      return (use.writes() || other.writes()) && overlap(use.tensor, other.tensor);
+    };
+    if (std::ranges::any_of(of_batch, clashes)) return false;
+  }
+  return graph.can_move(guest, position);
+}
+
 void gather_at(StepGraph& graph, size_t position, TallProducts batch) {
   // A product with nothing to share stays the library's.
   const auto take = [&](size_t guest, TallProducts larger) {
@@ -66,7 +78,8 @@ void gather_at(StepGraph& graph, size_t position, TallProducts batch) {
   const size_t end = std::min(graph.primitives.size(), position + 4 * TallProducts::kMostProducts);
   for (size_t guest = position + 1; guest < end; ++guest) {
     const std::optional<TallProducts::Product> product = tall_product_at(graph, guest);
-    if (!product || !suits_batch(*product, batch) || !graph.can_join(guest, position)) continue;
+    if (!product || !suits_batch(*product, batch) || !can_run_with(graph, guest, position))
+      continue;
     TallProducts larger = batch;
     larger.products.push_back(*product);
     take(guest, std::move(larger));
@@ -75,7 +88,7 @@ void gather_at(StepGraph& graph, size_t position, TallProducts batch) {
     const auto* reduce = std::get_if<prim::Reduce>(&graph.primitives[guest]);
     if (reduce == nullptr || graph.is_removed(guest)) continue;
     std::optional<TallProducts> larger = with_column_sums(batch, *reduce);
-    if (larger && graph.can_join(guest, position)) take(guest, std::move(*larger));
+    if (larger && can_run_with(graph, guest, position)) take(guest, std::move(*larger));
   }
 }
 

@@ -50,6 +50,8 @@ void fuse_losses(StepGraph& graph);
 void chunk_logits(StepGraph& graph);
 /// Makes the one map that reads a convolution its epilogue, where that saves a pass over memory.
 void fold_into_convolutions(StepGraph& graph);
+/// Likewise for an average over short windows of stride 1.
+void fold_into_pools(StepGraph& graph);
 /// Makes one primitive of attention with a single query, written as a product, a softmax and a
 /// product, and likewise of its gradient.
 void fuse_single_queries(StepGraph& graph);
@@ -74,11 +76,11 @@ inline constexpr std::array kPasses = {
     Pass{"rename_writes", rename_writes},
     Pass{"dead_code", remove_dead_code},
     Pass{"hoist_invariants", hoist_invariants},
+    Pass{"fold_padding", fold_padding},
     Pass{"join_steps", join_steps},
     Pass{"merge_sums", merge_sums},
     Pass{"batch_repeats", batch_repeats},
     Pass{"fold_into_products", fold_into_products},
-    Pass{"fold_padding", fold_padding},
     Pass{"inline_maps", inline_maps},
     Pass{"recompute_operands", recompute_operands},
     Pass{"inline_maps", inline_maps},
@@ -86,6 +88,7 @@ inline constexpr std::array kPasses = {
     Pass{"fuse_losses", fuse_losses},
     Pass{"chunk_logits", chunk_logits},
     Pass{"fold_into_convolutions", fold_into_convolutions},
+    Pass{"fold_into_pools", fold_into_pools},
     Pass{"merge_maps", merge_maps},
     Pass{"fuse_rows", fuse_rows},
     Pass{"fuse_single_queries", fuse_single_queries},

@@ -19,4 +19,18 @@ int64_t Resample::common_divisor() const {
   return size;
 }
 
+bool Resample::is_small_box() const {
+  constexpr int64_t kLargest = 3;
+  return common_divisor() != 0 && std::ranges::all_of(windows, [](const Window& w) {
+           return w.kind == Window::Kind::kSliding && w.stride == 1 && w.dilation == 1 &&
+                  w.size <= kLargest && w.padding <= kLargest;
+         });
+}
+
+Map Resample::epilogue_apart() const {
+  Map map{epilogue, {target}};
+  map.formula.operands[0] = target;
+  return map;
+}
+
 }  // namespace mezzo::prim

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "epilogue.cuh"
 #include "loop.cuh"
 
 // Averages over windows that move one position at a time, on dense volumes. A row, with its
@@ -13,8 +14,11 @@ struct BoxPlan {
   int channels;
   /// The elements of one access, and the depths of one thread.
   int pack, depths;
+  /// The true number, if there is an epilogue.
+  int epilogue_channels;
 };
 
+template <class Epilogue>
 struct BoxArguments {
   const void* source;
   void* target;
@@ -27,12 +31,13 @@ struct BoxArguments {
   /// Over [volumes, runs of depths, height, packs].
   int64 length;
   Divisor sizes[4];
+  Epilogue epilogue;
 };
 
 /// Adds the window sums of one row, whose pack `column` is at `row[column]`.
 template <class Plan, class Row, class Index, class Real, int kPack>
 __device__ void add_row(Real (&sums)[kPack], const Row* row, bool exists, Index column,
-                        const BoxArguments& arguments) {
+                        const auto& arguments) {
   constexpr int kChannels = Plan::kValue.channels, kSize = Plan::kValue.sizes[2];
   constexpr int kBefore = Plan::kValue.paddings[2] * kChannels;
   constexpr int kFirst = kBefore > 0 ? -((kBefore + kPack - 1) / kPack) : -kBefore / kPack;
@@ -55,8 +60,8 @@ __device__ void add_row(Real (&sums)[kPack], const Row* row, bool exists, Index 
   }
 }
 
-template <class Plan, class T, class Real, class Index>
-__global__ void box_filter(const __grid_constant__ BoxArguments arguments) {
+template <class Plan, class Epilogue, class T, class Real, class Index>
+__global__ void box_filter(const __grid_constant__ BoxArguments<Epilogue> arguments) {
   constexpr int kPack = Plan::kValue.pack, kDepths = Plan::kValue.depths;
   constexpr int kDeep = Plan::kValue.sizes[0], kHigh = Plan::kValue.sizes[1];
   constexpr int kFront = Plan::kValue.paddings[0], kAbove = Plan::kValue.paddings[1];
@@ -85,17 +90,24 @@ __global__ void box_filter(const __grid_constant__ BoxArguments arguments) {
     }
   }
 
+  // All of the epilogue's loads come before the first store, which they could not overtake.
+  Row packs[kDepths];
+  const auto is_inside = [&](int i) { return first + i < static_cast<Index>(arguments.to[0]); };
+  const auto place_of = [&](int i) { return row_start(arguments.to, first + i, line) + column; };
 #pragma unroll
   for (int i = 0; i < kDepths; ++i) {
-    Row pack;
 #pragma unroll
     for (int lane = 0; lane < kPack; ++lane) {
       Real sum = planes[i][lane];
 #pragma unroll
       for (int k = 1; k < kDeep; ++k) sum += planes[i + k][lane];
-      pack.values[lane] = convert<T>(sum * static_cast<Real>(arguments.scale));
+      packs[i].values[lane] = convert<T>(sum * static_cast<Real>(arguments.scale));
     }
-    if (first + i < static_cast<Index>(arguments.to[0]))
-      static_cast<Row*>(arguments.target)[row_start(arguments.to, first + i, line) + column] = pack;
+    arguments.epilogue.template apply<Plan::kValue.epilogue_channels>(
+        packs[i], is_inside(i) ? place_of(i) * kPack : 0, column * kPack);
+  }
+#pragma unroll
+  for (int i = 0; i < kDepths; ++i) {
+    if (is_inside(i)) static_cast<Row*>(arguments.target)[place_of(i)] = packs[i];
   }
 }

@@ -21,9 +21,21 @@ def kinds_of(make_model, run, shape, device):
     return kinds_in(captured_like_eager(make_step, 2e-3))
 
 
-@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
-def test_a_recurrent_stack_has_one_launch_for_them_all(kind, device):
-    kinds = kinds_of(lambda: kind(32, 32, 2), lambda rnn, x: rnn(x)[0], (3, 2731, 32), device)
+def at_once(rnn, x):
+    return rnn(x)[0]
+
+
+def step_by_step(rnn, x):
+    outputs, state = [], None
+    for row in x:
+        y, state = rnn(row[None], state)
+        outputs.append(y)
+    return mezzo.cat(outputs)
+
+
+@pytest.mark.parametrize(("kind", "run"), [(nn.LSTM, at_once), (nn.GRU, step_by_step)])
+def test_a_recurrent_stack_has_one_launch_for_them_all(kind, run, device):
+    kinds = kinds_of(lambda: kind(32, 32, 3), run, (9, 911, 32), device)
     after_the_loop = kinds[kinds.index("cell_loop_backward") :]
     assert after_the_loop.count("tall_products") == 1
     assert not {"matmul", "reduce", "map_reduce"} & set(after_the_loop)

@@ -80,3 +80,27 @@ def test_an_average_pool_reads_zeros_in_place_of_a_padded_copy(
 
     step = captured_like_eager(make_step, 1e-5)
     assert any(line.startswith("map_each") for line in work_in(step)) != folds
+
+
+def test_many_alike_pools_all_lose_their_padded_copies(device):
+    def make_step():
+        volumes = [volume(device, 2, 5, 6, 8, 4) for _ in range(12)]
+
+        def step():
+            return [F.avg_pool3d(F.pad(x, (1, 0) * 3), 2, 1) for x in volumes]
+
+        return step
+
+    assert kinds_in(captured_like_eager(make_step, 1e-5)).count("map_each") == 0
+
+
+@pytest.mark.parametrize("dtype", [mezzo.bfloat16, mezzo.float32, mezzo.float64], ids=str)
+@pytest.mark.parametrize(("channels", "width"), [(4, 8), (3, 8), (3, 7), (16, 5)])
+def test_a_small_average_takes_in_the_map_that_reads_it(channels, width, dtype, device):
+    x, like = (volume(device, 2, 5, 6, width, channels).detach().to(dtype) for _ in "xl")
+    each = mezzo.randn(channels, 1, 1, 1, device=device).to(dtype)
+
+    def step():
+        return [(F.avg_pool3d(x, 3, 1, 1) * each + like).relu()]
+
+    assert kinds_in(captured_like_eager(lambda: step, 0)) == ["resample"]

@@ -1,4 +1,5 @@
 #include "mezzo/core/channels_last.h"
+#include "mezzo/core/dispatch.h"
 #include "mezzo/ops/interpolate.h"
 #include "mezzo/ops/nearest_code.h"
 #include "mezzo/ops/pooling.h"
@@ -54,6 +55,24 @@ TEST(CudaTwin, SpatialAveragesOfStrideOne) {
       return with_gradients(
           {avg_pool3d(x[0], {{3, 2, 3}, Shape{1}, {1}}), avg_pool2d(image, {{2}, Shape{1}})}, x);
     });
+  }
+}
+
+TEST(CudaTwin, SpatialAveragesWithEpilogues) {
+  for (const int64_t channels : {3, 16}) {
+    const auto volume = [&] {
+      return channels_last::packed(randn({2, channels, 6, 5, 8}), kFloat16);
+    };
+    expect_twins(
+        {volume(), volume(), randn({1, channels, 1, 1, 1})}, tolerance_of(kFloat16),
+        [](const Tensors& x) {
+          const prim::Window window{.kind = prim::Window::Kind::kSliding, .size = 3, .padding = 1};
+          prim::Resample pool{{window, window, window}, x[0], empty_like(x[0]), 27};
+          pool.epilogue = formula(
+              [](Expr mean, Expr other, Expr each) { return mean * each + other; }, 0, x[1], x[2]);
+          dispatch(pool);
+          return Tensors{pool.target};
+        });
   }
 }
 

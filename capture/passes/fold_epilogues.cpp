@@ -26,14 +26,19 @@ std::optional<Tensor> as_volume(const Tensor& x, const Tensor& view, const Tenso
   return x.alias({shape, channels_last::strides(shape), x.layout().offset});
 }
 
-/// The convolution with `map`, which reads its result, as its epilogue.
-std::optional<prim::Convolution> folded(ConvolutionPass pass, prim::Convolution c,
-                                        const prim::Map& map) {
-  const Tensor result = c.result(pass), &view = map.outputs[0];
+/// What work that makes a channels-last volume stores in its place, and where.
+struct Epilogue {
+  Formula formula;
+  Tensor result;
+};
+
+/// `map`, which reads `result`, as an epilogue of work that reads `sources`.
+std::optional<Epilogue> as_epilogue(const prim::Map& map, const Tensor& result,
+                                    const Tensors& sources) {
+  const Tensor& view = map.outputs[0];
   if (map.outputs.size() != 1 || view.dtype() != result.dtype() || view.numel() != result.numel() ||
       !view.layout().is_dense() || map.formula.compute != compute_type(result.dtype()) ||
-      view.storage() == c.input.storage() || view.storage() == c.weight.storage() ||
-      view.storage() == c.output.storage())
+      std::ranges::count(sources, view.storage(), &Tensor::storage) > 0)
     return std::nullopt;
 
   FormulaJoiner joiner(map.formula.compute);
@@ -51,41 +56,59 @@ std::optional<prim::Convolution> folded(ConvolutionPass pass, prim::Convolution 
   });
   std::optional<Formula> epilogue = possible ? joiner.finish(results) : std::nullopt;
   if (!epilogue) return std::nullopt;
-  c.epilogue = std::move(*epilogue);
-  c.result(pass) = view.alias({result.shape(), result.strides(), view.layout().offset});
-  return c;
+  return Epilogue{std::move(*epilogue),
+                  view.alias({result.shape(), result.strides(), view.layout().offset})};
 }
 
-template <ConvolutionPass kPass>
-void fold(StepGraph& graph, size_t position) {
-  const auto* convolution = std::get_if<prim::Convolve<kPass>>(&graph.primitives[position]);
-  if (convolution == nullptr || convolution->has_epilogue()) return;
-  const Tensor& result = convolution->result(kPass);
+/// Moves `work` to the one map that reads its `result`, which is one of its fields.
+template <class Work>
+void take_in_reader(StepGraph& graph, size_t position, Work& work, Tensor& result,
+                    const Tensors& sources) {
   const size_t buffer = graph.buffer_of(result);
   if (!graph.is_whole_temporary(result) || graph.writers(buffer).size() != 1 ||
       graph.readers(buffer).size() != 1)
     return;
   const size_t reader = graph.readers(buffer)[0];
   const auto* map = std::get_if<prim::Map>(&graph.primitives[reader]);
-  auto* advice = service<prim::EpilogueAdvice>(result.device());
-  if (map == nullptr || reader - position > kFarthest ||
-      !graph.inputs_last_until(position, reader) ||
-      (advice != nullptr && !advice->fuses(kPass, *convolution)))
+  if (map == nullptr || reader - position > kFarthest || !graph.inputs_last_until(position, reader))
     return;
-  if (std::optional<prim::Convolution> both = folded(kPass, *convolution, *map)) {
-    Primitive replacement = prim::Convolve<kPass>{std::move(*both)};
-    replacement.origin = graph.primitives[position].origin;
-    graph.remove(position);
-    graph.replace(reader, std::move(replacement));
-  }
+  std::optional<Epilogue> epilogue = as_epilogue(*map, result, sources);
+  if (!epilogue) return;
+  work.epilogue = std::move(epilogue->formula);
+  result = epilogue->result;
+  Primitive replacement = std::move(work);
+  replacement.origin = graph.primitives[position].origin;
+  graph.remove(position);
+  graph.replace(reader, std::move(replacement));
+}
+
+template <ConvolutionPass kPass>
+void fold_into_convolution(StepGraph& graph, size_t position) {
+  const auto* found = std::get_if<prim::Convolve<kPass>>(&graph.primitives[position]);
+  if (found == nullptr || found->has_epilogue()) return;
+  auto* advice = service<prim::EpilogueAdvice>(found->input.device());
+  if (advice != nullptr && !advice->fuses(kPass, *found)) return;
+  prim::Convolve<kPass> c = *found;
+  take_in_reader(graph, position, c, c.result(kPass), {c.input, c.weight, c.output});
 }
 
 }  // namespace
 
 void fold_into_convolutions(StepGraph& graph) {
   for (size_t position = 0; position < graph.primitives.size(); ++position) {
-    fold<ConvolutionPass::kOutput>(graph, position);
-    fold<ConvolutionPass::kInputGradient>(graph, position);
+    fold_into_convolution<ConvolutionPass::kOutput>(graph, position);
+    fold_into_convolution<ConvolutionPass::kInputGradient>(graph, position);
+  }
+}
+
+void fold_into_pools(StepGraph& graph) {
+  for (size_t position = 0; position < graph.primitives.size(); ++position) {
+    const auto* found = std::get_if<prim::Resample>(&graph.primitives[position]);
+    if (found == nullptr || found->has_epilogue() || !found->is_small_box() ||
+        !channels_last::is_packed(found->source) || !channels_last::is_packed(found->target))
+      continue;
+    prim::Resample pool = *found;
+    take_in_reader(graph, position, pool, pool.target, {pool.source, pool.target});
   }
 }
 
