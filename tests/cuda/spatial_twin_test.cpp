@@ -1,5 +1,6 @@
 #include "mezzo/core/channels_last.h"
 #include "mezzo/core/dispatch.h"
+#include "mezzo/core/primitives/spatial.h"
 #include "mezzo/ops/interpolate.h"
 #include "mezzo/ops/nearest_code.h"
 #include "mezzo/ops/pooling.h"

@@ -26,7 +26,7 @@ def _lstm(work: Any, dropout: bool) -> nn.Module:
 
 
 def _bert(work: Any, dropout: bool) -> nn.Module:
-    """A training step has no use for logits, so the masked-word head scores labelled words alone."""
+    """Training has no use for logits, so the masked-word head scores labelled words alone."""
     head: dict[str, Any] = {}
     if work.model.masked_lm:
         labelled = int((work.batch[-1] != -100).sum())

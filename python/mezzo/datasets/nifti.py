@@ -44,7 +44,7 @@ def _orientation(image: Any) -> Any:
 
 
 def _open(path: Path) -> Any:
-    """By its header, as `nibabel.load` looks for another file when it is given one such as a.Nii."""
+    """By its header, as `nibabel.load` looks for another file when given one such as a.Nii."""
     nibabel = _nibabel()
     with nibabel.openers.ImageOpener(path) as file:
         start = file.read(nibabel.Nifti2Header.sizeof_hdr)
