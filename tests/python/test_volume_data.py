@@ -155,7 +155,7 @@ def test_mnist_files_are_found_packed_or_not(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "contents", [b"", b"<html>Not found</html>", gzip.compress(bytes(900))[:-9]]
+    "contents", [b"", b"<html>Not found</html>", gzip.compress(bytes(900), mtime=0)[:-9]]
 )
 @pytest.mark.parametrize(
     ("name", "read"),
