@@ -4,7 +4,8 @@ VENV ?= .venv
 BUILD ?= build
 JOBS ?= $(shell nproc)
 BIN := $(abspath $(VENV))/bin
-PIP := $(BIN)/python -m pip install --quiet
+# Most of the modules that the tests install are never imported, so none is compiled ahead.
+PIP := $(BIN)/python -m pip install --quiet --no-compile
 INSTALL := $(BIN)/python -m pip install --no-build-isolation --config-settings=build-dir=$(BUILD)
 SAY_IF_CPU_ONLY := test -e $(BUILD)/lib/libmezzo_cuda.so || echo "nvcc was not found, so this build is CPU-only."
 export PATH := $(BIN):$(PATH)
