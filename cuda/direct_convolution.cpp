@@ -1,6 +1,7 @@
 #include "mezzo/cuda/direct_convolution.h"
 
 #include "mezzo/core/views.h"
+#include "mezzo/cuda/column_sums.h"
 #include "mezzo/cuda/epilogue.h"
 #include "mezzo/cuda/own_kernels.h"
 #include "mezzo/cuda/sizes.h"
@@ -95,8 +96,7 @@ void DirectConvolution::run_weight_gradient(Launcher& gpu, const prim::Convoluti
       {slice_sums / kWarp, static_cast<int>(warps * kWarp), tiling_.slices()},
       Arguments().add(partials, copies, totals, count, totals.dtype() == kFloat32));
   if (tiling_.fold == 1) return;
-  const Tensor in_a_row = views::reshape(views::permute(c.weight, {0, 2, 3, 4, 1}), {1, count});
-  cuda::run(gpu, prim::Reduce{prim::Reduction::kSum, value_of(totals), totals.shape(), {in_a_row}});
+  add_up_parts(gpu, totals, views::reshape(views::permute(c.weight, {0, 2, 3, 4, 1}), {count}));
 }
 
 }  // namespace mezzo::cuda

@@ -10,7 +10,7 @@ class DirectConvolution {
  public:
   explicit DirectConvolution(const DirectTiling& tiling)
       : tiling_(tiling), problem_(tiling.source()), key_("direct", tiling.pass) {
-    for (char letter : problem_) key_.add(letter);
+    key_.add_text(problem_);
   }
 
   /// Volumes must be aligned to 16 bytes, and have under 2^31 elements.

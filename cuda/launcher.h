@@ -58,6 +58,11 @@ class KernelKey {
     (bytes_.append(reinterpret_cast<const char*>(&values), sizeof(Values)), ...);
     return *this;
   }
+  /// Adds the letters, where `add` takes a pointer's address.
+  KernelKey& add_text(std::string_view text) {
+    bytes_.append(text);
+    return *this;
+  }
   const std::string& bytes() const { return bytes_; }
 
  private:

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "mezzo/core/views.h"
+#include "mezzo/cuda/column_sums.h"
 #include "mezzo/cuda/copy_engine.h"
 #include "mezzo/cuda/own_kernels.h"
 
@@ -45,7 +46,7 @@ class LogitSweep {
     const int64_t stages = std::min(kMostStages, kMostTileBytes / tile_bytes - 1);
     const int64_t shared_bytes = (stages + 1) * tile_bytes + kOtherBytes;
     KernelKey key("logit_sweep", owned_.dtype(), panels());
-    for (const char letter : weigher) key.add(letter);
+    key.add_text(weigher);
     const auto source = [&] {
       return KernelSource{include("linear_loss.cuh"),
                           concat("logit_sweep<LogitSweep<", source_type(owned_.dtype()), ", ",
@@ -93,14 +94,6 @@ class LogitSweep {
   Tensor owned_, swept_;
   int64_t tiles_, tiles_of_part_;
 };
-
-/// `partials` is [parts, ...], and may have more columns than `total`.
-void add_up_parts(Launcher& gpu, const Tensor& partials, const Tensor& total) {
-  const Tensor output = views::unsqueeze(total, 0);
-  const Shape shape = output.shape().with(0, partials.size(0));
-  run(gpu, prim::Reduce{
-               prim::Reduction::kSum, value_of(views::corner(partials, shape)), shape, {output}});
-}
 
 }  // namespace
 

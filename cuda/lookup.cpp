@@ -1,5 +1,6 @@
 #include "mezzo/core/determinism.h"
 #include "mezzo/core/views.h"
+#include "mezzo/cuda/column_sums.h"
 #include "mezzo/cuda/loop_arguments.h"
 #include "mezzo/cuda/ordered_scatter.h"
 #include "mezzo/cuda/own_kernels.h"
@@ -45,10 +46,10 @@ void add_through_copies(Launcher& gpu, const prim::Scatter& scatter, int64_t cou
   const Tensor& target = scatter.target;
   const Tensor copies = empty({count, target.numel()}, target.dtype(), target.device());
   const Tensor first = views::reshape(views::select(copies, 0, 0), target.shape());
-  const Tensor totals = empty({1, target.numel()}, target.dtype(), target.device());
+  const Tensor totals = empty({target.numel()}, target.dtype(), target.device());
   run(gpu, prim::Map{value_of(0), {copies}});
   launch(gpu, "kScatterAdd", first, scatter.lookup, scatter.source, count);
-  run(gpu, prim::Reduce{prim::Reduction::kSum, value_of(copies), copies.shape(), {totals}});
+  add_up_parts(gpu, copies, totals);
   const auto sum = [](Expr a, Expr b) { return a + b; };
   run(gpu, prim::Map{formula(sum, target, views::reshape(totals, target.shape())), {target}});
 }

@@ -60,7 +60,7 @@ void launch(Launcher& gpu, const char* header, const char* kernel, const Primiti
   KernelKey key(kernel, dtype, channels_last, wide, lanes);
   for (const Window& w : work.windows)
     key.add(w.kind, w.size, w.stride, w.padding, w.dilation, w.counts_padding, w.centred);
-  for (char letter : options) key.add(letter);
+  key.add_text(options);
   const auto source = [&] {
     const std::string real = source_type(dtype == kFloat64 ? kFloat64 : kFloat32);
     std::string site = concat("Site<", index_type(wide), ", ", lanes, ", ", channels_last);

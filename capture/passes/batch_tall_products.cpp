@@ -36,14 +36,10 @@ bool suits_batch(const TallProducts::Product& product, const TallProducts& batch
 
 /// If all that `reduce` does is to total the rows of left operands, one or a stack of them.
 std::optional<TallProducts> with_column_sums(TallProducts batch, const prim::Reduce& reduce) {
-  if (reduce.reduction != prim::Reduction::kSum || reduce.scale != 1 ||
-      reduce.formula.program != &Program::identity() || reduce.formula.compute != kFloat32)
-    return std::nullopt;
-  const Tensor &rows = reduce.formula.operands[0].tensor, &totals = reduce.outputs[0];
-  if (!rows.defined() || rows.shape() != reduce.shape || (rows.dim() != 2 && rows.dim() != 3) ||
-      totals.shape() != rows.shape().with(rows.dim() - 2, 1) || totals.dtype() != kFloat32 ||
-      !totals.is_contiguous())
-    return std::nullopt;
+  const Tensor* summed = rows_summed_by(reduce);
+  if (summed == nullptr || reduce.formula.compute != kFloat32) return std::nullopt;
+  const Tensor &rows = *summed, &totals = reduce.outputs[0];
+  if (rows.dim() > 3 || totals.dtype() != kFloat32 || !totals.is_contiguous()) return std::nullopt;
   for (int64_t i = 0; i < (rows.dim() == 3 ? rows.size(0) : 1); ++i) {
     const auto own = [&](const Tensor& x) { return x.dim() == 3 ? views::select(x, 0, i) : x; };
     const auto host = std::ranges::find_if(batch.products, [&](const auto& product) {

@@ -60,19 +60,12 @@ std::optional<Epilogue> as_epilogue(const prim::Map& map, const Tensor& result,
                   view.alias({result.shape(), result.strides(), view.layout().offset})};
 }
 
-/// Moves `work` to the one map that reads its `result`, which is one of its fields.
+/// Moves `work` to the map at `reader`. Its `result` is one of its fields.
 template <class Work>
-void take_in_reader(StepGraph& graph, size_t position, Work& work, Tensor& result,
+void take_in_reader(StepGraph& graph, size_t position, size_t reader, Work& work, Tensor& result,
                     const Tensors& sources) {
-  const size_t buffer = graph.buffer_of(result);
-  if (!graph.is_whole_temporary(result) || graph.writers(buffer).size() != 1 ||
-      graph.readers(buffer).size() != 1)
-    return;
-  const size_t reader = graph.readers(buffer)[0];
-  const auto* map = std::get_if<prim::Map>(&graph.primitives[reader]);
-  if (map == nullptr || reader - position > kFarthest || !graph.inputs_last_until(position, reader))
-    return;
-  std::optional<Epilogue> epilogue = as_epilogue(*map, result, sources);
+  std::optional<Epilogue> epilogue =
+      as_epilogue(std::get<prim::Map>(graph.primitives[reader]), result, sources);
   if (!epilogue) return;
   work.epilogue = std::move(epilogue->formula);
   result = epilogue->result;
@@ -86,10 +79,11 @@ template <ConvolutionPass kPass>
 void fold_into_convolution(StepGraph& graph, size_t position) {
   const auto* found = std::get_if<prim::Convolve<kPass>>(&graph.primitives[position]);
   if (found == nullptr || found->has_epilogue()) return;
-  auto* advice = service<prim::EpilogueAdvice>(found->input.device());
-  if (advice != nullptr && !advice->fuses(kPass, *found)) return;
   prim::Convolve<kPass> c = *found;
-  take_in_reader(graph, position, c, c.result(kPass), {c.input, c.weight, c.output});
+  const std::optional<size_t> reader = sole_map_after(graph, position, c.result(kPass));
+  auto* advice = service<prim::EpilogueAdvice>(c.input.device());
+  if (!reader || (advice != nullptr && !advice->fuses(kPass, c))) return;
+  take_in_reader(graph, position, *reader, c, c.result(kPass), {c.input, c.weight, c.output});
 }
 
 }  // namespace
@@ -108,7 +102,8 @@ void fold_into_pools(StepGraph& graph) {
         !channels_last::is_packed(found->source) || !channels_last::is_packed(found->target))
       continue;
     prim::Resample pool = *found;
-    take_in_reader(graph, position, pool, pool.target, {pool.source, pool.target});
+    if (const std::optional<size_t> reader = sole_map_after(graph, position, pool.target))
+      take_in_reader(graph, position, *reader, pool, pool.target, {pool.source, pool.target});
   }
 }
 

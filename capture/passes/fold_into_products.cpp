@@ -57,20 +57,14 @@ void fold_into_products(StepGraph& graph) {
   // In order, so that a product that has taken in its bias can take in a ReLU too.
   for (size_t position = 0; position < graph.primitives.size(); ++position) {
     const auto* product = std::get_if<prim::Matmul>(&graph.primitives[position]);
-    if (product == nullptr || product->accumulate || !product->out.is_contiguous() ||
-        !graph.is_whole_temporary(product->out))
-      continue;
-    const size_t buffer = graph.buffer_of(product->out);
-    const std::vector<size_t> readers = graph.readers(buffer);
-    if (graph.writers(buffer).size() > 1 || readers.size() != 1 ||
-        readers[0] - position > kFarthest || !graph.inputs_last_until(position, readers[0]))
-      continue;
-    const auto* map = std::get_if<prim::Map>(&graph.primitives[readers[0]]);
-    std::optional<Primitive> both = map != nullptr ? folded(*product, *map) : std::nullopt;
+    if (product == nullptr || product->accumulate || !product->out.is_contiguous()) continue;
+    const std::optional<size_t> reader = sole_map_after(graph, position, product->out);
+    if (!reader) continue;
+    std::optional<Primitive> both = folded(*product, std::get<prim::Map>(graph.primitives[*reader]));
     if (!both) continue;
     both->origin = graph.primitives[position].origin;
     graph.remove(position);
-    graph.replace(readers[0], std::move(*both));
+    graph.replace(*reader, std::move(*both));
   }
 }
 

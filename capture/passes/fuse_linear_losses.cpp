@@ -95,10 +95,8 @@ class LinearLossParts {
   }
 
   bool sums_gradient_over_rows(const prim::Reduce& sum) const {
-    return sum.reduction == prim::Reduction::kSum && sum.scale == 1 &&
-           sum.formula.program == &Program::identity() && sum.shape == gradient_.shape() &&
-           same_operand(sum.formula.operands[0], gradient_) &&
-           sum.outputs[0].shape() == sum.shape.with(0, 1);
+    const Tensor* rows = rows_summed_by(sum);
+    return rows != nullptr && same_elements(*rows, gradient_);
   }
 
   bool find_uses_of_gradient() {

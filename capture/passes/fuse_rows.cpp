@@ -63,15 +63,13 @@ std::optional<prim::RowPasses> with_column_sum(prim::RowPasses rows, const prim:
   size_t sums = 1;
   for (const prim::Reduce& earlier : rows.column_sums) sums += earlier.outputs.size();
   const Tensor& result = sum.outputs[0];
-  const Operand& read = sum.formula.operands[0];
-  if (sum.reduction != prim::Reduction::kSum || sum.formula.program != &Program::identity() ||
-      sum.scale != 1 || sums > kMostColumnSums || columns.numel() * kept.numel() != shape.numel() ||
-      !result.is_contiguous() || sum.shape != Shape{kept.numel(), columns.numel()} ||
-      result.shape() != Shape{1, columns.numel()} || !read.is_tensor() ||
-      read.tensor.shape() != sum.shape || !read.tensor.is_contiguous())
+  const Tensor* read = rows_summed_by(sum);
+  if (read == nullptr || !read->is_contiguous() || !result.is_contiguous() ||
+      sums > kMostColumnSums || columns.numel() * kept.numel() != shape.numel() ||
+      sum.shape != Shape{kept.numel(), columns.numel()})
     return std::nullopt;
 
-  const Tensor summed = views::reshape(read.tensor, shape);
+  const Tensor summed = views::reshape(*read, shape);
   const auto output = std::ranges::find_if(rows.map.outputs, [&](const Tensor& x) {
     return x.is_contiguous() && same_elements(views::reshape(x, shape), summed);
   });

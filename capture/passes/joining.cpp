@@ -42,6 +42,27 @@ bool writes_zeros(const prim::Map& map) {
          map.formula.operands[0].scalar.to<double>() == 0;
 }
 
+const Tensor* rows_summed_by(const prim::Reduce& reduce) {
+  if (reduce.reduction != prim::Reduction::kSum || reduce.scale != 1 ||
+      reduce.formula.program != &Program::identity() || reduce.shape.size() < 2)
+    return nullptr;
+  const Operand& rows = reduce.formula.operands[0];
+  const bool is_plain = rows.is_tensor() && rows.tensor.shape() == reduce.shape &&
+                        reduce.outputs[0].shape() == reduce.shape.with(reduce.shape.size() - 2, 1);
+  return is_plain ? &rows.tensor : nullptr;
+}
+
+std::optional<size_t> sole_map_after(const StepGraph& graph, size_t position, const Tensor& result) {
+  const size_t buffer = graph.buffer_of(result);
+  if (!graph.is_whole_temporary(result) || graph.writers(buffer).size() != 1 ||
+      graph.readers(buffer).size() != 1)
+    return std::nullopt;
+  const size_t reader = graph.readers(buffer)[0];
+  const bool can_wait = is_one_of<prim::Map>(graph.primitives[reader]) &&
+                        reader - position <= kFarthest && graph.inputs_last_until(position, reader);
+  return can_wait ? std::optional(reader) : std::nullopt;
+}
+
 const Formula* formula_of(const Primitive& primitive) {
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return &map->formula;
   const auto* reduce = std::get_if<prim::Reduce>(&primitive);

@@ -14,6 +14,13 @@ constexpr size_t kFarthest = 16;
 /// What a map copies without changing it, if that is all that it does.
 const Tensor* copied_by(const prim::Map& map);
 bool writes_zeros(const prim::Map& map);
+/// The tensor whose rows a reduction adds up, if that is all that it does. Rows run along the last
+/// dimension, and any before the last two make a stack.
+const Tensor* rows_summed_by(const prim::Reduce& reduce);
+
+/// The position of the map that alone reads `result`, a temporary that only the work at `position`
+/// writes, if that work can wait until then.
+std::optional<size_t> sole_map_after(const StepGraph& graph, size_t position, const Tensor& result);
 
 /// That of a map or a reduction; null for other primitives.
 const Formula* formula_of(const Primitive& primitive);

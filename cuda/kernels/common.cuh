@@ -75,13 +75,28 @@ __device__ T lowest() {
   return kSame<T, int64> ? -highest<T>() - 1 : -highest<T>();
 }
 
+/// Combines the values of each group of kLanes neighbours in a warp, all of whom get the result.
+template <int kLanes, class T, class Combine>
+__device__ T across_lanes(T value, Combine combine) {
+#pragma unroll
+  for (int distance = kLanes / 2; distance > 0; distance /= 2)
+    value = combine(value, __shfl_xor_sync(~0U, value, distance));
+  return value;
+}
+
+template <int kLanes, class T>
+__device__ T sum_across_lanes(T value) {
+  return across_lanes<kLanes>(value, [](T a, T b) { return a + b; });
+}
+
+/// How many lanes share a row of what a tensor core puts out.
+constexpr int kRowLanes = 4;
+
 /// Combines one value from each thread of a block of whole warps. Every thread gets the result.
 template <class T, class Combine>
 __device__ T across_block(T value, Combine combine) {
   __shared__ T of_warp[kWarp];
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    value = combine(value, __shfl_xor_sync(~0U, value, distance));
-  }
+  value = across_lanes<kWarp>(value, combine);
   __syncthreads();  // An earlier call may still be reading.
   if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = value;
   __syncthreads();

@@ -9,17 +9,6 @@ using mezzo::cuda::FaultLog;
 // The two ways in which a linear loss weighs its logits, and the end of its forward pass. Biases,
 // peaks and totals are logarithms to base 2 here, which saves each logit a multiplication.
 
-/// Among the four threads that share a row.
-template <class Combine>
-float across_row(float value, Combine combine) {
-  value = combine(value, __shfl_xor_sync(~0U, value, 1));
-  return combine(value, __shfl_xor_sync(~0U, value, 2));
-}
-
-inline float sum_across_row(float value) {
-  return across_row(value, [](float a, float b) { return a + b; });
-}
-
 inline Pack<float, 2> pair_of(const float (&terms)[kSweepTile], int i) {
   return *reinterpret_cast<const Pack<float, 2>*>(terms + LogitShare::column(i));
 }
@@ -55,7 +44,7 @@ class SoftmaxWeigher {
     float decays[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float peak = across_row(peaks[r], [](float a, float b) { return fmaxf(a, b); });
+      const float peak = across_lanes<kRowLanes>(peaks[r], fmaxf);
       decays[r] = fast_exp2(masses_[r].peak - peak);
       masses_[r] = {peak, masses_[r].total * decays[r]};
     }
@@ -74,7 +63,7 @@ class SoftmaxWeigher {
   void finish() const {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const Mass mass{masses_[r].peak, sum_across_row(masses_[r].total)};
+      const Mass mass{masses_[r].peak, sum_across_lanes<kRowLanes>(masses_[r].total)};
       if (threadIdx.x % 4 == 0 && row_ + 8 * r < arguments_.rows)
         arguments_.masses[blockIdx.y * arguments_.rows + row_ + 8 * r] = mass;
     }
@@ -135,7 +124,7 @@ class GradientWeigher {
   void finish() const {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float total = sum_across_row(totals_[r]);
+      const float total = sum_across_lanes<kRowLanes>(totals_[r]);
       if (threadIdx.x % 4 == 0 && row_ + 8 * r < arguments_.rows)
         arguments_.dbias[blockIdx.y * arguments_.rows + row_ + 8 * r] = total;
     }
@@ -206,8 +195,7 @@ __global__ void join_loss_parts(const __grid_constant__ JoinPartsArguments<T> ar
     logit += weight * convert<float>(arguments.input[row * arguments.input_stride + column]);
     arguments.slopes[row * arguments.width + column] = counts ? sums[i] / total - weight : 0;
   }
-  for (int distance = kWarp / 2; distance > 0; distance /= 2)
-    logit += __shfl_xor_sync(~0U, logit, distance);
+  logit = sum_across_lanes<kWarp>(logit);
   if (lane != 0) return;
   if (counts && arguments.bias != nullptr) logit += convert<float>(arguments.bias[target]);
   const float log_total = (peak + log2f(total)) / kLog2e, loss = log_total - logit;

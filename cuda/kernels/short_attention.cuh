@@ -151,13 +151,6 @@ class Problem {
   int sequence_, head_, start_ = 0;
 };
 
-/// Combines the values of the four lanes that share a row.
-template <class Combine>
-__device__ float across_row(float value, Combine combine) {
-  value = combine(value, __shfl_xor_sync(~0U, value, 1));
-  return combine(value, __shfl_xor_sync(~0U, value, 2));
-}
-
 /// Each warp takes 16 queries through the keys, 32 at a time, rescaling as their peaks rise.
 template <class F>
 __global__ void __launch_bounds__(F::kThreads, (F::kFeatures <= 64 ? 768 : 256) / F::kThreads)
@@ -200,7 +193,7 @@ __global__ void __launch_bounds__(F::kThreads, (F::kFeatures <= 64 ? 768 : 256) 
         x = problem.score(x, scale, shared.added[column], row, column);
         higher = fmaxf(higher, x);
       }
-      higher = across_row(higher, fmaxf);
+      higher = across_lanes<kRowLanes>(higher, fmaxf);
       const float shift = higher == lowest<float>() ? 0 : higher,
                   shrink = fast_exp(peak[half] - shift);
       peak[half] = higher;
@@ -226,7 +219,7 @@ __global__ void __launch_bounds__(F::kThreads, (F::kFeatures <= 64 ? 768 : 256) 
 
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const float sum = across_row(total[half], [](float x, float y) { return x + y; });
+    const float sum = sum_across_lanes<kRowLanes>(total[half]);
     const float factor = sum == 0 ? 0 : __fdividef(a.boost, sum);
 #pragma unroll
     for (int n = 0; n < Head::kWidth / 4; ++n) mixed[n / 2][2 * half + n % 2] *= factor;

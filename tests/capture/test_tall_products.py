@@ -55,3 +55,19 @@ def test_other_products_stay_as_they_are(shape, device):
         return nn.Sequential(nn.Linear(shape[1], 40), nn.Linear(40, shape[1]))
 
     assert "tall_products" not in kinds_of(layers, lambda model, x: model(x), shape, device)
+
+
+def test_the_profiler_knows_that_they_use_tensor_cores(gpu):
+    layer, x = nn.Linear(64, 64).to(gpu), mezzo.randn(8192, 64, device=gpu)
+
+    @mezzo.capture
+    def step():
+        with mezzo.autocast(gpu, mezzo.bfloat16):
+            return with_gradients(layer, layer(x).float().square().mean())
+
+    for _ in range(4):
+        step()
+    with mezzo.profiler.profile() as prof:
+        step()
+    rows = [row for row in prof.key_averages() if "tall_products" in str(row.kernels)]
+    assert [row.uses_tensor_cores for row in rows] == [True]
