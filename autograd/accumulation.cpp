@@ -1,5 +1,7 @@
 #include "mezzo/autograd/accumulation.h"
 
+#include <map>
+
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
@@ -7,14 +9,18 @@
 namespace mezzo::autograd {
 namespace {
 
-/// Whether nothing else can see this memory, so that it may be written or kept without a copy.
-bool is_exclusive(const Tensor& x) {
-  return x.handle().use_count() == 1 && x.storage().use_count() == 1 &&
+/// Whether this memory may be written or kept without a copy, as nothing else can see it but the
+/// other `holders` of its storage.
+bool is_exclusive(const Tensor& x, int64_t holders = 1) {
+  return x.handle().use_count() == 1 && x.storage().use_count() == holders &&
          !x.storage()->is_exposed() && !x.storage()->is_sealed() && x.layout().is_dense();
 }
 
-bool fills_storage(const Tensor& x) {
-  return x.storage()->bytes() == x.numel() * size_of(x.dtype());
+/// The rows that pad a product take too little memory to be worth a copy.
+bool nearly_fills_storage(const Tensor& x) {
+  constexpr int64_t kMostPadding = 64;
+  const int64_t bytes = x.numel() * size_of(x.dtype());
+  return x.storage()->bytes() - bytes <= bytes / kMostPadding;
 }
 
 Formula sum_of(const Tensor& a, const Tensor& b) {
@@ -35,8 +41,9 @@ void add_gradient(Tensor& total, Tensor gradient, DType dtype) {
     return;
   }
   const auto can_hold_sum = [&](const Tensor& x) { return x.dtype() == dtype && is_exclusive(x); };
-  // A part of a padded gradient would have to be copied in the end.
-  const bool is_better = can_hold_sum(gradient) && fills_storage(gradient) && !fills_storage(total);
+  // A small part of a storage would have to be copied in the end.
+  const bool is_better =
+      can_hold_sum(gradient) && nearly_fills_storage(gradient) && !nearly_fills_storage(total);
   if (!can_hold_sum(total) || is_better) std::swap(total, gradient);
   if (can_hold_sum(total)) {
     store(total, sum_of(total, gradient));
@@ -45,7 +52,7 @@ void add_gradient(Tensor& total, Tensor gradient, DType dtype) {
   }
 }
 
-void add_to_grad(const Tensor& leaf, const Tensor& gradient) {
+void add_to_grad(const Tensor& leaf, const Tensor& gradient, bool is_own_part) {
   if (const Tensor& total = leaf.grad(); total.defined()) {
     store(total, sum_of(total, gradient));
     return;
@@ -54,13 +61,34 @@ void add_to_grad(const Tensor& leaf, const Tensor& gradient) {
   const bool fits =
       leaf.is_contiguous() ? gradient.is_contiguous() : gradient.strides() == leaf.strides();
 
-  if (fits && fills_storage(gradient) && is_exclusive(gradient)) {
+  if (fits && (is_own_part || (nearly_fills_storage(gradient) && is_exclusive(gradient)))) {
     leaf.set_grad(gradient.detach());
     return;
   }
   const Tensor own = empty_like(leaf);
   copy(own, gradient);
   leaf.set_grad(own);
+}
+
+Needs own_parts(const Tensors& gradients, const Needs& candidates) {
+  std::map<const Storage*, std::vector<size_t>> sharers;
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    if (candidates[i] && gradients[i].storage().use_count() > 1)
+      sharers[gradients[i].storage().get()].push_back(i);
+  }
+  Needs are_own(candidates.size(), false);
+  for (const auto& [storage, parts] : sharers) {
+    int64_t end = 0;
+    const auto follows = [&, holders = std::ssize(parts)](size_t i) {
+      const Tensor& part = gradients[i];
+      const int64_t size = size_of(part.dtype());
+      return is_exclusive(part, holders) && part.is_contiguous() &&
+             part.layout().offset * size == std::exchange(end, end + part.numel() * size);
+    };
+    if (!std::ranges::all_of(parts, follows) || end != storage->bytes()) continue;
+    for (const size_t i : parts) are_own[i] = true;
+  }
+  return are_own;
 }
 
 void Accumulation::expect(const Tensors& leaves) {
@@ -84,7 +112,7 @@ bool Accumulation::takes_16_bits(const Tensor& leaf) const {
   return narrow_.empty() || narrow_[0].first.device() == leaf.device();
 }
 
-void Accumulation::add(const Tensor& tensor, Tensor gradient) {
+void Accumulation::add(const Tensor& tensor, Tensor gradient, bool is_own_part) {
   if (!tensor.requires_grad()) return;
   if (const auto sink = gradient_sink_of(tensor)) {
     sink->add(tensor, std::move(gradient));
@@ -92,7 +120,7 @@ void Accumulation::add(const Tensor& tensor, Tensor gradient) {
   } else if (gradient.dtype() != tensor.dtype()) {
     narrow_.emplace_back(tensor, std::move(gradient));
   } else {
-    add_to_grad(tensor, gradient);
+    add_to_grad(tensor, gradient, is_own_part);
     run_leaf_hooks(tensor);
   }
 }

@@ -108,7 +108,7 @@ class Pass {
       run_hooks(next);
       if (useful_) collect(next);
       if (accumulates) {
-        accumulation_.add(node.leaf, std::move(next.grads[0]));
+        accumulation_.add(node.leaf, std::move(next.grads[0]), next.is_own_part);
       } else if (!node.leaf.defined()) {
         differentiate(node, std::move(next.grads));
       } else if (nested_in_ != nullptr) {
@@ -127,6 +127,8 @@ class Pass {
   struct Pending {
     std::shared_ptr<Node> node;
     Tensors grads;
+    /// For a leaf: see `add_to_grad`.
+    bool is_own_part = false;
   };
 
   /// Nodes run from the largest place down.
@@ -152,6 +154,7 @@ class Pass {
     for (size_t i = 0; i < next.grads.size(); ++i) {
       const auto hooks = find_hooks(*next.node, i);
       if (!hooks || !next.grads[i].defined()) continue;
+      next.is_own_part &= hooks->on_gradient.entries().empty();
       hooks->filter(next.grads[i]);
       // Through a second handle, so that `.grad` does not take memory that the pass still uses.
       if (const Tensor kept(hooks->retained.lock()); kept.defined() && !useful_)
@@ -184,9 +187,11 @@ class Pass {
     return nodes;
   }
 
-  void send(const Edge& edge, Tensor gradient) {
+  void send(const Edge& edge, Tensor gradient, bool is_own_part = false) {
     Pending& pending = pending_[place_of(*edge.node)];
-    if (!pending.node) pending = {edge.node, Tensors(edge.node->outputs.size())};
+    const bool is_first = !pending.node;
+    if (is_first) pending = {edge.node, Tensors(edge.node->outputs.size())};
+    pending.is_own_part = is_first && is_own_part;
     add_gradient(pending.grads[edge.output], std::move(gradient),
                  edge.node->outputs[edge.output].dtype);
   }
@@ -202,12 +207,16 @@ class Pass {
     Tensors results = node.backward(grads, needs);
     grads.clear();
     if (!retain_graph_ && !node.reusable) node.backward = nullptr;
-    for (size_t i = 0; i < std::min(needs.size(), results.size()); ++i) {
+    Needs to_leaves;
+    for (size_t i = 0; i < std::min(needs.size(), results.size()); ++i)
+      to_leaves.push_back(needs[i] && results[i].defined() && node.inputs[i].node->leaf.defined());
+    const Needs are_own = own_parts(results, to_leaves);
+    for (size_t i = 0; i < are_own.size(); ++i) {
       if (!needs[i] || !results[i].defined()) continue;
       const Edge& edge = node.inputs[i];
       Tensor gradient = conform(std::move(results[i]), edge, node.name);
       if (Observer* observer = Observer::current()) observer->on_backward(node, gradient);
-      send(edge, std::move(gradient));
+      send(edge, std::move(gradient), are_own[i]);
     }
   }
 

@@ -14,8 +14,8 @@ class SharedGradients {
   void share(Recording& recording);
 
  private:
-  /// By owner, whom the recordings that hold the gradient keep alive too.
-  std::map<const TensorImpl*, std::weak_ptr<TensorImpl>> gradients_;
+  /// The gradients in each storage, by their owners, whom the recordings keep alive too.
+  std::map<std::vector<const TensorImpl*>, std::vector<std::weak_ptr<TensorImpl>>> gradients_;
 };
 
 }  // namespace mezzo::capturing
