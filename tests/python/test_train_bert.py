@@ -6,9 +6,11 @@ import pytest
 import torch
 import transformers
 
+from benchmarks.finetune_transformers import FineTuning
 from mezzo.cli.bert_tokenizer import Tokenizer
-from mezzo.cli.bert_trainer import class_scores
+from mezzo.cli.bert_trainer import Recipe, class_scores
 from mezzo.cli.main import main
+from mezzo.datasets.labelled_text import load_labelled_text
 from tests.models.bert_support import VOCABULARY, tiny
 
 
@@ -50,6 +52,21 @@ def test_learns_a_users_table_and_labels_new_text(device, precision, train, tmp_
     assert [float(row[1]) for row in rows] == pytest.approx(
         [e["score"] for e in expected], abs=1e-3
     )
+
+
+def test_without_dropout_it_ends_with_the_weights_of_transformers(train, tmp_path):
+    source, run = tmp_path / "bert", tmp_path / "run"
+    tiny(source, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+    assert train(run, "--seed", 3, "--precision", "fp32", "--device", "cpu") == 0
+    task = load_labelled_text(tmp_path / "reviews.csv", ["review"], "mood")
+    theirs = FineTuning(source, task, Recipe(8, 3e-3), 3, "cpu", torch.float32)
+    start = {name: x.clone() for name, x in theirs.model.state_dict().items()}
+    theirs.train()
+    ours = type(theirs.model).from_pretrained(run / "model").state_dict()
+    for name, expected in theirs.model.state_dict().items():
+        # The gradient of a key's bias is only noise, which Adam follows.
+        if not name.endswith("key.bias"):
+            assert (ours[name] - expected).norm() < 1e-3 * (expected - start[name]).norm(), name
 
 
 def test_pairs_and_resuming(train, tmp_path, capsys):

@@ -14,7 +14,7 @@ from mezzo.cli.trainer import Progress, Random, Trainer
 _SPLIT_NAMES = {"valid": "validation", "test": "test"}
 
 
-def _random_for(seed: int, epoch: int, *position: int) -> Random:
+def random_for(seed: int, epoch: int, *position: int) -> Random:
     """Depends on nothing that came before, so a resumed run draws the same data."""
     return np.random.default_rng([seed % 2**64, epoch, len(position), *position])
 
@@ -58,7 +58,7 @@ def fit(trainer: Trainer, folder: RunFolder, default_epochs: int) -> None:
     options = folder.options
     if folder.saved:
         trainer.load_state_dict(folder.saved)
-    plan, planned = trainer.plan(_random_for(options.seed, 0)), 0
+    plan, planned = trainer.plan(random_for(options.seed, 0)), 0
     total = _total_steps(options, default_epochs, len(plan))
     # A trial of a few steps should not spend longer on evaluation than on training.
     limit = total if total < len(plan) else None
@@ -71,7 +71,7 @@ def fit(trainer: Trainer, folder: RunFolder, default_epochs: int) -> None:
         for done in folder.steps(total, log, trainer.state_dict):
             epoch, position = divmod(done, len(plan))
             if epoch != planned:
-                plan, planned = trainer.plan(_random_for(options.seed, epoch)), epoch
+                plan, planned = trainer.plan(random_for(options.seed, epoch)), epoch
             if epoch > 0 and position == 0:
                 log.sync()
                 speed = max(speed, (done - lap_first) / (time.monotonic() - lap_start))
@@ -79,7 +79,7 @@ def fit(trainer: Trainer, folder: RunFolder, default_epochs: int) -> None:
                 lap_first, lap_start = done, time.monotonic()
             trainer.follow_schedule(Progress(done, total, epoch + 1))
             place = (position,) if job.leads() else (position, job.rank())
-            log.add(trainer.train_on(plan[position], _random_for(options.seed, epoch, *place)))
+            log.add(trainer.train_on(plan[position], random_for(options.seed, epoch, *place)))
         job.leave()
 
         speed = max(speed, (folder.steps_done - lap_first) / (time.monotonic() - lap_start))
