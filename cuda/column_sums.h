@@ -9,7 +9,8 @@ namespace mezzo::cuda {
 inline void add_up_parts(Launcher& gpu, const Tensor& parts, const Tensor& total) {
   const Tensor output = views::unsqueeze(total, 0);
   const Shape shape = output.shape().with(0, parts.size(0));
-  run(gpu, prim::Reduce{prim::Reduction::kSum, value_of(views::corner(parts, shape)), shape, {output}});
+  run(gpu,
+      prim::Reduce{prim::Reduction::kSum, value_of(views::corner(parts, shape)), shape, {output}});
 }
 
 /// Adds up what each block has summed: `partials` is [sums, blocks, columns].

@@ -185,13 +185,14 @@ std::string FormulaKernel::store_source() const {
       totals << "    if (output == " << i << ") reinterpret_cast<" << type << "*>(slots[" << slot
              << "].word)[offset(slots[" << slot << "])] = convert<" << type << ">(value);\n";
     } else {
-      chunks << "    store_tensor<" << type << ", " << kAccessNames[static_cast<int>(access(slot))]
-             << ">(results[" << i << "], slots[" << slot << "], chunk);\n";
+      chunks << "    if ((wanted >> " << i << " & 1) != 0) store_tensor<" << type << ", "
+             << kAccessNames[static_cast<int>(access(slot))] << ">(results[" << i << "], slots["
+             << slot << "], chunk);\n";
     }
   }
   return concat(
-      "  static void store(const Results& results, const Slots& slots, const Place& chunk) {\n",
-      chunks.str(),
+      "  static void store(const Results& results, const Slots& slots, const Place& chunk,\n",
+      "                    uint64 wanted = ~0ULL) {\n", chunks.str(),
       "  }\n  static void store_one(int output, auto value, const Slots& slots, auto offset) {\n",
       totals.str(), "  }\n");
 }

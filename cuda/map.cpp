@@ -53,8 +53,8 @@ void launch_group(Launcher& gpu, std::span<const FormulaKernel> kernels, const p
 
   for (size_t first = 0; first < kernels.size(); first += capacity) {
     Arguments arguments, maps;
-    arguments.add(each.unless, partials, all_blocks, total ? partials.numel() : 0,
-                  total ? gpu.counters() : nullptr, each.total);
+    arguments.add(each.first_flag(), each.unless, partials, all_blocks,
+                  total ? partials.numel() : 0, total ? gpu.counters() : nullptr, each.total);
     const size_t header_words = arguments.size();
     int64_t blocks = 0;
     for (size_t i = first; i < first + capacity; ++i) {

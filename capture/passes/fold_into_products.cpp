@@ -60,7 +60,8 @@ void fold_into_products(StepGraph& graph) {
     if (product == nullptr || product->accumulate || !product->out.is_contiguous()) continue;
     const std::optional<size_t> reader = sole_map_after(graph, position, product->out);
     if (!reader) continue;
-    std::optional<Primitive> both = folded(*product, std::get<prim::Map>(graph.primitives[*reader]));
+    std::optional<Primitive> both =
+        folded(*product, std::get<prim::Map>(graph.primitives[*reader]));
     if (!both) continue;
     both->origin = graph.primitives[position].origin;
     graph.remove(position);

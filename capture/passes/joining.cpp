@@ -52,7 +52,8 @@ const Tensor* rows_summed_by(const prim::Reduce& reduce) {
   return is_plain ? &rows.tensor : nullptr;
 }
 
-std::optional<size_t> sole_map_after(const StepGraph& graph, size_t position, const Tensor& result) {
+std::optional<size_t> sole_map_after(const StepGraph& graph, size_t position,
+                                     const Tensor& result) {
   const size_t buffer = graph.buffer_of(result);
   if (!graph.is_whole_temporary(result) || graph.writers(buffer).size() != 1 ||
       graph.readers(buffer).size() != 1)

@@ -37,6 +37,9 @@ void batch_tall_products(StepGraph& graph);
 void join_reductions(StepGraph& graph);
 /// Moves a bias, a ReLU or the sum with an earlier gradient into the product that it follows.
 void fold_into_products(StepGraph& graph);
+/// Scatters a few entries straight into the tensor to which they are then added, as an embedding's
+/// gradient is to that of a tied output layer, in place of a table of zeros.
+void fold_into_scatters(StepGraph& graph);
 /// Moves the maps on either side of a softmax or a layer norm into it, such as a residual sum and
 /// dropout, and the sums over its rows that give a bias's gradient.
 void fuse_rows(StepGraph& graph);
@@ -63,6 +66,8 @@ void batch_maps(StepGraph& graph);
 /// Makes a temporary that ends by being copied to lasting memory, as a gradient is to its bucket,
 /// in that memory from the start.
 void write_in_place(StepGraph& graph);
+/// Moves the scaling of clipped gradients into the optimizer's update, which reads them anyway.
+void fold_into_updates(StepGraph& graph);
 
 struct Pass {
   const char* name;
@@ -81,6 +86,7 @@ inline constexpr std::array kPasses = {
     Pass{"merge_sums", merge_sums},
     Pass{"batch_repeats", batch_repeats},
     Pass{"fold_into_products", fold_into_products},
+    Pass{"fold_into_scatters", fold_into_scatters},
     Pass{"inline_maps", inline_maps},
     Pass{"recompute_operands", recompute_operands},
     Pass{"inline_maps", inline_maps},
@@ -97,6 +103,7 @@ inline constexpr std::array kPasses = {
     Pass{"map_products", map_products},
     Pass{"batch_maps", batch_maps},
     Pass{"write_in_place", write_in_place},
+    Pass{"fold_into_updates", fold_into_updates},
 };
 // clang-format on
 

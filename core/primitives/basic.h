@@ -26,9 +26,14 @@ struct MapEach {
   /// Optional scalar. With it, each formula has one result more than it has outputs, and the sum
   /// of that result over all elements of all maps is stored here.
   Tensor total;
+  /// Optional flag that takes the place of `unless` for the first output of each map.
+  Tensor first_unless;
+
+  const Tensor& first_flag() const { return first_unless.defined() ? first_unless : unless; }
 
   void visit(Fields& fields) {
     fields.read(unless);
+    fields.read(first_unless);
     for (Map& map : maps) {
       fields.read(map.formula);
       fields.update(map.outputs);

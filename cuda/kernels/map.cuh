@@ -8,14 +8,16 @@
 template <class Formula>
 using MapLoop = LoopArguments<Formula::kRank, Formula::kSlots>;
 
-/// Returns the chunk's sum of the last result, which only a MapEach with a total uses.
+/// Stores the outputs that have a bit in `wanted`. Returns the chunk's sum of the last result,
+/// which only a MapEach with a total uses.
 template <class Formula, bool kWhole = Formula::kLanes == 1>
-__device__ typename Formula::T map_chunk(const MapLoop<Formula>& loop, int64 number) {
+__device__ typename Formula::T map_chunk(const MapLoop<Formula>& loop, int64 number,
+                                         uint64 wanted = ~0ULL) {
   typename Formula::Place chunk;
   chunk.template locate<0, Formula::kRank, kWhole>(number, loop.sizes, loop.length);
   typename Formula::T results[Formula::kResults][Formula::kLanes], total = 0;
   Formula::evaluate(results, loop.slots, chunk);
-  Formula::store(results, loop.slots, chunk);
+  Formula::store(results, loop.slots, chunk, wanted);
 #pragma unroll
   for (int lane = 0; lane < Formula::kLanes; ++lane) {
     if (lane < chunk.count) total += results[Formula::kResults - 1][lane];
@@ -95,7 +97,7 @@ __device__ void add_to_total(const TotalArguments& arguments, T own) {
 
 template <class Formula, int kCapacity>
 struct MapEachArguments {
-  const float* unless;
+  const float *first_unless, *unless;
   TotalArguments total;
   int64 first_blocks[kCapacity];
   MapArguments<Formula> maps[kCapacity];
@@ -113,10 +115,13 @@ __global__ void map_each(const __grid_constant__ MapEachArguments<Formula, kCapa
   int64 number =
       (blockIdx.x - arguments.first_blocks[index]) * kChunksPerThread * blockDim.x + threadIdx.x;
   typename Formula::T total = 0;
-  if (arguments.unless == nullptr || *arguments.unless == 0) {
+  const auto is_clear = [](const float* flag) { return flag == nullptr || *flag == 0; };
+  const uint64 wanted =
+      (is_clear(arguments.first_unless) ? 1ULL : 0) | (is_clear(arguments.unless) ? ~1ULL : 0);
+  if (wanted != 0) {
 #pragma unroll
     for (int i = 0; i < kChunksPerThread; ++i, number += blockDim.x) {
-      if (number < own.chunks) total += map_chunk<Formula>(own.loop, number);
+      if (number < own.chunks) total += map_chunk<Formula>(own.loop, number, wanted);
     }
   }
   if constexpr (!kSame<Total, void>) add_to_total<Total>(arguments.total, total);

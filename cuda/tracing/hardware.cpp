@@ -54,7 +54,7 @@ bool uses_tensor_cores(std::string_view kernel) {
   // Those of cuda/kernels/ that multiply on them.
   constexpr std::array kOwn = {"short_attention",    "narrow_cells",           "wide_cells",
                                "direct_convolution", "direct_weight_gradient", "mapped_product",
-                               "logit_sweep", "tall_products"};
+                               "logit_sweep",        "tall_products"};
   return std::ranges::any_of(kOwn, mentions) ||
          (std::ranges::none_of(kAgainst, mentions) && std::ranges::any_of(kFor, mentions));
 }
