@@ -188,3 +188,21 @@ def test_published_models_match_transformers(device, name):
     actual, expected = model.to(device)(**on(device, batch)), reference(**batch)
     assert (to_torch(actual.logits) - expected.logits).abs().max() < 1e-4
     assert_same_step(actual, expected, model, reference)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(
+    "rate", ["hidden_dropout_prob", "attention_probs_dropout_prob", "classifier_dropout"]
+)
+def test_dropout_spreads_the_logits_as_in_transformers(device, tmp_path, rate, packed):
+    rates = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    rates |= {"classifier_dropout": 0.0, rate: 0.1, "num_labels": 16}
+    model, reference = twins(tmp_path, "BertForSequenceClassification", device, **rates)
+    draws = 4000
+    batch = {name: x.repeat(draws, 1) for name, x in uneven_batch([5]).items()}
+    with mezzo.no_grad(), torch.no_grad():
+        actual = model.train()(**pack(**batch, device=device) if packed else on(device, batch))
+        actual, expected = to_torch(actual.logits), reference.train()(**batch).logits
+    assert 0.9 < actual.var(0).sum() / expected.var(0).sum() < 1.1
+    standard_errors = (2 * expected.var(0) / draws).sqrt()
+    assert ((actual.mean(0) - expected.mean(0)).abs() < 5 * standard_errors).all()
