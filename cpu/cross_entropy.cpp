@@ -15,16 +15,18 @@ void run_rows(const prim::CrossEntropy& loss, int64_t begin, int64_t end) {
   const int64_t classes = logits.size(1), row_bytes = logits.stride(0) * size_of(logits.dtype());
   Eigen::ArrayX<T> row(classes);
   for (int64_t r = begin; r < end; ++r) {
+    const int64_t target = loss.targets.data<int64_t>()[r];
+    if (target == loss.ignore_index) {
+      loss.losses.data<T>()[r] = loss.peaks.data<T>()[r] = loss.log_sums.data<T>()[r] = 0;
+      continue;
+    }
+    MEZZO_CHECK_AS(IndexError, target >= 0 && target < classes,
+                   prim::index_error_message(loss.kName, target, classes));
     load(row.data(), logits.data<std::byte>() + r * row_bytes, logits.dtype(), 1, classes);
     const T peak = row.maxCoeff(), log_sum = std::log((row - peak).exp().sum());
     loss.peaks.data<T>()[r] = peak;
     loss.log_sums.data<T>()[r] = log_sum;
-
-    const int64_t target = loss.targets.data<int64_t>()[r];
-    const bool ignored = target == loss.ignore_index;
-    MEZZO_CHECK_AS(IndexError, ignored || (target >= 0 && target < classes),
-                   prim::index_error_message(loss.kName, target, classes));
-    loss.losses.data<T>()[r] = ignored ? 0 : log_sum - (row[target] - peak);
+    loss.losses.data<T>()[r] = log_sum - (row[target] - peak);
   }
 }
 

@@ -38,7 +38,7 @@ void run(Launcher& gpu, const prim::CrossEntropy& loss) {
 }
 
 void run(Launcher& gpu, const prim::CrossEntropyAndMap& fused) {
-  const auto& [loss, map] = fused;
+  const auto& [loss, map, is_zero_if_ignored] = fused;
   // Planned as a reduction along the rows would be, so that they stay a dimension of their own.
   prim::Reduce rows{.formula = map.formula,
                     .shape = loss.logits.shape(),
@@ -51,14 +51,14 @@ void run(Launcher& gpu, const prim::CrossEntropyAndMap& fused) {
   const FormulaKernel kernel(map.formula, map.outputs, std::move(loop), true);
 
   const uint64_t of_row = kernel.fixed_along(1, 2);
-  KernelKey key(fused.kName, loss.logits.dtype(), of_row);
+  KernelKey key(fused.kName, loss.logits.dtype(), of_row, is_zero_if_ignored);
   kernel.add_to(key);
   Arguments arguments = arguments_of(gpu, loss);
   kernel.add_to(arguments);
   const auto source = [&] {
-    return KernelSource{
-        include("cross_entropy.cuh") + kernel.source(),
-        concat("cross_entropy_and_map<", types_of(loss), ", Formula, ", of_row, "ULL>")};
+    return KernelSource{include("cross_entropy.cuh") + kernel.source(),
+                        concat("cross_entropy_and_map<", types_of(loss), ", Formula, ", of_row,
+                               "ULL, ", is_zero_if_ignored, '>')};
   };
   gpu.launch(key, source, grid_of(loss), arguments);
 }

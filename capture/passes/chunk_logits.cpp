@@ -34,10 +34,11 @@ struct RowBuffer {
 class LossChain {
  public:
   LossChain(StepGraph& graph, size_t position) : graph_(graph) {
-    const auto& [loss, map] = std::get<prim::CrossEntropyAndMap>(graph.primitives[position]);
+    const auto& fused = std::get<prim::CrossEntropyAndMap>(graph.primitives[position]);
+    const prim::CrossEntropy& loss = fused.loss;
     rows_ = loss.logits.size(0);
     std::set<size_t> users;
-    for (const Tensor& x : {loss.logits, map.outputs[0]}) {
+    for (const Tensor& x : {loss.logits, fused.map.outputs[0]}) {
       const size_t buffer = graph.buffer_of(x);
       if (graph.buffers[buffer].kept) return;
       buffers_.push_back({buffer, {rows_, x.stride(0)}});

@@ -1,4 +1,5 @@
 #include "mezzo/capture/passes/gathering.h"
+#include "mezzo/capture/passes/loss_gradient.h"
 #include "mezzo/capture/passes/passes.h"
 
 namespace mezzo::capturing {
@@ -46,6 +47,7 @@ void fuse_losses(StepGraph& graph) {
   for (const Group& pair : bring_together(graph, pairs)) {
     prim::CrossEntropyAndMap fused{std::get<prim::CrossEntropy>(graph.primitives[pair[0]]),
                                    std::get<prim::Map>(graph.primitives[pair[1]])};
+    fused.is_zero_if_ignored = gradient_of_rows(fused.loss, fused.map).has_value();
     graph.remove(pair[1]);
     graph.replace(pair[0], std::move(fused));
   }

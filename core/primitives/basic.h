@@ -134,7 +134,7 @@ struct Scatter {
 };
 
 /// One pass over logits [rows, classes], whose rows have stride 1. The outputs are contiguous
-/// [rows], in the compute type. An ignored row has a loss of 0.
+/// [rows], in the compute type. An ignored row is not read, and its outputs are 0.
 struct CrossEntropy {
   static constexpr const char* kName = "cross_entropy";
   Tensor logits;

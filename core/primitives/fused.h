@@ -53,8 +53,11 @@ struct CrossEntropyAndMap {
   static constexpr const char* kName = "cross_entropy_and_map";
   CrossEntropy loss;
   Map map;
+  /// Whether the map is known to give zeros in ignored rows, whose logits then need not be read.
+  bool is_zero_if_ignored = false;
 
   void visit(Fields& fields) {
+    fields.settings(is_zero_if_ignored);
     loss.visit(fields);
     map.visit(fields);
   }

@@ -48,11 +48,16 @@ struct RunningSoftmax {
   }
 };
 
-/// One block reads one row, once.
+/// One block reads one row, once. Returns false if it is ignored.
 template <class Logit, class T>
-__device__ void find_loss(const CrossEntropyArguments<Logit, T>& arguments) {
+__device__ bool find_loss(const CrossEntropyArguments<Logit, T>& arguments) {
   constexpr int kLanes = 16 / sizeof(Logit);
-  const int64 row = blockIdx.x, classes = arguments.classes;
+  const int64 row = blockIdx.x, classes = arguments.classes, target = arguments.targets[row];
+  if (target == arguments.ignore_index) {
+    if (threadIdx.x == 0)
+      arguments.losses[row] = arguments.peaks[row] = arguments.log_sums[row] = 0;
+    return false;
+  }
   const Logit* logits = arguments.logits + row * arguments.row_stride;
 
   // Rows of any length are read 16 bytes at a time, between a short head and a short tail.
@@ -77,20 +82,18 @@ __device__ void find_loss(const CrossEntropyArguments<Logit, T>& arguments) {
 
   softmax.raise_to(across_block(softmax.peak, [](T a, T b) { return fmax(a, b); }));
   const T log_sum = log(across_block(softmax.sum, [](T a, T b) { return a + b; }));
-  if (threadIdx.x != 0) return;
+  if (threadIdx.x != 0) return true;
 
-  const int64 target = arguments.targets[row];
   T loss = 0;
-  if (target != arguments.ignore_index) {
-    if (target >= 0 && target < classes) {
-      loss = log_sum - (convert<T>(logits[target]) - softmax.peak);
-    } else {
-      arguments.log.report({Fault::kBadIndex, arguments.op, target, classes});
-    }
+  if (target >= 0 && target < classes) {
+    loss = log_sum - (convert<T>(logits[target]) - softmax.peak);
+  } else {
+    arguments.log.report({Fault::kBadIndex, arguments.op, target, classes});
   }
   arguments.losses[row] = loss;
   arguments.peaks[row] = softmax.peak;
   arguments.log_sums[row] = log_sum;
+  return true;
 }
 
 template <class Logit, class T>
@@ -106,27 +109,33 @@ struct CrossEntropyAndMapArguments {
 };
 
 /// kOfRow has a bit for each operand that is the same along a row.
-template <class Logit, class T, class Formula, uint64 kOfRow>
+template <class Logit, class T, class Formula, uint64 kOfRow, bool kIsZeroIfIgnored>
 __global__ void __launch_bounds__(512) cross_entropy_and_map(
     const __grid_constant__ CrossEntropyAndMapArguments<Logit, T, Formula> arguments) {
-  find_loss(arguments.loss);
+  const bool counts = find_loss(arguments.loss);
   __syncthreads();  // The map reads what one thread has just stored.
 
-  // A row's own numbers are loaded once, and what follows from them alone is worked out once.
   const auto& loop = arguments.loop;
   using Place = typename Formula::Place;
   using Index = typename Place::Index;
   const Index row = blockIdx.x, length = loop.length, stride = blockDim.x * Formula::kLanes;
+  const auto along_row = [&](const auto& visit) {
+    Index column = threadIdx.x * Formula::kLanes;
+    for (; column + Formula::kLanes <= length; column += stride)
+      visit(Place{{row, column}, Formula::kLanes});
+    if (column < length) visit(Place{{row, column}, static_cast<int>(length - column)});
+  };
+  if (kIsZeroIfIgnored && !counts) {
+    const typename Formula::Results zeros = {};
+    return along_row([&](const Place& place) { Formula::store(zeros, loop.slots, place); });
+  }
+  // A row's own numbers are loaded once, and what follows from them alone is worked out once.
   typename Formula::Inputs inputs;
   Formula::template load<kOfRow>(inputs, loop.slots, Place{{row, 0}, 1});
-  const auto map_chunk = [&](const Place& place) {
+  along_row([&](const Place& place) {
     typename Formula::Results results;
     Formula::template load<~kOfRow>(inputs, loop.slots, place);
     Formula::compute(results, inputs);
     Formula::store(results, loop.slots, place);
-  };
-  Index column = threadIdx.x * Formula::kLanes;
-  for (; column + Formula::kLanes <= length; column += stride)
-    map_chunk({{row, column}, Formula::kLanes});
-  if (column < length) map_chunk({{row, column}, static_cast<int>(length - column)});
+  });
 }

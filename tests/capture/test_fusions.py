@@ -91,6 +91,20 @@ def test_a_loss_works_out_its_gradient_at_once(classes, reduction, device):
     assert "cross_entropy_and_map" in kinds_in(captured_like_eager(make_step, 1e-5))
 
 
+def test_ignored_rows_keep_the_gradient_of_another_term(device):
+    def make_step():
+        model, x = nn.Linear(4, 50).to(device), mezzo.randn(3, 4, device=device)
+        labels = mezzo.tensor([7, -100, 0], device=device)
+
+        def step():
+            logits = model(x)
+            return with_gradients(model, logits.square().mean() + F.cross_entropy(logits, labels))
+
+        return step
+
+    assert "cross_entropy_and_map" in kinds_in(captured_like_eager(make_step, 1e-5))
+
+
 def test_a_gradient_that_depends_on_the_loss_waits_for_it(device):
     make_step = language_model(9, 50, device, finish=mezzo.square)
     assert "cross_entropy" in kinds_in(captured_like_eager(make_step, 1e-5))

@@ -12,25 +12,27 @@ namespace mezzo::testing {
 namespace {
 
 TEST(CudaTwin, ALossAndItsGradient) {
+  static constexpr int64_t kIgnoredClass = 3;
   for (const auto& [classes, dtype] : {std::pair(30522, kBFloat16), {13, kFloat32}}) {
-    const Tensors inputs = {randn({5, round_up(classes, 8)}, dtype), randint(0, classes, {5})};
-    expect_twins(inputs, tolerance_of(dtype), [classes = classes](const Tensors& x) {
-      const Shape shape{5, classes};
-      prim::CrossEntropy loss{views::corner(x[0], shape), x[1], -100};
-      for (Tensor* output : {&loss.losses, &loss.peaks, &loss.log_sums})
-        *output = empty({5}, kFloat32, x[0].device());
-      const Tensor gradient = views::corner(empty_like(x[0]), shape);
-      const auto slope = [](Expr v, Expr peak, Expr sum, Expr column, Expr target) {
-        return exp(v - peak - sum) - (column == target);
-      };
-      dispatch(
-          prim::CrossEntropyAndMap{loss,
-                                   {formula(slope, loss.logits, views::unsqueeze(loss.peaks, 1),
-                                            views::unsqueeze(loss.log_sums, 1),
-                                            Operand::coordinate(1), views::unsqueeze(x[1], 1)),
-                                    {gradient}}});
-      return Tensors{loss.losses, gradient};
-    });
+    const Tensors inputs = {randn({5, round_up(classes, 8)}, dtype), arange(0, 10, 2) + 1};
+    for (const double if_ignored : {0.0, 0.5}) {
+      expect_twins(inputs, tolerance_of(dtype), [=, classes = classes](const Tensors& x) {
+        const Shape shape{5, classes};
+        prim::CrossEntropy loss{views::corner(x[0], shape), x[1], kIgnoredClass};
+        for (Tensor* output : {&loss.losses, &loss.peaks, &loss.log_sums})
+          *output = empty({5}, kFloat32, x[0].device());
+        const Tensor gradient = views::corner(empty_like(x[0]), shape);
+        const auto slope = [](Expr v, Expr peak, Expr sum, Expr column, Expr target, Expr share) {
+          return where(target == kIgnoredClass, v * share,
+                       exp(v - peak - sum) - (column == target));
+        };
+        const Formula slopes = formula(slope, loss.logits, views::unsqueeze(loss.peaks, 1),
+                                       views::unsqueeze(loss.log_sums, 1), Operand::coordinate(1),
+                                       views::unsqueeze(x[1], 1), if_ignored);
+        dispatch(prim::CrossEntropyAndMap{loss, {slopes, {gradient}}, if_ignored == 0});
+        return Tensors{loss.losses, loss.peaks, loss.log_sums, gradient};
+      });
+    }
   }
 }
 
