@@ -104,6 +104,7 @@ struct Tile {
   /// A warp stores its sums as 16 of `rows`. It goes through the same rows here, to write whole
   /// lines of memory.
   __device__ void deliver(const Sums<kWidth>& sums, int first, const Rows<T>& rows) const {
+    __syncwarp();  // Other lanes may still be reading those rows.
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       unsigned square[4];

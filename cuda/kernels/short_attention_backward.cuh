@@ -97,7 +97,6 @@ __global__ void __launch_bounds__(F::kThreads, (F::kFeatures <= 64 ? 512 : 256) 
       dscores.put(rounded, first, from);
     }
     value.deliver(dvalue, first, problem.rows(b.dvalue, keys));
-    __syncwarp();
     value.deliver(dkey, first, problem.rows(b.dkey, keys));
   }
   __syncthreads();
