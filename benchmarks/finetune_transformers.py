@@ -17,13 +17,13 @@ import torch
 import transformers
 
 import mezzo
+from mezzo.bench.modes import PRECISIONS
 from mezzo.cli.bert_trainer import EVALUATION_BATCH, Recipe, class_scores
 from mezzo.cli.fit import random_for
 from mezzo.cli.trainer import Progress, in_batches, shuffled_batches, warm_up_then_fall
+from mezzo.cli.training import Hardware
 from mezzo.datasets.labelled_text import LabelledText, load_labelled_text
 from mezzo.models import BertForSequenceClassification
-
-DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 
 
 def with_mezzos_head(source: str, classes: int, seed: int) -> Any:
@@ -107,13 +107,15 @@ def main() -> None:
     parser.add_argument("--lr", type=float, default=Recipe.lr)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--precision", choices=DTYPES, default="fp16")
+    parser.add_argument("--precision", choices=PRECISIONS, help="default: fp16, or fp32 on a CPU")
     args = parser.parse_args()
     task, recipe = load_labelled_text(args.data), Recipe(lr=args.lr)
+    precision = Hardware.from_options(args).precision
+    dtype = getattr(torch, PRECISIONS[precision])
     for seed in args.seeds:
-        run = FineTuning(args.model, task, recipe, seed, args.device, DTYPES[args.precision])
+        run = FineTuning(args.model, task, recipe, seed, args.device, dtype)
         run.train()
-        print(json.dumps({"seed": seed, "precision": args.precision} | run.scores()), flush=True)
+        print(json.dumps({"seed": seed, "precision": precision} | run.scores()), flush=True)
 
 
 if __name__ == "__main__":
