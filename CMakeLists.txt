@@ -31,7 +31,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-
 
 include(cmake/helpers.cmake)
 
-set(MEZZO_FOLDERS core capture profiler io autograd amp ops nn optim parallel models)
+set(MEZZO_FOLDERS core lowering capture profiler io autograd amp ops nn optim parallel models)
 mezzo_link_headers(${MEZZO_FOLDERS} cpu cuda python tests)
 
 add_subdirectory(cpu)

@@ -6,7 +6,7 @@
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/primitives/basic.h"
 #include "mezzo/core/recorder.h"
-#include "mezzo/core/substitution.h"
+#include "mezzo/lowering/substitution.h"
 #include "mezzo/core/views.h"
 
 namespace mezzo {

@@ -20,9 +20,9 @@ import mezzo
 from mezzo import Tensor
 from mezzo._pretrained import model_folder
 from mezzo.bench.timing import milliseconds
-from mezzo.cli.bert_tokenizer import TOKENIZER_FILES, Tokenizer
-from mezzo.cli.bert_trainer import BertTrainer, Recipe
-from mezzo.cli.training import Hardware
+from mezzo.cli.train.bert.tokenizer import TOKENIZER_FILES, Tokenizer
+from mezzo.cli.train.bert.trainer import BertTrainer, Recipe
+from mezzo.cli.train.options import Hardware
 from mezzo.datasets.labelled_text import load_labelled_text
 from mezzo.models import BertConfig, BertForMaskedLM, BertForSequenceClassification
 

@@ -5,7 +5,7 @@ foreach(header ${HEADERS})
   cmake_path(GET header FILENAME name)
   string(APPEND entries "{\"${name}\", R\"mezzo(${text})mezzo\"},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"mezzo/cuda/compiler.h\"
+file(WRITE ${OUTPUT} "#include \"mezzo/cuda/jit/compiler.h\"
 std::span<const mezzo::cuda::EmbeddedHeader> mezzo::cuda::embedded_headers() {
   static const EmbeddedHeader headers[] = {${entries}};
   return headers;

@@ -2,16 +2,16 @@
 
 #include <variant>
 
-#include "mezzo/core/primitives/attending.h"
+#include "mezzo/core/primitives/attention.h"
 #include "mezzo/core/primitives/basic.h"
 #include "mezzo/core/primitives/collective.h"
-#include "mezzo/core/primitives/convolving.h"
+#include "mezzo/core/primitives/convolution.h"
 #include "mezzo/core/primitives/fused.h"
 #include "mezzo/core/primitives/linear_loss.h"
 #include "mezzo/core/primitives/map_reduce.h"
-#include "mezzo/core/primitives/normalizing.h"
+#include "mezzo/core/primitives/row_passes.h"
 #include "mezzo/core/primitives/ordering.h"
-#include "mezzo/core/primitives/quantizing.h"
+#include "mezzo/core/primitives/nearest_code.h"
 #include "mezzo/core/primitives/recurrent.h"
 #include "mezzo/core/primitives/single_query.h"
 #include "mezzo/core/primitives/spatial.h"

@@ -2,10 +2,10 @@
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
-#include "mezzo/core/product.h"
-#include "mezzo/core/service.h"
+#include "mezzo/core/gemm.h"
+#include "mezzo/core/services/service.h"
 #include "mezzo/core/views.h"
-#include "mezzo/cpu/attending.h"
+#include "mezzo/cpu/primitives.h"
 
 namespace mezzo::cpu {
 namespace {

@@ -2,20 +2,9 @@
 
 #include "mezzo/core/pinned.h"
 #include "mezzo/core/schedule.h"
-#include "mezzo/core/stepwise_recurrence.h"
+#include "mezzo/lowering/stepwise_recurrence.h"
 #include "mezzo/cpu/allocator.h"
-#include "mezzo/cpu/attending.h"
-#include "mezzo/cpu/collective.h"
-#include "mezzo/cpu/convolving.h"
-#include "mezzo/cpu/fused.h"
-#include "mezzo/cpu/kernels.h"
-#include "mezzo/cpu/linear_loss.h"
-#include "mezzo/cpu/map_reduce.h"
-#include "mezzo/cpu/normalizing.h"
-#include "mezzo/cpu/ordering.h"
-#include "mezzo/cpu/quantizing.h"
-#include "mezzo/cpu/single_query.h"
-#include "mezzo/cpu/spatial.h"
+#include "mezzo/cpu/primitives.h"
 
 namespace mezzo {
 namespace cpu {

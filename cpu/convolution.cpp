@@ -1,10 +1,9 @@
 #include "mezzo/core/backend.h"
 #include "mezzo/core/channels_last.h"
-#include "mezzo/core/convolution_rewrites.h"
+#include "mezzo/lowering/convolution_rewrites.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/views.h"
-#include "mezzo/cpu/convolving.h"
-#include "mezzo/cpu/kernels.h"
+#include "mezzo/cpu/primitives.h"
 #include "mezzo/cpu/threads.h"
 
 namespace mezzo::cpu {

@@ -3,7 +3,7 @@
 #include <Eigen/Core>
 
 #include "mezzo/cpu/elements.h"
-#include "mezzo/cpu/kernels.h"
+#include "mezzo/cpu/primitives.h"
 #include "mezzo/cpu/threads.h"
 
 namespace mezzo::cpu {

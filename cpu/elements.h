@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/core/loop.h"
+#include "mezzo/lowering/loop.h"
 
 /// Reading and writing runs of elements of any dtype as one of the three compute types.
 namespace mezzo::cpu {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "mezzo/core/loop.h"
+#include "mezzo/lowering/loop.h"
 #include "mezzo/cpu/block_math.h"
 
 namespace mezzo::cpu {

@@ -1,8 +1,7 @@
-#include "mezzo/cpu/linear_loss.h"
+#include "mezzo/cpu/primitives.h"
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/views.h"
-#include "mezzo/cpu/kernels.h"
 
 namespace mezzo::cpu {
 namespace {

@@ -1,7 +1,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/cpu/block_math.h"
 #include "mezzo/cpu/elements.h"
-#include "mezzo/cpu/kernels.h"
+#include "mezzo/cpu/primitives.h"
 #include "mezzo/cpu/threads.h"
 
 namespace mezzo::cpu {

@@ -2,7 +2,7 @@
 
 #include "mezzo/cpu/elements.h"
 #include "mezzo/cpu/evaluator.h"
-#include "mezzo/cpu/kernels.h"
+#include "mezzo/cpu/primitives.h"
 #include "mezzo/cpu/threads.h"
 
 namespace mezzo::cpu {

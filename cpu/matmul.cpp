@@ -2,7 +2,7 @@
 
 #include "mezzo/core/backend.h"
 #include "mezzo/core/copy.h"
-#include "mezzo/cpu/kernels.h"
+#include "mezzo/cpu/primitives.h"
 #include "mezzo/cpu/threads.h"
 
 namespace mezzo::cpu {

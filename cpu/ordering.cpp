@@ -1,4 +1,4 @@
-#include "mezzo/cpu/ordering.h"
+#include "mezzo/cpu/primitives.h"
 
 #include <numeric>
 

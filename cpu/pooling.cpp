@@ -3,8 +3,7 @@
 
 #include "mezzo/core/channels_last.h"
 #include "mezzo/core/copy.h"
-#include "mezzo/cpu/kernels.h"
-#include "mezzo/cpu/spatial.h"
+#include "mezzo/cpu/primitives.h"
 #include "mezzo/cpu/threads.h"
 
 namespace mezzo::cpu {

@@ -18,8 +18,9 @@ foreach(library cudart nvrtc cublasLt cudnn)
   target_link_libraries(mezzo_nvidia INTERFACE ${MEZZO_LIBRARY_${library}})
 endforeach()
 
-file(GLOB headers CONFIGURE_DEPENDS kernels/*)
-list(APPEND headers ${PROJECT_SOURCE_DIR}/core/philox.h)
+# Kernels include each other by file name alone, so names must differ from folder to folder.
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.cuh)
+list(APPEND headers ${CMAKE_CURRENT_SOURCE_DIR}/jit/fault.h ${PROJECT_SOURCE_DIR}/core/philox.h)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
 set(embed ${PROJECT_SOURCE_DIR}/cmake/embed_headers.cmake)
 add_custom_command(OUTPUT ${embedded} DEPENDS ${headers} ${embed} VERBATIM

@@ -1,12 +1,11 @@
 #include "mezzo/core/backend.h"
 
 #include "mezzo/core/origin.h"
-#include "mezzo/cuda/compiled_step.h"
-#include "mezzo/cuda/convolving.h"
-#include "mezzo/cuda/pinned_pool.h"
-#include "mezzo/cuda/recurrent.h"
+#include "mezzo/cuda/runtime/compiled_step.h"
+#include "mezzo/cuda/primitives.h"
+#include "mezzo/cuda/runtime/pinned_pool.h"
 #include "mezzo/cuda/run_any.h"
-#include "mezzo/cuda/sizes.h"
+#include "mezzo/cuda/jit/sizes.h"
 
 namespace mezzo::cuda {
 namespace {

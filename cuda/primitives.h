@@ -1,18 +1,69 @@
 #pragma once
 
-// The `run` of every primitive that has a CUDA form.
+#include "mezzo/core/services/communicator.h"
+#include "mezzo/core/primitives.h"
+#include "mezzo/cuda/runtime/gpu.h"
 
-#include "mezzo/cuda/attending.h"
-#include "mezzo/cuda/collective.h"
-#include "mezzo/cuda/convolving.h"
-#include "mezzo/cuda/fused.h"
-#include "mezzo/cuda/linear_loss.h"
-#include "mezzo/cuda/map_reduce.h"
-#include "mezzo/cuda/matmul.h"
-#include "mezzo/cuda/normalizing.h"
-#include "mezzo/cuda/ordering.h"
-#include "mezzo/cuda/own_kernels.h"
-#include "mezzo/cuda/quantizing.h"
-#include "mezzo/cuda/recurrent.h"
-#include "mezzo/cuda/single_query.h"
-#include "mezzo/cuda/spatial.h"
+/// The CUDA form of each primitive. Those that take a Launcher use only Mezzo's own kernels.
+namespace mezzo::cuda {
+
+void run(Launcher& gpu, const prim::Map& map);
+void run(Launcher& gpu, const prim::MapEach& each);
+void run(Launcher& gpu, const prim::Reduce& reduce);
+void run(Launcher& gpu, const prim::Gather& gather);
+void run(Launcher& gpu, const prim::Scatter& scatter);
+void run(Launcher& gpu, const prim::CrossEntropy& loss);
+void run(Launcher& gpu, const prim::Assert& check);
+
+/// Keeps the stream busy for a while.
+void spin(Launcher& gpu, int64_t cycles);
+
+void run(Gpu& gpu, const prim::Matmul& matmul);
+
+void run(Gpu& gpu, const prim::RectifiedMatmul& product);
+void run(Gpu& gpu, const prim::MatmulAndMap& fused);
+void run(Gpu& gpu, const prim::TallProducts& batch);
+
+void run(Launcher& gpu, const prim::CrossEntropyAndMap& fused);
+
+void run(Launcher& gpu, const prim::MapReduce& fused);
+
+void run(Launcher& gpu, const prim::RowPasses& passes);
+
+void run(Launcher& gpu, prim::Attention forward);
+void run(Launcher& gpu, prim::AttentionBackward backward);
+
+void run(Launcher& gpu, const prim::SingleQueryAttention& attention);
+
+void run(Launcher& gpu, const prim::LinearLoss& loss);
+void run(Launcher& gpu, const prim::LinearLossBackward& backward);
+
+bool rounds_weight_gradient(Gpu& gpu, const prim::Convolution& convolution);
+void convolve(Gpu& gpu, prim::ConvolutionPass pass, const prim::Convolution& convolution);
+template <prim::ConvolutionPass kPass>
+void run(Gpu& gpu, const prim::Convolve<kPass>& convolution) {
+  convolve(gpu, kPass, convolution);
+}
+
+void run(Launcher& gpu, const prim::Resample& resample);
+void run(Launcher& gpu, const prim::MaxPool& pool);
+
+void run(Gpu& gpu, const prim::Recurrence& forward);
+void run(Gpu& gpu, const prim::RecurrenceBackward& backward);
+int64_t reserve_bytes(Gpu& gpu, const prim::RecurrentStack& stack);
+
+void run(Launcher& gpu, const prim::CellLoop& forward);
+void run(Launcher& gpu, const prim::CellLoopBackward& backward);
+/// Whether the two above have kernels for every layer of `stack`. Others run step by step.
+bool has_cell_kernels(const Launcher& gpu, const prim::RecurrentStack& stack);
+
+void run(Launcher& gpu, const prim::Sort& sort);
+void run(Launcher& gpu, const prim::Scan& scan);
+
+void run(Launcher& gpu, const prim::NearestCode& search);
+
+inline void run(Gpu& /*gpu*/, const prim::Collective& collective) {
+  collective.communicator->run(collective);
+}
+
+}  // namespace mezzo::cuda

@@ -2,7 +2,7 @@
 
 #include "mezzo/core/backend.h"
 #include "mezzo/core/primitives.h"
-#include "mezzo/cuda/pinned_pool.h"
+#include "mezzo/cuda/runtime/pinned_pool.h"
 #include "mezzo/cuda/primitives.h"
 
 namespace mezzo::cuda {

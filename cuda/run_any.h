@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/cuda/gpu.h"
+#include "mezzo/cuda/runtime/gpu.h"
 
 namespace mezzo {
 struct Primitive;

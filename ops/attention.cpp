@@ -4,12 +4,12 @@
 #include <limits>
 
 #include "mezzo/core/copy.h"
-#include "mezzo/core/product.h"
+#include "mezzo/core/gemm.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/fused_attention.h"
 #include "mezzo/ops/gather.h"
 #include "mezzo/ops/op.h"
-#include "mezzo/ops/product_operands.h"
+#include "mezzo/ops/gemm_operands.h"
 #include "mezzo/ops/random.h"
 #include "mezzo/ops/rows.h"
 #include "mezzo/ops/view.h"

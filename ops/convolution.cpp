@@ -6,7 +6,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
-#include "mezzo/core/primitives/convolving.h"
+#include "mezzo/core/primitives/convolution.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/volumes.h"

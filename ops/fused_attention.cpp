@@ -3,10 +3,10 @@
 #include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
-#include "mezzo/core/distinct_rows.h"
+#include "mezzo/lowering/distinct_rows.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/random.h"
-#include "mezzo/core/service.h"
+#include "mezzo/core/services/service.h"
 #include "mezzo/core/views.h"
 
 namespace mezzo {

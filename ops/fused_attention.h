@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/core/primitives/attending.h"
+#include "mezzo/core/primitives/attention.h"
 
 namespace mezzo {
 

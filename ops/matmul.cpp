@@ -3,10 +3,10 @@
 #include "mezzo/amp/half_copy.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
-#include "mezzo/core/product.h"
+#include "mezzo/core/gemm.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/op.h"
-#include "mezzo/ops/product_operands.h"
+#include "mezzo/ops/gemm_operands.h"
 #include "mezzo/ops/view.h"
 
 namespace mezzo {

@@ -4,7 +4,7 @@
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
-#include "mezzo/core/primitives/quantizing.h"
+#include "mezzo/core/primitives/nearest_code.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/keeping_op.h"
 

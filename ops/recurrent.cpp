@@ -2,11 +2,11 @@
 
 #include "mezzo/autograd/engine.h"
 #include "mezzo/core/backend.h"
-#include "mezzo/core/cell_loop_choice.h"
+#include "mezzo/core/services/cell_loop_choice.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/recorder.h"
-#include "mezzo/core/service.h"
+#include "mezzo/core/services/service.h"
 #include "mezzo/ops/recurrent_routes.h"
 
 namespace mezzo {

@@ -2,7 +2,7 @@
 
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
-#include "mezzo/core/primitives/normalizing.h"
+#include "mezzo/core/primitives/row_passes.h"
 
 namespace mezzo {
 

@@ -4,10 +4,10 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
-#include "mezzo/core/product.h"
+#include "mezzo/core/gemm.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/op.h"
-#include "mezzo/ops/product_operands.h"
+#include "mezzo/ops/gemm_operands.h"
 
 namespace mezzo {
 

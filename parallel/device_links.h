@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/core/communicator.h"
+#include "mezzo/core/services/communicator.h"
 #include "mezzo/parallel/flat.h"
 #include "mezzo/parallel/replica_threads.h"
 

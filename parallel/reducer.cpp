@@ -2,7 +2,7 @@
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
-#include "mezzo/core/stream_order.h"
+#include "mezzo/parallel/stream_order.h"
 #include "mezzo/core/views.h"
 #include "mezzo/parallel/flat.h"
 

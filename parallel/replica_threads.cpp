@@ -5,7 +5,7 @@
 #include "mezzo/core/modes.h"
 #include "mezzo/core/peers.h"
 #include "mezzo/core/recorder.h"
-#include "mezzo/core/stream_order.h"
+#include "mezzo/parallel/stream_order.h"
 
 namespace mezzo::parallel {
 namespace {

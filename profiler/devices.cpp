@@ -5,7 +5,7 @@
 #include "mezzo/core/backend.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/plugin.h"
-#include "mezzo/core/product.h"
+#include "mezzo/core/gemm.h"
 #include "mezzo/core/recorder.h"
 
 namespace mezzo::profiler {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "mezzo/core/device.h"
-#include "mezzo/core/tracer.h"
+#include "mezzo/core/services/tracer.h"
 
 namespace mezzo::profiler {
 

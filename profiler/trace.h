@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "mezzo/core/origin.h"
-#include "mezzo/core/tracer.h"
+#include "mezzo/core/services/tracer.h"
 #include "mezzo/profiler/work.h"
 
 /// All times are in microseconds, from the start of the profile.

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "mezzo/core/convolution_rewrites.h"
+#include "mezzo/lowering/convolution_rewrites.h"
 #include "mezzo/tests/support.h"
 
 namespace mezzo::testing {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "mezzo/core/primitives/map_reduce.h"
-#include "mezzo/core/primitives/tall_products.h"
+#include "mezzo/core/primitives/tall_gemms.h"
 
 /// What passes over a recording make of neighbouring primitives. Each means its parts, in order.
 namespace mezzo::prim {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mezzo/core/primitives/normalizing.h"
+#include "mezzo/core/primitives/row_passes.h"
 
 namespace mezzo::prim {
 

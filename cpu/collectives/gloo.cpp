@@ -7,7 +7,7 @@
 
 #include <cstdlib>
 
-#include "mezzo/core/communicator.h"
+#include "mezzo/core/services/communicator.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"

@@ -5,10 +5,10 @@
 #include <set>
 #include <thread>
 
-#include "mezzo/core/communicator.h"
-#include "mezzo/core/library_version.h"
-#include "mezzo/cuda/gpu.h"
-#include "mezzo/cuda/linked_library.h"
+#include "mezzo/core/services/communicator.h"
+#include "mezzo/core/services/library_version.h"
+#include "mezzo/cuda/runtime/gpu.h"
+#include "mezzo/cuda/runtime/linked_library.h"
 
 namespace mezzo::cuda {
 namespace {

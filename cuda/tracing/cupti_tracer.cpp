@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "mezzo/core/error.h"
-#include "mezzo/core/library_version.h"
-#include "mezzo/cuda/linked_library.h"
+#include "mezzo/core/services/library_version.h"
+#include "mezzo/cuda/runtime/linked_library.h"
 #include "mezzo/cuda/tracing/hardware.h"
 
 namespace mezzo::cuda {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "mezzo/cuda/check.h"
+#include "mezzo/cuda/runtime/check.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -51,7 +51,7 @@ bool uses_tensor_cores(std::string_view kernel) {
   constexpr std::array kAgainst = {"ffma", "simt", "workspace", "reduce"};
   constexpr std::array kFor = {"nvjet", "xmma", "tensorop", "wmma",
                                "gmma",  "hmma", "16816",    "1688"};
-  // Those of cuda/kernels/ that multiply on them.
+  // Mezzo's own kernels that multiply on them.
   constexpr std::array kOwn = {"short_attention",    "narrow_cells",           "wide_cells",
                                "direct_convolution", "direct_weight_gradient", "mapped_product",
                                "logit_sweep",        "tall_products"};

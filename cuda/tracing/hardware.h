@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "mezzo/core/tracer.h"
+#include "mezzo/core/services/tracer.h"
 
 namespace mezzo::cuda {
 

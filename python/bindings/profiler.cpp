@@ -1,4 +1,4 @@
-#include "mezzo/core/library_version.h"
+#include "mezzo/core/services/library_version.h"
 #include "mezzo/core/origin.h"
 #include "mezzo/core/plugin.h"
 #include "mezzo/profiler/profile.h"

@@ -3,7 +3,7 @@
 #include <list>
 #include <random>
 
-#include "mezzo/capture/arena.h"
+#include "mezzo/capture/schedule/arena.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/tests/support.h"
 

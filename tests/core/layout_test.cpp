@@ -1,6 +1,6 @@
 #include <random>
 
-#include "mezzo/core/loop.h"
+#include "mezzo/lowering/loop.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
 #include "mezzo/tests/support.h"

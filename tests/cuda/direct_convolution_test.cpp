@@ -1,4 +1,4 @@
-#include "mezzo/cuda/direct_convolution.h"
+#include "mezzo/cuda/conv/direct_convolution.h"
 
 #include "mezzo/core/map.h"
 #include "mezzo/tests/convolutions.h"

@@ -1,4 +1,4 @@
-#include "mezzo/cuda/disk_cache.h"
+#include "mezzo/cuda/jit/disk_cache.h"
 
 #include <unistd.h>
 

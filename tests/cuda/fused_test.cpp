@@ -4,7 +4,7 @@
 #include "mezzo/core/lookup.h"
 #include "mezzo/core/random.h"
 #include "mezzo/core/views.h"
-#include "mezzo/cuda/mapped_product.h"
+#include "mezzo/cuda/gemm/mapped_gemm.h"
 #include "mezzo/ops/rows.h"
 #include "mezzo/tests/cuda/twins.h"
 

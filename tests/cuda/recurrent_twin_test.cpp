@@ -1,6 +1,6 @@
-#include "mezzo/capture/step_graph.h"
+#include "mezzo/capture/graph/step_graph.h"
 #include "mezzo/core/dispatch.h"
-#include "mezzo/cuda/recurrent.h"
+#include "mezzo/cuda/primitives.h"
 #include "mezzo/ops/random.h"
 #include "mezzo/ops/recurrent_routes.h"
 #include "mezzo/tests/cuda/twins.h"

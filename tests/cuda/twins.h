@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "mezzo/cuda/launcher.h"
+#include "mezzo/cuda/jit/launcher.h"
 #include "mezzo/tests/support.h"
 
 namespace mezzo::testing {

@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from mezzo._pretrained import WEIGHT_FILES, model_folder
-from mezzo.cli.bert_tokenizer import TOKENIZER_FILES
+from mezzo.cli.train.bert.tokenizer import TOKENIZER_FILES
 from tests.support import to_torch
 
 WORDS = ["good", "bad", "fine", "film", "plot", "the", "was", "very", "and", ",", '"']

@@ -11,7 +11,7 @@ import pytest
 
 import mezzo
 from mezzo.cli.main import main
-from mezzo.cli.run_folder import CHECKPOINT
+from mezzo.cli.train.run_folder import CHECKPOINT
 
 STEPS = 250
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mezzo.cli.main import main
-from mezzo.cli.resnet3d_trainer import area_under_curve
+from mezzo.cli.train.resnet3d.trainer import area_under_curve
 from mezzo.datasets import drawn
 from tests.python.test_volume_data import write_idx, write_video
 

@@ -20,7 +20,7 @@ from mezzo.bench.plan import Case, plan
 from mezzo.bench.processes import Surrounding
 from mezzo.bench.results import Results
 from mezzo.bench.runner import Runner
-from mezzo.cli.training import positive
+from mezzo.cli.train.options import positive
 
 
 def _words(text: str) -> list[str]:

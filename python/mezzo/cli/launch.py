@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from mezzo.cli.training import positive
+from mezzo.cli.train.options import positive
 
 LOOPBACK, DEFAULT_PORT = "127.0.0.1", 29500
 # After one rank has failed: for the others to say why they stop, and then to obey SIGTERM.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import mezzo
 from mezzo.cli import bench, doctor, launch, predict, profile
-from mezzo.cli.commands import model_commands
+from mezzo.cli.train.commands import model_commands
 from mezzo.distributed._group import abort_for
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mezzo import profiler
-from mezzo.cli.training import positive
+from mezzo.cli.train.options import positive
 
 _WARM_UP_STEPS, _STEPS, _ROWS = 3, 10, 20
 

@@ -1,0 +1,113 @@
+#include "mezzo/capture/schedule/branches.h"
+
+#include <numeric>
+
+namespace mezzo::capturing {
+namespace {
+
+/// Each has scratch memory of its own. One more is for collectives, which may wait for long.
+constexpr int kWorkBranches = 4, kBranches = kWorkBranches + 1;
+
+// Only the ratios matter, and they are much alike on all the GPUs that are supported.
+constexpr double kLaunchMicroseconds = 2, kCrossingMicroseconds = 2;
+constexpr double kBytesPerMicrosecond = 2.5e6, kMultiplicationsPerMicrosecond = 2.5e8;
+
+double microseconds_of(const StepGraph& graph, size_t position) {
+  int64_t bytes = 0;
+  for (const Use& use : graph.uses(position)) bytes += bytes_touched(use.tensor);
+  const int64_t multiplications = std::visit(
+      []<class Kind>(const Kind& specific) -> int64_t {
+        if constexpr (std::is_base_of_v<prim::Matmul, Kind>) {
+          return specific.out.numel() * specific.a.size(-1);
+        } else if constexpr (std::is_same_v<prim::MatmulAndMap, Kind>) {
+          return specific.product.out.numel() * specific.product.a.size(-1);
+        } else if constexpr (requires { specific.multiplications(); }) {
+          return specific.multiplications();
+        }
+        return 0;
+      },
+      graph.primitives[position]);
+  return kLaunchMicroseconds +
+         std::max(static_cast<double>(bytes) / kBytesPerMicrosecond,
+                  static_cast<double>(multiplications) / kMultiplicationsPerMicrosecond);
+}
+
+struct Run {
+  int branch = 0;
+  double start = 0, end = 0;
+};
+
+std::vector<Run> simulate(const StepGraph& graph, const Dependencies& dependencies,
+                          size_t lookahead) {
+  std::vector<Run> runs(dependencies.size());
+  std::array<double, kBranches> idle_from{};
+  double earliest = 0;
+  for (size_t position = 0; position < runs.size(); ++position) {
+    if (lookahead > 0 && position >= lookahead)
+      earliest = std::max(earliest, runs[position - lookahead].start);
+    const bool collective = is_collective(graph.primitives[position]);
+    const auto start_on = [&](int branch) {
+      double start = std::max(idle_from[branch], collective ? 0 : earliest);
+      for (size_t earlier : dependencies[position]) {
+        const Run& run = runs[earlier];
+        start = std::max(start, run.end + (run.branch == branch ? 0 : kCrossingMicroseconds));
+      }
+      return start;
+    };
+    Run& run = runs[position];
+    run.branch = collective ? kWorkBranches : 0;
+    run.start = start_on(run.branch);
+    for (int other = 1; other < kWorkBranches && lookahead > 0 && !collective; ++other) {
+      if (const double start = start_on(other); start < run.start) run = {other, start};
+    }
+    run.end = idle_from[run.branch] = run.start + microseconds_of(graph, position);
+  }
+  return runs;
+}
+
+}  // namespace
+
+Timeline plan_timeline(const StepGraph& graph, const Dependencies& dependencies, size_t lookahead) {
+  const std::vector<Run> runs = simulate(graph, dependencies, lookahead);
+  Timeline timeline;
+  std::vector<size_t>& order = timeline.order;
+  order.resize(runs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return runs[a].start < runs[b].start; });
+  for (size_t position : order) {
+    const auto after = std::partition_point(order.begin(), order.end(), [&](size_t other) {
+      return runs[other].start < runs[position].end;
+    });
+    timeline.branches.push_back(runs[position].branch);
+    timeline.overlaps_until.push_back(after - order.begin() - 1);
+  }
+  return timeline;
+}
+
+std::vector<Schedule::Place> places_of(const std::vector<int>& branches,
+                                       const Dependencies& dependencies) {
+  // For each branch, how far into the step it is known to have run.
+  using Progress = std::array<size_t, kBranches>;
+  std::vector<Progress> after(branches.size());
+  std::array<Progress, kBranches> known_to{};
+  std::vector<Schedule::Place> places;
+  places.reserve(branches.size());
+  for (size_t position = 0; position < branches.size(); ++position) {
+    Schedule::Place& place = places.emplace_back(Schedule::Place{branches[position]});
+    Progress& known = known_to[place.branch];
+    // The latest first, since waiting for it may imply the others.
+    for (auto earlier = dependencies[position].rbegin(); earlier != dependencies[position].rend();
+         ++earlier) {
+      if (known[branches[*earlier]] > *earlier) continue;
+      place.waits.push_back(*earlier);
+      for (int branch = 0; branch < kBranches; ++branch)
+        known[branch] = std::max(known[branch], after[*earlier][branch]);
+    }
+    known[place.branch] = position + 1;
+    after[position] = known;
+  }
+  return places;
+}
+
+}  // namespace mezzo::capturing

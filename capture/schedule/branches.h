@@ -1,0 +1,26 @@
+#pragma once
+
+#include "mezzo/capture/schedule/dependencies.h"
+#include "mezzo/core/schedule.h"
+
+namespace mezzo::capturing {
+
+/// Which primitives are expected to run side by side.
+struct Timeline {
+  /// Positions, in the order in which they start.
+  std::vector<size_t> order;
+  /// For each entry of `order`: its branch, and the last entry that starts before it ends.
+  std::vector<int> branches;
+  std::vector<size_t> overlaps_until;
+};
+
+/// Spreads independent work over a few branches, by rough costs. No primitive starts before the
+/// one that was recorded `lookahead` places earlier, which bounds the memory in use; with 0, only
+/// collectives leave the first branch.
+Timeline plan_timeline(const StepGraph& graph, const Dependencies& dependencies, size_t lookahead);
+
+/// The fewest waits between branches that keep `dependencies`.
+std::vector<Schedule::Place> places_of(const std::vector<int>& branches,
+                                       const Dependencies& dependencies);
+
+}  // namespace mezzo::capturing

@@ -1,0 +1,78 @@
+#pragma once
+
+#include "mezzo/core/services/communicator.h"
+#include "mezzo/core/primitives.h"
+
+namespace mezzo::cpu {
+
+void run(const prim::Map& map);
+void run(const prim::MapEach& each);
+void run(const prim::Reduce& reduce);
+void run(const prim::Matmul& matmul);
+void run(const prim::Gather& gather);
+void run(const prim::Scatter& scatter);
+void run(const prim::CrossEntropy& loss);
+
+void run(const prim::Attention& forward);
+void run(const prim::AttentionBackward& backward);
+
+void run(const prim::LinearLoss& loss);
+void run(const prim::LinearLossBackward& backward);
+
+void convolve(prim::ConvolutionPass pass, const prim::Convolution& convolution);
+template <prim::ConvolutionPass kPass>
+void run(const prim::Convolve<kPass>& convolution) {
+  convolve(kPass, convolution);
+}
+
+void run(const prim::Resample& resample);
+void run(const prim::MaxPool& pool);
+
+void run(const prim::Sort& sort);
+void run(const prim::Scan& scan);
+
+void run(const prim::NearestCode& search);
+
+inline void run(const prim::Collective& collective) { collective.communicator->run(collective); }
+
+inline void run(const prim::MapReduce& fused) {
+  // The totals come first, as a stored tensor may be an operand too.
+  prim::Reduce all = fused.reduce;
+  all.outputs.insert(all.outputs.begin(), fused.stored.size(), empty_like(all.outputs[0]));
+  run(all);
+  if (!fused.stored.empty()) run(prim::Map{all.formula, fused.stored});
+  if (!fused.finish.outputs.empty()) run(fused.finish);
+}
+
+inline void run(const prim::RowPasses& passes) {
+  for (const prim::Reduce& reduce : passes.reductions) run(reduce);
+  for (const prim::Reduce& reduce : passes.column_sums) run(reduce);
+  run(passes.map);
+}
+
+inline void run(const prim::SingleQueryAttention& attention) {
+  run(attention.score);
+  run(attention.weigh);
+  run(attention.blend);
+}
+
+inline void run(const prim::RectifiedMatmul& product) {
+  run(static_cast<const prim::Matmul&>(product));
+  run(product.rectification());
+}
+
+inline void run(const prim::MatmulAndMap& fused) {
+  run(fused.product);
+  fused.with_map([](const auto& map) { run(map); });
+}
+
+inline void run(const prim::TallProducts& batch) {
+  batch.with_parts([](const auto& part) { run(part); });
+}
+
+inline void run(const prim::CrossEntropyAndMap& fused) {
+  run(fused.loss);
+  run(fused.map);
+}
+
+}  // namespace mezzo::cpu

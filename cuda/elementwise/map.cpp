@@ -1,0 +1,147 @@
+#include <limits>
+#include <map>
+
+#include "mezzo/cuda/jit/formula_kernel.h"
+#include "mezzo/cuda/primitives.h"
+#include "mezzo/cuda/jit/sizes.h"
+
+namespace mezzo::cuda {
+namespace {
+
+constexpr int kMapThreads = 256, kThreadsPerMultiprocessor = 2048;
+
+/// Drivers since CUDA 12.1 take 32,764 bytes of kernel parameters.
+constexpr size_t kMostArgumentWords = 4000;
+
+int64_t chunks_of(const FormulaKernel& kernel) {
+  return count_chunks(kernel.loop().shape, kernel.lanes());
+}
+
+/// Spreads a block's search for its map over more work. Where the GPU stays full all the same,
+/// fewer blocks also leave the last one less of a total to add up.
+int64_t chunks_per_thread(const Launcher& gpu, const prim::MapEach& each, int64_t chunks) {
+  constexpr int64_t kFew = 4, kMany = 16;
+  const bool is_large = chunks >= kMany * kThreadsPerMultiprocessor * gpu.multiprocessors();
+  return each.total.defined() && is_large ? kMany : kFew;
+}
+
+int64_t blocks_of(const FormulaKernel& kernel, int64_t per_thread) {
+  return ceil_div(chunks_of(kernel), kMapThreads * per_thread);
+}
+
+Arguments map_arguments(const FormulaKernel& kernel) {
+  Arguments arguments;
+  kernel.add_to(arguments.add(chunks_of(kernel)));
+  return arguments;
+}
+
+/// Launches maps that share a kernel, and adds their blocks to `all_blocks`. With a total, each
+/// block has an entry in `partials`.
+void launch_group(Launcher& gpu, std::span<const FormulaKernel> kernels, const prim::MapEach& each,
+                  int64_t per_thread, const Tensor& partials, int64_t& all_blocks) {
+  const size_t words_each = map_arguments(kernels[0]).size() + 1;
+  const size_t capacity = std::min<size_t>(kernels.size() <= 8 ? 8 : 64,
+                                           std::bit_floor(kMostArgumentWords / words_each));
+  const bool total = each.total.defined();
+  KernelKey key("map_each", capacity, per_thread, total, total ? each.total.dtype() : kBool);
+  kernels[0].add_to(key);
+  const auto source = [&] {
+    return KernelSource{include("map.cuh") + kernels[0].source(),
+                        concat("map_each<Formula, ", capacity, ", ", per_thread, ", ",
+                               total ? source_type(each.total.dtype()) : "void", '>')};
+  };
+
+  for (size_t first = 0; first < kernels.size(); first += capacity) {
+    Arguments arguments, maps;
+    arguments.add(each.first_flag(), each.unless, partials, all_blocks,
+                  total ? partials.numel() : 0, total ? gpu.counters() : nullptr, each.total);
+    const size_t header_words = arguments.size();
+    int64_t blocks = 0;
+    for (size_t i = first; i < first + capacity; ++i) {
+      arguments.add(i < kernels.size() ? blocks : std::numeric_limits<int64_t>::max());
+      if (i >= kernels.size()) continue;
+      maps.add(map_arguments(kernels[i]));
+      blocks += blocks_of(kernels[i], per_thread);
+    }
+    arguments.add(maps).resize(header_words + capacity * words_each);
+    gpu.launch(key, source, {blocks, kMapThreads}, arguments);
+    all_blocks += blocks;
+  }
+}
+
+/// Launches a large map with several rows for each thread. False if its loop does not suit that.
+bool launch_rows(Launcher& gpu, const FormulaKernel& kernel) {
+  constexpr int kMostTogether = 4, kBytesTogether = 128;
+  const Shape& shape = kernel.loop().shape;
+  const int row = shape.size() - 2;
+  if (row < 0 || chunks_of(kernel) < int64_t{2} * kThreadsPerMultiprocessor * gpu.multiprocessors())
+    return false;
+  const uint64_t fixed = kernel.fixed_along(row, row + 1);
+  const int together = std::min(kernel.chunks_together(fixed, kBytesTogether), kMostTogether);
+  // A warp takes neighbouring rows, so that short ones still make long runs of memory.
+  const int64_t tile = power_of_two_from(ceil_div(kWarp, ceil_div(shape.back(), kernel.lanes())));
+  const int64_t covered = round_up(shape[row], tile * together);
+  if (together == 1 || covered > shape[row] + shape[row] / 8) return false;
+
+  KernelKey key("map_rows", kernel.is_whole(), fixed, together);
+  kernel.add_to(key);
+  const auto source = [&] {
+    return KernelSource{
+        include("map.cuh") + kernel.source(),
+        concat("map_rows<Formula, ", kernel.is_whole(), ", ", fixed, "ULL, ", together, '>')};
+  };
+  const Loop threads{shape.with(row, covered / together)};
+  const int64_t count = count_chunks(threads.shape, kernel.lanes());
+  Arguments arguments;
+  add_sizes(arguments.add(shape[row], tile, count), threads, kernel.lanes());
+  kernel.add_slots_to(arguments);
+  gpu.launch(key, source, {ceil_div(count, kMapThreads), kMapThreads}, arguments);
+  return true;
+}
+
+}  // namespace
+
+void run(Launcher& gpu, const prim::Map& map) {
+  const FormulaKernel kernel(map.formula, map.outputs, plan_loop(map), true);
+  if (launch_rows(gpu, kernel)) return;
+  KernelKey key("map", kernel.is_whole());
+  kernel.add_to(key);
+  const auto source = [&] {
+    return KernelSource{include("map.cuh") + kernel.source(),
+                        concat("map<Formula, ", kernel.is_whole(), '>')};
+  };
+  gpu.launch(key, source, {ceil_div(chunks_of(kernel), kMapThreads), kMapThreads},
+             map_arguments(kernel));
+}
+
+void run(Launcher& gpu, const prim::MapEach& each) {
+  // Groups keep the order in which they were met, so that the total is summed in a fixed order.
+  std::vector<std::vector<FormulaKernel>> groups;
+  std::map<std::string, size_t> group_of_key;
+  int64_t chunks = 0;
+  for (const prim::Map& map : each.maps) {
+    FormulaKernel kernel(map.formula, map.outputs, plan_loop(map), true);
+    if (chunks_of(kernel) == 0) continue;
+    chunks += chunks_of(kernel);
+    KernelKey key("");
+    kernel.add_to(key);
+    const auto [entry, is_new] = group_of_key.try_emplace(key.bytes(), groups.size());
+    if (is_new) groups.emplace_back();
+    groups[entry->second].push_back(std::move(kernel));
+  }
+
+  const int64_t per_thread = chunks_per_thread(gpu, each, chunks);
+  Tensor partials;
+  if (each.total.defined()) {
+    int64_t blocks = 0;
+    for (const auto& group : groups) {
+      for (const FormulaKernel& kernel : group) blocks += blocks_of(kernel, per_thread);
+    }
+    if (blocks == 0) return run(gpu, prim::Map{value_of(0), {each.total}});
+    partials = empty({blocks}, kFloat64, each.total.device());
+  }
+  int64_t launched = 0;
+  for (const auto& group : groups) launch_group(gpu, group, each, per_thread, partials, launched);
+}
+
+}  // namespace mezzo::cuda

@@ -1,0 +1,320 @@
+#include "mezzo/cuda/primitives.h"
+
+#include <map>
+
+#include "mezzo/core/copy.h"
+#include "mezzo/core/determinism.h"
+#include "mezzo/core/map.h"
+#include "mezzo/core/views.h"
+#include "mezzo/cuda/jit/formula_kernel.h"
+#include "mezzo/cuda/gemm/mapped_gemm.h"
+#include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/gemm/tall_gemms.h"
+#include "mezzo/cuda/gemm/thin_gemm.h"
+#include "mezzo/cuda/runtime/tuner.h"
+
+namespace mezzo::cuda {
+namespace {
+
+constexpr uint64_t kWorkspaceBytes = 32 << 20;
+/// Below this many multiplications a product is all launch, and not worth timing.
+constexpr int64_t kLeastWorkToTune = 1 << 20;
+constexpr int kCandidates = 8;
+constexpr size_t kMostPlans = 4096;
+/// Some kernels put the batch on a grid dimension that holds 65,535.
+constexpr int64_t kMostBatch = 32768;
+
+cudaDataType_t library_type(DType dtype) {
+  if (is_half(dtype)) return dtype == kFloat16 ? CUDA_R_16F : CUDA_R_16BF;
+  return dtype == kFloat32 ? CUDA_R_32F : CUDA_R_64F;
+}
+
+bool lies_by_rows(const Tensor& x) {
+  return (x.stride(-1) == 1 || x.size(-1) == 1) && (x.stride(-2) >= x.size(-1) || x.size(-2) == 1);
+}
+
+Tensor in_library_layout(const Tensor& x) {
+  return lies_by_rows(x) || lies_by_rows(views::transposed(x)) ? x : packed(x);
+}
+
+int64_t alignment_of(const Tensor& x) {
+  return int64_t{1} << std::countr_zero(address_of(x) | 16U);
+}
+
+/// cuBLAS is column-major, so it sees each row-major matrix transposed, and computes out' = b' a'.
+struct Matrix {
+  int64_t rows, columns, leading, batch_stride, alignment;
+  DType dtype;
+  bool transposed;
+
+  static Matrix of(const Tensor& x) {
+    const bool transposed = !lies_by_rows(x);
+    const int along = transposed ? -2 : -1, across = transposed ? -1 : -2;
+    return {x.size(along),
+            x.size(across),
+            x.size(across) == 1 ? x.size(along) : x.stride(across),
+            x.dim() == 3 && x.size(0) > 1 ? x.stride(0) : 0,
+            alignment_of(x),
+            x.dtype(),
+            transposed};
+  }
+  friend auto operator<=>(const Matrix&, const Matrix&) = default;
+};
+
+std::ostream& operator<<(std::ostream& out, const Matrix& m) {
+  return out << m.dtype << ' ' << Shape{m.rows, m.columns, m.leading, m.batch_stride, m.alignment}
+             << (m.transposed ? "T" : "N");
+}
+
+struct Problem {
+  /// In cuBLAS's order: `left` is Matmul::b.
+  Matrix left, right, out;
+  int64_t batch;
+  cublasLtEpilogue_t epilogue;
+  bool accumulate, tf32;
+  /// A plan that timing has chosen must not serve a deterministic run.
+  bool deterministic = are_deterministic_algorithms_enabled();
+
+  static Problem of(const prim::Matmul& matmul, cublasLtEpilogue_t epilogue) {
+    return {Matrix::of(matmul.b),
+            Matrix::of(matmul.a),
+            Matrix::of(matmul.out),
+            matmul.out.dim() == 3 ? matmul.out.size(0) : 1,
+            epilogue,
+            matmul.accumulate,
+            matmul.allow_tf32 && matmul.a.dtype() == kFloat32};
+  }
+  std::string name() const {
+    return concat("cuBLASLt ", cublasLtGetVersion(), ' ', left, ' ', right, ' ', out, ' ',
+                  Shape{batch, epilogue, accumulate, tf32});
+  }
+  friend auto operator<=>(const Problem&, const Problem&) = default;
+};
+
+class Plan {
+ public:
+  Plan(Gpu& gpu, cublasLtHandle_t handle, const Problem& problem, const prim::Matmul& matmul)
+      : handle_(handle),
+        left_(layout(problem.left, problem.batch)),
+        right_(layout(problem.right, problem.batch)),
+        out_(layout(problem.out, problem.batch)) {
+    const bool is_double = problem.out.dtype == kFloat64;
+    const auto single = problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    operation_ = Operation::make(cublasLtMatmulDescCreate, is_double ? CUBLAS_COMPUTE_64F : single,
+                                 is_double ? CUDA_R_64F : CUDA_R_32F);
+    set(CUBLASLT_MATMUL_DESC_TRANSA, problem.left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    set(CUBLASLT_MATMUL_DESC_TRANSB, problem.right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, problem.epilogue);
+    if (matmul.bias.defined()) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias.data());
+    choose(gpu, problem, matmul);
+  }
+
+  bool is_supported() const { return supported_; }
+  void run(Gpu& gpu, const prim::Matmul& matmul) { run(gpu, matmul, chosen_); }
+
+ private:
+  using Operation = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
+  using MatrixLayout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+  using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
+  using Candidate = cublasLtMatmulHeuristicResult_t;
+
+  static MatrixLayout layout(const Matrix& m, int64_t batch) {
+    auto made = MatrixLayout::make(cublasLtMatrixLayoutCreate, library_type(m.dtype), m.rows,
+                                   m.columns, m.leading);
+    const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+      check(cublasLtMatrixLayoutSetAttribute(made.get(), attribute, &value, sizeof(value)),
+            "describe a matrix");
+    };
+    set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(batch));
+    set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, m.batch_stride);
+    return made;
+  }
+
+  template <class T>
+  void set(cublasLtMatmulDescAttributes_t attribute, T value) {
+    check(cublasLtMatmulDescSetAttribute(operation_.get(), attribute, &value, sizeof(value)),
+          "describe a product");
+  }
+
+  std::vector<Candidate> candidates(const Problem& problem, int most) const {
+    const auto preference = Preference::make(cublasLtMatmulPreferenceCreate);
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+      check(
+          cublasLtMatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof(value)),
+          "describe a product");
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
+    // Partial sums of a split product must not be rounded to 16 bits.
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+           uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+           static_cast<uint32_t>(problem.left.alignment));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+           static_cast<uint32_t>(problem.right.alignment));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+           static_cast<uint32_t>(problem.out.alignment));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
+           static_cast<uint32_t>(problem.out.alignment));
+    std::vector<Candidate> found(most);
+    int count = 0;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        handle_, operation_.get(), left_.get(), right_.get(), out_.get(), out_.get(),
+        preference.get(), most, found.data(), &count);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "plan a product");
+    found.resize(count);
+    return found;
+  }
+
+  void choose(Gpu& gpu, const Problem& problem, const prim::Matmul& matmul) {
+    const bool tune = matmul.out.numel() * matmul.a.size(-1) >= kLeastWorkToTune;
+    const std::vector<Candidate> found = candidates(problem, tune ? kCandidates : 1);
+    supported_ = !found.empty();
+    if (!supported_) return;
+    // Trials may overwrite the output, unless it holds something to add to.
+    prim::Matmul trial = matmul;
+    const auto run_trial = [&](size_t index) {
+      if (matmul.accumulate && trial.out.is(matmul.out)) {
+        const Layout& layout = matmul.out.layout();
+        trial.out = filled({layout.span() + 1}, 0, matmul.out.dtype(), gpu.device())
+                        .alias({layout.shape, layout.strides});
+      }
+      run(gpu, trial, found[index]);
+    };
+    chosen_ = found[fastest_candidate(gpu, problem.name(), found.size(), run_trial)];
+  }
+
+  void run(Gpu& gpu, const prim::Matmul& matmul, const Candidate& candidate) {
+    static constexpr std::array<float, 2> kFloats = {0, 1};
+    static constexpr std::array<double, 2> kDoubles = {0, 1};
+    const auto factor = [&](bool one) -> const void* {
+      if (matmul.out.dtype() == kFloat64) return &kDoubles[one ? 1 : 0];
+      return &kFloats[one ? 1 : 0];
+    };
+    if (matmul.bias.defined()) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias.data());
+    const Tensor workspace = gpu.scratch(candidate.workspaceSize);
+    check(
+        cublasLtMatmul(handle_, operation_.get(), factor(true), matmul.b.data(), left_.get(),
+                       matmul.a.data(), right_.get(), factor(matmul.accumulate), matmul.out.data(),
+                       out_.get(), matmul.out.data(), out_.get(), &candidate.algo, workspace.data(),
+                       candidate.workspaceSize, gpu.stream().get()),
+        "multiply matrices");
+  }
+
+  cublasLtHandle_t handle_;
+  MatrixLayout left_, right_, out_;
+  Operation operation_;
+  Candidate chosen_{};
+  bool supported_ = false;
+};
+
+struct Cublas {
+  using Handle = Owned<cublasLtHandle_t, cublasLtDestroy>;
+  Handle handle = Handle::make(cublasLtCreate);
+  std::map<Problem, Plan> plans;
+  /// Of doing a product and the work after it.
+  std::map<std::string, size_t> fastest_ways;
+};
+
+/// False if cuBLAS has no kernel for the problem.
+bool try_run(Gpu& gpu, const prim::Matmul& matmul, cublasLtEpilogue_t epilogue) {
+  const Problem problem = Problem::of(matmul, epilogue);
+  auto& cublas = gpu.state<Cublas>();
+  if (cublas.plans.size() > kMostPlans) cublas.plans.clear();
+  Plan& plan =
+      cublas.plans.try_emplace(problem, gpu, cublas.handle.get(), problem, matmul).first->second;
+  if (plan.is_supported()) plan.run(gpu, matmul);
+  return plan.is_supported();
+}
+
+prim::Matmul in_library_layout(prim::Matmul matmul) {
+  matmul.a = in_library_layout(matmul.a);
+  matmul.b = in_library_layout(matmul.b);
+  if (matmul.bias.defined() && alignment_of(matmul.bias) < 16) matmul.bias = copy_of(matmul.bias);
+  return matmul;
+}
+
+void run_on_library(Gpu& gpu, const prim::Matmul& matmul);
+
+void run_in_slices(Gpu& gpu, const prim::Matmul& matmul) {
+  const int64_t batch = matmul.out.size(0);
+  for (int64_t first = 0; first < batch; first += kMostBatch) {
+    prim::Matmul part = matmul;
+    for (Tensor* x : {&part.a, &part.b, &part.out}) {
+      *x = views::slice(*x, 0, first, std::min(kMostBatch, batch - first));
+    }
+    run_on_library(gpu, part);
+  }
+}
+
+void run_on_library(Gpu& gpu, const prim::Matmul& matmul) {
+  if (matmul.out.dim() == 3 && matmul.out.size(0) > kMostBatch) return run_in_slices(gpu, matmul);
+  prim::Matmul ready = in_library_layout(matmul);
+  if (try_run(gpu, ready,
+              ready.bias.defined() ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT))
+    return;
+  if (ready.bias.defined()) {
+    store(ready.out, formula([](Expr old, Expr bias) { return old + bias; },
+                             ready.accumulate ? Operand(ready.out) : Operand(0), ready.bias));
+    ready.bias = {};
+    ready.accumulate = true;
+    if (try_run(gpu, ready, CUBLASLT_EPILOGUE_DEFAULT)) return;
+  }
+  fail("matmul: cuBLAS has no kernel for ", describe(matmul.a), " times ", describe(matmul.b));
+}
+
+void run_faster_of_two(Gpu& gpu, const std::string& problem,
+                       const std::function<void(size_t)>& run_way) {
+  auto& ways = gpu.state<Cublas>().fastest_ways;
+  if (ways.size() > kMostPlans) ways.clear();
+  if (!ways.contains(problem)) ways[problem] = fastest_candidate(gpu, problem, 2, run_way);
+  run_way(ways[problem]);
+}
+
+}  // namespace
+
+void run(Gpu& gpu, const prim::Matmul& matmul) {
+  const auto library = [&gpu](const prim::Matmul& product) { run_on_library(gpu, product); };
+  if (!run_if_thin(gpu, matmul, library)) library(matmul);
+}
+
+void run(Gpu& gpu, const prim::RectifiedMatmul& product) {
+  const prim::Matmul ready = in_library_layout(product);
+  const auto epilogue = ready.bias.defined() ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+  const auto run_way = [&](bool fused) {
+    if (fused && try_run(gpu, ready, epilogue)) return;
+    run(gpu, ready);
+    run(gpu, product.rectification());
+  };
+  if (ready.out.dim() == 3) return run_way(false);
+  run_faster_of_two(gpu, Problem::of(ready, epilogue).name() + " fused",
+                    [&](size_t way) { run_way(way == 0); });
+}
+
+void run(Gpu& gpu, const prim::MatmulAndMap& fused) {
+  const auto run_way = [&](bool as_one) {
+    if (as_one && run_as_one_kernel(gpu, fused)) return;
+    run(gpu, fused.product);
+    fused.with_map([&](const auto& map) { run(gpu, map); });
+  };
+  // With fewer results than this for each multiprocessor, one kernel leaves many of them idle.
+  constexpr int64_t kLeastResults = 1 << 14;
+  if (fused.product.out.numel() < kLeastResults * gpu.multiprocessors()) return run_way(false);
+  const std::string problem = concat(
+      Problem::of(fused.product, CUBLASLT_EPILOGUE_DEFAULT).name(), " and map ",
+      std::hash<std::string>()(program_source(*fused.formula.program)), ' ',
+      Shape{fused.product.bias.defined(), fused.keeps_result, std::ssize(fused.column_sums)});
+  run_faster_of_two(gpu, problem, [&](size_t way) { run_way(way == 1); });
+}
+
+void run(Gpu& gpu, const prim::TallProducts& batch) {
+  const prim::TallProducts::Product& first = batch.products[0];
+  std::string problem =
+      concat("tall products ", first.left.dtype(), first.left.shape(), first.right.shape(), ' ');
+  for (const auto& product : batch.products) problem += product.column_sums.defined() ? '+' : '-';
+  run_faster_of_two(gpu, problem, [&](size_t way) {
+    if (way == 0 && run_together(gpu, batch)) return;
+    batch.with_parts([&](const auto& part) { run(gpu, part); });
+  });
+}
+
+}  // namespace mezzo::cuda

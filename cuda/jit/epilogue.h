@@ -1,0 +1,22 @@
+#pragma once
+
+#include "mezzo/core/primitives/convolution.h"
+#include "mezzo/cuda/jit/launcher.h"
+
+namespace mezzo::cuda {
+
+/// A convolution's or a pool's epilogue, as the `Epilogue` struct that Mezzo's own kernels apply to
+/// their sums before they store them. It may be absent, and must otherwise compute in float32.
+class EpilogueKernel {
+ public:
+  explicit EpilogueKernel(const Formula& epilogue) : epilogue_(epilogue) {}
+
+  void add_to(KernelKey& key) const;
+  void add_to(Arguments& arguments) const;
+  std::string source() const;
+
+ private:
+  const Formula& epilogue_;
+};
+
+}  // namespace mezzo::cuda

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "mezzo/core/primitives/spatial.h"
+#include "mezzo/cuda/jit/launcher.h"
+
+namespace mezzo::cuda {
+
+/// Launches an average over small windows with a stride of 1, on dense volumes. False for any
+/// other.
+bool launch_box_filter(Launcher& gpu, const prim::Resample& resample, bool wide_index);
+
+}  // namespace mezzo::cuda

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "mezzo/core/block_pool.h"
+#include "mezzo/cuda/runtime/runtime.h"
+
+namespace mezzo::cuda {
+
+/// Caches device memory, since cudaMalloc and cudaFree wait for the device. Each stream has a pool
+/// of its own: a freed block can be reused there at once, as the stream orders old and new work.
+class Allocator {
+ public:
+  explicit Allocator(Device device) : device_(device) {}
+
+  void* allocate(int64_t bytes, cudaStream_t stream);
+  void release(void* data) noexcept;
+  /// Notes that `stream` uses a block, which is then not reused until that work has run.
+  void note_use(void* data, cudaStream_t stream);
+
+  /// Memory that graphs have recorded as their scratch. It counts as allocated until it dies.
+  class Reserve {
+   public:
+    explicit Reserve(Allocator& allocator) : allocator_(allocator) {}
+    Reserve(const Reserve&) = delete;
+    Reserve& operator=(const Reserve&) = delete;
+    ~Reserve();
+
+    /// Lets `stream` allocate from it, while a graph is recorded there.
+    void lend_to(cudaStream_t stream);
+    /// Takes all of that stream's pool, of which nothing may be in use.
+    void take_from(cudaStream_t stream);
+
+   private:
+    Allocator& allocator_;
+    std::vector<std::pair<uintptr_t, int64_t>> segments_;
+  };
+
+  void empty_cache();
+  MemoryStats stats() const;
+  void reset_peak();
+
+ private:
+  struct Block {
+    cudaStream_t home;
+    std::vector<cudaStream_t> other_users;
+  };
+  struct Waiting {
+    void* data;
+    cudaStream_t home;
+    std::vector<OwnedEvent> events;
+  };
+
+  void add_segment(BlockPool& pool, int64_t bytes);
+  void give_back(void* data, cudaStream_t home);
+  void collect_waiting();
+  void free_unused_segments();
+
+  Device device_;
+  mutable std::mutex mutex_;
+  std::unordered_map<cudaStream_t, BlockPool> pools_;
+  std::unordered_map<void*, Block> in_use_;
+  /// A graph will use the addresses in these pools, although they are free now.
+  std::unordered_set<cudaStream_t> recording_;
+  std::vector<Waiting> waiting_;
+  MemoryStats stats_;
+};
+
+}  // namespace mezzo::cuda

@@ -1,0 +1,139 @@
+#include "mezzo/cuda/runtime/gpu.h"
+
+#include <cuda.h>
+
+#include <limits>
+
+#include "mezzo/cuda/jit/tma.h"
+
+namespace mezzo::cuda {
+namespace {
+
+cudaDeviceProp supported_properties(int index) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), "describe the device");
+  MEZZO_CHECK(properties.major >= 8, properties.name, " has compute capability ", properties.major,
+              '.', properties.minor, ", but Mezzo needs 8.0 (Ampere) or later");
+  return properties;
+}
+
+CudaStream*& chosen_stream(int index) {
+  thread_local std::vector<CudaStream*> streams;
+  if (std::ssize(streams) <= index) streams.resize(index + 1);
+  return streams[index];
+}
+
+/// Libraries stay loaded for good: graphs refer to their kernels.
+cudaKernel_t load(const CompiledKernel& compiled) {
+  cudaLibrary_t library = nullptr;
+  check(cudaLibraryLoadData(&library, compiled.binary.data(), nullptr, nullptr, 0, nullptr, nullptr,
+                            0),
+        "load a kernel");
+  cudaKernel_t kernel = nullptr;
+  check(cudaLibraryGetKernel(&kernel, library, compiled.symbol.c_str()), "find a kernel");
+  return kernel;
+}
+
+}  // namespace
+
+Gpu::Gpu(int index)
+    : device_{DeviceType::kCUDA, index},
+      properties_(supported_properties(index)),
+      allocator_(device_),
+      faults_(device_),
+      default_stream_(&streams_.emplace_back(device_, faults_)),
+      setup_stream_(&streams_.emplace_back(device_, faults_)) {}
+
+CudaStream& Gpu::stream() const {
+  CudaStream* chosen = chosen_stream(device_.index);
+  return chosen != nullptr ? *chosen : *default_stream_;
+}
+
+void Gpu::set_stream(CudaStream& stream) const { chosen_stream(device_.index) = &stream; }
+
+CudaStream& Gpu::new_stream() {
+  const std::scoped_lock lock(mutex_);
+  return streams_.emplace_back(device_, faults_);
+}
+
+Arguments Gpu::tensor_map(const Tensor& matrix, int64_t rows) const {
+  static const auto encode = [] {
+    constexpr unsigned kSinceVersion = 12000;
+    void* function = nullptr;
+    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, kSinceVersion,
+                                           cudaEnableDefault),
+          "find the tensor copy engine");
+    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+  }();
+  const std::array sizes = {static_cast<cuuint64_t>(matrix.size(1)),
+                            static_cast<cuuint64_t>(matrix.size(0))};
+  const auto row_bytes = static_cast<cuuint64_t>(matrix.stride(0) * size_of(matrix.dtype()));
+  const std::array<cuuint32_t, 2> block = {kPanelColumns, static_cast<cuuint32_t>(rows)},
+                                  steps = {1, 1};
+  CUtensorMap map;
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix.data(), sizes.data(), &row_bytes,
+             block.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  MEZZO_CHECK(status == CUDA_SUCCESS, "CUDA failed to describe ", describe(matrix),
+              " to the tensor copy engine");
+  Arguments words;
+  for (const cuuint64_t word : map.opaque) words.add(word);
+  return words;
+}
+
+void Gpu::launch(const KernelKey& key, const std::function<KernelSource()>& source, Grid grid,
+                 const Arguments& arguments) {
+  if (grid.blocks == 0) return;
+  MEZZO_CHECK(grid.blocks <= std::numeric_limits<int32_t>::max(), "a kernel would need ",
+              grid.blocks, " blocks, which is more than a GPU can launch");
+  Kernel& kernel = kernels_[key.bytes()];
+  if (kernel.handle == nullptr) kernel.handle = load(compile(source(), architecture()));
+  if (grid.shared_bytes > kernel.allowed_shared_bytes) {
+    check(
+        cudaKernelSetAttributeForDevice(kernel.handle, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                        static_cast<int>(grid.shared_bytes), device_.index),
+        "configure a kernel");
+    kernel.allowed_shared_bytes = grid.shared_bytes;
+  }
+
+  cudaLaunchAttribute cooperative{.id = cudaLaunchAttributeCooperative};
+  cooperative.val.cooperative = 1;
+  const cudaLaunchConfig_t config{dim3(grid.blocks, grid.layers),
+                                  dim3(grid.threads),
+                                  static_cast<size_t>(grid.shared_bytes),
+                                  stream().get(),
+                                  &cooperative,
+                                  grid.cooperative ? 1U : 0U};
+  void* parameter = const_cast<int64_t*>(arguments.data());
+  check(cudaLaunchKernelExC(&config, kernel.handle, &parameter), "launch a kernel");
+}
+
+unsigned* Gpu::counters() {
+  std::shared_ptr<void>& counters = counters_[&stream()];
+  if (!counters) {
+    // Cleared on another stream, as this one may be recording.
+    constexpr size_t kBytes = kCounters * sizeof(unsigned);
+    void* data = nullptr;
+    check(cudaMalloc(&data, kBytes), "allocate counters");
+    counters = {data, [device = device_](void* owned) {
+                  const DeviceScope scope(device);
+                  cudaFree(owned);  // Waits for a graph that is still running.
+                }};
+    check(cudaMemsetAsync(data, 0, kBytes, setup_stream_->get()), "clear counters");
+    check(cudaStreamSynchronize(setup_stream_->get()), "clear counters");
+  }
+  return static_cast<unsigned*>(counters.get());
+}
+
+CudaStream& Gpu::recording_stream(size_t branch) {
+  while (recording_streams_.size() <= branch) recording_streams_.push_back(&new_stream());
+  return *recording_streams_[branch];
+}
+
+bool Gpu::is_recording() const {
+  return std::find(recording_streams_.begin(), recording_streams_.end(), &stream()) !=
+         recording_streams_.end();
+}
+
+}  // namespace mezzo::cuda

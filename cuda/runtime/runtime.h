@@ -1,0 +1,34 @@
+#pragma once
+
+#include "mezzo/core/device.h"
+#include "mezzo/cuda/runtime/check.h"
+
+namespace mezzo::cuda {
+
+using OwnedEvent = Owned<cudaEvent_t, cudaEventDestroy>;
+
+/// Makes a GPU the current one of this thread for a while.
+class DeviceScope {
+ public:
+  explicit DeviceScope(Device device) noexcept : wanted_(device.index) {
+    cudaGetDevice(&previous_);
+    if (previous_ != wanted_) cudaSetDevice(wanted_);
+  }
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope() {
+    if (previous_ != wanted_) cudaSetDevice(previous_);
+  }
+
+ private:
+  int previous_ = 0, wanted_;
+};
+
+/// Whether work queued on `stream` is being recorded into a graph, and so cannot be waited for.
+inline bool is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream, &status), "query a stream");
+  return status != cudaStreamCaptureStatusNone;
+}
+
+}  // namespace mezzo::cuda

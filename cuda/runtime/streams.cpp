@@ -1,0 +1,74 @@
+#include "mezzo/cuda/runtime/streams.h"
+
+#include "mezzo/core/origin.h"
+#include "mezzo/core/primitives/basic.h"
+
+namespace mezzo::cuda {
+
+FaultBox::FaultBox(Device device) : device_(device) {
+  const DeviceScope scope(device);
+  check(cudaHostAlloc(reinterpret_cast<void**>(&log_.fault), sizeof(Fault), cudaHostAllocMapped),
+        "start the device");
+  *log_.fault = {};
+  check(cudaMalloc(reinterpret_cast<void**>(&log_.taken), sizeof(int)), "start the device");
+  check(cudaMemset(log_.taken, 0, sizeof(int)), "start the device");
+  check(cudaDeviceSynchronize(), "start the device");
+}
+
+void FaultBox::raise_if_any() const {
+  if (log_.fault->kind == Fault::kNone) return;
+  // Of several threads that wait for the device, only one may take the record.
+  const std::scoped_lock lock(taking_);
+  if (log_.fault->kind == Fault::kNone) return;
+  const DeviceScope scope(device_);
+  // Queued kernels may meet the same bad input, which should not be reported twice.
+  check(cudaDeviceSynchronize(), "finish its work");
+  const Fault fault = std::exchange(*log_.fault, {});
+  check(cudaMemset(log_.taken, 0, sizeof(int)), "clear an error");
+  check(cudaDeviceSynchronize(), "clear an error");
+  if (fault.kind == Fault::kFailedAssert) fail(fault.text);
+  fail<IndexError>(prim::index_error_message(fault.text, fault.index, fault.size));
+}
+
+CudaStream::CudaStream(Device device, const FaultBox& faults) : device_(device), faults_(faults) {
+  const DeviceScope scope(device);
+  stream_ = decltype(stream_)::make(cudaStreamCreateWithFlags, cudaStreamNonBlocking);
+}
+
+void CudaStream::synchronize() {
+  const ActivityScope activity(Activity::kWaiting, "Stream.synchronize");
+  check(cudaStreamSynchronize(get()), "finish its work");
+  faults_.raise_if_any();
+}
+
+void CudaStream::wait(const Event& event) {
+  cudaEvent_t recorded = static_cast<const CudaEvent&>(event).get();
+  if (recorded != nullptr) check(cudaStreamWaitEvent(get(), recorded), "wait for an event");
+}
+
+void CudaEvent::record(Stream& stream) {
+  const DeviceScope scope(stream.device());
+  stream_ = &static_cast<CudaStream&>(stream);
+  if (!event_) event_ = OwnedEvent::make(cudaEventCreateWithFlags, cudaEventDefault);
+  check(cudaEventRecord(get(), stream_->get()), "record an event");
+}
+
+bool CudaEvent::has_happened() const { return !event_ || cudaEventQuery(get()) == cudaSuccess; }
+
+void CudaEvent::synchronize() {
+  const ActivityScope activity(Activity::kWaiting, "Event.synchronize");
+  if (!event_) return;
+  check(cudaEventSynchronize(get()), "finish its work");
+  stream_->faults().raise_if_any();
+}
+
+double CudaEvent::milliseconds_until(const Event& end) const {
+  const auto& later = static_cast<const CudaEvent&>(end);
+  MEZZO_CHECK(event_ && later.event_ && has_happened() && later.has_happened(),
+              "elapsed_time: both events must have been recorded and have happened");
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, get(), later.get()), "time two events");
+  return milliseconds;
+}
+
+}  // namespace mezzo::cuda

@@ -1,0 +1,1 @@
+"""`mezzo train`: what all models share, and a folder for each."""

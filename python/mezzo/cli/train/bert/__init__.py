@@ -1,0 +1,1 @@
+"""`mezzo train bert` and `mezzo predict`, for BERT."""

@@ -1,0 +1,1 @@
+"""`mezzo train lstm` and `mezzo predict`, for the LSTM language model."""

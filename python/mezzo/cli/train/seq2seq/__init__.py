@@ -1,0 +1,1 @@
+"""`mezzo train seq2seq` and `mezzo predict`, for the translator."""

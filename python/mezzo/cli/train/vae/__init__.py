@@ -1,0 +1,1 @@
+"""`mezzo train vae` and `mezzo predict`, for the VAE."""

@@ -1,0 +1,1 @@
+"""`mezzo train vqvae` and `mezzo predict`, for the VQ-VAE."""
