@@ -6,8 +6,8 @@
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/primitives/basic.h"
 #include "mezzo/core/recorder.h"
-#include "mezzo/lowering/substitution.h"
 #include "mezzo/core/views.h"
+#include "mezzo/lowering/substitution.h"
 
 namespace mezzo {
 

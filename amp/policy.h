@@ -11,7 +11,7 @@ namespace mezzo::amp {
 enum class Rule : uint8_t {
   /// It keeps their dtype, or takes the widest.
   kFollow,
-  /// It runs in the region's 16-bit type: products and recurrences.
+  /// It runs in the region's 16-bit type: GEMMs and recurrences.
   kLow,
   /// It returns float32: sums, losses, and functions that leave the 16-bit range.
   kFloat32

@@ -16,7 +16,7 @@ bool is_exclusive(const Tensor& x, int64_t holders = 1) {
          !x.storage()->is_exposed() && !x.storage()->is_sealed() && x.layout().is_dense();
 }
 
-/// The rows that pad a product take too little memory to be worth a copy.
+/// The rows that pad a GEMM take too little memory to be worth a copy.
 bool nearly_fills_storage(const Tensor& x) {
   constexpr int64_t kMostPadding = 64;
   const int64_t bytes = x.numel() * size_of(x.dtype());

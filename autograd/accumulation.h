@@ -11,7 +11,7 @@ void add_gradient(Tensor& total, Tensor gradient, DType dtype);
 /// With `is_own_part`, nothing else reads these elements, though the storage holds others too.
 void add_to_grad(const Tensor& leaf, const Tensor& gradient, bool is_own_part = false);
 /// Which of the `gradients` divide a storage among them that nothing else can see, as those of
-/// weights that were stacked for one product do. Only the `candidates` count.
+/// weights that were stacked for one GEMM do. Only the `candidates` count.
 Needs own_parts(const Tensors& gradients, const Needs& candidates);
 
 /// Brings the gradients of one backward pass to the `.grad` of their tensors, or to their sinks.

@@ -20,8 +20,8 @@ import mezzo
 from mezzo.bench.modes import PRECISIONS
 from mezzo.cli.train.bert.trainer import EVALUATION_BATCH, Recipe, class_scores
 from mezzo.cli.train.fit import random_for
-from mezzo.cli.train.trainer import Progress, in_batches, shuffled_batches, warm_up_then_fall
 from mezzo.cli.train.options import Hardware
+from mezzo.cli.train.trainer import Progress, in_batches, shuffled_batches, warm_up_then_fall
 from mezzo.datasets.labelled_text import LabelledText, load_labelled_text
 from mezzo.models import BertForSequenceClassification
 

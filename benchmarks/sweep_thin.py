@@ -1,9 +1,9 @@
-"""Times batched products of which one size is 1, in each dtype, and prints a JSON line for each.
+"""Times batched GEMMs of which one size is 1, in each dtype, and prints a JSON line for each.
 
     python sweep_thin.py
 
-Times are microseconds for one product, among many that follow each other in a captured step. The
-exit status is 1 if a 16-bit product is slower than the float32 one, by more than timings vary.
+Times are microseconds for one GEMM, among many that follow each other in a captured step. The
+exit status is 1 if a 16-bit GEMM is slower than the float32 one, by more than timings vary.
 """
 
 import json

@@ -1,8 +1,8 @@
 #include "mezzo/capture/step_cache.h"
 
-#include "mezzo/capture/schedule/arena.h"
 #include "mezzo/capture/record/replay.h"
 #include "mezzo/capture/record/shared_gradients.h"
+#include "mezzo/capture/schedule/arena.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/determinism.h"
 #include "mezzo/core/modes.h"

@@ -41,7 +41,7 @@ class Backend {
   /// Waits for all queued work, then raises any error that it recorded.
   virtual void synchronize() = 0;
 
-  /// The multiple, in elements, that matrix rows need for products to run at full speed.
+  /// The multiple, in elements, that matrix rows need for GEMMs to run at full speed.
   virtual int64_t row_multiple(DType dtype) const = 0;
   /// The size of Recurrence::reserve.
   virtual int64_t reserve_bytes(const prim::RecurrentStack& stack) = 0;

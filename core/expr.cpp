@@ -17,13 +17,13 @@ struct Expr::Node {
 
 std::string_view name_of(Opcode opcode) {
   static constexpr std::array kNames = {
-      "input",        "constant", "neg",   "abs",        "exp",   "expm1",      "log",
-      "log1p",        "log2",     "log10", "sqrt",       "sin",   "cos",        "tan",
-      "asin",         "acos",     "atan",  "sinh",       "cosh",  "tanh",       "erf",
-      "normal_share", "floor",    "ceil",  "round",      "trunc", "as_float16", "as_bfloat16",
-      "add",          "sub",      "mul",   "div",        "fmod",  "pow",        "atan2",
-      "minimum",      "maximum",  "less",  "less_equal", "equal", "not_equal",  "bit_and",
-      "bit_or",       "bit_xor",  "where"};
+      "input",      "constant", "neg",   "abs",        "exp",   "expm1",      "log",
+      "log1p",      "log2",     "log10", "sqrt",       "sin",   "cos",        "tan",
+      "asin",       "acos",     "atan",  "sinh",       "cosh",  "tanh",       "erf",
+      "normal_cdf", "floor",    "ceil",  "round",      "trunc", "as_float16", "as_bfloat16",
+      "add",        "sub",      "mul",   "div",        "fmod",  "pow",        "atan2",
+      "minimum",    "maximum",  "less",  "less_equal", "equal", "not_equal",  "bit_and",
+      "bit_or",     "bit_xor",  "where"};
   static_assert(kNames.size() == static_cast<size_t>(Opcode::kWhere) + 1);
   return kNames[static_cast<size_t>(opcode)];
 }
@@ -74,7 +74,7 @@ Expr sinh(const Expr& x) { return {Opcode::kSinh, {x}}; }
 Expr cosh(const Expr& x) { return {Opcode::kCosh, {x}}; }
 Expr tanh(const Expr& x) { return {Opcode::kTanh, {x}}; }
 Expr erf(const Expr& x) { return {Opcode::kErf, {x}}; }
-Expr normal_share(const Expr& x) { return {Opcode::kNormalShare, {x}}; }
+Expr normal_cdf(const Expr& x) { return {Opcode::kNormalCdf, {x}}; }
 Expr floor(const Expr& x) { return {Opcode::kFloor, {x}}; }
 Expr ceil(const Expr& x) { return {Opcode::kCeil, {x}}; }
 Expr round(const Expr& x) { return {Opcode::kRound, {x}}; }

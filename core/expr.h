@@ -16,7 +16,7 @@ enum class Opcode : uint8_t {
   // clang-format off
   kInput, kConstant,
   kNeg, kAbs, kExp, kExpm1, kLog, kLog1p, kLog2, kLog10, kSqrt, kSin, kCos, kTan, kAsin, kAcos,
-  kAtan, kSinh, kCosh, kTanh, kErf, kNormalShare, kFloor, kCeil, kRound, kTrunc,
+  kAtan, kSinh, kCosh, kTanh, kErf, kNormalCdf, kFloor, kCeil, kRound, kTrunc,
   // What a value becomes when it is stored in 16 bits, so that fusion changes no result.
   kAsFloat16, kAsBFloat16,
   kAdd, kSub, kMul, kDiv, kFmod, kPow, kAtan2, kMinimum, kMaximum, kLess, kLessEqual, kEqual,
@@ -86,7 +86,7 @@ Expr cosh(const Expr& x);
 Expr tanh(const Expr& x);
 Expr erf(const Expr& x);
 /// The share of a standard normal distribution that lies below `x`.
-Expr normal_share(const Expr& x);
+Expr normal_cdf(const Expr& x);
 Expr floor(const Expr& x);
 Expr ceil(const Expr& x);
 /// Ties go to the even neighbour.

@@ -17,9 +17,9 @@ Shape with_matrix(const Tensor& x, int64_t rows, int64_t columns) {
 Tensor sum_of_products(const Tensor& a, const Tensor& b, DType result) {
   const Tensor rows = views::unsqueeze(a, a.dim() - 1);
   const Tensor columns = views::unsqueeze(views::transposed(b), b.dim() - 2);
-  Formula products = formula([](Expr x, Expr y) { return x * y; }, rows, columns);
-  const Shape kept = products.shape().with(a.dim(), 1);
-  const Tensor sums = reduce_to(kept, prim::Reduction::kSum, std::move(products), result);
+  Formula gemms = formula([](Expr x, Expr y) { return x * y; }, rows, columns);
+  const Shape kept = gemms.shape().with(a.dim(), 1);
+  const Tensor sums = reduce_to(kept, prim::Reduction::kSum, std::move(gemms), result);
   return views::select(sums, a.dim(), 0);
 }
 
@@ -37,7 +37,7 @@ void multiply_into(const Tensor& out, const Tensor& a, const Tensor& b, const Te
 }
 
 int64_t padding_multiple(int64_t m, int64_t k, int64_t n, DType dtype, Device device) {
-  // Misaligned products run at about a third of the speed. Under these sizes that costs less than
+  // Misaligned GEMMs run at about a third of the speed. Under these sizes that costs less than
   // the copies would.
   constexpr int64_t kLeastWork = int64_t{1} << 28, kLeastSize = 32;
   if (m * k * n < kLeastWork || std::min({m, k, n}) < kLeastSize) return 1;

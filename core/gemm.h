@@ -13,7 +13,7 @@ void multiply_into(const Tensor& out, const Tensor& a, const Tensor& b, const Te
 /// the device dislikes are padded with zeros where that pays.
 Tensor multiply(const Tensor& a, const Tensor& b, DType result);
 
-/// The multiple to which the sizes of an [m, k] by [k, n] product should be padded; 1 for none.
+/// The multiple to which the sizes of an [m, k] by [k, n] GEMM should be padded; 1 for none.
 int64_t padding_multiple(int64_t m, int64_t k, int64_t n, DType dtype, Device device);
 
 }  // namespace mezzo

@@ -9,10 +9,10 @@
 #include "mezzo/core/primitives/fused.h"
 #include "mezzo/core/primitives/linear_loss.h"
 #include "mezzo/core/primitives/map_reduce.h"
-#include "mezzo/core/primitives/row_passes.h"
-#include "mezzo/core/primitives/ordering.h"
 #include "mezzo/core/primitives/nearest_code.h"
+#include "mezzo/core/primitives/ordering.h"
 #include "mezzo/core/primitives/recurrent.h"
+#include "mezzo/core/primitives/row_passes.h"
 #include "mezzo/core/primitives/single_query.h"
 #include "mezzo/core/primitives/spatial.h"
 
@@ -25,9 +25,9 @@ template <class... Members>
 std::variant<Members...> variant_of(Family<Members...>);
 
 using AllFamilies =
-    decltype(BasicFamily() + RecurrentFamily() + OrderingFamily() + ConvolvingFamily() +
-             SpatialFamily() + NormalizingFamily() + AttendingFamily() + FusedFamily() +
-             SingleQueryFamily() + LinearLossFamily() + MapReduceFamily() + QuantizingFamily() +
+    decltype(BasicFamily() + RecurrentFamily() + OrderingFamily() + ConvolutionFamily() +
+             SpatialFamily() + RowPassesFamily() + AttentionFamily() + FusedFamily() +
+             SingleQueryFamily() + LinearLossFamily() + MapReduceFamily() + NearestCodeFamily() +
              CollectiveFamily());
 
 }  // namespace prim

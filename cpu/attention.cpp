@@ -1,8 +1,8 @@
 #include <limits>
 
 #include "mezzo/core/copy.h"
-#include "mezzo/core/map.h"
 #include "mezzo/core/gemm.h"
+#include "mezzo/core/map.h"
 #include "mezzo/core/services/service.h"
 #include "mezzo/core/views.h"
 #include "mezzo/cpu/primitives.h"
@@ -43,15 +43,15 @@ class Sequence {
  public:
   Sequence(const AttentionInputs& inputs, int64_t index) : inputs_(inputs), index_(index) {
     if (!inputs.is_packed()) return;
-    const int64_t places = inputs.query.size(2);
+    const int64_t tokens = inputs.query.size(2);
     const int32_t* bounds = inputs.starts.data<int32_t>() + index;
-    start_ = std::clamp<int64_t>(bounds[0], 0, places);
-    length_ = std::clamp<int64_t>(bounds[1] - start_, 0, std::min(places - start_, inputs.longest));
+    start_ = std::clamp<int64_t>(bounds[0], 0, tokens);
+    length_ = std::clamp<int64_t>(bounds[1] - start_, 0, std::min(tokens - start_, inputs.longest));
   }
 
   bool is_empty() const { return inputs_.is_packed() && length_ == 0; }
 
-  /// Its [heads, places, features].
+  /// Its [heads, tokens, features].
   Tensor rows(const Tensor& x) const {
     if (!inputs_.is_packed()) return views::select(x, 0, index_);
     return views::slice(views::select(x, 0, 0), 1, start_, length_);

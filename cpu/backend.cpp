@@ -2,9 +2,9 @@
 
 #include "mezzo/core/pinned.h"
 #include "mezzo/core/schedule.h"
-#include "mezzo/lowering/stepwise_recurrence.h"
 #include "mezzo/cpu/allocator.h"
 #include "mezzo/cpu/primitives.h"
+#include "mezzo/lowering/stepwise_recurrence.h"
 
 namespace mezzo {
 namespace cpu {

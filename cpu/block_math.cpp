@@ -154,7 +154,7 @@ void apply_arithmetic(Opcode opcode, const Block<T>& block) {
     case Opcode::kErf:
       out = a.erf();
       return mend([](T x) { return !(std::abs(x) < 3.5F); }, [](T x) { return std::erf(x); });
-    case Opcode::kNormalShare: {
+    case Opcode::kNormalCdf: {
       constexpr T kRootHalf = std::numbers::sqrt2_v<T> / 2;
       out = T(0.5) + T(0.5) * (a * kRootHalf).erf();
       return mend([](T x) { return !(std::abs(x) < 4.9F); },

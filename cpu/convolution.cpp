@@ -1,10 +1,10 @@
 #include "mezzo/core/backend.h"
 #include "mezzo/core/channels_last.h"
-#include "mezzo/lowering/convolution_rewrites.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/views.h"
 #include "mezzo/cpu/primitives.h"
 #include "mezzo/cpu/threads.h"
+#include "mezzo/lowering/convolution_rewrites.h"
 
 namespace mezzo::cpu {
 namespace {
@@ -143,7 +143,7 @@ Tensor by_group(const Tensor& matrix, int64_t groups) {
 }
 
 template <class T>
-void convolve_by_products(Pass pass, const Convolution& c) {
+void convolve_by_gemms(Pass pass, const Convolution& c) {
   // A tile stays in the cache, unless it needs more rows to pay for packing the weight.
   constexpr int64_t kTileElements = 1 << 19, kLeastRows = 256;
   const Taps taps(c);
@@ -180,7 +180,7 @@ void add_products(T* __restrict sums, const T* a, const T* b, int64_t count) {
   for (int64_t i = 0; i < count; ++i) sums[i] += a[i] * b[i];
 }
 
-/// One channel in and out of each group, where products would have a single column.
+/// One channel in and out of each group, where GEMMs would have a single column.
 template <class T>
 void convolve_depthwise(Pass pass, const Convolution& c) {
   const Taps taps(c);
@@ -224,7 +224,7 @@ template <class T>
 void convolve_in(Pass pass, const Convolution& c) {
   const int64_t groups = c.geometry.groups;
   const bool depthwise = groups > 1 && c.input.size(1) == groups && c.output.size(1) == groups;
-  (depthwise ? convolve_depthwise<T> : convolve_by_products<T>)(pass, c);
+  (depthwise ? convolve_depthwise<T> : convolve_by_gemms<T>)(pass, c);
 }
 
 void convolve_widened(Pass pass, const Convolution& convolution) {

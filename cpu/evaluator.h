@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "mezzo/lowering/loop.h"
 #include "mezzo/cpu/block_math.h"
+#include "mezzo/lowering/loop.h"
 
 namespace mezzo::cpu {
 

@@ -1,7 +1,6 @@
-#include "mezzo/cpu/primitives.h"
-
 #include "mezzo/core/copy.h"
 #include "mezzo/core/views.h"
+#include "mezzo/cpu/primitives.h"
 
 namespace mezzo::cpu {
 namespace {

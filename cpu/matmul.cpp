@@ -48,9 +48,9 @@ void multiply_tile(const prim::Matmul& matmul, const Tile& tile) {
     out.rowwise() +=
         Eigen::Map<Eigen::RowVectorX<T>>(matmul.bias.data<T>() + tile.column, tile.columns);
   }
-  const int64_t depth = matmul.a.size(-1);
-  with_view<T>(matmul.a, {tile.batch, tile.row, tile.rows, 0, depth}, [&](const auto& a) {
-    with_view<T>(matmul.b, {tile.batch, 0, depth, tile.column, tile.columns},
+  const int64_t k = matmul.a.size(-1);
+  with_view<T>(matmul.a, {tile.batch, tile.row, tile.rows, 0, k}, [&](const auto& a) {
+    with_view<T>(matmul.b, {tile.batch, 0, k, tile.column, tile.columns},
                  [&](const auto& b) { out.noalias() += a * b; });
   });
 }

@@ -1,9 +1,8 @@
-#include "mezzo/cpu/primitives.h"
-
 #include <limits>
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/views.h"
+#include "mezzo/cpu/primitives.h"
 #include "mezzo/cpu/threads.h"
 
 namespace mezzo::cpu {

@@ -1,9 +1,8 @@
-#include "mezzo/cpu/primitives.h"
-
 #include <numeric>
 
 #include "mezzo/cpu/block_math.h"
 #include "mezzo/cpu/elements.h"
+#include "mezzo/cpu/primitives.h"
 #include "mezzo/cpu/threads.h"
 
 namespace mezzo::cpu {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "mezzo/core/services/communicator.h"
 #include "mezzo/core/primitives.h"
+#include "mezzo/core/services/communicator.h"
 
 namespace mezzo::cpu {
 
@@ -56,17 +56,17 @@ inline void run(const prim::SingleQueryAttention& attention) {
   run(attention.blend);
 }
 
-inline void run(const prim::RectifiedMatmul& product) {
-  run(static_cast<const prim::Matmul&>(product));
-  run(product.rectification());
+inline void run(const prim::RectifiedMatmul& gemm) {
+  run(static_cast<const prim::Matmul&>(gemm));
+  run(gemm.rectification());
 }
 
 inline void run(const prim::MatmulAndMap& fused) {
-  run(fused.product);
+  run(fused.gemm);
   fused.with_map([](const auto& map) { run(map); });
 }
 
-inline void run(const prim::TallProducts& batch) {
+inline void run(const prim::TallGemms& batch) {
   batch.with_parts([](const auto& part) { run(part); });
 }
 

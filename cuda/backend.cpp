@@ -1,11 +1,11 @@
 #include "mezzo/core/backend.h"
 
 #include "mezzo/core/origin.h"
-#include "mezzo/cuda/runtime/compiled_step.h"
-#include "mezzo/cuda/primitives.h"
-#include "mezzo/cuda/runtime/pinned_pool.h"
-#include "mezzo/cuda/run_any.h"
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/primitives.h"
+#include "mezzo/cuda/run_any.h"
+#include "mezzo/cuda/runtime/compiled_step.h"
+#include "mezzo/cuda/runtime/pinned_pool.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -24,13 +24,13 @@ class CudaBackend : public Backend {
   MemoryStats memory_stats() const override { return gpu_.allocator().stats(); }
   void reset_peak_memory() override { gpu_.allocator().reset_peak(); }
   void empty_cache() override {
-    const Turn turn(gpu_);
+    const GpuLock lock(gpu_);
     gpu_.allocator().empty_cache();
     PinnedPool::get().empty_cache();
   }
 
   void run(const Primitive& primitive) override {
-    const Turn turn(gpu_);
+    const GpuLock lock(gpu_);
     if (gpu_.has_several_streams() && !gpu_.is_recording()) {
       Storages storages(gpu_.device());
       storages.add(primitive);
@@ -40,25 +40,25 @@ class CudaBackend : public Backend {
   }
 
   std::unique_ptr<Executable> compile(Schedule schedule) override {
-    const Turn turn(gpu_);
+    const GpuLock lock(gpu_);
     return std::make_unique<CompiledStep>(gpu_, std::move(schedule));
   }
 
   void synchronize() override {
     const ActivityScope activity(Activity::kWaiting, "synchronize");
-    const Turn turn(gpu_);
+    const GpuLock lock(gpu_);
     check(cudaDeviceSynchronize(), "finish its work");
     gpu_.faults().raise_if_any();
   }
 
   int64_t row_multiple(DType dtype) const override { return kWidestAccess / size_of(dtype); }
   int64_t reserve_bytes(const prim::RecurrentStack& stack) override {
-    const Turn turn(gpu_);
+    const GpuLock lock(gpu_);
     return cuda::reserve_bytes(gpu_, stack);
   }
 
   bool rounds_weight_gradient(const prim::Convolution& convolution) override {
-    const Turn turn(gpu_);
+    const GpuLock lock(gpu_);
     return cuda::rounds_weight_gradient(gpu_, convolution);
   }
   bool runs_linear_losses() const override { return gpu_.architecture() == 90; }
@@ -77,14 +77,14 @@ class CudaBackend : public Backend {
   PinnedAllocator& pinned_allocator() override { return PinnedPool::get(); }
 
   void order_before(uintptr_t foreign_stream) override {
-    const Turn turn(gpu_);
+    const GpuLock lock(gpu_);
     CudaEvent queued;
     queued.record(gpu_.stream());
     check(cudaStreamWaitEvent(reinterpret_cast<cudaStream_t>(foreign_stream), queued.get()),
           "order another library's stream");
   }
   void drain() noexcept override {
-    const Turn turn(gpu_);
+    const GpuLock lock(gpu_);
     cudaDeviceSynchronize();
   }
 

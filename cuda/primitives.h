@@ -1,7 +1,7 @@
 #pragma once
 
-#include "mezzo/core/services/communicator.h"
 #include "mezzo/core/primitives.h"
+#include "mezzo/core/services/communicator.h"
 #include "mezzo/cuda/runtime/gpu.h"
 
 /// The CUDA form of each primitive. Those that take a Launcher use only Mezzo's own kernels.
@@ -20,9 +20,9 @@ void spin(Launcher& gpu, int64_t cycles);
 
 void run(Gpu& gpu, const prim::Matmul& matmul);
 
-void run(Gpu& gpu, const prim::RectifiedMatmul& product);
+void run(Gpu& gpu, const prim::RectifiedMatmul& gemm);
 void run(Gpu& gpu, const prim::MatmulAndMap& fused);
-void run(Gpu& gpu, const prim::TallProducts& batch);
+void run(Gpu& gpu, const prim::TallGemms& batch);
 
 void run(Launcher& gpu, const prim::CrossEntropyAndMap& fused);
 

@@ -2,8 +2,8 @@
 
 #include "mezzo/core/backend.h"
 #include "mezzo/core/primitives.h"
-#include "mezzo/cuda/runtime/pinned_pool.h"
 #include "mezzo/cuda/primitives.h"
+#include "mezzo/cuda/runtime/pinned_pool.h"
 
 namespace mezzo::cuda {
 namespace {

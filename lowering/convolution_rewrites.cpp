@@ -165,15 +165,15 @@ std::vector<ConvolutionRewrite> rewrites_of(const Convolution& convolution, int6
   return found;
 }
 
-void run_as_product(Pass pass, const Convolution& convolution) {
+void run_as_gemm(Pass pass, const Convolution& convolution) {
   const Tensor input = channels_last::rows(convolution.input),
                weight = channels_last::rows(convolution.weight),
                output = channels_last::rows(convolution.output);
-  prim::Matmul product{input, views::transposed(weight), output};
-  if (pass == Pass::kInputGradient) product = {output, weight, input};
-  if (pass == Pass::kWeightGradient) product = {views::transposed(output), input, weight};
-  product.allow_tf32 = convolution.allow_tf32;
-  dispatch(std::move(product));
+  prim::Matmul gemm{input, views::transposed(weight), output};
+  if (pass == Pass::kInputGradient) gemm = {output, weight, input};
+  if (pass == Pass::kWeightGradient) gemm = {views::transposed(output), input, weight};
+  gemm.allow_tf32 = convolution.allow_tf32;
+  dispatch(std::move(gemm));
 }
 
 void run_with_epilogue_apart(Pass pass, const Convolution& convolution,

@@ -30,8 +30,8 @@ struct ConvolutionRewrite {
 /// Those that apply, likeliest winner first, on a device that wants `multiple`s of channels.
 std::vector<ConvolutionRewrite> rewrites_of(const prim::Convolution& convolution, int64_t multiple);
 
-/// Runs a pointwise convolution of one group as a matrix product.
-void run_as_product(prim::ConvolutionPass pass, const prim::Convolution& convolution);
+/// Runs a pointwise convolution of one group as a GEMM.
+void run_as_gemm(prim::ConvolutionPass pass, const prim::Convolution& convolution);
 
 /// Runs the pass without its epilogue, and then the epilogue as a map.
 void run_with_epilogue_apart(prim::ConvolutionPass pass, const prim::Convolution& convolution,

@@ -1,9 +1,9 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
-#include "mezzo/core/map.h"
 #include "mezzo/core/gemm.h"
-#include "mezzo/lowering/stepwise_recurrence.h"
+#include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
+#include "mezzo/lowering/stepwise_recurrence.h"
 
 namespace mezzo::stepwise {
 namespace {
@@ -124,9 +124,9 @@ void gru_cell(const Layer& layer, int64_t t, const Tensors& x, const Tensors& h,
 
 /// The gradients that flow through one layer, from its last step to its first.
 struct Flow {
-  /// Of the layer's output, and of the results of its input and recurrent products.
+  /// Of the layer's output, and of the results of its input and recurrent GEMMs.
   Tensor dy, dx_gates, dh_gates;
-  /// Of the state after the step in hand. A cell leaves in `dh` what passes the product by.
+  /// Of the state after the step in hand. A cell leaves in `dh` what passes the GEMM by.
   Tensor dh, dc;
 };
 
@@ -161,7 +161,7 @@ void gru_cell_backward(const Layer& layer, int64_t t, const Flow& flow) {
                  Operand::optional(at(flow.dy, t), 0), flow.dh, layer.live_at(t)));
 }
 
-/// The input's part needs no state, so all steps share one large product.
+/// The input's part needs no state, so all steps share one large GEMM.
 Tensor input_part(const Layer& layer, const Tensor& x) {
   const DType wide = compute_type(x.dtype());
   Tensor part = empty(x.shape().with(2, layer.rows), wide, x.device());
@@ -170,7 +170,7 @@ Tensor input_part(const Layer& layer, const Tensor& x) {
                   transposed(layer.input_weight),
                   layer.input_bias.defined() ? packed(layer.input_bias, wide) : Tensor());
   } else {
-    store(part, formula([](Expr product, Expr bias) { return product + bias; }, x,
+    store(part, formula([](Expr gemm, Expr bias) { return gemm + bias; }, x,
                         Operand::optional(layer.input_bias, 0)));
   }
   return part;

@@ -1,10 +1,10 @@
 #include "mezzo/lowering/stepwise_recurrence.h"
 
-#include "mezzo/lowering/carver.h"
 #include "mezzo/core/copy.h"
-#include "mezzo/core/map.h"
 #include "mezzo/core/gemm.h"
+#include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
+#include "mezzo/lowering/carver.h"
 
 namespace mezzo::stepwise {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "mezzo/core/primitives/recurrent.h"
 
-/// Recurrent layers out of products and maps, one time step after another, on any backend. This
+/// Recurrent layers out of GEMMs and maps, one time step after another, on any backend. This
 /// is the CPU's form of these primitives.
 namespace mezzo::stepwise {
 

@@ -34,7 +34,7 @@ Tensor pick(const Tensor& x, const Tensor& rows) {
 void check_inputs(const BertInputs& inputs, const BertConfig& config) {
   const Shape& shape = inputs.input_ids.shape();
   MEZZO_CHECK(shape.size() == (inputs.is_packed() ? 1 : 2) && shape.back() > 0,
-              "BERT: input_ids must be ", inputs.is_packed() ? "[places]" : "[batch, length]",
+              "BERT: input_ids must be ", inputs.is_packed() ? "[tokens]" : "[batch, length]",
               ", but is ", shape);
   const auto check_fits = [&](const char* name, const Tensor& x) {
     MEZZO_CHECK(!x.defined() || (x.dim() > 0 && broadcasts_to(x.shape(), shape)), "BERT: ", name,
@@ -57,7 +57,7 @@ void check_inputs(const BertInputs& inputs, const BertConfig& config) {
 
 BertLayer::BertLayer(const BertConfig& config) : config(config.checked()) {
   const int64_t width = config.hidden_size;
-  // These three run as one product, so they are parameters and not layers.
+  // These three run as one GEMM, so they are parameters and not layers.
   for (const char* name : kProjections) {
     nn::Module& projection = group(group(*this, "attention.self"), name);
     projection.register_parameter("weight", random_weight({width, width}, config));

@@ -4,7 +4,7 @@
 
 namespace mezzo::models {
 
-/// A batch: padded, with tensors of [batch, length], or packed, with tensors of [places].
+/// A batch: padded, with tensors of [batch, length], or packed, with tensors of [tokens].
 struct BertInputs {
   Tensor input_ids;
   /// Optional, for a padded batch: 0 hides a token.

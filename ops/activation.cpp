@@ -38,8 +38,8 @@ const Elementwise kElu(
 
 constexpr double kDensityAtZero = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
 const Elementwise kGelu(
-    "gelu", Domain::kReals, [](Expr x) { return x * normal_share(x); },
-    [](Expr g, Expr x) { return g * (normal_share(x) + x * kDensityAtZero * exp(-0.5 * x * x)); });
+    "gelu", Domain::kReals, [](Expr x) { return x * normal_cdf(x); },
+    [](Expr g, Expr x) { return g * (normal_cdf(x) + x * kDensityAtZero * exp(-0.5 * x * x)); });
 
 // (1 + tanh(u)) / 2 is sigmoid(2 u), which costs less and keeps its digits in the left tail.
 constexpr double kLinearTerm = 4 * kDensityAtZero, kCubicTerm = 0.044715 * kLinearTerm;

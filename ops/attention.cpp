@@ -8,8 +8,8 @@
 #include "mezzo/core/views.h"
 #include "mezzo/ops/fused_attention.h"
 #include "mezzo/ops/gather.h"
-#include "mezzo/ops/op.h"
 #include "mezzo/ops/gemm_operands.h"
+#include "mezzo/ops/op.h"
 #include "mezzo/ops/random.h"
 #include "mezzo/ops/rows.h"
 #include "mezzo/ops/view.h"
@@ -183,10 +183,10 @@ prim::AttentionInputs kernel_inputs(const Tensor& query, const Tensor& key, cons
           .dropout_p = options.dropout_p};
 }
 
-/// Packed attention by way of padding, for [places, heads, features].
+/// Packed attention by way of padding, for [tokens, heads, features].
 Tensor attend_padded(const Tensor& query, const Tensor& key, const Tensor& value,
                      const Packing& packing, AttentionOptions options) {
-  const int64_t places = query.size(0), count = packing.starts.numel() - 1;
+  const int64_t tokens = query.size(0), count = packing.starts.numel() - 1;
   const Tensor bounds = views::unsqueeze(packing.starts, 1);
   const Tensor source = empty({count, packing.longest}, kInt64, query.device()),
                target = empty_like(source), visible = empty_like(source, kBool);
@@ -197,15 +197,15 @@ Tensor attend_padded(const Tensor& query, const Tensor& key, const Tensor& value
   };
   store({source, target, visible},
         formula(locate, views::slice(bounds, 0, 0, count), views::slice(bounds, 0, 1, count),
-                Operand::coordinate(1), places));
+                Operand::coordinate(1), tokens));
   const auto padded = [&](const Tensor& x) {
     return transpose(unflatten(index_select(x, 0, flatten(source)), 0, source.shape()), 1, 2);
   };
   options.attn_mask = views::reshape(visible, {count, 1, 1, packing.longest});
   const Tensor mixed = flatten(
       transpose(attend(padded(query), padded(key), padded(value), options).output, 1, 2), 0, 1);
-  const Tensor blank = filled(query.shape().with(0, places + 1), 0, mixed.dtype(), mixed.device());
-  return narrow(index_add(blank, 0, flatten(target), mixed), 0, 0, places);
+  const Tensor blank = filled(query.shape().with(0, tokens + 1), 0, mixed.dtype(), mixed.device());
+  return narrow(index_add(blank, 0, flatten(target), mixed), 0, 0, tokens);
 }
 
 }  // namespace
@@ -236,7 +236,7 @@ Tensor packed_attention(const Tensor& query, const Tensor& key, const Tensor& va
   kAttention.check_floating(query);
   check_same_device(kName, {query, starts});
   MEZZO_CHECK(query.dim() == 3 && key.shape() == query.shape() && value.shape() == query.shape(),
-              kName, ": expected three equal [places, heads, features], but got ", query.shape(),
+              kName, ": expected three equal [tokens, heads, features], but got ", query.shape(),
               ", ", key.shape(), " and ", value.shape());
   MEZZO_CHECK(starts.dtype() == kInt32 && starts.dim() == 1 && starts.numel() > 1, kName,
               ": starts must be int32 [sequences + 1], but is ", describe(starts));
@@ -274,20 +274,20 @@ AttentionResult attend(const Tensor& query, const Tensor& key, const Tensor& val
                          whole = save(flattened(weights.whole)),
                          dropped = save(dropped)](const Tensors& grads, const Needs& needs) {
     const Weights used{whole.get(), dropped.get()};
-    const auto product = [&](bool needed, const Tensor& a, const Tensor& b) {
+    const auto gemm = [&](bool needed, const Tensor& a, const Tensor& b) {
       return needed ? unflattened(multiply(a, b, dtype), batch) : Tensor();
     };
     Tensors results(4);
     Operand through_output = 0;
     if (grads[0].defined()) {
       const Tensor grad = flattened(grads[0]);
-      results[2] = product(needs[2], transposed(used.dropped), grad);
+      results[2] = gemm(needs[2], transposed(used.dropped), grad);
       through_output = multiply(grad, transposed(v.get()), wide);
     }
     const Operand direct = grads[1].defined() ? Operand(flattened(grads[1])) : Operand(0);
     const Tensor scores = score_gradient(used, through_output, direct, scale, dtype);
-    results[0] = product(needs[0], scores, k.get());
-    results[1] = product(needs[1], transposed(scores), q.get());
+    results[0] = gemm(needs[0], scores, k.get());
+    results[1] = gemm(needs[1], transposed(scores), q.get());
     if (needs[3])
       results[3] = unflattened(score_gradient(used, through_output, direct, 1, wide), batch);
     return results;

@@ -38,14 +38,14 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
 
 /// Sequences that lie end to end, without padding.
 struct Packing {
-  /// int32 [sequences + 1]: 0, and then where each sequence ends. Any places after the last are in
+  /// int32 [sequences + 1]: 0, and then where each sequence ends. Any tokens after the last are in
   /// no sequence.
   Tensor starts;
   /// No sequence is longer. Like the shapes, it is fixed in a captured step.
   int64_t longest = 0;
 };
 
-/// Attention within each packed sequence, for [places, heads, features] tensors of one shape. A
+/// Attention within each packed sequence, for [tokens, heads, features] tensors of one shape. A
 /// place in no sequence gives zeros. There can be no mask.
 Tensor packed_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                         const Packing& packing, const AttentionOptions& options = {});

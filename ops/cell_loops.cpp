@@ -1,10 +1,10 @@
 #include "mezzo/amp/half_copy.h"
-#include "mezzo/core/services/cell_loop_choice.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
-#include "mezzo/core/map.h"
 #include "mezzo/core/gemm.h"
+#include "mezzo/core/map.h"
 #include "mezzo/core/recorder.h"
+#include "mezzo/core/services/cell_loop_choice.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/convert.h"
 #include "mezzo/ops/join.h"
@@ -130,7 +130,7 @@ class LoopGradient {
     }
   }
 
-  /// One product or sum over all steps, straight into the compute type. Several layers are a batch.
+  /// One GEMM or sum over all steps, straight into the compute type. Several layers are a batch.
   Tensor weight_gradients(const prim::CellLoopBackward& backward, int64_t kind, int64_t first,
                           int64_t count) const {
     const RecurrentStack& stack = layers_.stack;
@@ -153,9 +153,9 @@ class LoopGradient {
     const Tensor inputs = recurrent    ? rows_of(layers_.previous, first)
                           : first == 0 ? views::as_rows(x_.get())
                                        : rows_of(between_, first - 1);
-    const Tensor product = multiply(views::transposed(dgates), inputs, wide);
+    const Tensor gemm = multiply(views::transposed(dgates), inputs, wide);
     const int64_t columns = !recurrent && first == 0 ? stack.input_size : stack.hidden_size;
-    return views::corner(product, product.shape().with(last - 1, rows()).with(last, columns));
+    return views::corner(gemm, gemm.shape().with(last - 1, rows()).with(last, columns));
   }
 
   prim::CellLayers layers_;

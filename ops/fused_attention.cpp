@@ -3,16 +3,16 @@
 #include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
-#include "mezzo/lowering/distinct_rows.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/random.h"
 #include "mezzo/core/services/service.h"
 #include "mezzo/core/views.h"
+#include "mezzo/lowering/distinct_rows.h"
 
 namespace mezzo {
 namespace {
 
-/// Uninitialised, with heads and places in the order that `model` has them. Heads that were split
+/// Uninitialised, with heads and tokens in the order that `model` has them. Heads that were split
 /// off a projection can then be joined again without a copy.
 Tensor empty_heads(const Shape& shape, const Tensor& model) {
   Shape order = {0, 1, 2, 3};

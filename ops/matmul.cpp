@@ -2,11 +2,11 @@
 
 #include "mezzo/amp/half_copy.h"
 #include "mezzo/core/copy.h"
-#include "mezzo/core/map.h"
 #include "mezzo/core/gemm.h"
+#include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
-#include "mezzo/ops/op.h"
 #include "mezzo/ops/gemm_operands.h"
+#include "mezzo/ops/op.h"
 #include "mezzo/ops/view.h"
 
 namespace mezzo {
@@ -22,7 +22,7 @@ Saved save_for(const Tensor& other, const Tensor& operand) {
 }
 
 /// Two matrices, or two equal batches.
-Tensor matrix_product(const Tensor& a, const Tensor& b, DType dtype) {
+Tensor matrix_gemm(const Tensor& a, const Tensor& b, DType dtype) {
   const Tensor left = amp::operand_for(a, dtype), right = amp::operand_for(b, dtype);
   const auto backward = [left = save_for(b, left), right = save_for(a, right),
                          a_type = gradient_type(a, dtype),
@@ -38,17 +38,17 @@ Shape joined(Shape leading, const Shape& trailing) {
   return leading;
 }
 
-Tensor batched_product(const Tensor& a, const Tensor& b, DType dtype) {
+Tensor batched_gemm(const Tensor& a, const Tensor& b, DType dtype) {
   const int64_t m = a.size(-2), k = a.size(-1), n = b.size(-1);
-  if (a.dim() == 2 && b.dim() == 2) return matrix_product(a, b, dtype);
+  if (a.dim() == 2 && b.dim() == 2) return matrix_gemm(a, b, dtype);
   if (b.dim() == 2)
-    return view(matrix_product(flatten(a, 0, -2), b, dtype), a.shape().with(a.dim() - 1, n));
+    return view(matrix_gemm(flatten(a, 0, -2), b, dtype), a.shape().with(a.dim() - 1, n));
   const Shape batch = broadcast_shapes(kMatmul.name, batch_of(a), batch_of(b));
   const auto as_batch = [&](const Tensor& x, const Shape& matrix) {
     const Shape flat = joined({batch.numel()}, matrix);
     return x.shape() == flat ? x : reshape(expand(x, joined(batch, matrix)), flat);
   };
-  const Tensor result = matrix_product(as_batch(a, {m, k}), as_batch(b, {k, n}), dtype);
+  const Tensor result = matrix_gemm(as_batch(a, {m, k}), as_batch(b, {k, n}), dtype);
   return batch.size() == 1 ? result : view(result, joined(batch, {m, n}));
 }
 
@@ -60,7 +60,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   const DType dtype = kMatmul.dtype_for({a, b});
   MEZZO_CHECK(dtype != kBool, "matmul: is not defined for bool");
   Tensor result =
-      batched_product(a.dim() > 1 ? a : unsqueeze(a, 0), b.dim() > 1 ? b : unsqueeze(b, 1), dtype);
+      batched_gemm(a.dim() > 1 ? a : unsqueeze(a, 0), b.dim() > 1 ? b : unsqueeze(b, 1), dtype);
   if (a.dim() == 1) result = squeeze(result, Shape{-2});
   return b.dim() == 1 ? squeeze(result, Shape{-1}) : result;
 }
@@ -89,7 +89,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const DType dtype = kLinear.dtype_for({x, weight, bias});
   kLinear.check_floating(x);
 
-  // Padded once here, the operands serve all three products of a training step.
+  // Padded once here, the operands serve all three GEMMs of a training step.
   const Tensor rows = views::as_rows(x);
   const int64_t m = rows.size(0), multiple = padding_multiple(m, k, n, dtype, x.device());
   const int64_t padded_k = round_up(k, multiple), padded_n = round_up(n, multiple);

@@ -2,10 +2,10 @@
 
 #include "mezzo/autograd/engine.h"
 #include "mezzo/core/backend.h"
-#include "mezzo/core/services/cell_loop_choice.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/recorder.h"
+#include "mezzo/core/services/cell_loop_choice.h"
 #include "mezzo/core/services/service.h"
 #include "mezzo/ops/recurrent_routes.h"
 

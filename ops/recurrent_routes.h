@@ -15,7 +15,7 @@ prim::RecurrentStack checked_stack(prim::Cell cell, const Tensor& input,
 
 bool prefers_cell_loops(const prim::RecurrentStack& stack, Device device);
 
-/// As CellLoop primitives among ordinary products and sums.
+/// As CellLoop primitives among ordinary GEMMs and sums.
 RecurrentResult cell_loops(const prim::RecurrentStack& stack, const Tensor& input,
                            const RecurrentState& state, const Tensors& weights,
                            const Tensor& lengths = {}, bool reverse = false);

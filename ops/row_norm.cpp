@@ -13,7 +13,7 @@
 namespace mezzo {
 namespace {
 
-// They calculate in float32 either way. A 16-bit result saves the products that follow a cast.
+// They calculate in float32 either way. A 16-bit result saves the GEMMs that follow a cast.
 const Op kLayerNorm("layer_norm", amp::Rule::kLow), kRmsNorm("rms_norm", amp::Rule::kLow);
 const Op kNormalize("normalize");
 

@@ -27,7 +27,7 @@ Tensor remaining_sums(const Tensor& x, int dim) {
   return copy_of(views::flip(scanned(views::flip(x, dim), dim, false, dtype), dim));
 }
 
-Tensor product_gradient(const Tensor& grad, const Tensor& x, int dim) {
+Tensor matmul_gradient(const Tensor& grad, const Tensor& x, int dim) {
   const DType dtype = compute_type(grad.dtype());
   const auto weighted_products = [&](const Tensor& factors) {
     return remaining_sums(
@@ -58,9 +58,8 @@ Tensor cumsum(const Tensor& x, int64_t dim, std::optional<DType> dtype) {
 
 Tensor cumprod(const Tensor& x, int64_t dim, std::optional<DType> dtype) {
   const int d = wrap_dim(kCumprod.name, dim, x.dim());
-  return record(
-      kCumprod.name, scanned(x, d, true, result_dtype(kCumprod, x, dtype)), {x},
-      [d, x = save(x)](const Tensor& grad) { return product_gradient(grad, x.get(), d); });
+  return record(kCumprod.name, scanned(x, d, true, result_dtype(kCumprod, x, dtype)), {x},
+                [d, x = save(x)](const Tensor& grad) { return matmul_gradient(grad, x.get(), d); });
 }
 
 }  // namespace mezzo

@@ -3,11 +3,11 @@
 #include "mezzo/amp/half_copy.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
-#include "mezzo/core/map.h"
 #include "mezzo/core/gemm.h"
+#include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
-#include "mezzo/ops/op.h"
 #include "mezzo/ops/gemm_operands.h"
+#include "mezzo/ops/op.h"
 
 namespace mezzo {
 

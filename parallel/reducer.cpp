@@ -2,9 +2,9 @@
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
-#include "mezzo/parallel/stream_order.h"
 #include "mezzo/core/views.h"
 #include "mezzo/parallel/flat.h"
+#include "mezzo/parallel/stream_order.h"
 
 namespace mezzo::parallel {
 namespace {

@@ -26,7 +26,7 @@ struct Average {
   std::string tensors;
   /// Each with its time, the costliest first.
   std::vector<std::pair<std::string, double>> kernels;
-  /// Whether they ran in all its products. Unset if it has none on a GPU.
+  /// Whether they ran in all its GEMMs. Unset if it has none on a GPU.
   std::optional<bool> uses_tensor_cores;
 };
 

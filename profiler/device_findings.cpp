@@ -19,13 +19,13 @@ std::string awkward(int64_t size) {
                 " is)");
 }
 
-/// The size that a copy extends to a multiple, or cuts back from one, for a product in its op.
-std::optional<int64_t> padded_size(const Event& copy, const std::vector<const Event*>& products) {
+/// The size that a copy extends to a multiple, or cuts back from one, for a GEMM in its op.
+std::optional<int64_t> padded_size(const Event& copy, const std::vector<const Event*>& gemms) {
   if (copy.work.kind != Kind::kCopy && copy.work.kind != Kind::kCast) return std::nullopt;
   for (const int64_t size : copy.work.tensors[0].shape) {
-    for (const Event* product : products) {
+    for (const Event* gemm : gemms) {
       const auto has = [&](int64_t wanted) {
-        return std::ranges::any_of(product->work.tensors,
+        return std::ranges::any_of(gemm->work.tensors,
                                    [&](const auto& use) { return use.shape.contains(wanted); });
       };
       if (!has(size) &&
@@ -76,7 +76,7 @@ class Judge {
   explicit Judge(const Trace& trace)
       : copies(trace), off_tensor_cores(trace), slow(trace), trace_(trace), usual_(trace) {
     for (const Event& event : trace.events) {
-      if (event.work.kind == Kind::kProduct) products_by_op_[*event.parent].push_back(&event);
+      if (event.work.kind == Kind::kProduct) gemms_by_op_[*event.parent].push_back(&event);
     }
   }
 
@@ -87,8 +87,8 @@ class Judge {
     const double time = usual_.of(event);
     if (work.kind == Kind::kRearrangement) {
       copies.add(event, time, describe_tensors(work));
-    } else if (const auto size = padded_size(event, products_by_op_[*event.parent])) {
-      copies.add(event, time, "pads a product, as " + awkward(*size));
+    } else if (const auto size = padded_size(event, gemms_by_op_[*event.parent])) {
+      copies.add(event, time, "pads a GEMM, as " + awkward(*size));
     } else if (!judge_tensor_cores(event, time, *limits)) {
       judge_speed(event, time, *limits);
     }
@@ -102,7 +102,7 @@ class Judge {
     if (work.kind != Kind::kProduct || event.kernels.empty() ||
         std::ranges::any_of(event.kernels, &Kernel::uses_tensor_cores))
       return false;
-    // A thin product waits for memory on any core.
+    // A thin GEMM waits for memory on any core.
     const Floors without({.flops = work.flops, .bytes = work.bytes}, limits);
     if (without.arithmetic < without.memory) return false;
     const Floors with({.flops = work.flops, .bytes = work.bytes, .dtype = kBFloat16}, limits);
@@ -127,7 +127,7 @@ class Judge {
 
   const Trace& trace_;
   UsualTimes usual_;
-  std::map<size_t, std::vector<const Event*>> products_by_op_;
+  std::map<size_t, std::vector<const Event*>> gemms_by_op_;
 };
 
 Advice advice_on(const Places& places, const char* cause, const std::string& finding,
@@ -142,19 +142,19 @@ std::vector<Advice> device_findings(const Trace& trace, double start) {
   for (const Event& event : trace.events) {
     if (event.activity == Activity::kPrimitive && event.start >= start) judge.judge(event);
   }
-  return {advice_on(
-              judge.copies, "layout-copies", "Some copies only rearrange or pad memory.",
-              "Drop contiguous() after a transpose, as ops take any strides; avoid reshape across "
-              "permuted dimensions; make widths and vocabularies multiples of 8."),
-          advice_on(judge.off_tensor_cores, "no-tensor-cores",
-                    "Some products run off the tensor cores.",
-                    "Run the forward pass under mezzo.autocast, or call "
-                    "mezzo.set_float32_matmul_precision(\"high\"); make sizes multiples of 8."),
-          advice_on(judge.slow, "slow-kernels",
-                    concat("Some kernels reach under ", std::lround(100 * kPoor),
-                           "% of the device's arithmetic and of its bandwidth."),
-                    "Thin shapes, strided reads and long chains of dependent steps leave a device "
-                    "idle. Try a larger batch, wider layers or another layout.")};
+  return {
+      advice_on(
+          judge.copies, "layout-copies", "Some copies only rearrange or pad memory.",
+          "Drop contiguous() after a transpose, as ops take any strides; avoid reshape across "
+          "permuted dimensions; make widths and vocabularies multiples of 8."),
+      advice_on(judge.off_tensor_cores, "no-tensor-cores", "Some GEMMs run off the tensor cores.",
+                "Run the forward pass under mezzo.autocast, or call "
+                "mezzo.set_float32_matmul_precision(\"high\"); make sizes multiples of 8."),
+      advice_on(judge.slow, "slow-kernels",
+                concat("Some kernels reach under ", std::lround(100 * kPoor),
+                       "% of the device's arithmetic and of its bandwidth."),
+                "Thin shapes, strided reads and long chains of dependent steps leave a device "
+                "idle. Try a larger batch, wider layers or another layout.")};
 }
 
 }  // namespace mezzo::profiler

@@ -4,8 +4,8 @@
 
 #include "mezzo/core/backend.h"
 #include "mezzo/core/copy.h"
-#include "mezzo/core/plugin.h"
 #include "mezzo/core/gemm.h"
+#include "mezzo/core/plugin.h"
 #include "mezzo/core/recorder.h"
 
 namespace mezzo::profiler {
@@ -31,10 +31,10 @@ double best_rate(double amount, const std::function<void()>& work) {
 DeviceLimits measure_cpu() {
   constexpr int64_t kSide = 512, kElements = int64_t{1} << 23;
   const Recorder::Scope unrecorded(nullptr);
-  const Tensor matrix = filled({kSide, kSide}, 1, kFloat32, kCPU), product = empty_like(matrix);
+  const Tensor matrix = filled({kSide, kSide}, 1, kFloat32, kCPU), gemm = empty_like(matrix);
   const Tensor source = filled({kElements}, 1, kFloat32, kCPU), target = empty_like(source);
   const double flops =
-      best_rate(2.0 * kSide * kSide * kSide, [&] { multiply_into(product, matrix, matrix); });
+      best_rate(2.0 * kSide * kSide * kSide, [&] { multiply_into(gemm, matrix, matrix); });
   const double bytes = best_rate(2.0 * sizeof(float) * kElements, [&] { copy(target, source); });
   // 16-bit numbers are widened to be multiplied.
   return {concat("CPU, ", get_num_threads(), " threads"), bytes, flops, flops / 2, flops, flops};

@@ -104,7 +104,7 @@ Work work_of(Primitive& primitive, Device device) {
   Work work{std::visit([](const auto& specific) { return kind_of(specific); }, primitive), device};
   Traffic traffic(work, most_elements(primitive));
   visit_fields(primitive, traffic);
-  count_products(primitive, work);
+  count_gemms(primitive, work);
   return work;
 }
 

@@ -15,7 +15,7 @@ namespace mezzo::profiler {
 struct Work {
   enum class Kind : uint8_t {
     kOther,
-    /// Matrix products, in any form: convolutions, attention and recurrent layers too.
+    /// GEMMs, in any form: convolutions, attention and recurrent layers too.
     kProduct,
     kFill,
     kCopy,
@@ -38,13 +38,13 @@ struct Work {
 
   Kind kind = Kind::kOther;
   Device device;
-  /// Two for each multiplication of a product. Other arithmetic is not counted.
+  /// Two for each multiplication of a GEMM. Other arithmetic is not counted.
   int64_t flops = 0;
   /// The least that must move: each distinct element once, and twice if it is updated.
   int64_t bytes = 0;
   /// Of the tensors that it is the first to write.
   int64_t new_bytes = 0;
-  /// For a product: the type of its operands, and a size that tensor cores cannot take, or 0.
+  /// For a GEMM: the type of its operands, and a size that tensor cores cannot take, or 0.
   DType dtype = kFloat32;
   bool allows_tf32 = false;
   int64_t awkward_size = 0;
@@ -54,8 +54,8 @@ struct Work {
 
 Work work_of(Primitive& primitive, Device device);
 
-/// Fills in the kind, the FLOPs and the operands' type, if the primitive is a product.
-void count_products(const Primitive& primitive, Work& work);
+/// Fills in the kind, the FLOPs and the operands' type, if the primitive is a GEMM.
+void count_gemms(const Primitive& primitive, Work& work);
 
 /// As in "bfloat16 [8, 4] permuted, bfloat16 [4, 2] -> float32 [8, 2]".
 std::string describe_tensors(const Work& work);

@@ -1,5 +1,5 @@
-#include "mezzo/capture/loops/batched_forms.h"
 #include "mezzo/capture/graph/passes.h"
+#include "mezzo/capture/loops/batched_forms.h"
 
 namespace mezzo::capturing {
 namespace {
@@ -18,7 +18,7 @@ std::optional<std::vector<size_t>> private_results(const StepGraph& graph, size_
 
 }  // namespace
 
-void hoist_invariants(StepGraph& graph) {
+void eliminate_common_subexpressions(StepGraph& graph) {
   // The earliest buffer that is known to hold the same as each, and how often each was written.
   std::vector<size_t> earliest(graph.buffers.size());
   std::vector<int64_t> versions(graph.buffers.size());

@@ -1,5 +1,5 @@
-#include "mezzo/capture/schedule/dependencies.h"
 #include "mezzo/capture/graph/passes.h"
+#include "mezzo/capture/schedule/dependencies.h"
 
 namespace mezzo::capturing {
 namespace {

@@ -1,13 +1,13 @@
 #include <set>
 
-#include "mezzo/capture/loops/gathering.h"
 #include "mezzo/capture/graph/passes.h"
+#include "mezzo/capture/loops/gathering.h"
 #include "mezzo/core/views.h"
 
 namespace mezzo::capturing {
 namespace {
 
-/// Smaller chunks would leave the products of a narrow layer too little work for a launch.
+/// Smaller chunks would leave the GEMMs of a narrow layer too little work for a launch.
 constexpr int64_t kChunkBytes = 64 << 20;
 /// Each chunk reads and writes the weight's gradient. With this many rows for each input feature,
 /// that is a small part of its traffic.
@@ -123,9 +123,9 @@ class LossChain {
   bool is_cut_along(const Tensor& x, int dim) const {
     return holder_of(x) == nullptr || row_dim(x) == dim;
   }
-  /// Whether the rows are what a product sums over, as for a weight's gradient.
-  bool sums_over_rows(const prim::Matmul& product) const {
-    return row_dim(product.a) == 1 || row_dim(product.b) == 0;
+  /// Whether the rows are what a GEMM sums over, as for a weight's gradient.
+  bool sums_over_rows(const prim::Matmul& gemm) const {
+    return row_dim(gemm.a) == 1 || row_dim(gemm.b) == 0;
   }
 
   bool divides(const Formula& formula) const {
@@ -149,16 +149,15 @@ class LossChain {
              sum->outputs[0].shape() == sum->shape.with(0, 1) &&
              holder_of(sum->outputs[0]) == nullptr && divides(sum->formula);
     }
-    const auto* product = std::get_if<prim::Matmul>(&primitive);
-    if (product == nullptr || product->out.dim() != 2) return false;
-    if (sums_over_rows(*product)) {
+    const auto* gemm = std::get_if<prim::Matmul>(&primitive);
+    if (gemm == nullptr || gemm->out.dim() != 2) return false;
+    if (sums_over_rows(*gemm)) {
       // Adding up the chunks in 16 bits would round each of them.
-      return is_cut_along(product->a, 1) && is_cut_along(product->b, 0) &&
-             holder_of(product->out) == nullptr && !is_half(product->out.dtype()) &&
-             !product->bias.defined();
+      return is_cut_along(gemm->a, 1) && is_cut_along(gemm->b, 0) &&
+             holder_of(gemm->out) == nullptr && !is_half(gemm->out.dtype()) &&
+             !gemm->bias.defined();
     }
-    return is_cut_along(product->a, 0) && is_cut_along(product->out, 0) &&
-           holder_of(product->b) == nullptr;
+    return is_cut_along(gemm->a, 0) && is_cut_along(gemm->out, 0) && holder_of(gemm->b) == nullptr;
   }
 
   /// Whether no member uses what another writes, but for the two buffers.
@@ -200,14 +199,14 @@ class LossChain {
         cut(*x, 0);
       return cut(fused->map);
     }
-    auto& product = std::get<prim::Matmul>(primitive);
-    if (sums_over_rows(product)) {
-      cut(product.a, 1);
-      cut(product.b, 0);
-      product.accumulate |= first_ > 0;
+    auto& gemm = std::get<prim::Matmul>(primitive);
+    if (sums_over_rows(gemm)) {
+      cut(gemm.a, 1);
+      cut(gemm.b, 0);
+      gemm.accumulate |= first_ > 0;
     } else {
-      cut(product.a, 0);
-      cut(product.out, 0);
+      cut(gemm.a, 0);
+      cut(gemm.out, 0);
     }
   }
 

@@ -1,5 +1,5 @@
-#include "mezzo/capture/graph/joining.h"
 #include "mezzo/capture/fusion/loss_gradient.h"
+#include "mezzo/capture/graph/joining.h"
 #include "mezzo/capture/graph/passes.h"
 #include "mezzo/core/backend.h"
 #include "mezzo/core/views.h"
@@ -10,7 +10,7 @@ namespace {
 /// Fewer logits pass through the cache, and fewer classes take less memory than the slopes would.
 constexpr int64_t kLeastLogits = 1 << 23, kLeastClasses = 1 << 10;
 
-/// Float32 tells no more apart.
+/// Targets are held as floats, which are exact only up to 2^24.
 constexpr int64_t kMostClasses = 1 << 24;
 
 /// The primitives that make and use the logits of one loss, and their gradient.
@@ -31,8 +31,8 @@ class LinearLossParts {
     graph_.replace(loss_at_, prim::LinearLoss{inputs_, loss_.losses, loss_.log_sums, slopes});
     graph_.replace(gradient_at_, prim::Map{*dlosses_, {dlosses}});
     if (dinput_at_) {
-      const auto product = [](Expr slope, Expr dloss) { return slope * dloss; };
-      graph_.replace(*dinput_at_, prim::Map{formula(product, slopes, dlosses),
+      const auto gemm = [](Expr slope, Expr dloss) { return slope * dloss; };
+      graph_.replace(*dinput_at_, prim::Map{formula(gemm, slopes, dlosses),
                                             {as<prim::Matmul>(*dinput_at_)->out}});
     }
     if (dweight_at_) fuse_parameter_gradients(*dweight_at_, views::select(dlosses, 1, 0));
@@ -101,13 +101,13 @@ class LinearLossParts {
 
   bool find_uses_of_gradient() {
     for (const size_t reader : graph_.readers(graph_.buffer_of(gradient_))) {
-      const auto* product = as<prim::Matmul>(reader);
+      const auto* gemm = as<prim::Matmul>(reader);
       const auto multiplies = [&](const Tensor& a, const Tensor& b) {
-        return product != nullptr && !product->bias.defined() && same_elements(product->a, a) &&
-               same_elements(product->b, b);
+        return gemm != nullptr && !gemm->bias.defined() && same_elements(gemm->a, a) &&
+               same_elements(gemm->b, b);
       };
       const auto* sum = as<prim::Reduce>(reader);
-      if (!dinput_at_ && multiplies(gradient_, inputs_.weight) && !product->accumulate) {
+      if (!dinput_at_ && multiplies(gradient_, inputs_.weight) && !gemm->accumulate) {
         dinput_at_ = reader;
       } else if (!dweight_at_ && multiplies(views::transposed(gradient_), inputs_.input)) {
         dweight_at_ = reader;
@@ -123,22 +123,20 @@ class LinearLossParts {
   }
 
   void fuse_parameter_gradients(size_t position, const Tensor& dlosses) {
-    const prim::Matmul product = *as<prim::Matmul>(position);
-    prim::LinearLossBackward backward{inputs_, loss_.log_sums, dlosses, product.out};
+    const prim::Matmul gemm = *as<prim::Matmul>(position);
+    prim::LinearLossBackward backward{inputs_, loss_.log_sums, dlosses, gemm.out};
     if (dbias_at_) {
       const Tensors outputs = as<prim::Reduce>(*dbias_at_)->outputs;
       backward.dbias = temporary(outputs[0].shape());
       graph_.replace(*dbias_at_, prim::Map{value_of(backward.dbias), outputs});
     }
     const size_t first = std::min(position, dbias_at_.value_or(position));
-    if (!product.accumulate && first == position)
-      return graph_.replace(position, std::move(backward));
-    backward.dweight = temporary(product.out.shape());
+    if (!gemm.accumulate && first == position) return graph_.replace(position, std::move(backward));
+    backward.dweight = temporary(gemm.out.shape());
     const auto sum = [](Expr earlier, Expr added) { return earlier + added; };
-    graph_.replace(position,
-                   prim::Map{product.accumulate ? formula(sum, product.out, backward.dweight)
-                                                : value_of(backward.dweight),
-                             {product.out}});
+    graph_.replace(position, prim::Map{gemm.accumulate ? formula(sum, gemm.out, backward.dweight)
+                                                       : value_of(backward.dweight),
+                                       {gemm.out}});
     graph_.insert_before(first, std::move(backward));
   }
 

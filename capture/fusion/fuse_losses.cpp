@@ -1,6 +1,6 @@
-#include "mezzo/capture/loops/gathering.h"
 #include "mezzo/capture/fusion/loss_gradient.h"
 #include "mezzo/capture/graph/passes.h"
+#include "mezzo/capture/loops/gathering.h"
 
 namespace mezzo::capturing {
 namespace {

@@ -1,13 +1,13 @@
-#include "mezzo/capture/schedule/dependencies.h"
-#include "mezzo/capture/loops/gathering.h"
 #include "mezzo/capture/graph/passes.h"
-#include "mezzo/lowering/thin_gemm.h"
+#include "mezzo/capture/loops/gathering.h"
+#include "mezzo/capture/schedule/dependencies.h"
 #include "mezzo/core/views.h"
+#include "mezzo/lowering/thin_gemm.h"
 
 namespace mezzo::capturing {
 namespace {
 
-/// One block reads an entry's keys and values. Beyond this many, the products spread better alone.
+/// One block reads an entry's keys and values. Beyond this many, the GEMMs spread better alone.
 constexpr int64_t kMostElements = 1 << 16;
 
 /// The passes over [rows, keys], if their rows and all their tensors can be seen so.
@@ -47,19 +47,18 @@ bool is_same_matrix(const Tensor& a, const Tensor& b) {
          a.layout().offset == b.layout().offset && a.is_contiguous() && b.is_contiguous();
 }
 
-std::optional<ThinProduct> thin_product_at(const StepGraph& graph, size_t position, bool dots) {
-  const auto* product = std::get_if<prim::Matmul>(&graph.primitives[position]);
-  std::optional<ThinProduct> thin = product != nullptr ? ThinProduct::of(*product) : std::nullopt;
+std::optional<ThinGemm> thin_gemm_at(const StepGraph& graph, size_t position, bool dots) {
+  const auto* gemm = std::get_if<prim::Matmul>(&graph.primitives[position]);
+  std::optional<ThinGemm> thin = gemm != nullptr ? ThinGemm::of(*gemm) : std::nullopt;
   const bool fits = thin && thin->takes_dots() == dots && thin->matrix.dtype() != kFloat64 &&
                     thin->matrix.size(1) * thin->matrix.size(2) <= kMostElements;
   return fits ? thin : std::nullopt;
 }
 
 /// Blocks cannot wait for each other, so whatever one part writes, the passes may read only in the
-/// same place, and the products not at all, but for the weights.
+/// same place, and the GEMMs not at all, but for the weights.
 bool keeps_entries_apart(prim::SingleQueryAttention attention) {
-  const ThinProduct score = *ThinProduct::of(attention.score),
-                    blend = *ThinProduct::of(attention.blend);
+  const ThinGemm score = *ThinGemm::of(attention.score), blend = *ThinGemm::of(attention.blend);
   Tensors written = attention.weigh.map.outputs;
   written.insert(written.end(), {score.out, blend.out});
   const auto clashes = [&](const Tensor& x) {
@@ -80,8 +79,8 @@ bool keeps_entries_apart(prim::SingleQueryAttention attention) {
 
 std::optional<prim::SingleQueryAttention> fused(const StepGraph& graph, const Group& parts) {
   const auto* passes = std::get_if<prim::RowPasses>(&graph.primitives[parts[1]]);
-  const std::optional<ThinProduct> score = thin_product_at(graph, parts[0], /*dots=*/true),
-                                   blend = thin_product_at(graph, parts[2], /*dots=*/false);
+  const std::optional<ThinGemm> score = thin_gemm_at(graph, parts[0], /*dots=*/true),
+                                blend = thin_gemm_at(graph, parts[2], /*dots=*/false);
   if (passes == nullptr || !score || !blend || score->bias.defined() || score->accumulate ||
       score->out.size(1) > prim::SingleQueryAttention::kMostKeys)
     return {};
@@ -102,7 +101,7 @@ void fuse_single_queries(StepGraph& graph) {
   std::vector<Group> groups;
   std::vector<bool> is_taken(graph.primitives.size());
   for (size_t blend = 0; blend < graph.primitives.size(); ++blend) {
-    if (!thin_product_at(graph, blend, /*dots=*/false)) continue;
+    if (!thin_gemm_at(graph, blend, /*dots=*/false)) continue;
     for (size_t weigh : dependencies[blend]) {
       for (size_t score : dependencies[weigh]) {
         const Group parts{score, weigh, blend};

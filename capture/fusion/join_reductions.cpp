@@ -1,7 +1,7 @@
 
 
-#include "mezzo/capture/graph/joining.h"
 #include "mezzo/capture/fusion/map_reduces.h"
+#include "mezzo/capture/graph/joining.h"
 #include "mezzo/capture/graph/passes.h"
 
 namespace mezzo::capturing {

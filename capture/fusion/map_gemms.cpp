@@ -1,5 +1,5 @@
-#include "mezzo/capture/graph/joining.h"
 #include "mezzo/capture/fusion/map_reduces.h"
+#include "mezzo/capture/graph/joining.h"
 #include "mezzo/capture/graph/passes.h"
 
 namespace mezzo::capturing {
@@ -16,8 +16,8 @@ bool sums_columns(const prim::Reduce& reduce) {
          std::ranges::all_of(reduce.outputs, is_row);
 }
 
-std::optional<prim::MatmulAndMap> mapped(const prim::Matmul& product, const Primitive& reader) {
-  const Tensor& result = product.out;
+std::optional<prim::MatmulAndMap> mapped(const prim::Matmul& gemm, const Primitive& reader) {
+  const Tensor& result = gemm.out;
   std::optional<prim::MapReduce> work = as_joinable(reader);
   if (!work || work->stored.empty() || work->reduce.formula.compute != kFloat32) return {};
   work = reshaped(std::move(*work), result.layout());
@@ -36,26 +36,26 @@ std::optional<prim::MatmulAndMap> mapped(const prim::Matmul& product, const Prim
   });
   std::optional<Formula> formula = possible ? joiner.finish(results) : std::nullopt;
   if (!formula) return {};
-  return prim::MatmulAndMap{product, std::move(*formula), work->stored, work->reduce.outputs};
+  return prim::MatmulAndMap{gemm, std::move(*formula), work->stored, work->reduce.outputs};
 }
 
 }  // namespace
 
-void map_products(StepGraph& graph) {
+void map_gemms(StepGraph& graph) {
   for (size_t position = 0; position < graph.primitives.size(); ++position) {
-    const auto* product = std::get_if<prim::Matmul>(&graph.primitives[position]);
-    if (product == nullptr || product->accumulate || product->out.dim() != 2 ||
-        !is_half(product->out.dtype()) || !product->out.is_contiguous() ||
-        product->out.numel() < kLeastResults)
+    const auto* gemm = std::get_if<prim::Matmul>(&graph.primitives[position]);
+    if (gemm == nullptr || gemm->accumulate || gemm->out.dim() != 2 ||
+        !is_half(gemm->out.dtype()) || !gemm->out.is_contiguous() ||
+        gemm->out.numel() < kLeastResults)
       continue;
-    const size_t buffer = graph.buffer_of(product->out);
+    const size_t buffer = graph.buffer_of(gemm->out);
     const std::vector<size_t>& readers = graph.readers(buffer);
     const auto reader = std::ranges::upper_bound(readers, position);
     if (reader == readers.end() || *reader - position > kFarthest ||
         !graph.can_join(position, *reader))
       continue;
     const size_t place = *reader;
-    std::optional<prim::MatmulAndMap> fused = mapped(*product, graph.primitives[place]);
+    std::optional<prim::MatmulAndMap> fused = mapped(*gemm, graph.primitives[place]);
     if (!fused) continue;
     fused->keeps_result = graph.buffers[buffer].kept || place != readers.back();
     Primitive replacement = std::move(*fused);

@@ -1,8 +1,8 @@
 #include "mezzo/capture/graph/compilation.h"
 
-#include "mezzo/capture/schedule/arena.h"
 #include "mezzo/capture/graph/explanation.h"
 #include "mezzo/capture/graph/passes.h"
+#include "mezzo/capture/schedule/arena.h"
 #include "mezzo/capture/schedule/warm_up.h"
 
 namespace mezzo::capturing {
@@ -17,7 +17,7 @@ void optimize(StepGraph& graph, const std::set<std::string>& disabled_passes, De
     pass.run(graph);
     graph.close_gaps();
   }
-  if (!device.is_cpu()) rehearse_new_work(graph, known_problems, device);
+  if (!device.is_cpu()) warm_up_new_work(graph, known_problems, device);
 }
 
 struct Plan {

@@ -12,11 +12,11 @@ void remove_dead_code(StepGraph& graph);
 /// fuses like any other. The memory plan puts what is left in place again.
 void rename_writes(StepGraph& graph);
 /// Does work only once that a loop repeats on the same inputs, such as casting what it attends to.
-void hoist_invariants(StepGraph& graph);
+void eliminate_common_subexpressions(StepGraph& graph);
 /// Makes one call of a recurrent stack that is called step by step on inputs known in advance.
 void join_steps(StepGraph& graph);
 /// Makes the alike terms of a long sum in one go. So a weight that is used at every time step gets
-/// one gradient product for all the steps, and likewise a bias, an embedding or an attended memory.
+/// one gradient GEMM for all the steps, and likewise a bias, an embedding or an attended memory.
 void merge_sums(StepGraph& graph);
 /// Runs a loop's work for all its steps at once, wherever one step does not need the one before.
 void batch_repeats(StepGraph& graph);
@@ -32,11 +32,11 @@ void fold_padding(StepGraph& graph);
 /// the output of a norm and a ReLU from the norm's input. Inlining may then pay where it did not.
 void recompute_operands(StepGraph& graph);
 /// Makes the weight and bias gradients of narrow 16-bit layers in one pass over their many rows.
-void batch_tall_products(StepGraph& graph);
+void batch_tall_gemms(StepGraph& graph);
 /// Moves a reduction into the kernel that makes or reads its data, and a map of its totals with it.
 void join_reductions(StepGraph& graph);
-/// Moves a bias, a ReLU or the sum with an earlier gradient into the product that it follows.
-void fold_into_products(StepGraph& graph);
+/// Moves a bias, a ReLU or the sum with an earlier gradient into the GEMM that it follows.
+void fold_into_gemms(StepGraph& graph);
 /// Scatters a few entries straight into the tensor to which they are then added, as an embedding's
 /// gradient is to that of a tied output layer, in place of a table of zeros.
 void fold_into_scatters(StepGraph& graph);
@@ -55,12 +55,12 @@ void chunk_logits(StepGraph& graph);
 void fold_into_convolutions(StepGraph& graph);
 /// Likewise for an average over short windows of stride 1.
 void fold_into_pools(StepGraph& graph);
-/// Makes one primitive of attention with a single query, written as a product, a softmax and a
-/// product, and likewise of its gradient.
+/// Makes one primitive of attention with a single query, written as a GEMM, a softmax and a
+/// GEMM, and likewise of its gradient.
 void fuse_single_queries(StepGraph& graph);
-/// Joins a large 16-bit product with the map that reads it, such as a GELU, or its gradient with
+/// Joins a large 16-bit GEMM with the map that reads it, such as a GELU, or its gradient with
 /// the sums that give a bias's.
-void map_products(StepGraph& graph);
+void map_gemms(StepGraph& graph);
 /// Launches runs of small, independent maps together.
 void batch_maps(StepGraph& graph);
 /// Makes a temporary that ends by being copied to lasting memory, as a gradient is to its bucket,
@@ -80,12 +80,12 @@ inline constexpr std::array kPasses = {
     Pass{"dead_code", remove_dead_code},
     Pass{"rename_writes", rename_writes},
     Pass{"dead_code", remove_dead_code},
-    Pass{"hoist_invariants", hoist_invariants},
+    Pass{"hoist_invariants", eliminate_common_subexpressions},
     Pass{"fold_padding", fold_padding},
     Pass{"join_steps", join_steps},
     Pass{"merge_sums", merge_sums},
     Pass{"batch_repeats", batch_repeats},
-    Pass{"fold_into_products", fold_into_products},
+    Pass{"fold_into_products", fold_into_gemms},
     Pass{"fold_into_scatters", fold_into_scatters},
     Pass{"inline_maps", inline_maps},
     Pass{"recompute_operands", recompute_operands},
@@ -98,9 +98,9 @@ inline constexpr std::array kPasses = {
     Pass{"merge_maps", merge_maps},
     Pass{"fuse_rows", fuse_rows},
     Pass{"fuse_single_queries", fuse_single_queries},
-    Pass{"batch_tall_products", batch_tall_products},
+    Pass{"batch_tall_products", batch_tall_gemms},
     Pass{"join_reductions", join_reductions},
-    Pass{"map_products", map_products},
+    Pass{"map_products", map_gemms},
     Pass{"batch_maps", batch_maps},
     Pass{"write_in_place", write_in_place},
     Pass{"fold_into_updates", fold_into_updates},

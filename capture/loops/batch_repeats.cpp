@@ -1,9 +1,9 @@
 #include <queue>
 #include <set>
 
-#include "mezzo/capture/schedule/dependencies.h"
-#include "mezzo/capture/loops/batched_forms.h"
 #include "mezzo/capture/graph/passes.h"
+#include "mezzo/capture/loops/batched_forms.h"
+#include "mezzo/capture/schedule/dependencies.h"
 
 namespace mezzo::capturing {
 namespace {

@@ -40,7 +40,7 @@ void lift(prim::Reduce& reduce, int64_t count) {
   for (Tensor& output : reduce.outputs) output = with_rank(output, reduce.shape.size());
 }
 
-/// Repeats of a loop over a matrix become one over a taller matrix, as products and losses do, so
+/// Repeats of a loop over a matrix become one over a taller matrix, as GEMMs and losses do, so
 /// that later passes find them as they would in a model without steps. False if they cannot.
 bool join_rows(Primitive& stacked, Stacker& stacker) {
   auto* map = std::get_if<prim::Map>(&stacked);
@@ -75,38 +75,38 @@ bool join_rows(Primitive& stacked, Stacker& stacker) {
   return true;
 }
 
-/// Products that share their right side are one product with more rows.
-std::optional<prim::Matmul> with_more_rows(prim::Matmul product, Stacker& stacker) {
-  const int rows = product.a.dim() - 3;
-  const std::optional<Tensor> out = Stacker::try_join(product.out, rows);
-  if (!is_shared(product.b) || !out || (out->stride(-1) != 1 && out->size(-1) > 1)) return {};
-  product.a = stacker.joined(product.a, rows);
-  product.b = entry_of(product.b);
-  product.out = *out;
-  return product;
+/// GEMMs that share their right side are one GEMM with more rows.
+std::optional<prim::Matmul> with_more_rows(prim::Matmul gemm, Stacker& stacker) {
+  const int rows = gemm.a.dim() - 3;
+  const std::optional<Tensor> out = Stacker::try_join(gemm.out, rows);
+  if (!is_shared(gemm.b) || !out || (out->stride(-1) != 1 && out->size(-1) > 1)) return {};
+  gemm.a = stacker.joined(gemm.a, rows);
+  gemm.b = entry_of(gemm.b);
+  gemm.out = *out;
+  return gemm;
 }
 
-std::optional<Primitive> batched_product(prim::Matmul product, Stacker& stacker) {
-  if (product.bias.defined()) {
-    if (!is_shared(product.bias)) return {};
-    product.bias = entry_of(product.bias);
+std::optional<Primitive> batched_gemm(prim::Matmul gemm, Stacker& stacker) {
+  if (gemm.bias.defined()) {
+    if (!is_shared(gemm.bias)) return {};
+    gemm.bias = entry_of(gemm.bias);
   }
-  if (std::optional<prim::Matmul> taller = with_more_rows(product, stacker)) return *taller;
-  if (!product.bias.defined()) {
-    prim::Matmul mirrored = product;
-    mirrored.a = views::transposed(product.b);
-    mirrored.b = views::transposed(product.a);
-    mirrored.out = views::transposed(product.out);
+  if (std::optional<prim::Matmul> taller = with_more_rows(gemm, stacker)) return *taller;
+  if (!gemm.bias.defined()) {
+    prim::Matmul mirrored = gemm;
+    mirrored.a = views::transposed(gemm.b);
+    mirrored.b = views::transposed(gemm.a);
+    mirrored.out = views::transposed(gemm.out);
     if (std::optional<prim::Matmul> taller = with_more_rows(mirrored, stacker)) return *taller;
   }
-  if (product.a.size(-1) > kLongInnerSize) return {};
-  if (product.out.dim() == 3) return product;
-  for (Tensor* stack : {&product.a, &product.b, &product.out}) {
+  if (gemm.a.size(-1) > kLongInnerSize) return {};
+  if (gemm.out.dim() == 3) return gemm;
+  for (Tensor* stack : {&gemm.a, &gemm.b, &gemm.out}) {
     const std::optional<Tensor> batch = Stacker::try_join(*stack, 0);
     if (!batch) return {};
     *stack = *batch;
   }
-  return product;
+  return gemm;
 }
 
 std::optional<Primitive> batched_loss(prim::CrossEntropy loss, Stacker& stacker) {
@@ -132,8 +132,7 @@ std::optional<Primitive> batched_gather(prim::Gather gather, Stacker& stacker) {
 }
 
 std::optional<Primitive> batched_work(Primitive& stacked, Stacker& stacker) {
-  if (auto* product = std::get_if<prim::Matmul>(&stacked))
-    return batched_product(*product, stacker);
+  if (auto* gemm = std::get_if<prim::Matmul>(&stacked)) return batched_gemm(*gemm, stacker);
   if (auto* loss = std::get_if<prim::CrossEntropy>(&stacked)) return batched_loss(*loss, stacker);
   if (auto* gather = std::get_if<prim::Gather>(&stacked)) return batched_gather(*gather, stacker);
   if (join_rows(stacked, stacker)) return stacked;
@@ -179,11 +178,11 @@ std::optional<Primitive> batched(Primitive stacked, Stacker& stacker) {
 }
 
 Primitive summed(Primitive stacked, const Primitive& one, Stacker& stacker) {
-  if (auto* product = std::get_if<prim::Matmul>(&stacked)) {
-    const int columns = product->a.dim() - 2;
-    product->a = stacker.joined(product->a, columns);
-    product->b = stacker.joined(product->b, columns - 1);
-    product->out = std::get<prim::Matmul>(one).out;
+  if (auto* gemm = std::get_if<prim::Matmul>(&stacked)) {
+    const int columns = gemm->a.dim() - 2;
+    gemm->a = stacker.joined(gemm->a, columns);
+    gemm->b = stacker.joined(gemm->b, columns - 1);
+    gemm->out = std::get<prim::Matmul>(one).out;
   } else if (auto* scatter = std::get_if<prim::Scatter>(&stacked)) {
     scatter->source = stacker.joined(scatter->source, scatter->lookup.dim);
     scatter->lookup.index = stacker.joined(scatter->lookup.index, scatter->lookup.dim);

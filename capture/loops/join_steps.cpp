@@ -1,9 +1,9 @@
-#include "mezzo/capture/schedule/dependencies.h"
-#include "mezzo/capture/loops/gathering.h"
 #include "mezzo/capture/graph/passes.h"
+#include "mezzo/capture/loops/gathering.h"
 #include "mezzo/capture/loops/stacking.h"
-#include "mezzo/lowering/substitution.h"
+#include "mezzo/capture/schedule/dependencies.h"
 #include "mezzo/core/views.h"
+#include "mezzo/lowering/substitution.h"
 
 namespace mezzo::capturing {
 namespace {

@@ -1,7 +1,7 @@
-#include "mezzo/capture/loops/batched_forms.h"
 #include "mezzo/capture/graph/joining.h"
-#include "mezzo/capture/loops/long_sums.h"
 #include "mezzo/capture/graph/passes.h"
+#include "mezzo/capture/loops/batched_forms.h"
+#include "mezzo/capture/loops/long_sums.h"
 
 namespace mezzo::capturing {
 namespace {
@@ -25,9 +25,9 @@ bool is_zero_fill(const Primitive& primitive) {
 
 /// Whether the primitive fills its buffer with a sum, which more repeats would only lengthen.
 bool is_dense_sum(const Primitive& primitive) {
-  if (const auto* product = std::get_if<prim::Matmul>(&primitive)) {
-    return !product->accumulate && !product->bias.defined() && is_whole(product->out) &&
-           product->a.size(-1) <= kLongInnerSize && can_batch(primitive);
+  if (const auto* gemm = std::get_if<prim::Matmul>(&primitive)) {
+    return !gemm->accumulate && !gemm->bias.defined() && is_whole(gemm->out) &&
+           gemm->a.size(-1) <= kLongInnerSize && can_batch(primitive);
   }
   const auto* reduce = std::get_if<prim::Reduce>(&primitive);
   return reduce != nullptr && reduce->reduction == prim::Reduction::kSum &&
@@ -70,12 +70,12 @@ Structure kind_of(const StepGraph& graph, const LongSum::Term& term, size_t work
     }
   }
   // Which side was saved by the forward pass: mixing those would scatter each of them.
-  if (const auto* product = std::get_if<prim::Matmul>(&graph.primitives[worker]))
-    kind.push_back(static_cast<int64_t>(graph.buffer_of(product->a) < graph.buffer_of(product->b)));
+  if (const auto* gemm = std::get_if<prim::Matmul>(&graph.primitives[worker]))
+    kind.push_back(static_cast<int64_t>(graph.buffer_of(gemm->a) < graph.buffer_of(gemm->b)));
   return kind;
 }
 
-/// Sharing a side, the products would need it copied once for each of them.
+/// Sharing a side, the GEMMs would need it copied once for each of them.
 bool share_a_side(const StepGraph& graph, const AlikeTerms& group) {
   const auto* first = std::get_if<prim::Matmul>(&graph.primitives[group.workers.front()]);
   const auto* last = std::get_if<prim::Matmul>(&graph.primitives[group.workers.back()]);
@@ -110,7 +110,7 @@ std::vector<AlikeTerms> groups_of(const StepGraph& graph, const std::vector<Long
   std::erase_if(groups, [&](const AlikeTerms& group) {
     return group.workers.size() < kLeastRepeats || share_a_side(graph, group);
   });
-  // Products go first: their saved sides give the order of the forward pass to all the stacks.
+  // GEMMs go first: their saved sides give the order of the forward pass to all the stacks.
   std::ranges::stable_partition(groups, [&](const AlikeTerms& group) {
     return std::holds_alternative<prim::Matmul>(graph.primitives[group.workers[0]]);
   });

@@ -5,9 +5,9 @@
 namespace mezzo::capturing {
 
 /// Moves a primitive's tensors onto stand-ins, and adds all its fields to the fingerprint.
-class Recording::Scribe : public Fields {
+class Recording::Fingerprinter : public Fields {
  public:
-  explicit Scribe(Recording& recording) : recording_(recording) {}
+  explicit Fingerprinter(Recording& recording) : recording_(recording) {}
 
  private:
   void on_tensor(Tensor& tensor, Access /*access*/) override {
@@ -47,8 +47,8 @@ void Recording::add(Primitive primitive, Device device) {
       abandon("uses more than one device (move the batch before the call)");
   }
   device_ = device;
-  Scribe scribe(*this);
-  visit_fields(primitive, scribe);
+  Fingerprinter fingerprinter(*this);
+  visit_fields(primitive, fingerprinter);
   primitives_.push_back(std::move(primitive));
 }
 
@@ -67,7 +67,7 @@ void Recording::abandon(const std::string& reason) {
 void Recording::finish(const Tensors& results) {
   for (size_t i = 0; i < host_states().size(); ++i) host_states()[i]->finish();
   Tensors listed = results;
-  Scribe(*this).read(listed);
+  Fingerprinter(*this).read(listed);
   for (Buffer& buffer : buffers_) {
     buffer.kept = buffer.original.lock();
     lost_state_ |= !buffer.kept && !buffer.made_by_step;

@@ -43,7 +43,7 @@ class Recording : public Recorder {
   using Recorder::host_states;
 
  private:
-  class Scribe;
+  class Fingerprinter;
   size_t buffer_of(const std::shared_ptr<Storage>& storage);
 
   uint64_t first_storage_id_ = Storage::next_id();

@@ -20,7 +20,7 @@ double microseconds_of(const StepGraph& graph, size_t position) {
         if constexpr (std::is_base_of_v<prim::Matmul, Kind>) {
           return specific.out.numel() * specific.a.size(-1);
         } else if constexpr (std::is_same_v<prim::MatmulAndMap, Kind>) {
-          return specific.product.out.numel() * specific.product.a.size(-1);
+          return specific.gemm.out.numel() * specific.gemm.a.size(-1);
         } else if constexpr (requires { specific.multiplications(); }) {
           return specific.multiplications();
         }

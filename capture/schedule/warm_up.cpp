@@ -57,8 +57,8 @@ std::set<std::vector<int64_t>> problems_of(const StepGraph& graph) {
   return problems;
 }
 
-void rehearse_new_work(const StepGraph& graph, const std::set<std::vector<int64_t>>& known_problems,
-                       Device device) {
+void warm_up_new_work(const StepGraph& graph, const std::set<std::vector<int64_t>>& known_problems,
+                      Device device) {
   std::set<std::vector<int64_t>> seen = known_problems;
   for (const Primitive& primitive : graph.primitives) {
     const std::optional<std::vector<int64_t>> problem = problem_of(primitive);

@@ -6,10 +6,10 @@
 
 namespace mezzo::capturing {
 
-/// Runs the products, convolutions and the like that passes have made, once each, on scratch
+/// Runs the GEMMs, convolutions and the like that passes have made, once each, on scratch
 /// memory. A GPU chooses their kernels by timing, which it cannot do while it records a graph.
-void rehearse_new_work(const StepGraph& graph, const std::set<std::vector<int64_t>>& known_problems,
-                       Device device);
+void warm_up_new_work(const StepGraph& graph, const std::set<std::vector<int64_t>>& known_problems,
+                      Device device);
 
 /// The kinds, settings, dtypes and layouts of the primitives whose kernels may be timed.
 std::set<std::vector<int64_t>> problems_of(const StepGraph& graph);

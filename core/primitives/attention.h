@@ -12,8 +12,8 @@ struct AttentionInputs {
   /// or numbers that are added to the scores.
   Tensor mask;
   /// Optional contiguous int32 [sequences + 1], for a batch of 1 and no mask. Sequence i runs from
-  /// starts[i] up to starts[i + 1], for at most `longest` places, and attends to itself alone. The
-  /// places from starts[sequences] on get zeros.
+  /// starts[i] up to starts[i + 1], for at most `longest` tokens, and attends to itself alone. The
+  /// tokens from starts[sequences] on get zeros.
   Tensor starts;
   int64_t longest = 0;
   bool is_causal = false;
@@ -69,6 +69,6 @@ struct AttentionSupport {
   virtual bool accepts(const AttentionInputs& inputs) = 0;
 };
 
-using AttendingFamily = Family<Attention, AttentionBackward>;
+using AttentionFamily = Family<Attention, AttentionBackward>;
 
 }  // namespace mezzo::prim

@@ -58,7 +58,7 @@ struct Convolve : Convolution {
   }
 };
 
-using ConvolvingFamily =
+using ConvolutionFamily =
     Family<Convolve<ConvolutionPass::kOutput>, Convolve<ConvolutionPass::kInputGradient>,
            Convolve<ConvolutionPass::kWeightGradient>>;
 

@@ -6,7 +6,7 @@
 /// What passes over a recording make of neighbouring primitives. Each means its parts, in order.
 namespace mezzo::prim {
 
-/// A product, and then a ReLU of its result, in place.
+/// A GEMM, and then a ReLU of its result, in place.
 struct RectifiedMatmul : Matmul {
   static constexpr const char* kName = "rectified_matmul";
 
@@ -15,32 +15,32 @@ struct RectifiedMatmul : Matmul {
   }
 };
 
-/// A product of two 16-bit matrices, and then a map of its result, such as an activation or its
+/// A GEMM of two 16-bit matrices, and then a map of its result, such as an activation or its
 /// gradient. The map writes no memory that either part reads.
 struct MatmulAndMap {
   static constexpr const char* kName = "matmul_and_map";
   /// It adds to nothing, and its result is contiguous.
-  Matmul product;
+  Matmul gemm;
   /// In float32, over the result's shape. Its first operand is a blank that stands for the result.
   Formula formula;
   /// The formula's first results are stored, and the others summed over the rows, as [1, columns].
   Tensors stored, column_sums;
-  /// Whether anything else reads the product's result. If not, it may stay unwritten.
+  /// Whether anything else reads the GEMM's result. If not, it may stay unwritten.
   bool keeps_result = true;
 
   Formula reading_result() const {
     Formula whole = formula;
-    whole.operands[0] = product.out;
+    whole.operands[0] = gemm.out;
     return whole;
   }
   /// Gives `run` the second part: a Map, or a MapReduce.
   template <class Run>
   void with_map(const Run& run) const {
     if (column_sums.empty()) return run(Map{reading_result(), stored});
-    run(MapReduce{{Reduction::kSum, reading_result(), product.out.shape(), column_sums}, stored});
+    run(MapReduce{{Reduction::kSum, reading_result(), gemm.out.shape(), column_sums}, stored});
   }
   void visit(Fields& fields) {
-    product.visit(fields);
+    gemm.visit(fields);
     fields.settings(keeps_result, stored.size());
     fields.read(formula);
     fields.write(stored, column_sums);
@@ -63,6 +63,6 @@ struct CrossEntropyAndMap {
   }
 };
 
-using FusedFamily = Family<RectifiedMatmul, MatmulAndMap, TallProducts, CrossEntropyAndMap>;
+using FusedFamily = Family<RectifiedMatmul, MatmulAndMap, TallGemms, CrossEntropyAndMap>;
 
 }  // namespace mezzo::prim

@@ -20,7 +20,7 @@ struct LinearLossInputs {
   Tensor targets;
   int64_t ignore_index = 0;
 
-  /// Of one product.
+  /// Of one GEMM.
   int64_t multiplications() const { return input.numel() * classes; }
   void visit(Fields& fields) {
     fields.settings(classes, ignore_index);

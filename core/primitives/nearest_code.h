@@ -20,6 +20,6 @@ struct NearestCode {
   }
 };
 
-using QuantizingFamily = Family<NearestCode>;
+using NearestCodeFamily = Family<NearestCode>;
 
 }  // namespace mezzo::prim

@@ -9,7 +9,7 @@ enum class Cell : uint8_t { kLstm, kGru };
 /// The geometry of stacked recurrent layers that run forwards in time. No size is 0.
 struct RecurrentStack {
   Cell cell = Cell::kLstm;
-  /// The type of the products and of all sequences and states.
+  /// The type of the GEMMs and of all sequences and states.
   DType dtype = kFloat32;
   int64_t steps = 0, batch = 0, input_size = 0, hidden_size = 0, layers = 0;
   /// Whether a backward pass may follow.
@@ -74,7 +74,7 @@ struct CellLayers {
   /// Optional, int64 [batch]. Beyond its length a sequence keeps its state and outputs zeros.
   Tensor lengths;
   /// Extended with zeros to multiples of kRowMultiple, with any strides. Biases may be undefined.
-  /// A single layer may lack weight_ih: its input is then the result of that product.
+  /// A single layer may lack weight_ih: its input is then the result of that GEMM.
   Tensors weights;
   /// Each step's state before it, [layers, steps, batch, units]. Padded with zeros.
   Tensor previous;
@@ -91,11 +91,11 @@ struct CellLayers {
 };
 
 /// Recurrence, less the work that need not wait for the previous step. That is left to ordinary
-/// products and sums, which a captured step can join across calls or run alongside.
+/// GEMMs and sums, which a captured step can join across calls or run alongside.
 struct CellLoop {
   static constexpr const char* kName = "cell_loop";
   CellLayers layers;
-  /// [steps, batch, features], padded like weight_ih's rows; or the product, with no padding.
+  /// [steps, batch, features], padded like weight_ih's rows; or the GEMM, with no padding.
   Tensor x;
   /// Optional, [layers, batch, hidden].
   Tensor h0, c0;
@@ -117,7 +117,7 @@ struct CellLoopBackward {
   CellLayers layers;
   /// `dy` has any strides.
   Tensor dy, dhn, dcn;
-  /// Of the results of the input and recurrent products: [layers, steps, batch, rows], padded with
+  /// Of the results of the input and recurrent GEMMs: [layers, steps, batch, rows], padded with
   /// zeros. An LSTM has only the first, as they are equal.
   Tensor dx_gates, dh_gates;
   /// With no padding, in the stack's dtype or its compute type. Only where weight_ih is given.

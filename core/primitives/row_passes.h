@@ -21,6 +21,6 @@ struct RowPasses {
   }
 };
 
-using NormalizingFamily = Family<RowPasses>;
+using RowPassesFamily = Family<RowPasses>;
 
 }  // namespace mezzo::prim

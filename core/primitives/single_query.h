@@ -11,12 +11,12 @@ struct SingleQueryAttention {
   static constexpr const char* kName = "single_query_attention";
   static constexpr int64_t kMostKeys = 1024;
 
-  /// A ThinProduct that takes dots, with no bias. It does not accumulate.
+  /// A ThinGemm that takes dots, with no bias. It does not accumulate.
   Matmul score;
   /// In float32, over [batch, keys], with no column sums. Operands are numbers, or tensors with two
   /// dimensions.
   RowPasses weigh;
-  /// A ThinProduct that takes no dots, whose vector is an output of `weigh`'s map.
+  /// A ThinGemm that takes no dots, whose vector is an output of `weigh`'s map.
   Matmul blend;
 
   void visit(Fields& fields) {

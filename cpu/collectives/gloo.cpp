@@ -7,9 +7,9 @@
 
 #include <cstdlib>
 
-#include "mezzo/core/services/communicator.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/services/communicator.h"
 #include "mezzo/core/views.h"
 
 namespace mezzo::cpu {

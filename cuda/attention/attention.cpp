@@ -2,10 +2,10 @@
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/services/service.h"
-#include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/attention/cudnn_attention.h"
 #include "mezzo/cuda/attention/short_attention.h"
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/primitives.h"
 
 namespace mezzo::cuda {
 namespace {

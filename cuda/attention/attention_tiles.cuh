@@ -15,7 +15,7 @@ __device__ inline int column_of(int block, int i) {
   return block * 8 + threadIdx.x % 4 * 2 + i % 2;
 }
 
-/// Rounds 16 columns of sums, for use as the left side of a product.
+/// Rounds 16 columns of sums, for use as the left side of a GEMM.
 template <class T>
 __device__ void round_to_operand(unsigned (&to)[4], const float (&left)[4],
                                  const float (&right)[4]) {
@@ -55,12 +55,12 @@ struct Tile {
     }
   }
 
-  /// 16 rows, as the left side of a product.
+  /// 16 rows, as the left side of a GEMM.
   __device__ void load(unsigned (&a)[kSteps][4], int row) const {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) load_matrices(a[step], downwards(row, step * 16));
   }
-  /// The transpose of a square of 16, as the left side of a product.
+  /// The transpose of a square of 16, as the left side of a GEMM.
   __device__ void load_transposed(unsigned (&a)[4], int row, int column) const {
     load_matrices<true>(a, sideways(row, column));
   }

@@ -5,10 +5,10 @@
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/determinism.h"
-#include "mezzo/lowering/distinct_rows.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/cudnn/graph.h"
+#include "mezzo/lowering/distinct_rows.h"
 
 // cuDNN recognises attention by the pattern of its operations, so none of them can be rearranged.
 namespace mezzo::cuda::cudnn {
@@ -46,7 +46,7 @@ class AttentionGraph : public Graph {
     };
     lengths = memory(as_batch(
         evaluate(formula(length, views::slice(inputs.starts, 0, 0, count),
-                         views::slice(inputs.starts, 0, 1, count), places(), inputs.longest),
+                         views::slice(inputs.starts, 0, 1, count), tokens(), inputs.longest),
                  kInt32)));
   }
 
@@ -56,7 +56,7 @@ class AttentionGraph : public Graph {
   }
   /// `result` must be newer than the offsets of `x`.
   void write(Value result, const Tensor& x) { store(result, by_sequence(x), offsets_of(x)); }
-  /// Prepares for writing `x`, of which cuDNN leaves the places outside all sequences alone.
+  /// Prepares for writing `x`, of which cuDNN leaves the tokens outside all sequences alone.
   void will_write(const Tensor& x) {
     if (!inputs_.is_packed()) return;
     fill(x, 0);
@@ -67,7 +67,7 @@ class AttentionGraph : public Graph {
   Value minus(Value a, Value b) { return apply(CUDNN_POINTWISE_SUB, {a, b}); }
 
   Value scores(Value query, Value keys, Value scale) {
-    Value x = times(product(query, keys, {.rows = lengths, .columns = lengths}), scale);
+    Value x = times(gemm(query, keys, {.rows = lengths, .columns = lengths}), scale);
     if (inputs_.mask.defined())
       x = apply(CUDNN_POINTWISE_ADD, {x, memory(bias_of(inputs_.mask, inputs_.query.dtype()))});
     if (!inputs_.is_packed()) return x;
@@ -105,7 +105,7 @@ class AttentionGraph : public Graph {
   Value lengths;
 
  private:
-  int64_t places() const { return inputs_.query.size(2); }
+  int64_t tokens() const { return inputs_.query.size(2); }
 
   Value hidden_unless(Value visible, Value x) {
     return apply(CUDNN_POINTWISE_BINARY_SELECT, {x, number(kHidden), visible});
@@ -128,13 +128,13 @@ class AttentionGraph : public Graph {
         return minimum(maximum(start, 0), total) * stride;
       };
       offsets = memory(
-          as_batch(evaluate(formula(offset, inputs_.starts, places(), x.stride(2)), kInt64)));
+          as_batch(evaluate(formula(offset, inputs_.starts, tokens(), x.stride(2)), kInt64)));
     }
     return offsets;
   }
 
   const prim::AttentionInputs& inputs_;
-  /// By the distance between places.
+  /// By the distance between tokens.
   std::map<int64_t, Value> offsets_;
 };
 
@@ -172,7 +172,7 @@ void run(Gpu& gpu, const prim::Attention& forward) {
     weights = g.times(weights, g.number(1 / (1 - inputs.dropout_p)));
   }
   g.round(weights, inputs.query.dtype());
-  g.write(g.product(weights, value, {.rows = g.lengths, .depth = g.lengths}), forward.output);
+  g.write(g.gemm(weights, value, {.rows = g.lengths, .k = g.lengths}), forward.output);
   g.run(gpu);
 }
 
@@ -191,7 +191,7 @@ void run(Gpu& gpu, const prim::AttentionBackward& backward) {
   const auto times_if_dropping = [&](Value x, Value factor) {
     return drops ? g.times(x, factor) : x;
   };
-  const Graph::Extents mixing{.rows = g.lengths, .depth = g.lengths};
+  const Graph::Extents mixing{.rows = g.lengths, .k = g.lengths};
 
   Value overlap = g.reduce_rows(CUDNN_REDUCE_TENSOR_ADD, g.times(doutput, output));
   overlap = g.times(overlap, g.number(1 - inputs.dropout_p));
@@ -201,15 +201,15 @@ void run(Gpu& gpu, const prim::AttentionBackward& backward) {
   const Value weights =
       g.apply(CUDNN_POINTWISE_EXP, {g.causal(g.minus(scores, g.memory(backward.log_sums)))});
   const Value dropped = times_if_dropping(times_if_dropping(weights, kept), boost);
-  g.write(g.product(g.transposed(dropped, dtype), doutput, mixing), backward.dvalue);
+  g.write(g.gemm(g.transposed(dropped, dtype), doutput, mixing), backward.dvalue);
 
-  const Value dweights = times_if_dropping(
-      g.product(doutput, values, {.rows = g.lengths, .columns = g.lengths}), kept);
+  const Value dweights =
+      times_if_dropping(g.gemm(doutput, values, {.rows = g.lengths, .columns = g.lengths}), kept);
   const Value dscores =
       g.times(times_if_dropping(g.times(g.minus(dweights, overlap), weights), boost), scale);
-  g.write(g.product(g.transposed(dscores, dtype), query, mixing), backward.dkey);
+  g.write(g.gemm(g.transposed(dscores, dtype), query, mixing), backward.dkey);
 
-  Value dquery = g.product(dscores, g.transposed(keys, kFloat32), mixing);
+  Value dquery = g.gemm(dscores, g.transposed(keys, kFloat32), mixing);
   if (!are_deterministic_algorithms_enabled()) {
     // Sums that blocks add to atomically. Without them, cuDNN stores all of `dscores`.
     g.store(dquery,

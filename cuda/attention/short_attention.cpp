@@ -9,7 +9,7 @@ using prim::AttentionInputs;
 
 constexpr int64_t kMostPlaces = 128, kMostFeatures = 128;
 
-/// The places that a block has room for. Lengths are arguments, so two kernels serve them all.
+/// The tokens that a block has room for. Lengths are arguments, so two kernels serve them all.
 int64_t room(const AttentionInputs& inputs) {
   return round_up(std::max(inputs.queries(), inputs.keys()), kMostPlaces / 2);
 }
@@ -49,22 +49,22 @@ void launch(Launcher& gpu, const char* name, const AttentionInputs& inputs, int6
             const Arguments& arguments) {
   const Tensor& mask = inputs.mask;
   const DType dtype = inputs.query.dtype(), mask_dtype = mask.defined() ? mask.dtype() : dtype;
-  const int64_t features = inputs.query.size(3), places = room(inputs);
+  const int64_t features = inputs.query.size(3), tokens = room(inputs);
   const bool mask_varies = mask.defined() && mask.size(2) > 1 && mask.stride(2) != 0,
              drops = inputs.dropout_p > 0;
   const auto source = [&] {
     return KernelSource{
         include(concat(name, ".cuh").c_str()),
         concat(name, "<Form<", source_type(dtype), ", ",
-               mask.defined() ? source_type(mask_dtype) : "NoMask", ", ", features, ", ", places,
+               mask.defined() ? source_type(mask_dtype) : "NoMask", ", ", features, ", ", tokens,
                ", ", mask_varies, ", ", inputs.is_causal, ", ", drops, ">>")};
   };
   const int64_t blocks = (inputs.sequences() + (inputs.is_packed() ? 1 : 0)) * inputs.heads();
   gpu.launch(
-      KernelKey(name, dtype, mask.defined(), mask_dtype, features, places, mask_varies,
+      KernelKey(name, dtype, mask.defined(), mask_dtype, features, tokens, mask_varies,
                 inputs.is_causal, drops),
       source,
-      {.blocks = blocks, .threads = static_cast<int>(2 * places), .shared_bytes = shared_bytes},
+      {.blocks = blocks, .threads = static_cast<int>(2 * tokens), .shared_bytes = shared_bytes},
       arguments);
 }
 

@@ -8,7 +8,7 @@
 
 struct NoMask;
 
-/// What is fixed when a kernel is compiled. A block has a warp for every 16 of `kLongest` places.
+/// What is fixed when a kernel is compiled. A block has a warp for every 16 of `kLongest` tokens.
 template <class Element, class MaskElement, int kFeatureCount, int kPlaces, bool kMaskVaries,
           bool kIsCausal, bool kHasDropout>
 struct Form {
@@ -19,7 +19,7 @@ struct Form {
   static constexpr bool kMasksEachQuery = kMaskVaries, kCausal = kIsCausal, kDrops = kHasDropout;
 };
 
-/// [batch, heads, places, features].
+/// [batch, heads, tokens, features].
 struct Strided {
   void* data;
   int64 batch, head, place;
@@ -28,9 +28,9 @@ struct Strided {
 struct AttentionArguments {
   Strided query, key, value, mask;
   int64 mask_key_stride;
-  /// With `starts`, `places` counts those of all sequences, and the last blocks clear the rest.
+  /// With `starts`, `tokens` counts those of all sequences, and the last blocks clear the rest.
   const int* starts;
-  int64 sequences, heads, queries, keys, places;
+  int64 sequences, heads, queries, keys, tokens;
   double scale, boost;
   const int64* random_key;
   int64 draw, least_kept_word;
@@ -66,13 +66,13 @@ class Problem {
         sequence_(blockIdx.x / static_cast<unsigned>(a.heads)),
         head_(blockIdx.x % static_cast<unsigned>(a.heads)) {
     if (a.starts == nullptr) return;
-    const int places = a.places;
-    start_ = min(max(a.starts[sequence_], 0), places);
-    const int end = is_rest() ? places : min(max(a.starts[sequence_ + 1], start_), places);
+    const int tokens = a.tokens;
+    start_ = min(max(a.starts[sequence_], 0), tokens);
+    const int end = is_rest() ? tokens : min(max(a.starts[sequence_ + 1], start_), tokens);
     queries = keys = is_rest() ? end - start_ : min(end - start_, queries);
   }
 
-  /// Whether this block has the places that follow all packed sequences.
+  /// Whether this block has the tokens that follow all packed sequences.
   __device__ bool is_rest() const { return sequence_ == a_.sequences; }
 
   __device__ Rows<T> rows(const Strided& x, int count) const {
@@ -107,9 +107,9 @@ class Problem {
   }
 
   /// `added` is the shared number for `key`.
-  __device__ float score(float product, float scale, float added, int query, int key) const {
+  __device__ float score(float gemm, float scale, float added, int query, int key) const {
     if (F::kMasksEachQuery && query < queries && key < keys) added = mask(query, key);
-    return F::kCausal && key > query ? lowest<float>() : fmaf(product, scale, added);
+    return F::kCausal && key > query ? lowest<float>() : fmaf(gemm, scale, added);
   }
 
   int queries, keys;

@@ -1,8 +1,7 @@
-#include "mezzo/cuda/primitives.h"
-
+#include "mezzo/cuda/gemm/thin_gemm.h"
 #include "mezzo/cuda/jit/formula_kernel.h"
 #include "mezzo/cuda/jit/sizes.h"
-#include "mezzo/cuda/gemm/thin_gemm.h"
+#include "mezzo/cuda/primitives.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -90,8 +89,7 @@ class WeighWriter {
 }  // namespace
 
 void run(Launcher& gpu, const prim::SingleQueryAttention& attention) {
-  const ThinProduct scores = *ThinProduct::of(attention.score),
-                    blends = *ThinProduct::of(attention.blend);
+  const ThinGemm scores = *ThinGemm::of(attention.score), blends = *ThinGemm::of(attention.blend);
   const ThinKernel score(scores), blend(blends);
   WeighWriter weigh(scores.out);
   for (const prim::Reduce& reduce : attention.weigh.reductions) weigh.add(reduce);

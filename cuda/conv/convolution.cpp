@@ -7,13 +7,13 @@
 #include "mezzo/core/determinism.h"
 #include "mezzo/core/modes.h"
 #include "mezzo/core/services/service.h"
-#include "mezzo/lowering/space_to_depth.h"
 #include "mezzo/cuda/conv/convolution_plan.h"
-#include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/conv/depthwise.h"
 #include "mezzo/cuda/conv/direct_convolution.h"
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/runtime/tuner.h"
+#include "mezzo/lowering/space_to_depth.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -195,7 +195,7 @@ std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
   if (!is_depthwise || c.input.size(2) == 1)
     methods.insert(suits_library ? methods.begin() : methods.end(), library);
   if (c.is_pointwise() && groups == 1)
-    methods.push_back({"product", std::bind_front(run_as_product, pass)});
+    methods.push_back({"gemm", std::bind_front(run_as_gemm, pass)});
   if (direct) methods.insert(narrower <= 2 * kThin ? methods.begin() : methods.end(), *direct);
   return methods;
 }
@@ -221,7 +221,7 @@ class TimedAdvice : public prim::EpilogueAdvice {
     // Each epilogue is another kernel to compile, which a small volume does not repay.
     constexpr int64_t kLeastElements = 1 << 19;
     if (convolution.result(pass).numel() < kLeastElements) return false;
-    const Turn turn(gpu_);
+    const GpuLock lock(gpu_);
     const Method* method = gpu_.state<Convolutions>().methods.find(pass, convolution);
     return method != nullptr && method->applies_epilogue;
   }

@@ -1,10 +1,10 @@
 #include "mezzo/cuda/conv/direct_convolution.h"
 
 #include "mezzo/core/views.h"
-#include "mezzo/cuda/reduce/column_sums.h"
 #include "mezzo/cuda/jit/epilogue.h"
-#include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/primitives.h"
+#include "mezzo/cuda/reduce/column_sums.h"
 
 namespace mezzo::cuda {
 namespace {

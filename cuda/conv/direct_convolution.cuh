@@ -4,7 +4,7 @@
 #include "epilogue.cuh"
 
 // A convolution's output, or its input's gradient. A block keeps its slice of the weights in shared
-// memory while it works through tiles. Its products have a row for each strip.
+// memory while it works through tiles. Its GEMMs have a row for each strip.
 
 template <class Epilogue>
 struct DirectArguments {

@@ -2,8 +2,9 @@
 
 #include "tensor_cores.cuh"
 
-// What the direct convolution kernels share. cuda/conv/direct_tiling.h explains the terms, and generates
-// the `Problem` of each kernel. Volumes are dense and channels-last, with under 2^31 elements.
+// What the direct convolution kernels share. cuda/conv/direct_tiling.h explains the terms, and
+// generates the `Problem` of each kernel. Volumes are dense and channels-last, with under 2^31
+// elements.
 
 constexpr int kChunk = 8, kChunkBytes = 16, kStripsAtOnce = 16;
 

@@ -3,7 +3,7 @@
 #include "direct_tiles.cuh"
 
 // A convolution's weight gradient. The source is the input and the target is the output's gradient.
-// Products have a row for each element of two chunks, and sum over strips. Each warp keeps the sums
+// GEMMs have a row for each element of two chunks, and sum over strips. Each warp keeps the sums
 // of a few steps in registers through all its block's tiles, and a second kernel adds up the warps.
 
 template <class Problem>

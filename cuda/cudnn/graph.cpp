@@ -86,7 +86,7 @@ class Graph::Descriptors {
         return connect({CUDNN_ATTR_OPERATION_REDUCTION_XDESC},
                        CUDNN_ATTR_OPERATION_REDUCTION_YDESC);
       case kProduct:
-        builder.set(CUDNN_ATTR_OPERATION_MATMUL_DESC, keep(product()));
+        builder.set(CUDNN_ATTR_OPERATION_MATMUL_DESC, keep(gemm()));
         return connect({CUDNN_ATTR_OPERATION_MATMUL_ADESC, CUDNN_ATTR_OPERATION_MATMUL_BDESC,
                         CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC,
                         CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC,
@@ -117,7 +117,7 @@ class Graph::Descriptors {
         .set(CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, operation.mode)
         .finish();
   }
-  static Descriptor product() {
+  static Descriptor gemm() {
     return Builder(CUDNN_BACKEND_MATMUL_DESCRIPTOR)
         .set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
         .finish();
@@ -173,8 +173,8 @@ Graph::Value Graph::reduce_rows(cudnnReduceTensorOp_t reduction, Value x) {
   return add({.kind = kReduction, .mode = reduction, .inputs = {x}}, node(x).shape.with(3, 1));
 }
 
-Graph::Value Graph::product(Value a, Value b, const Extents& extents) {
-  return add({.kind = kProduct, .inputs = {a, b, extents.rows, extents.columns, extents.depth}},
+Graph::Value Graph::gemm(Value a, Value b, const Extents& extents) {
+  return add({.kind = kProduct, .inputs = {a, b, extents.rows, extents.columns, extents.k}},
              node(a).shape.with(3, node(b).shape[3]));
 }
 

@@ -14,9 +14,9 @@ class Graph {
   struct Value {
     int64_t id = 0;
   };
-  /// Where sequences are uneven: the rows, columns and depth of each product in a batch.
+  /// Where sequences are uneven: the rows, columns and K of each GEMM in a batch.
   struct Extents {
-    Value rows, columns, depth;
+    Value rows, columns, k;
   };
 
   /// A tensor in memory, which the graph keeps alive. With `offsets`, which count elements, they
@@ -34,7 +34,7 @@ class Graph {
   Value apply(cudnnPointwiseMode_t mode, std::initializer_list<Value> arguments);
   Value coordinate(Value like, int64_t dim);
   Value reduce_rows(cudnnReduceTensorOp_t reduction, Value x);
-  Value product(Value a, Value b, const Extents& extents);
+  Value gemm(Value a, Value b, const Extents& extents);
   Value transposed(Value x, DType dtype);
   /// Ones with probability `share`, else zeros. `seed` and `offset` are int64 in memory.
   Value bernoulli(const Shape& shape, double share, Value seed, Value offset);

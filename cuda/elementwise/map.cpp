@@ -2,8 +2,8 @@
 #include <map>
 
 #include "mezzo/cuda/jit/formula_kernel.h"
-#include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/primitives.h"
 
 namespace mezzo::cuda {
 namespace {

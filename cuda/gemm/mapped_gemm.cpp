@@ -1,43 +1,43 @@
 #include "mezzo/cuda/gemm/mapped_gemm.h"
 
 #include "mezzo/core/views.h"
-#include "mezzo/cuda/reduce/column_sums.h"
-#include "mezzo/cuda/jit/tma.h"
 #include "mezzo/cuda/jit/formula_kernel.h"
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/jit/tma.h"
+#include "mezzo/cuda/reduce/column_sums.h"
 
 namespace mezzo::cuda {
 namespace {
 
 // As in cuda/gemm/mapped_gemm.cuh.
-constexpr int64_t kTile = 128, kHalves = 2, kStep = 64, kLanes = 8, kProductThreads = 544;
+constexpr int64_t kTile = 128, kHalves = 2, kStep = 64, kLanes = 8, kGemmThreads = 544;
 constexpr int64_t kSharedBytes = 202 << 10;
 constexpr size_t kMostColumnSums = 2;
 /// More would not stay in registers while they are loaded ahead.
 constexpr int64_t kMostChunkBytes = 48;
 
 bool suits_one_kernel(const Tensor& x) {
-  return suits_copy_engine(x) && x.numel() > 0 && x.numel() < int64_t{1} << 30;
+  return suits_tma(x) && x.numel() > 0 && x.numel() < int64_t{1} << 30;
 }
 
 }  // namespace
 
 bool run_as_one_kernel(Launcher& gpu, const prim::MatmulAndMap& fused) {
-  const prim::Matmul& product = fused.product;
-  const bool by_rows = product.b.stride(1) == 1;
-  const Tensor b = by_rows ? product.b : views::transposed(product.b);
-  const int64_t rows = product.out.size(0), columns = product.out.size(1);
+  const prim::Matmul& gemm = fused.gemm;
+  const bool by_rows = gemm.b.stride(1) == 1;
+  const Tensor b = by_rows ? gemm.b : views::transposed(gemm.b);
+  const int64_t rows = gemm.out.size(0), columns = gemm.out.size(1);
   if (gpu.architecture() != 90 || fused.column_sums.size() > kMostColumnSums ||
       columns % kLanes != 0 ||
-      !std::ranges::all_of(std::array{product.a, b, product.out}, suits_one_kernel) ||
-      (product.bias.defined() && address_of(product.bias) % kWidestAccess != 0))
+      !std::ranges::all_of(std::array{gemm.a, b, gemm.out}, suits_one_kernel) ||
+      (gemm.bias.defined() && address_of(gemm.bias) % kWidestAccess != 0))
     return false;
 
   const Formula formula = fused.reading_result();
   Tensors outputs = fused.stored;
   outputs.insert(outputs.end(), fused.column_sums.begin(), fused.column_sums.end());
   const FormulaKernel kernel(fused.stored.size(), formula, outputs,
-                             plain_loop(product.out.shape(), formula, outputs));
+                             plain_loop(gemm.out.shape(), formula, outputs));
   if (kernel.lanes() != kLanes || !formula.program->reads(0) ||
       kernel.bytes_of_chunk(0) > kMostChunkBytes)
     return false;
@@ -45,24 +45,24 @@ bool run_as_one_kernel(Launcher& gpu, const prim::MatmulAndMap& fused) {
   const int64_t down = ceil_div(rows, kTile), tiles = down * ceil_div(columns, kTile);
   const int64_t sums = std::ssize(fused.column_sums);
   const Tensor partials =
-      sums > 0 ? empty({sums, kHalves * down, columns}, kFloat32, product.out.device()) : Tensor();
+      sums > 0 ? empty({sums, kHalves * down, columns}, kFloat32, gemm.out.device()) : Tensor();
 
-  KernelKey key("mapped_product", by_rows, sums);
+  KernelKey key("mapped_gemm", by_rows, sums);
   kernel.add_to(key);
   const auto source = [&] {
     return KernelSource{include("mapped_gemm.cuh") + kernel.source(),
-                        concat("mapped_product<MappedProduct<Formula, ", source_type(b.dtype()),
-                               ", ", by_rows, ", ", sums, ", ", kSharedBytes, ">>")};
+                        concat("mapped_gemm<MappedGemm<Formula, ", source_type(b.dtype()), ", ",
+                               by_rows, ", ", sums, ", ", kSharedBytes, ">>")};
   };
   Arguments arguments;
-  arguments.add(gpu.tensor_map(product.a, kTile), gpu.tensor_map(b, by_rows ? kStep : kTile),
-                product.bias, fused.keeps_result ? product.out : Tensor(), partials, rows,
-                product.a.size(1));
+  arguments.add(gpu.tensor_map(gemm.a, kTile), gpu.tensor_map(b, by_rows ? kStep : kTile),
+                gemm.bias, fused.keeps_result ? gemm.out : Tensor(), partials, rows,
+                gemm.a.size(1));
   kernel.add_to(arguments);
   align_like_tensor_maps(arguments);
   gpu.launch(key, source,
              {.blocks = std::min<int64_t>(tiles, gpu.multiprocessors()),
-              .threads = kProductThreads,
+              .threads = kGemmThreads,
               .shared_bytes = kSharedBytes},
              arguments);
   if (sums > 0) finish_column_sums(gpu, partials, fused.column_sums);

@@ -4,45 +4,45 @@
 #include "loop.cuh"
 #include "math.cuh"
 
-// A product whose result goes through a `Formula`, as its first operand, before it leaves the chip.
+// A GEMM whose result goes through a `Formula`, as its first operand, before it leaves the chip.
 // A block takes tile after tile, with three kinds of work at once: a warp fetches operands, two
 // warp groups multiply half a tile each, and two more map the halves of the tile before. So a
 // formula as costly as a GELU runs on the ordinary cores while the tensor cores are busy. Wider
 // tiles, and clusters that share their fetches, measured no faster.
 
 template <class Formula, class T>
-struct MappedProductArguments {
+struct MappedGemmArguments {
   TensorMap a, b;
   /// These two are optional.
   const T* bias;
-  T* product;
+  T* gemm;
   /// [sums, halves of tiles, columns].
   float* partials;
-  int64 rows, depth;
+  int64 rows, k;
   LoopArguments<2, Formula::kSlots> loop;
 };
 
 /// The last kSums results of the formula are summed over the rows. With kByRows, the rows of `b`
 /// lie along memory.
 template <class Formula, class T, bool kByRows, int kSums, int kSharedBytes>
-class MappedProduct {
+class MappedGemm {
  public:
-  using Arguments = MappedProductArguments<Formula, T>;
+  using Arguments = MappedGemmArguments<Formula, T>;
   static constexpr int kHalves = 2, kThreads = 2 * kHalves * kWarpGroup + kWarp;
 
-  MappedProduct(const Arguments& arguments, unsigned char* memory)
+  MappedGemm(const Arguments& arguments, unsigned char* memory)
       : arguments_(arguments),
         shared_(*reinterpret_cast<Shared*>(memory + -shared_address(memory) % alignof(Shared))),
         rows_(arguments.rows),
         columns_(arguments.loop.length),
         across_((columns_ + kTileColumns - 1) / kTileColumns),
         tiles_((rows_ + kTileRows - 1) / kTileRows * across_),
-        steps_((arguments.depth + kStep - 1) / kStep) {}
+        steps_((arguments.k + kStep - 1) / kStep) {}
 
   void run() {
     if (threadIdx.x == 0) {
-      for (Handover& stage : shared_.stage_handovers) stage.start(1, kHalves * kWarpsOfGroup);
-      for (Handover& half : shared_.half_handovers) half.start(kWarpGroup, kWarpGroup);
+      for (PipelineBarrier& stage : shared_.stage_barriers) stage.start(1, kHalves * kWarpsOfGroup);
+      for (PipelineBarrier& half : shared_.half_barriers) half.start(kWarpGroup, kWarpGroup);
     }
     __syncthreads();
     // As the result of a shuffle, the compiler knows it to be the same in a whole warp.
@@ -60,7 +60,7 @@ class MappedProduct {
   using Sums = GroupSums<T>;
   static constexpr int kHalfRows = Sums::kRows, kTileRows = kHalves * kHalfRows,
                        kTileColumns = Sums::kColumns;
-  /// The operands arrive in steps along the depth, of which several are under way.
+  /// The operands arrive in steps along K, of which several are under way.
   static constexpr int kStep = kPanelColumns, kStages = 5;
   static constexpr int kPanels = kTileColumns / kPanelColumns, kWarpsOfGroup = kWarpGroup / kWarp;
   static constexpr int kLanes = 8, kChunksOfRow = kPanelColumns / kLanes;
@@ -74,7 +74,7 @@ class MappedProduct {
     unsigned char bytes[kHalfRows * kPanelRowBytes];
   };
   /// The two barriers by which a buffer passes from its writers to its readers and back.
-  struct Handover {
+  struct PipelineBarrier {
     void start(int writers, int readers) {
       filled.start(writers);
       emptied.start(readers);
@@ -88,7 +88,7 @@ class MappedProduct {
     Panel halves[kHalves][kPanels];
     /// Panels alternate between two, which saves each a second barrier.
     float column_sums[kRoomForSums][kHalves][2][kWarpsOfGroup][kPanelColumns];
-    Handover stage_handovers[kStages], half_handovers[kHalves];
+    PipelineBarrier stage_barriers[kStages], half_barriers[kHalves];
   };
 
   static_assert(sizeof(Shared) + alignof(Shared) <= kSharedBytes);
@@ -100,18 +100,18 @@ class MappedProduct {
     unsigned turn = 0;
     for (int tile = blockIdx.x; tile < tiles_; tile += gridDim.x) {
       const int row = first_row(tile), column = first_column(tile);
-      for (int depth = 0; depth < steps_ * kStep; depth += kStep, ++turn) {
+      for (int k_start = 0; k_start < steps_ * kStep; k_start += kStep, ++turn) {
         auto& [a, b] = shared_.stages[turn % kStages];
-        auto& [filled, emptied] = shared_.stage_handovers[turn % kStages];
+        auto& [filled, emptied] = shared_.stage_barriers[turn % kStages];
         emptied.wait(turn / kStages - 1);
         filled.arrive_and_expect(sizeof(a) + sizeof(b));
-        arguments_.a.fetch(shared_address(a), row, depth, filled);
+        arguments_.a.fetch(shared_address(a), row, k_start, filled);
         if constexpr (kByRows) {
 #pragma unroll
           for (int i = 0; i < kPanels; ++i)
-            arguments_.b.fetch(shared_address(b + i), depth, column + i * kPanelColumns, filled);
+            arguments_.b.fetch(shared_address(b + i), k_start, column + i * kPanelColumns, filled);
         } else {
-          arguments_.b.fetch(shared_address(b), column, depth, filled);
+          arguments_.b.fetch(shared_address(b), column, k_start, filled);
         }
       }
     }
@@ -120,7 +120,7 @@ class MappedProduct {
   void multiply(int half) {
     const int lane = threadIdx.x % kWarp;
     const auto release = [&](unsigned turn) {
-      if (lane == 0) shared_.stage_handovers[turn % kStages].emptied.arrive();
+      if (lane == 0) shared_.stage_barriers[turn % kStages].emptied.arrive();
     };
     Sums sums;
     unsigned turn = 0;
@@ -137,7 +137,7 @@ class MappedProduct {
         const auto& stage = shared_.stages[turn % kStages];
         const uint64 a = describe_panels(shared_address(&stage.a[half])),
                      b = describe_panels(shared_address(stage.b), kByRows ? sizeof(Panel) : 16);
-        shared_.stage_handovers[turn % kStages].filled.wait(turn / kStages);
+        shared_.stage_barriers[turn % kStages].filled.wait(turn / kStages);
         sums.begin();
 #pragma unroll
         for (int k = 0; k < kStep; k += 16) {
@@ -151,15 +151,15 @@ class MappedProduct {
       }
       sums.template wait<0>();
       release(turn - 1);
-      shared_.half_handovers[half].emptied.wait(round - 1);
-      hand_over(sums.values, biases, shared_.halves[half]);
-      shared_.half_handovers[half].filled.arrive();
+      shared_.half_barriers[half].emptied.wait(round - 1);
+      stage_sums(sums.values, biases, shared_.halves[half]);
+      shared_.half_barriers[half].filled.arrive();
     }
   }
 
-  /// Adds the bias, and rounds as a stored product is rounded.
-  static void hand_over(const float (&sums)[kTileColumns / 2], const Pack<T, 2> (&biases)[kPanels],
-                        Panel (&to)[kPanels]) {
+  /// Adds the bias, and rounds as a stored GEMM is rounded.
+  static void stage_sums(const float (&sums)[kTileColumns / 2], const Pack<T, 2> (&biases)[kPanels],
+                         Panel (&to)[kPanels]) {
     const int lane = threadIdx.x % kWarp;
     const int row = threadIdx.x % kWarpGroup / kWarp * 16 + lane % 16;
 #pragma unroll
@@ -211,7 +211,7 @@ class MappedProduct {
       Formula::template load<~1ULL>(inputs[i], slots, place_of(next, i));
 
     for (int tile = blockIdx.x, round = 0; tile < tiles_; tile += gridDim.x, ++round) {
-      shared_.half_handovers[half].filled.wait(round);
+      shared_.half_barriers[half].filled.wait(round);
 #pragma unroll 1
       for (int panel = 0; panel < kPanels; ++panel) {
         const Corner corner = next;
@@ -224,7 +224,7 @@ class MappedProduct {
           inputs[i].in0 =
               *reinterpret_cast<const Pack<T, kLanes>*>(shared_.halves[half][panel].bytes + offset);
         }
-        if (is_last) shared_.half_handovers[half].emptied.arrive();
+        if (is_last) shared_.half_barriers[half].emptied.arrive();
 
         float sums[kRoomForSums][kLanes] = {};
 #pragma unroll
@@ -235,8 +235,8 @@ class MappedProduct {
           if (row < rows_ && corner.column < columns_) {
             const typename Formula::Place place{{row, corner.column}, kLanes};
             Formula::store(results, slots, place);
-            if (arguments_.product != nullptr) {
-              *reinterpret_cast<Pack<T, kLanes>*>(arguments_.product + place.offset(slots[0])) =
+            if (arguments_.gemm != nullptr) {
+              *reinterpret_cast<Pack<T, kLanes>*>(arguments_.gemm + place.offset(slots[0])) =
                   inputs[i].in0;
             }
 #pragma unroll
@@ -281,9 +281,9 @@ class MappedProduct {
   int rows_, columns_, across_, tiles_, steps_;
 };
 
-template <class Product>
-__global__ void __launch_bounds__(Product::kThreads, 1)
-    mapped_product(const __grid_constant__ typename Product::Arguments arguments) {
+template <class Gemm>
+__global__ void __launch_bounds__(Gemm::kThreads, 1)
+    mapped_gemm(const __grid_constant__ typename Gemm::Arguments arguments) {
   extern __shared__ unsigned char memory[];
-  Product(arguments, memory).run();
+  Gemm(arguments, memory).run();
 }

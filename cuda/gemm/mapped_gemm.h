@@ -5,7 +5,7 @@
 
 namespace mezzo::cuda {
 
-/// Runs a product and its map as one kernel. False, with nothing done, unless the GPU is a Hopper
+/// Runs a GEMM and its map as one kernel. False, with nothing done, unless the GPU is a Hopper
 /// and the operands lie as that kernel needs.
 bool run_as_one_kernel(Launcher& gpu, const prim::MatmulAndMap& fused);
 

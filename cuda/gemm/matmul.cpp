@@ -1,23 +1,22 @@
-#include "mezzo/cuda/primitives.h"
-
 #include <map>
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/determinism.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
-#include "mezzo/cuda/jit/formula_kernel.h"
 #include "mezzo/cuda/gemm/mapped_gemm.h"
-#include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/gemm/tall_gemms.h"
 #include "mezzo/cuda/gemm/thin_gemm.h"
+#include "mezzo/cuda/jit/formula_kernel.h"
+#include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/runtime/tuner.h"
 
 namespace mezzo::cuda {
 namespace {
 
 constexpr uint64_t kWorkspaceBytes = 32 << 20;
-/// Below this many multiplications a product is all launch, and not worth timing.
+/// Below this many multiplications a GEMM is all launch, and not worth timing.
 constexpr int64_t kLeastWorkToTune = 1 << 20;
 constexpr int kCandidates = 8;
 constexpr size_t kMostPlans = 4096;
@@ -133,7 +132,7 @@ class Plan {
   template <class T>
   void set(cublasLtMatmulDescAttributes_t attribute, T value) {
     check(cublasLtMatmulDescSetAttribute(operation_.get(), attribute, &value, sizeof(value)),
-          "describe a product");
+          "describe a GEMM");
   }
 
   std::vector<Candidate> candidates(const Problem& problem, int most) const {
@@ -141,10 +140,10 @@ class Plan {
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
       check(
           cublasLtMatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof(value)),
-          "describe a product");
+          "describe a GEMM");
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
-    // Partial sums of a split product must not be rounded to 16 bits.
+    // Partial sums of a split GEMM must not be rounded to 16 bits.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
@@ -160,7 +159,7 @@ class Plan {
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
         handle_, operation_.get(), left_.get(), right_.get(), out_.get(), out_.get(),
         preference.get(), most, found.data(), &count);
-    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "plan a product");
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "plan a GEMM");
     found.resize(count);
     return found;
   }
@@ -211,7 +210,7 @@ struct Cublas {
   using Handle = Owned<cublasLtHandle_t, cublasLtDestroy>;
   Handle handle = Handle::make(cublasLtCreate);
   std::map<Problem, Plan> plans;
-  /// Of doing a product and the work after it.
+  /// Of doing a GEMM and the work after it.
   std::map<std::string, size_t> fastest_ways;
 };
 
@@ -273,17 +272,17 @@ void run_faster_of_two(Gpu& gpu, const std::string& problem,
 }  // namespace
 
 void run(Gpu& gpu, const prim::Matmul& matmul) {
-  const auto library = [&gpu](const prim::Matmul& product) { run_on_library(gpu, product); };
+  const auto library = [&gpu](const prim::Matmul& gemm) { run_on_library(gpu, gemm); };
   if (!run_if_thin(gpu, matmul, library)) library(matmul);
 }
 
-void run(Gpu& gpu, const prim::RectifiedMatmul& product) {
-  const prim::Matmul ready = in_library_layout(product);
+void run(Gpu& gpu, const prim::RectifiedMatmul& gemm) {
+  const prim::Matmul ready = in_library_layout(gemm);
   const auto epilogue = ready.bias.defined() ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
   const auto run_way = [&](bool fused) {
     if (fused && try_run(gpu, ready, epilogue)) return;
     run(gpu, ready);
-    run(gpu, product.rectification());
+    run(gpu, gemm.rectification());
   };
   if (ready.out.dim() == 3) return run_way(false);
   run_faster_of_two(gpu, Problem::of(ready, epilogue).name() + " fused",
@@ -293,24 +292,24 @@ void run(Gpu& gpu, const prim::RectifiedMatmul& product) {
 void run(Gpu& gpu, const prim::MatmulAndMap& fused) {
   const auto run_way = [&](bool as_one) {
     if (as_one && run_as_one_kernel(gpu, fused)) return;
-    run(gpu, fused.product);
+    run(gpu, fused.gemm);
     fused.with_map([&](const auto& map) { run(gpu, map); });
   };
   // With fewer results than this for each multiprocessor, one kernel leaves many of them idle.
   constexpr int64_t kLeastResults = 1 << 14;
-  if (fused.product.out.numel() < kLeastResults * gpu.multiprocessors()) return run_way(false);
-  const std::string problem = concat(
-      Problem::of(fused.product, CUBLASLT_EPILOGUE_DEFAULT).name(), " and map ",
-      std::hash<std::string>()(program_source(*fused.formula.program)), ' ',
-      Shape{fused.product.bias.defined(), fused.keeps_result, std::ssize(fused.column_sums)});
+  if (fused.gemm.out.numel() < kLeastResults * gpu.multiprocessors()) return run_way(false);
+  const std::string problem =
+      concat(Problem::of(fused.gemm, CUBLASLT_EPILOGUE_DEFAULT).name(), " and map ",
+             std::hash<std::string>()(program_source(*fused.formula.program)), ' ',
+             Shape{fused.gemm.bias.defined(), fused.keeps_result, std::ssize(fused.column_sums)});
   run_faster_of_two(gpu, problem, [&](size_t way) { run_way(way == 1); });
 }
 
-void run(Gpu& gpu, const prim::TallProducts& batch) {
-  const prim::TallProducts::Product& first = batch.products[0];
+void run(Gpu& gpu, const prim::TallGemms& batch) {
+  const prim::TallGemms::Gemm& first = batch.gemms[0];
   std::string problem =
-      concat("tall products ", first.left.dtype(), first.left.shape(), first.right.shape(), ' ');
-  for (const auto& product : batch.products) problem += product.column_sums.defined() ? '+' : '-';
+      concat("tall GEMMs ", first.left.dtype(), first.left.shape(), first.right.shape(), ' ');
+  for (const auto& gemm : batch.gemms) problem += gemm.column_sums.defined() ? '+' : '-';
   run_faster_of_two(gpu, problem, [&](size_t way) {
     if (way == 0 && run_together(gpu, batch)) return;
     batch.with_parts([&](const auto& part) { run(gpu, part); });

@@ -36,15 +36,15 @@ struct TallTiling {
 
 }  // namespace
 
-bool run_together(Launcher& gpu, const prim::TallProducts& batch) {
+bool run_together(Launcher& gpu, const prim::TallGemms& batch) {
   Arguments arguments;
-  for (const auto& [left, right, out, column_sums] : batch.products) {
+  for (const auto& [left, right, out, column_sums] : batch.gemms) {
     if ((address_of(left) | address_of(right)) % kWidestAccess != 0) return false;
     arguments.add(left, right, out, column_sums);
   }
-  const prim::TallProducts::Product& first = batch.products[0];
+  const prim::TallGemms::Gemm& first = batch.gemms[0];
   const TallTiling tiling = TallTiling::of(first.out.size(0), first.out.size(1));
-  const int64_t count = std::ssize(batch.products), rows = first.left.size(0),
+  const int64_t count = std::ssize(batch.gemms), rows = first.left.size(0),
                 sums = (tiling.n + 1) * tiling.m;
   const int64_t most_parts = std::max<int64_t>(gpu.multiprocessors() / count, 1),
                 rows_of_part = round_up(ceil_div(rows, most_parts), tiling.stage_rows()),
@@ -56,18 +56,18 @@ bool run_together(Launcher& gpu, const prim::TallProducts& batch) {
     const DType dtype = first.left.dtype();
     const auto source = [&] {
       return KernelSource{include("tall_gemms.cuh"),
-                          concat(kernel, "<TallProduct<", source_type(dtype), ", ", count, ", ",
+                          concat(kernel, "<TallGemm<", source_type(dtype), ", ", count, ", ",
                                  tiling.m, ", ", tiling.n, ", ", tiling.warps_down, ", ",
                                  tiling.warps_across(), ", ", tiling.stage_rows(), ">>")};
     };
     gpu.launch(KernelKey(kernel, dtype, count, tiling.m, tiling.n), source, grid, arguments);
   };
-  launch("tall_products",
+  launch("tall_gemms",
          {.blocks = parts,
           .threads = TallTiling::kWarps * kWarp,
           .layers = count,
           .shared_bytes = TallTiling::kStages * tiling.stage_rows() * tiling.row_bytes()});
-  launch("tall_product_totals", {.blocks = blocks_for(sums), .layers = count});
+  launch("tall_gemm_totals", {.blocks = blocks_for(sums), .layers = count});
   return true;
 }
 

@@ -3,16 +3,16 @@
 #include "math.cuh"
 #include "tensor_cores.cuh"
 
-// A block streams a part of one product's rows through shared memory, and keeps all that product's
-// sums in registers. The sums of the left operand's columns are its product with ones.
+// A block streams a part of one GEMM's rows through shared memory, and keeps all that GEMM's
+// sums in registers. The sums of the left operand's columns are its GEMM with ones.
 
 template <class T, int kProducts>
 struct TallArguments {
   struct {
     const T *left, *right;
     float *out, *column_sums;
-  } products[kProducts];
-  /// [products, parts, m * n + m]
+  } gemms[kProducts];
+  /// [GEMMs, parts, m * n + m]
   float* partials;
   int64 rows, rows_of_part, parts;
 };
@@ -43,13 +43,13 @@ struct TallOperand {
 };
 
 template <class T, int kProducts, int kM, int kN, int kWarpsDown, int kWarpsAcross, int kRows>
-class TallProduct {
+class TallGemm {
  public:
   using Arguments = TallArguments<T, kProducts>;
-  static constexpr int kThreads = kWarpsDown * kWarpsAcross * kWarp, kProductSums = kM * kN,
-                       kSums = kProductSums + kM;
+  static constexpr int kThreads = kWarpsDown * kWarpsAcross * kWarp, kGemmSums = kM * kN,
+                       kSums = kGemmSums + kM;
 
-  TallProduct(const Arguments& arguments, unsigned memory)
+  TallGemm(const Arguments& arguments, unsigned memory)
       : arguments_(arguments),
         memory_(memory),
         first_row_(blockIdx.x * arguments.rows_of_part),
@@ -79,12 +79,11 @@ class TallProduct {
 
   void fetch(int stage) const {
     if (const int64 row = static_cast<int64>(stage) * kRows; row < rows_) {
-      const auto& product = arguments_.products[blockIdx.y];
+      const auto& gemm = arguments_.gemms[blockIdx.y];
       const int present = min(rows_ - row, static_cast<int64>(kRows));
-      Left::template fetch<kThreads>(place_of(stage), product.left + (first_row_ + row) * kM,
-                                     present);
+      Left::template fetch<kThreads>(place_of(stage), gemm.left + (first_row_ + row) * kM, present);
       Right::template fetch<kThreads>(place_of(stage) + Left::kBytes,
-                                      product.right + (first_row_ + row) * kN, present);
+                                      gemm.right + (first_row_ + row) * kN, present);
     }
     end_copy_group();
   }
@@ -122,7 +121,7 @@ class TallProduct {
         if (n + 8 * j < kN)
           *reinterpret_cast<Pack<float, 2>*>(partial + m * kN + n + 8 * j) = {pair[0], pair[1]};
       }
-      if (n == 0) partial[kProductSums + m] = column_sums_[i / 2][i % 2 * 2];
+      if (n == 0) partial[kGemmSums + m] = column_sums_[i / 2][i % 2 * 2];
     }
   }
 
@@ -132,26 +131,26 @@ class TallProduct {
   float sums_[Left::kOwnTiles][2 * Right::kOwnTiles][4] = {}, column_sums_[Left::kOwnTiles][4] = {};
 };
 
-template <class Product>
-__global__ void __launch_bounds__(Product::kThreads, 1)
-    tall_products(const __grid_constant__ typename Product::Arguments arguments) {
+template <class Gemm>
+__global__ void __launch_bounds__(Gemm::kThreads, 1)
+    tall_gemms(const __grid_constant__ typename Gemm::Arguments arguments) {
   extern __shared__ uint4 tall_memory[];
-  Product(arguments, shared_address(tall_memory)).run();
+  Gemm(arguments, shared_address(tall_memory)).run();
 }
 
 /// A thread adds up the parts of one sum.
-template <class Product>
-__global__ void tall_product_totals(const __grid_constant__ typename Product::Arguments arguments) {
+template <class Gemm>
+__global__ void tall_gemm_totals(const __grid_constant__ typename Gemm::Arguments arguments) {
   const int sum = blockIdx.x * blockDim.x + threadIdx.x, parts = arguments.parts;
-  const auto& product = arguments.products[blockIdx.y];
-  if (sum >= (product.column_sums != nullptr ? Product::kSums : Product::kProductSums)) return;
-  const float* partial = arguments.partials + blockIdx.y * parts * Product::kSums + sum;
+  const auto& gemm = arguments.gemms[blockIdx.y];
+  if (sum >= (gemm.column_sums != nullptr ? Gemm::kSums : Gemm::kGemmSums)) return;
+  const float* partial = arguments.partials + blockIdx.y * parts * Gemm::kSums + sum;
   float total = 0;
 #pragma unroll 16
-  for (int part = 0; part < parts; ++part) total += partial[part * Product::kSums];
-  if (sum < Product::kProductSums) {
-    product.out[sum] = total;
+  for (int part = 0; part < parts; ++part) total += partial[part * Gemm::kSums];
+  if (sum < Gemm::kGemmSums) {
+    gemm.out[sum] = total;
   } else {
-    product.column_sums[sum - Product::kProductSums] = total;
+    gemm.column_sums[sum - Gemm::kGemmSums] = total;
   }
 }

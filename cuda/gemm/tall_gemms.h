@@ -6,6 +6,6 @@
 namespace mezzo::cuda {
 
 /// Reads each operand once, in one launch. False, with nothing done, if one is not aligned.
-bool run_together(Launcher& gpu, const prim::TallProducts& batch);
+bool run_together(Launcher& gpu, const prim::TallGemms& batch);
 
 }  // namespace mezzo::cuda

@@ -2,7 +2,7 @@
 
 #include "common.cuh"
 
-// Products of a matrix and a vector, as lowering/thin_gemm.h describes them. The matrix is read
+// GEMMs of a matrix and a vector, as lowering/thin_gemm.h describes them. The matrix is read
 // once, in runs of kLanes elements, of which kTeam threads take neighbouring ones.
 
 /// A matrix of any strides, in elements.
@@ -17,7 +17,7 @@ struct Strided {
 };
 
 template <class T, class Out, class Sum, int kLanes, int kTeam>
-struct ThinProduct {
+struct ThinGemm {
   /// Its stride is the distance between the runs of memory.
   Strided<const T> matrix;
   Strided<const T> vector;
@@ -145,24 +145,24 @@ struct ThinProduct {
   }
 };
 
-template <class Product>
+template <class Gemm>
 struct ThinArguments {
-  Product product;
+  Gemm gemm;
   int64 blocks_of_entry;
 };
 
 /// `kRows` is for dots alone.
-template <class Product, bool kDots, int kThreads, int kRows>
+template <class Gemm, bool kDots, int kThreads, int kRows>
 __global__ void __launch_bounds__(kThreads)
-    thin_product(const __grid_constant__ ThinArguments<Product> arguments) {
-  const Product& product = arguments.product;
+    thin_gemm(const __grid_constant__ ThinArguments<Gemm> arguments) {
+  const Gemm& gemm = arguments.gemm;
   const auto blocks = static_cast<unsigned>(arguments.blocks_of_entry);
   const int64 entry = blockIdx.x / blocks, part = blockIdx.x % blocks;
   if constexpr (kDots) {
-    product.template take_dots<kThreads, kRows>(
-        entry, part * Product::template kDotsOfBlock<kThreads, kRows>, [](int64, auto) {});
+    gemm.template take_dots<kThreads, kRows>(
+        entry, part * Gemm::template kDotsOfBlock<kThreads, kRows>, [](int64, auto) {});
   } else {
-    product.template blend<kThreads>(entry, part * Product::kBlendsOfBlock,
-                                     [&](int64 term) { return product.factor(entry, term); });
+    gemm.template blend<kThreads>(entry, part * Gemm::kBlendsOfBlock,
+                                  [&](int64 term) { return gemm.factor(entry, term); });
   }
 }

@@ -1,10 +1,10 @@
 #include "mezzo/core/determinism.h"
 #include "mezzo/core/views.h"
-#include "mezzo/cuda/reduce/column_sums.h"
-#include "mezzo/cuda/jit/loop_arguments.h"
 #include "mezzo/cuda/index/ordered_scatter.h"
-#include "mezzo/cuda/primitives.h"
+#include "mezzo/cuda/jit/loop_arguments.h"
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/primitives.h"
+#include "mezzo/cuda/reduce/column_sums.h"
 
 namespace mezzo::cuda {
 namespace {

@@ -1,6 +1,5 @@
-#include "mezzo/cuda/primitives.h"
-
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/primitives.h"
 
 namespace mezzo::cuda {
 

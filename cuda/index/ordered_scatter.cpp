@@ -1,8 +1,8 @@
 #include "mezzo/cuda/index/ordered_scatter.h"
 
 #include "mezzo/cuda/jit/loop_arguments.h"
-#include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/primitives.h"
 
 namespace mezzo::cuda {
 

@@ -9,8 +9,8 @@
 
 #include "mezzo/core/error.h"
 #include "mezzo/core/origin.h"
-#include "mezzo/cuda/runtime/check.h"
 #include "mezzo/cuda/jit/disk_cache.h"
+#include "mezzo/cuda/runtime/check.h"
 
 namespace mezzo::cuda {
 namespace {

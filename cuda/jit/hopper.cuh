@@ -2,7 +2,7 @@
 
 #include "tensor_cores.cuh"
 
-// Hopper's own instructions: barriers in shared memory, the tensor copy engine, and products that a
+// Hopper's own instructions: barriers in shared memory, TMA, and GEMMs that a
 // group of four warps makes straight from shared memory. Addresses are those of `shared_address`.
 
 constexpr int kWarpGroup = 4 * kWarp;
@@ -17,7 +17,7 @@ inline bool is_elected() {
 /// A phase ends when it has had its arrivals, and all the bytes that it was told to expect.
 class Barrier {
  public:
-  /// Other threads and the copy engine may use it after the next `__syncthreads`.
+  /// Other threads and TMA may use it after the next `__syncthreads`.
   void start(int arrivals) {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals));
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -43,7 +43,7 @@ class Barrier {
   uint64 state_;
 };
 
-/// The copy engine fetches blocks of a matrix whose rows are this long, and lays them out as a
+/// TMA fetches blocks of a matrix whose rows are this long, and lays them out as a
 /// panel: rows of 128 bytes, in which the 16-byte chunks are permuted to avoid bank conflicts.
 constexpr int kPanelColumns = 64, kPanelRowBytes = 128;
 
@@ -82,7 +82,7 @@ inline uint64 describe_panels(unsigned address, int panel_bytes = 16) {
          (address & kWindow) / 16;
 }
 
-/// Keeps the compiler from moving work on these registers past a product that runs unseen by it.
+/// Keeps the compiler from moving work on these registers past a GEMM that runs unseen by it.
 template <class T, int kCount>
 void pin(T (&registers)[kCount]) {
 #pragma unroll

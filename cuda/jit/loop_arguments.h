@@ -1,7 +1,7 @@
 #pragma once
 
-#include "mezzo/lowering/loop.h"
 #include "mezzo/cuda/jit/launcher.h"
+#include "mezzo/lowering/loop.h"
 
 namespace mezzo::cuda {
 

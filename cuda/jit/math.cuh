@@ -56,10 +56,10 @@ template <class T> __device__ T where(T condition, T a, T b) { return condition 
 __device__ inline float mul(float a, float b) { return __fmul_rn(a, b); }
 __device__ inline double mul(double a, double b) { return __dmul_rn(a, b); }
 
-__device__ inline double normal_share(double x) { return ::normcdf(x); }
+__device__ inline double normal_cdf(double x) { return ::normcdf(x); }
 /// As near as by way of `erf`, within 2e-7, in under half the instructions. The polynomial is a
 /// weighted minimax fit to the tail's logarithm up to 6.5, and keeps falling beyond.
-__device__ inline float normal_share(float x) {
+__device__ inline float normal_cdf(float x) {
   constexpr float kTerms[] = {2.85594433e-05F, -0.000137626004F, -0.000245944888F, 0.00719290366F,
                               -0.0525751375F,  -0.459186345F,    -1.15110719F,     -1};
   float tail = -1.89047898e-06F;

@@ -1,7 +1,7 @@
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/jit/formula_kernel.h"
-#include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/primitives.h"
 
 namespace mezzo::cuda {
 namespace {

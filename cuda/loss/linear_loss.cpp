@@ -1,11 +1,10 @@
-#include "mezzo/cuda/primitives.h"
-
 #include <limits>
 #include <numbers>
 
 #include "mezzo/core/views.h"
-#include "mezzo/cuda/reduce/column_sums.h"
 #include "mezzo/cuda/jit/tma.h"
+#include "mezzo/cuda/primitives.h"
+#include "mezzo/cuda/reduce/column_sums.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -17,8 +16,8 @@ class LogitSweep {
  public:
   LogitSweep(Launcher& gpu, const Tensor& owned, const Tensor& swept)
       : gpu_(gpu),
-        owned_(for_copy_engine(gpu, owned)),
-        swept_(for_copy_engine(gpu, swept)),
+        owned_(for_tma(gpu, owned)),
+        swept_(for_tma(gpu, swept)),
         tiles_(ceil_div(swept.size(0), kRows)),
         tiles_of_part_(best_tiles_of_part()) {}
 

@@ -64,7 +64,7 @@ class LogitSweep {
   }
 
  private:
-  static constexpr int kWarps = kThreads / kWarp, kDepth = 16;
+  static constexpr int kWarps = kThreads / kWarp, kSizeK = 16;
   struct alignas(1024) Panel {
     unsigned char bytes[kSweepTile * kPanelRowBytes];
   };
@@ -114,7 +114,7 @@ class LogitSweep {
                                          group() * sizeof(Panel) / kGroups),
                  swept = describe_panels(shared_address(shared_.swept[tile % kStages]));
 #pragma unroll
-    for (int k = 0; k < kPanels * kPanelColumns; k += kDepth) {
+    for (int k = 0; k < kPanels * kPanelColumns; k += kSizeK) {
       const int bytes = k / kPanelColumns * sizeof(Panel) + k % kPanelColumns * sizeof(T);
       logits_.template multiply<false>(owned + bytes / 16, swept + bytes / 16, k > 0);
     }
@@ -126,13 +126,13 @@ class LogitSweep {
     const int stage = tile % kStages;
     auto& logits = logits_.values;
     weigher_.weigh(logits, shared_.terms[stage], sums_);
-    unsigned weights[kSweepTile / kDepth][4];
+    unsigned weights[kSweepTile / kSizeK][4];
 #pragma unroll
     for (int i = 0; i < LogitShare::kCount; i += 2)
       weights[i / 8][i % 8 / 2] = pack_pair<T>(logits[i], logits[i + 1]);
 
 #pragma unroll
-    for (int k = 0; k < kSweepTile / kDepth; ++k) pin(weights[k]);
+    for (int k = 0; k < kSweepTile / kSizeK; ++k) pin(weights[k]);
 #pragma unroll
     for (int i = 0; i < kPanels; ++i) pin(sums_[i]);
     if constexpr (!kLast) await(tile + 1);
@@ -140,10 +140,10 @@ class LogitSweep {
     logits_.begin();
     const uint64 swept = describe_panels(shared_address(shared_.swept[stage]), sizeof(Panel));
 #pragma unroll
-    for (int k = 0; k < kSweepTile; k += kDepth) {
+    for (int k = 0; k < kSweepTile; k += kSizeK) {
 #pragma unroll
       for (int i = 0; i < kPanels; ++i) {
-        add_weighted_rows<T>(sums_[i], weights[k / kDepth],
+        add_weighted_rows<T>(sums_[i], weights[k / kSizeK],
                              swept + (i * sizeof(Panel) + k * kPanelRowBytes) / 16);
       }
     }

@@ -1,9 +1,9 @@
 #include <limits>
 
-#include "mezzo/cuda/pool/box_filter.h"
 #include "mezzo/cuda/jit/loop_arguments.h"
-#include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/pool/box_filter.h"
+#include "mezzo/cuda/primitives.h"
 
 namespace mezzo::cuda {
 namespace {

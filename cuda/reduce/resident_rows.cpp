@@ -2,10 +2,10 @@
 
 #include <map>
 
-#include "mezzo/lowering/substitution.h"
-#include "mezzo/cuda/reduce/column_sums.h"
 #include "mezzo/cuda/jit/formula_kernel.h"
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/reduce/column_sums.h"
+#include "mezzo/lowering/substitution.h"
 
 namespace mezzo::cuda {
 namespace {

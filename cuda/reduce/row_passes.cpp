@@ -1,8 +1,7 @@
-#include "mezzo/cuda/primitives.h"
-
 #include "mezzo/cuda/jit/formula_kernel.h"
-#include "mezzo/cuda/reduce/resident_rows.h"
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/primitives.h"
+#include "mezzo/cuda/reduce/resident_rows.h"
 
 namespace mezzo::cuda {
 namespace {

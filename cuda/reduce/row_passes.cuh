@@ -2,8 +2,8 @@
 
 #include "reduce.cuh"
 
-// Each pass has a `Formula` from cuda/jit/formula_kernel.cpp. The first kKept dimensions of every loop
-// number the rows.
+// Each pass has a `Formula` from cuda/jit/formula_kernel.cpp. The first kKept dimensions of every
+// loop number the rows.
 
 /// A thread's place among the `size` threads that share a row, which are `spacing` threads apart.
 struct Team {

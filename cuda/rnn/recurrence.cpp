@@ -1,9 +1,9 @@
-#include "mezzo/lowering/carver.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/cudnn/handle.h"
 #include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/rnn/recurrence_plan.h"
+#include "mezzo/lowering/carver.h"
 
 namespace mezzo::cuda {
 namespace {

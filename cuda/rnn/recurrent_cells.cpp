@@ -1,12 +1,12 @@
 #include <atomic>
 #include <limits>
 
-#include "mezzo/core/services/cell_loop_choice.h"
 #include "mezzo/core/copy.h"
-#include "mezzo/lowering/stepwise_recurrence.h"
+#include "mezzo/core/services/cell_loop_choice.h"
+#include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/rnn/recurrent_division.h"
-#include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/lowering/stepwise_recurrence.h"
 
 namespace mezzo::cuda {
 namespace {

@@ -6,11 +6,11 @@
 // prim::CellLoop and prim::CellLoopBackward. A thread follows pairs of neighbouring units, each of
 // one sequence, and keeps their state in float32 registers.
 
-template <class Element, bool kIsLstm, int kWidth, int kDepth>
+template <class Element, bool kIsLstm, int kWidth, int kLayerCount>
 struct CellShape {
   using T = Element;
   static constexpr bool kLstm = kIsLstm;
-  static constexpr int kGates = kLstm ? 4 : 3, kHidden = kWidth, kLayers = kDepth;
+  static constexpr int kGates = kLstm ? 4 : 3, kHidden = kWidth, kLayers = kLayerCount;
   static constexpr int kUnits = padded(kHidden), kRows = padded(kGates * kHidden);
   /// Whether every pair lies at a multiple of four bytes.
   static constexpr bool kEven = kHidden % 2 == 0;
@@ -134,8 +134,8 @@ class ForwardPair {
   void load_bias(unsigned (&to)[C::kGates], const T* bias) const {
     load_gates(to, bias + at_.unit, bias ? at_.room() : 0);
   }
-  /// The same from the input product, for a layer that is given that.
-  void load_product(unsigned (&to)[C::kGates], const CellLoop<C>& loop, int t) const {
+  /// The same from the input GEMM, for a layer that is given that.
+  void load_gemm(unsigned (&to)[C::kGates], const CellLoop<C>& loop, int t) const {
     load_gates(to, at_row(loop.x + at_.unit, at_.row(loop.layers, t), C::kGates * C::kHidden),
                at_.room());
   }
@@ -147,7 +147,7 @@ class ForwardPair {
         at_.exists && step < all.steps() ? 2 : 0, hidden_);
   }
 
-  /// Takes the results of the two products, biases included.
+  /// Takes the results of the two GEMMs, biases included.
   void advance(const CellLoop<C>& loop, int step, const Pair (&x)[C::kGates],
                const Pair (&h)[C::kGates]) {
     const CellLayers<C>& all = loop.layers;

@@ -4,10 +4,10 @@
 
 #include "mezzo/core/services/cell_loop_choice.h"
 #include "mezzo/core/services/service.h"
-#include "mezzo/cuda/runtime/graph.h"
+#include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/rnn/recurrent_division.h"
-#include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/runtime/graph.h"
 #include "mezzo/cuda/runtime/tuner.h"
 
 namespace mezzo::cuda {
@@ -16,7 +16,7 @@ namespace {
 using prim::RecurrentStack;
 
 /// In multiplications. While a step is light, cuDNN's time goes on its launches, and it cannot win.
-/// A heavy one is bound by its product, in which cuDNN is better.
+/// A heavy one is bound by its GEMM, in which cuDNN is better.
 constexpr int64_t kLightWork = int64_t{1} << 28, kHeavyWork = int64_t{1} << 30;
 
 int64_t work_of_step(const RecurrentStack& stack) {
@@ -37,7 +37,7 @@ class TimedChoice : public CellLoopChoice {
   explicit TimedChoice(Gpu& gpu) : gpu_(gpu) {}
 
   bool prefers_cell_loops(const RecurrentStack& stack, const MakeTrials& make) override {
-    const Turn turn(gpu_);
+    const GpuLock lock(gpu_);
     if (!has_cell_kernels(gpu_, stack)) return false;
     if (is_narrow(stack) || work_of_step(stack) < kLightWork) return true;
     const RecurrentStack trial = representative(stack);
@@ -57,7 +57,7 @@ class TimedChoice : public CellLoopChoice {
       if (!graphs[candidate]) {
         const std::function<void()>& work =
             candidate == ours ? trials->cell_loops : trials->library;
-        work();  // Its products are tuned, which they cannot be while a graph is recorded.
+        work();  // Its GEMMs are tuned, which they cannot be while a graph is recorded.
         graphs[candidate].emplace(gpu_, work);
       }
       graphs[candidate]->launch(gpu_);

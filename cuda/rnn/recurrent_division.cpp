@@ -7,7 +7,7 @@
 namespace mezzo::cuda {
 namespace {
 
-constexpr int64_t kTileRows = 16, kChunkDepth = 32, kTileSequences = 8, kTileRegisters = 8;
+constexpr int64_t kTileRows = 16, kChunkK = 32, kTileSequences = 8, kTileRegisters = 8;
 constexpr int64_t kMostPairsOfThread = 2, kMostBatchTiles = 8, kLargestSlice = 128;
 
 /// Each quarter of a multiprocessor has 512 registers for each lane of its warps.
@@ -15,12 +15,12 @@ int64_t registers_of_thread(int64_t warps) {
   return std::min<int64_t>(255, 512 / ceil_div(warps, 4) / 8 * 8);
 }
 
-/// Forwards, a unit has a row of the product for each gate. Backwards, gates add to the depth.
+/// Forwards, a unit has a row of the GEMM for each gate. Backwards, gates add to K.
 int64_t rows_of_unit(const WideLayer& layer) {
   return layer.pass == CellPass::kForward ? layer.gates : 1;
 }
-int64_t depth_in_chunks(const WideLayer& layer) {
-  return ceil_div(layer.hidden_size * layer.gates / rows_of_unit(layer), kChunkDepth);
+int64_t k_in_chunks(const WideLayer& layer) {
+  return ceil_div(layer.hidden_size * layer.gates / rows_of_unit(layer), kChunkK);
 }
 
 struct Estimate {
@@ -36,7 +36,7 @@ std::optional<Estimate> estimate(const WideLayer& layer, int64_t slice, int64_t 
       ceil_div(round_up(layer.hidden_size, prim::CellLayers::kRowMultiple), slice);
   const int64_t pairs = ceil_div(sequences * slice / 2, threads);
   const int64_t row_tiles = ceil_div(rows_of_unit(layer) * slice, kTileRows);
-  const int64_t chunks = ceil_div(depth_in_chunks(layer), warps), tiles = row_tiles * chunks;
+  const int64_t chunks = ceil_div(k_in_chunks(layer), warps), tiles = row_tiles * chunks;
 
   // Addresses and cells, the sums, and the operands of one or two tiles of sequences.
   const int64_t working = 28 + 32 * pairs + 4 * std::max<int64_t>(row_tiles, 4) +
@@ -62,7 +62,7 @@ std::optional<Estimate> estimate(const WideLayer& layer, int64_t slice, int64_t 
   constexpr int64_t kExchange = 1200, kWriter = 6, kSharedSectors = 250, kChunkRead = 30;
   constexpr int64_t kBatchTile = 100, kTileProduct = 16, kCellPair = 200;
   constexpr int64_t kCacheToOne = 40, kCacheToAll = 2500, kSharedMemory = 128;
-  const int64_t operand_bytes = sequences * depth_in_chunks(layer) * kChunkDepth * 2;
+  const int64_t operand_bytes = sequences * k_in_chunks(layer) * kChunkK * 2;
   const int64_t exchange =
       kExchange + kWriter * slices + (slice % kTileRows == 0 ? 0 : kSharedSectors);
   const int64_t cycles =
@@ -76,7 +76,7 @@ std::optional<Estimate> estimate(const WideLayer& layer, int64_t slice, int64_t 
 
 std::optional<Division> search(const WideLayer& layer) {
   const int64_t slice_multiple = kTileRows / (layer.pass == CellPass::kForward ? 4 : 1);
-  const int64_t chunks = depth_in_chunks(layer);
+  const int64_t chunks = k_in_chunks(layer);
   std::optional<Estimate> best;
   for (int64_t slice = slice_multiple; slice <= kLargestSlice; slice += slice_multiple) {
     for (int64_t batch_tiles = 1; batch_tiles <= kMostBatchTiles; batch_tiles *= 2) {

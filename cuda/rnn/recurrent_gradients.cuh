@@ -2,7 +2,7 @@
 
 #include "recurrent_cells.cuh"
 
-/// Of the results of the input product and of the recurrent one, as pairs.
+/// Of the results of the input GEMM and of the recurrent one, as pairs.
 template <class C>
 struct GateGradients {
   unsigned of_input[C::kGates], of_hidden[C::kGates];
@@ -76,10 +76,10 @@ class BackwardPair {
     return result;
   }
 
-  /// What reaches the state through the recurrent product.
-  void add(Pair product) {
-    dh_[0] += product[0];
-    dh_[1] += product[1];
+  /// What reaches the state through the recurrent GEMM.
+  void add(Pair gemm) {
+    dh_[0] += gemm[0];
+    dh_[1] += gemm[1];
   }
 
   void finish(const CellLoopBackward<C>& loop) const {

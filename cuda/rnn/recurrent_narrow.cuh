@@ -3,10 +3,10 @@
 #include "recurrent_cells.cuh"
 
 // Layers that fit one block, which takes a few sequences through all steps. A warp has 16 units
-// with all their gates, so the sums of a product arrive in the threads that need them, and a step
+// with all their gates, so the sums of a GEMM arrive in the threads that need them, and a step
 // has one barrier.
 
-/// kInputCount is 0 if the input product is given. A thread has one pair of units of kPairCount
+/// kInputCount is 0 if the input GEMM is given. A thread has one pair of units of kPairCount
 /// sequences, and a block has four times as many sequences. A block runs every layer in turn; or
 /// with kOverlap only one, a step or two behind the block that feeds it.
 template <class C, int kInputCount, int kPairCount, bool kOverlap>
@@ -34,7 +34,7 @@ struct NarrowBlock {
   static int unit() { return warp_index() * kTileRows + 2 * lane_group(); }
   /// Of this thread's sums.
   int sequence(int i) const { return first_sequence + lane_in_group() * kPairs + i; }
-  /// Of its share of an operand. With one pair, every other column of a product goes unused.
+  /// Of its share of an operand. With one pair, every other column of a GEMM goes unused.
   int operand_sequence() const { return first_sequence + lane_group() * kPairs / 2; }
   bool is_fed() const { return kOverlap && first_turn > 0; }
 
@@ -160,7 +160,7 @@ __global__ __launch_bounds__(B::kThreads,
     for (int i = 0; i < B::kPairs; ++i) pairs[i] = {loop, layer, block.sequence(i), B::unit()};
 
     Operand<T, kInputChunks> x;
-    unsigned products[B::kPairs][C::kGates];
+    unsigned gemms[B::kPairs][C::kGates];
     const auto fetch = [&](int step) {
       const auto time = [&](int when) { return all.time_of(min(when, all.steps() - 1)); };
       const auto row = [&](int when) {
@@ -169,7 +169,7 @@ __global__ __launch_bounds__(B::kThreads,
       x.request(row(step), 0, width);
 #pragma unroll
       for (int i = 0; i < B::kPairs && B::kInputs == 0; ++i)
-        pairs[i].load_product(products[i], loop, time(step));
+        pairs[i].load_gemm(gemms[i], loop, time(step));
       prefetch(row(step + kStepsAhead) +
                min((warp_index() * 4 + lane_in_group()) * kTileRows, width - 1));
     };
@@ -196,7 +196,7 @@ __global__ __launch_bounds__(B::kThreads,
       for (int i = 0; i < B::kPairs && B::kInputs == 0; ++i) {
 #pragma unroll
         for (int g = 0; g < C::kGates; ++g)
-          from_input[i][g] = from_input[i][g] + unpack<T>(products[i][g]);
+          from_input[i][g] = from_input[i][g] + unpack<T>(gemms[i][g]);
       }
       fetch(step + 1);
       hidden_rows.apply(from_hidden, states[step & 1]);

@@ -22,7 +22,7 @@ class WeightColumns {
 
   template <class Rows>
   void apply(Pair (&results)[2], const Rows& gradients) const {
-    // Each product waits for the last into the same sums, so there are several.
+    // Each GEMM waits for the last into the same sums, so there are several.
     TileSums sums[3];
 #pragma unroll
     for (int c = 0; c < kChunks; ++c) tiles_[c].multiply_into(sums[c % 3], gradients.columns(c));

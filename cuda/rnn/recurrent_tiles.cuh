@@ -2,7 +2,7 @@
 
 #include "tensor_cores.cuh"
 
-// The products of recurrent layers. Weights stay in registers, as tiles of 16 rows by a chunk of 32
+// The GEMMs of recurrent layers. Weights stay in registers, as tiles of 16 rows by a chunk of 32
 // columns, and multiply 8 sequences at a time. A sum may take its terms in any order, so rows and
 // columns are dealt out in the way that suits memory: lane 4g + t has rows 2g and 2g + 1, and of
 // them and of sequence g the columns from 8t to 8t + 7, which are one load.
@@ -90,8 +90,8 @@ class Tile {
   static Tile of_rows(const T* row, int room, int chunk, int width) {
     Columns even = load_columns(row, chunk, room > 0 ? width : 0);
     Columns odd = load_columns(row + width, chunk, room > 1 ? width : 0);
-    // A product wants them in other registers. Without a step that the compiler cannot see through,
-    // it leaves them where they were loaded, and moves them before every product.
+    // A GEMM wants them in other registers. Without a step that the compiler cannot see through,
+    // it leaves them where they were loaded, and moves them before every GEMM.
     const unsigned zero = gridDim.z - 1;
 #pragma unroll
     for (int i = 0; i < 4; ++i) even.values[i] ^= zero, odd.values[i] ^= zero;

@@ -56,19 +56,19 @@ class Marking {
   unsigned* counter_;
 };
 
-/// A block's kRows of weights, times rows of kDepth values that other blocks publish. Warps divide
-/// the depth, so each value goes straight to the one thread that needs it.
-template <class T, class D, int kRows, int kDepth>
-class SharedProduct {
+/// A block's kRows of weights, times rows of kSizeK values that other blocks publish. Warps divide
+/// K, so each value goes straight to the one thread that needs it.
+template <class T, class D, int kRows, int kSizeK>
+class SharedGemm {
   static constexpr int kTiles = parts_of(kRows, kTileRows);
-  static constexpr int kChunks = parts_of(parts_of(kDepth, kChunk), D::kWarps);
+  static constexpr int kChunks = parts_of(parts_of(kSizeK, kChunk), D::kWarps);
   /// The extra entries spread the lanes' stores over all banks.
   using Partials = float[D::kSequences][kTiles * kTileRows + 4];
 
  public:
   /// `tile(row, chunk)` loads weights, of which this lane's first row is `row`.
   template <class Load>
-  explicit SharedProduct(Load tile) {
+  explicit SharedGemm(Load tile) {
 #pragma unroll
     for (int m = 0; m < kTiles; ++m) {
 #pragma unroll
@@ -89,7 +89,7 @@ class SharedProduct {
     Operand<T, kChunks> operands[2];
     const auto request = [&](int n) {
       const int sequence = n * kTileSequences + lane_group();
-      operands[n % 2].request(rows + sequence * kDepth, chunk(0), sequence < count ? kDepth : 0);
+      operands[n % 2].request(rows + sequence * kSizeK, chunk(0), sequence < count ? kSizeK : 0);
     };
     __syncthreads();  // The last step's sums may still be in use.
     // A read that comes too early has to be made again, and delays the writes that it waits for.
@@ -103,7 +103,7 @@ class SharedProduct {
       if (n + 1 < D::kBatchTiles) request(n + 1);
       Operand<T, kChunks>& operand = operands[n % 2];
       operand.wait();
-      // With few tiles, a second set of sums keeps products from waiting for each other.
+      // With few tiles, a second set of sums keeps GEMMs from waiting for each other.
       constexpr int kSets = kTiles < 3 && kChunks > 1 ? 2 : 1;
       TileSums sums[kSets][kTiles];
 #pragma unroll
@@ -166,7 +166,7 @@ __global__ __launch_bounds__(D::kThreads,
   const int first_unit = blockIdx.x * D::kSlice;
   const Marking marking(loop.counter, all.previous,
                         all.step_count * all.sequence_count * C::kUnits);
-  const SharedProduct<T, D, C::kGates * D::kSlice, C::kUnits> product([&](int row, int chunk) {
+  const SharedGemm<T, D, C::kGates * D::kSlice, C::kUnits> gemm([&](int row, int chunk) {
     const int gate = row / D::kSlice, unit = first_unit + row % D::kSlice;
     return Tile<T>::of_rows(weights.hidden + (gate * C::kHidden + unit) * C::kUnits,
                             gate < C::kGates ? C::kHidden - unit : 0, chunk, C::kUnits);
@@ -190,9 +190,8 @@ __global__ __launch_bounds__(D::kThreads,
       const int t = all.time_of(step);
       unsigned given[D::kOwned][C::kGates];
 #pragma unroll
-      for (int i = 0; i < D::kOwned; ++i) pairs[i].load_product(given[i], loop, t);
-      product.multiply(at_row(all.previous, t * all.batch() + first, C::kUnits),
-                       all.batch() - first);
+      for (int i = 0; i < D::kOwned; ++i) pairs[i].load_gemm(given[i], loop, t);
+      gemm.multiply(at_row(all.previous, t * all.batch() + first, C::kUnits), all.batch() - first);
 #pragma unroll
       for (int i = 0; i < D::kOwned; ++i) {
         if (!D::owns(i)) continue;
@@ -200,7 +199,7 @@ __global__ __launch_bounds__(D::kThreads,
 #pragma unroll
         for (int g = 0; g < C::kGates; ++g) {
           from_input[g] = unpack<T>(given[i][g]) + unpack<T>(input_bias[i][g]);
-          from_hidden[g] = product.result(D::sequence(i), g * D::kSlice + D::unit(i)) +
+          from_hidden[g] = gemm.result(D::sequence(i), g * D::kSlice + D::unit(i)) +
                            unpack<T>(hidden_bias[i][g]);
         }
         pairs[i].advance(loop, step, from_input, from_hidden);
@@ -219,7 +218,7 @@ __global__ __launch_bounds__(D::kThreads, 1) void wide_cells_backward(
   const int first_unit = blockIdx.x * D::kSlice;
   T* gradients = C::kLstm ? loop.dx_gates : loop.dh_gates;
   const Marking marking(loop.counter, gradients, all.step_count * all.sequence_count * C::kRows);
-  const SharedProduct<T, D, D::kSlice, C::kRows> product([&](int row, int chunk) {
+  const SharedGemm<T, D, D::kSlice, C::kRows> gemm([&](int row, int chunk) {
     return Tile<T>::of_columns(all.weights[0].hidden, C::kRows, C::kUnits, first_unit + row, chunk);
   });
   marking.wait();
@@ -238,11 +237,11 @@ __global__ __launch_bounds__(D::kThreads, 1) void wide_cells_backward(
         if (D::owns(i)) pairs[i].retreat(loop, step);
       }
       if (step == 0 && !loop.dh0) break;
-      product.multiply(at_row(gradients, all.time_of(step) * all.batch() + first, C::kRows),
-                       all.batch() - first);
+      gemm.multiply(at_row(gradients, all.time_of(step) * all.batch() + first, C::kRows),
+                    all.batch() - first);
 #pragma unroll
       for (int i = 0; i < D::kOwned; ++i) {
-        if (D::owns(i)) pairs[i].add(product.result(D::sequence(i), D::unit(i)));
+        if (D::owns(i)) pairs[i].add(gemm.result(D::sequence(i), D::unit(i)));
       }
     }
 #pragma unroll

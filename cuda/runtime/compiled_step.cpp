@@ -76,7 +76,7 @@ CompiledStep::CompiledStep(Gpu& gpu, Schedule schedule)
 }
 
 void CompiledStep::run() {
-  const Turn turn(gpu_);
+  const GpuLock lock(gpu_);
   if (gpu_.has_several_streams()) storages_.note_use(gpu_);
   graph_.launch(gpu_);
 }

@@ -62,7 +62,7 @@ Arguments Gpu::tensor_map(const Tensor& matrix, int64_t rows) const {
     void* function = nullptr;
     check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, kSinceVersion,
                                            cudaEnableDefault),
-          "find the tensor copy engine");
+          "find TMA");
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
   }();
   const std::array sizes = {static_cast<cuuint64_t>(matrix.size(1)),
@@ -75,8 +75,7 @@ Arguments Gpu::tensor_map(const Tensor& matrix, int64_t rows) const {
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix.data(), sizes.data(), &row_bytes,
              block.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  MEZZO_CHECK(status == CUDA_SUCCESS, "CUDA failed to describe ", describe(matrix),
-              " to the tensor copy engine");
+  MEZZO_CHECK(status == CUDA_SUCCESS, "CUDA failed to describe ", describe(matrix), " to TMA");
   Arguments words;
   for (const cuuint64_t word : map.opaque) words.add(word);
   return words;

@@ -6,8 +6,8 @@
 #include <typeindex>
 #include <unordered_map>
 
-#include "mezzo/cuda/runtime/allocator.h"
 #include "mezzo/cuda/jit/launcher.h"
+#include "mezzo/cuda/runtime/allocator.h"
 #include "mezzo/cuda/runtime/streams.h"
 
 namespace mezzo::cuda {
@@ -87,9 +87,9 @@ class Gpu : public Launcher {
 
 Gpu& gpu_of(Device device);
 
-/// This thread's turn to queue work on a GPU.
-struct Turn {
-  explicit Turn(Gpu& gpu) : lock(gpu.mutex()), scope(gpu.device()) {}
+/// Lets only this thread queue work on a GPU, and makes that GPU the current one.
+struct GpuLock {
+  explicit GpuLock(Gpu& gpu) : lock(gpu.mutex()), scope(gpu.device()) {}
   std::scoped_lock<std::recursive_mutex> lock;
   DeviceScope scope;
 };

@@ -2,8 +2,8 @@
 
 #include "mezzo/core/error.h"
 #include "mezzo/core/services/library_version.h"
-#include "mezzo/cuda/runtime/check.h"
 #include "mezzo/cuda/jit/disk_cache.h"
+#include "mezzo/cuda/runtime/check.h"
 #include "mezzo/cuda/runtime/linked_library.h"
 
 namespace {

@@ -52,9 +52,9 @@ bool uses_tensor_cores(std::string_view kernel) {
   constexpr std::array kFor = {"nvjet", "xmma", "tensorop", "wmma",
                                "gmma",  "hmma", "16816",    "1688"};
   // Mezzo's own kernels that multiply on them.
-  constexpr std::array kOwn = {"short_attention",    "narrow_cells",           "wide_cells",
-                               "direct_convolution", "direct_weight_gradient", "mapped_product",
-                               "logit_sweep",        "tall_products"};
+  constexpr std::array kOwn = {
+      "short_attention",        "narrow_cells", "wide_cells",  "direct_convolution",
+      "direct_weight_gradient", "mapped_gemm",  "logit_sweep", "tall_gemms"};
   return std::ranges::any_of(kOwn, mentions) ||
          (std::ranges::none_of(kAgainst, mentions) && std::ranges::any_of(kFor, mentions));
 }

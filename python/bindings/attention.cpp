@@ -125,7 +125,7 @@ const Binding kAttentionBinding([](Scopes& scopes) {
       },
       "query"_a, "key"_a, "value"_a, "starts"_a, "longest"_a, "dropout_p"_a = 0.0,
       "is_causal"_a = false, "scale"_a = py::none(),
-      "Attention within sequences that lie end to end in [places, heads, features] tensors.");
+      "Attention within sequences that lie end to end in [tokens, heads, features] tensors.");
   bind_multihead(scopes);
   bind_transformer_layers(scopes);
 });

@@ -1,6 +1,6 @@
-#include "mezzo/core/services/library_version.h"
 #include "mezzo/core/origin.h"
 #include "mezzo/core/plugin.h"
+#include "mezzo/core/services/library_version.h"
 #include "mezzo/profiler/profile.h"
 #include "mezzo/python/bindings/bindings.h"
 

@@ -87,13 +87,13 @@ def test_the_plan():
     ]
 
 
-def results_with(product_ms=6.0, kernel="gemm_128", cublas="13.1.0", **changes):
+def results_with(gemm_ms=6.0, kernel="gemm_128", cublas="13.1.0", **changes):
     ops = [
-        {"op": "linear [32, 650]", "ms": product_ms, "kernels": [kernel, "reduce"]},
+        {"op": "linear [32, 650]", "ms": gemm_ms, "kernels": [kernel, "reduce"]},
         {"op": "relu [32, 650]", "ms": 4.0, "kernels": ["map"]},
     ]
     fields = {
-        "ms": product_ms + 4,
+        "ms": gemm_ms + 4,
         "peak_mib": 100,
         "loss_gap": 0.0,
         "gradient_gap": 0.0,

@@ -1,4 +1,4 @@
-"""Products, norms and losses take in their neighbours, and give what they gave apart."""
+"""GEMMs, norms and losses take in their neighbours, and give what they gave apart."""
 
 import pytest
 
@@ -50,7 +50,7 @@ def gated(h):
     ids=["gelu", "dropout", "gated", "transposed"],
 )
 @pytest.mark.parametrize("dtype", [mezzo.float16, mezzo.bfloat16], ids=str)
-def test_a_large_product_takes_in_its_activation_both_ways(activation, fused, dtype, device):
+def test_a_large_gemm_takes_in_its_activation_both_ways(activation, fused, dtype, device):
     rows = 65 if device == "cpu" else 650
 
     def make_step():
@@ -122,7 +122,7 @@ def test_large_logits_never_exist_whole(classes, dtype, tolerance, device):
 
 
 @pytest.mark.parametrize("dtype", [mezzo.float32, mezzo.float16], ids=str)
-def test_a_product_takes_in_its_relu_and_keeps_nan(dtype, device):
+def test_a_gemm_takes_in_its_relu_and_keeps_nan(dtype, device):
     def make_step():
         layer = nn.Linear(256, 128).to(device, dtype)
         x = mezzo.randn(512, 256, device=device).to(dtype)
@@ -133,7 +133,7 @@ def test_a_product_takes_in_its_relu_and_keeps_nan(dtype, device):
     assert kinds_in(step)[0] == "rectified_matmul"
 
 
-def test_a_product_takes_in_a_bias_and_an_earlier_gradient(device):
+def test_a_gemm_takes_in_a_bias_and_an_earlier_gradient(device):
     def make_step():
         weight = mezzo.randn(16, 16, device=device).requires_grad_()
         x, bias = mezzo.randn(5, 16, device=device), mezzo.randn(16, device=device)

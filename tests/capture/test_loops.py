@@ -144,7 +144,7 @@ def test_a_decoder_that_is_fed_back_repeats_only_what_it_must():
     assert more["matmul"] == more["gather"] == more["scatter"] == 0
 
 
-def test_a_weight_in_a_recurrence_gets_one_gradient_product():
+def test_a_weight_in_a_recurrence_gets_one_gradient_gemm():
     more = growth("elman", "cpu")
     assert more["matmul"] == 2 * 10
     assert more["reduce"] == more["scatter"] == 0

@@ -37,24 +37,24 @@ def step_by_step(rnn, x):
 def test_a_recurrent_stack_has_one_launch_for_them_all(kind, run, device):
     kinds = kinds_of(lambda: kind(32, 32, 3), run, (9, 911, 32), device)
     after_the_loop = kinds[kinds.index("cell_loop_backward") :]
-    assert after_the_loop.count("tall_products") == 1
+    assert after_the_loop.count("tall_gemms") == 1
     assert not {"matmul", "reduce", "map_reduce"} & set(after_the_loop)
 
 
-def test_a_product_never_runs_before_its_gradient_is_there(device):
+def test_a_gemm_never_runs_before_its_gradient_is_there(device):
     def layers():
         return nn.Sequential(*(nn.Linear(40, 40) for _ in range(3)))
 
     kinds = kinds_of(layers, lambda model, x: model(x), (8200, 40), device)
-    assert kinds.count("tall_products") >= 2
+    assert kinds.count("tall_gemms") >= 2
 
 
 @pytest.mark.parametrize("shape", [(500, 40), (8200, 264)], ids=["few rows", "wide"])
-def test_other_products_stay_as_they_are(shape, device):
+def test_other_gemms_stay_as_they_are(shape, device):
     def layers():
         return nn.Sequential(nn.Linear(shape[1], 40), nn.Linear(40, shape[1]))
 
-    assert "tall_products" not in kinds_of(layers, lambda model, x: model(x), shape, device)
+    assert "tall_gemms" not in kinds_of(layers, lambda model, x: model(x), shape, device)
 
 
 def test_the_profiler_knows_that_they_use_tensor_cores(gpu):
@@ -69,5 +69,5 @@ def test_the_profiler_knows_that_they_use_tensor_cores(gpu):
         step()
     with mezzo.profiler.profile() as prof:
         step()
-    rows = [row for row in prof.key_averages() if "tall_products" in str(row.kernels)]
+    rows = [row for row in prof.key_averages() if "tall_gemms" in str(row.kernels)]
     assert [row.uses_tensor_cores for row in rows] == [True]

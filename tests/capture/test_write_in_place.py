@@ -12,10 +12,10 @@ def read_their_targets(x, a, b):
     return x @ b, x @ a
 
 
-@pytest.mark.parametrize(("products", "copies"), [(independent, False), (read_their_targets, True)])
-def test_results_are_made_where_they_are_copied_to_unless_that_is_in_use(device, products, copies):
+@pytest.mark.parametrize(("gemms", "copies"), [(independent, False), (read_their_targets, True)])
+def test_results_are_made_where_they_are_copied_to_unless_that_is_in_use(device, gemms, copies):
     def step(x, a, b):
-        first, second = products(x, a, b)
+        first, second = gemms(x, a, b)
         a.copy_(first)
         b.copy_(second)
 

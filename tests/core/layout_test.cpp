@@ -1,8 +1,8 @@
 #include <random>
 
-#include "mezzo/lowering/loop.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
+#include "mezzo/lowering/loop.h"
 #include "mezzo/tests/support.h"
 
 namespace mezzo::testing {

@@ -36,7 +36,7 @@ TEST(CudaTwin, ALossAndItsGradient) {
   }
 }
 
-TEST(CudaTwin, MappedProducts) {
+TEST(CudaTwin, MappedGemms) {
   struct Case {
     int64_t rows, depth, columns;
     DType dtype;
@@ -68,7 +68,7 @@ TEST(CudaTwin, MappedProducts) {
       } else {
         dispatch(fused);
       }
-      return Tensors{fused.product.out, fused.stored[0], fused.column_sums[0]};
+      return Tensors{fused.gemm.out, fused.stored[0], fused.column_sums[0]};
     });
   }
 }

@@ -128,7 +128,7 @@ constexpr std::array<int64_t, 14> kWidths = {32,  47,  64,  96,   128,  200,  25
 constexpr std::array<int64_t, 5> kBatches = {1, 7, 32, 128, 512};
 
 /// The cases of benchmarks/sweep_recurrent.py, for racecheck, which is very slow over cuBLAS's
-/// products and reports hazards in them. Disabled, as its kernels take minutes to compile.
+/// GEMMs and reports hazards in them. Disabled, as its kernels take minutes to compile.
 class CellLoopSweep : public ::testing::TestWithParam<size_t> {};
 
 TEST_P(CellLoopSweep, DISABLED_MatchesTheCpu) {

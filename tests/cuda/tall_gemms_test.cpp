@@ -6,7 +6,7 @@
 namespace mezzo::testing {
 namespace {
 
-TEST(CudaTwin, TallProducts) {
+TEST(CudaTwin, TallGemms) {
   struct Case {
     int64_t count, rows, m, n;
     DType dtype;
@@ -24,10 +24,10 @@ TEST(CudaTwin, TallProducts) {
     expect_twins(inputs, 0, [&](const Tensors& x) {
       const Tensor out = filled({c.count, c.m, c.n}, 0.5, kFloat32, x[0].device()),
                    column_sums = filled({c.count, 1, c.m}, 0.5, kFloat32, x[0].device());
-      prim::TallProducts batch;
+      prim::TallGemms batch;
       for (int64_t i = 0; i < c.count; ++i) {
         const auto own = [&](const Tensor& all) { return views::select(all, 0, i); };
-        batch.products.push_back(
+        batch.gemms.push_back(
             {own(x[0]), own(x[1]), own(out), i == 1 ? Tensor() : own(column_sums)});
       }
       if (cuda::Launcher* gpu = launcher_for(x[0].device())) {

@@ -1,8 +1,8 @@
-// Thin products and single-query attention against their CPU twins.
+// Thin GEMMs and single-query attention against their CPU twins.
 
 #include "mezzo/core/dispatch.h"
-#include "mezzo/core/primitives/single_query.h"
 #include "mezzo/core/gemm.h"
+#include "mezzo/core/primitives/single_query.h"
 #include "mezzo/ops/matmul.h"
 #include "mezzo/ops/view.h"
 #include "mezzo/tests/cuda/twins.h"
@@ -10,7 +10,7 @@
 namespace mezzo::testing {
 namespace {
 
-TEST(CudaTwin, ThinProducts) {
+TEST(CudaTwin, ThinGemms) {
   const std::vector<std::pair<Shape, DType>> cases = {
       {{5, 100, 64}, kBFloat16}, {{3, 37, 301}, kFloat16}, {{70000, 2, 2}, kFloat16},
       {{1, 300, 6}, kFloat32},   {{2, 1, 1030}, kFloat64}, {{400, 100, 64}, kFloat16},
@@ -24,7 +24,7 @@ TEST(CudaTwin, ThinProducts) {
   }
 }
 
-TEST(CudaTwin, ThinProductsThatAdd) {
+TEST(CudaTwin, ThinGemmsThatAdd) {
   for (const Shape& sizes : {Shape{1, 24, 40}, Shape{40, 24, 1}, Shape{9, 1, 40}}) {
     const Tensors inputs = {randn({sizes[0], sizes[1]}, kFloat16),
                             randn({sizes[1], sizes[2]}, kFloat16), randn({sizes[0], sizes[2]}),

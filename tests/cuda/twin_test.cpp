@@ -22,7 +22,7 @@ TEST(CudaTwin, EveryOpcode) {
          ++code) {
       const auto opcode = static_cast<Opcode>(code);
       const bool bitwise = opcode >= Opcode::kBitAnd && opcode <= Opcode::kBitXor;
-      const bool real = (opcode >= Opcode::kExp && opcode <= Opcode::kNormalShare) ||
+      const bool real = (opcode >= Opcode::kExp && opcode <= Opcode::kNormalCdf) ||
                         opcode == Opcode::kAtan2 || opcode == Opcode::kAsFloat16 ||
                         opcode == Opcode::kAsBFloat16;
       if (compute == kInt64 ? real : bitwise) continue;
@@ -119,7 +119,7 @@ TEST(CudaTwin, ClippingAndUpdatingManyTensors) {
   });
 }
 
-TEST(CudaTwin, Products) {
+TEST(CudaTwin, Gemms) {
   for (DType dtype : {kFloat16, kBFloat16, kFloat32, kFloat64}) {
     const Tensors inputs = {randn({700, 650}, dtype) / 8,   randn({1001, 650}, dtype) / 32,
                             randn({1001}, dtype),           randn({70000, 2, 2}, dtype),

@@ -63,10 +63,10 @@ TEST(ConvolutionRewrite, HoldsOverRandomGeometry) {
   for (const auto& [name, count] : tested) EXPECT_GE(count, 10) << name;
 }
 
-TEST_P(ConvolutionRewrites, PointwiseIsAProduct) {
+TEST_P(ConvolutionRewrites, PointwiseIsAGemm) {
   expect_same_results(
       problem(device(), {2, 5, 2, 3, 4}, {7, 5, 1, 1, 1}, {{1, 1, 1}, {0, 0, 0}, {1, 1, 1}}),
-      [](Pass pass, const Convolution& c, const ConvolutionRunner&) { run_as_product(pass, c); });
+      [](Pass pass, const Convolution& c, const ConvolutionRunner&) { run_as_gemm(pass, c); });
 }
 
 TEST_P(ConvolutionRewrites, PiecesAddUpToTheWhole) {

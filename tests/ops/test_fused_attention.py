@@ -1,4 +1,4 @@
-"""Attention in 16 bits: on a GPU, Mezzo's kernels up to 128 places, and cuDNN's beyond."""
+"""Attention in 16 bits: on a GPU, Mezzo's kernels up to 128 tokens, and cuDNN's beyond."""
 
 import itertools
 import subprocess
@@ -65,7 +65,7 @@ def test_matches_pytorch_even_where_no_key_is_visible(device, queries, keys, kin
 
 
 LAYOUTS = {
-    "places first": lambda x: x.permute(3, 0, 1, 2, 4).contiguous().permute(1, 2, 3, 0, 4),
+    "tokens first": lambda x: x.permute(3, 0, 1, 2, 4).contiguous().permute(1, 2, 3, 0, 4),
     "no batch": lambda x: x[:, 0],
     "no heads": lambda x: x[:, 0, 0],
     "shared keys": lambda x: (x[0], x[1, :1], x[2, :, :1]),

@@ -131,7 +131,7 @@ TEST(Advice, KernelsThatOverlapShareTheirTime) {
   EXPECT_EQ(Steps::advice_on(step(600, 6'000'000)), "slow-kernels 29;");
 }
 
-TEST(Advice, AThinProductNeedsNoTensorCores) {
+TEST(Advice, AThinGemmNeedsNoTensorCores) {
   const auto step = [](Steps& s) {
     s.launch(1200, {.kind = Work::Kind::kProduct, .flops = kGiga, .bytes = kGiga}, false);
   };

@@ -115,7 +115,7 @@ def test_a_vocabulary_that_is_not_a_multiple_of_8(gpu):
     assert "30522 is not a multiple of 8 (30528 is)" in advice["layout-copies"]
 
 
-def test_products_off_the_tensor_cores(gpu):
+def test_gemms_off_the_tensor_cores(gpu):
     advice = advice_on(make_step(gpu, rows=1024, dtype=mezzo.float32))
     assert next(iter(advice)) == "no-tensor-cores" and "TF32 is off" in advice["no-tensor-cores"]
 

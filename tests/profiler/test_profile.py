@@ -287,19 +287,19 @@ def test_own_kernels_are_known_to_use_tensor_cores(gpu, layer, shape):
 
 
 def test_kernels_and_tensor_cores(gpu):
-    def product(dtype, **options):
+    def gemm(dtype, **options):
         x = mezzo.randn(2048, 2048, device=gpu, dtype=dtype)
         x @ x
         with profile(**options) as prof:
             x @ x
         return prof.key_averages()[0]
 
-    half, single = product(mezzo.bfloat16), product(mezzo.float32)
+    half, single = gemm(mezzo.bfloat16), gemm(mezzo.float32)
     assert (half.uses_tensor_cores, single.uses_tensor_cores) == (True, False)
     assert half.kernels[0][0] != single.kernels[0][0]
     for row in (half, single):
         assert 0 < row.arithmetic_floor < row.self_device_time_total
-    assert product(mezzo.float32, activities=[ProfilerActivity.CPU]).kernels == []
+    assert gemm(mezzo.float32, activities=[ProfilerActivity.CPU]).kernels == []
 
 
 @pytest.mark.parametrize("captured", [False, True], ids=["eager", "captured"])

@@ -7,9 +7,9 @@ import torch
 import transformers
 
 from benchmarks.finetune_transformers import FineTuning
+from mezzo.cli.main import main
 from mezzo.cli.train.bert.tokenizer import Tokenizer
 from mezzo.cli.train.bert.trainer import Recipe, class_scores
-from mezzo.cli.main import main
 from mezzo.datasets.labelled_text import load_labelled_text
 from tests.models.bert_support import VOCABULARY, tiny
 

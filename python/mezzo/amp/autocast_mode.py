@@ -24,7 +24,7 @@ def get_autocast_dtype(device_type: str) -> _C.dtype:
 
 
 class autocast:
-    """Runs products and recurrences in 16 bits, and sums and losses in float32.
+    """Runs GEMMs and recurrences in 16 bits, and sums and losses in float32.
 
     `dtype` may be a `Policy`, which also changes the rules of single ops. Regions nest, and belong
     to their thread. `cache_enabled` changes nothing: 16-bit weights are always kept up to date.

@@ -76,7 +76,7 @@ def _print_devices() -> None:
 
 
 def _check_kernels() -> list[Finding]:
-    """Compiles and runs one, and a library's product, on each GPU."""
+    """Compiles and runs one, and a library's GEMM, on each GPU."""
     findings = []
     for index in range(mezzo.cuda.device_count()):
         try:

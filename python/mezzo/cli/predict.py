@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import mezzo
 from mezzo.cli.train.commands import model_commands
-from mezzo.cli.train.run_folder import CHECKPOINT, read_checkpoint
 from mezzo.cli.train.options import Hardware, add_hardware_options
+from mezzo.cli.train.run_folder import CHECKPOINT, read_checkpoint
 from mezzo.datasets.files import DataError, read_lines
 from mezzo.nn import Module
 

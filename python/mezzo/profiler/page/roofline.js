@@ -7,7 +7,7 @@
     .map((row) => ({ row, x: row.flops / row.bytes, y: (row.flops / row.busy_time) * 1e6 }))
     .sort((a, b) => b.row.busy_time - a.row.busy_time);
   if (!device || points.length === 0) {
-    byId("roofline-note").textContent = "No matrix product was timed.";
+    byId("roofline-note").textContent = "No GEMM was timed.";
     plot.remove();
     return;
   }

@@ -18,8 +18,8 @@ from mezzo.cli.train.bert.prediction import (
 from mezzo.cli.train.bert.tokenizer import TOKENIZER_FILES, Tokenizer, copy_tokenizer
 from mezzo.cli.train.bert.trainer import BertTrainer, Recipe
 from mezzo.cli.train.fit import fit
-from mezzo.cli.train.run_folder import RunFolder
 from mezzo.cli.train.options import Hardware, add_common_options, positive, settle
+from mezzo.cli.train.run_folder import RunFolder
 from mezzo.datasets.labelled_text import LabelledText, load_labelled_text
 from mezzo.models import BertConfig, BertForSequenceClassification
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from mezzo._pretrained import CONFIG
+from mezzo.cli.predict import Request
 from mezzo.cli.train.bert.tokenizer import Tokenizer
 from mezzo.cli.train.bert.trainer import EVALUATION_BATCH, logits_of
-from mezzo.cli.predict import Request
 from mezzo.cli.train.trainer import in_batches
 from mezzo.datasets.labelled_text import Texts, find_text_columns, read_text_table, texts_of
 from mezzo.datasets.tables import is_table

@@ -11,6 +11,7 @@ import numpy as np
 import mezzo
 from mezzo import Tensor
 from mezzo.cli.train.bert.tokenizer import Tokenized, Tokenizer
+from mezzo.cli.train.options import Hardware
 from mezzo.cli.train.trainer import (
     Examples,
     Progress,
@@ -20,7 +21,6 @@ from mezzo.cli.train.trainer import (
     shuffled_batches,
     warm_up_then_fall,
 )
-from mezzo.cli.train.options import Hardware
 from mezzo.datasets.labelled import Array
 from mezzo.datasets.labelled_text import LabelledText
 from mezzo.models import BertForSequenceClassification

@@ -9,9 +9,9 @@ import mezzo
 import mezzo.nn.functional as F
 from mezzo import Tensor
 from mezzo.cli.train.lstm.trainer import LanguageTrainer, Recipe
+from mezzo.cli.train.options import Hardware
 from mezzo.cli.train.sentences import Sentences, batches_by_length, perplexity_of
 from mezzo.cli.train.trainer import Examples, Random
-from mezzo.cli.train.options import Hardware
 from mezzo.datasets.files import DataError
 from mezzo.datasets.text import END, Corpus
 

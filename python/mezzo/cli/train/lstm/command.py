@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import mezzo
-from mezzo.cli.train.lstm.bucket_trainer import LONGEST_SENTENCE, BucketTrainer
-from mezzo.cli.train.fit import fit
-from mezzo.cli.train.lstm.trainer import Recipe, StreamTrainer, continuation
 from mezzo.cli.predict import Request
-from mezzo.cli.train.run_folder import RunFolder
+from mezzo.cli.train.fit import fit
+from mezzo.cli.train.lstm.bucket_trainer import LONGEST_SENTENCE, BucketTrainer
+from mezzo.cli.train.lstm.trainer import Recipe, StreamTrainer, continuation
 from mezzo.cli.train.options import Hardware, add_common_options, positive, settle
+from mezzo.cli.train.run_folder import RunFolder
 from mezzo.datasets.files import DataError
 from mezzo.datasets.text import END, load_corpus, python_manual, words_among
 

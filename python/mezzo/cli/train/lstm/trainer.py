@@ -11,8 +11,8 @@ import mezzo
 import mezzo.nn.functional as F
 from mezzo import Tensor
 from mezzo.cli.train import job
-from mezzo.cli.train.trainer import Examples, Progress, Random, Trainer, in_batches
 from mezzo.cli.train.options import Hardware
+from mezzo.cli.train.trainer import Examples, Progress, Random, Trainer, in_batches
 from mezzo.datasets.text import END, UNKNOWN, Corpus
 from mezzo.models import LstmLm
 from mezzo.nn import Module

@@ -6,11 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from mezzo.cli.train.fit import fit
 from mezzo.cli.predict import Request
-from mezzo.cli.train.resnet3d.trainer import NETWORKS, ClassTrainer, Recipe, make_model, probabilities
-from mezzo.cli.train.run_folder import RunFolder
+from mezzo.cli.train.fit import fit
 from mezzo.cli.train.options import Hardware, add_common_options, positive, settle
+from mezzo.cli.train.resnet3d.trainer import (
+    NETWORKS,
+    ClassTrainer,
+    Recipe,
+    make_model,
+    probabilities,
+)
+from mezzo.cli.train.run_folder import RunFolder
 from mezzo.datasets import drawn, videos
 from mezzo.datasets.files import DataError, find_files, reading
 from mezzo.datasets.labelled import Array, LabelledVolumes

@@ -9,6 +9,7 @@ import numpy as np
 import mezzo
 import mezzo.nn.functional as F
 from mezzo import Tensor
+from mezzo.cli.train.options import Hardware
 from mezzo.cli.train.trainer import (
     Examples,
     Progress,
@@ -17,7 +18,6 @@ from mezzo.cli.train.trainer import (
     shuffled_batches,
     warm_up_then_fall,
 )
-from mezzo.cli.train.options import Hardware
 from mezzo.datasets.labelled import Array, LabelledVolumes, Split
 from mezzo.models import ResNet3d
 

@@ -4,11 +4,17 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from mezzo.cli.train.fit import fit
 from mezzo.cli.predict import Request
-from mezzo.cli.train.run_folder import RunFolder
-from mezzo.cli.train.seq2seq.trainer import LONGEST_SENTENCE, Recipe, TranslationTrainer, Translator, fits
+from mezzo.cli.train.fit import fit
 from mezzo.cli.train.options import Hardware, add_common_options, positive, settle
+from mezzo.cli.train.run_folder import RunFolder
+from mezzo.cli.train.seq2seq.trainer import (
+    LONGEST_SENTENCE,
+    Recipe,
+    TranslationTrainer,
+    Translator,
+    fits,
+)
 from mezzo.datasets.files import DataError
 from mezzo.datasets.pairs import Pair, load_pairs
 from mezzo.datasets.spelt import spelt_numbers

@@ -9,9 +9,16 @@ import mezzo
 import mezzo.nn.functional as F
 from mezzo import Tensor
 from mezzo._optional import require
-from mezzo.cli.train.sentences import Sentences, batches_by_length, perplexity_of
-from mezzo.cli.train.trainer import Examples, Progress, Random, Trainer, in_batches, warm_up_then_fall
 from mezzo.cli.train.options import Hardware
+from mezzo.cli.train.sentences import Sentences, batches_by_length, perplexity_of
+from mezzo.cli.train.trainer import (
+    Examples,
+    Progress,
+    Random,
+    Trainer,
+    in_batches,
+    warm_up_then_fall,
+)
 from mezzo.datasets.files import DataError
 from mezzo.datasets.pairs import PADDING, START, Pair, join_words, split_words, vocabulary_of
 from mezzo.datasets.text import END, UNKNOWN

@@ -8,11 +8,11 @@ import numpy as np
 
 import mezzo
 from mezzo import Tensor
-from mezzo.cli.train.fit import fit
-from mezzo.cli.train.pictures import draw_if_possible, draw_rows
 from mezzo.cli.predict import Request
-from mezzo.cli.train.run_folder import RunFolder
+from mezzo.cli.train.fit import fit
 from mezzo.cli.train.options import Hardware, add_common_options, positive, settle
+from mezzo.cli.train.pictures import draw_if_possible, draw_rows
+from mezzo.cli.train.run_folder import RunFolder
 from mezzo.cli.train.vae.trainer import ImageTrainer, Recipe, as_brightness
 from mezzo.datasets import drawn, mnist
 from mezzo.datasets.labelled import Array

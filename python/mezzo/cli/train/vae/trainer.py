@@ -10,6 +10,7 @@ import numpy as np
 import mezzo
 import mezzo.nn.functional as F
 from mezzo import Tensor
+from mezzo.cli.train.options import Hardware
 from mezzo.cli.train.trainer import (
     Examples,
     Progress,
@@ -18,7 +19,6 @@ from mezzo.cli.train.trainer import (
     shuffled_batches,
     warm_up_then_fall,
 )
-from mezzo.cli.train.options import Hardware
 from mezzo.datasets.labelled import Array
 from mezzo.models import Vae
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 import mezzo
-from mezzo.cli.train.fit import fit
-from mezzo.cli.train.pictures import draw_if_possible
 from mezzo.cli.predict import Request
-from mezzo.cli.train.run_folder import RunFolder
+from mezzo.cli.train.fit import fit
 from mezzo.cli.train.options import Hardware, add_common_options, positive, settle
+from mezzo.cli.train.pictures import draw_if_possible
+from mezzo.cli.train.run_folder import RunFolder
 from mezzo.cli.train.vqvae.trainer import (
     Recipe,
     VolumeTrainer,

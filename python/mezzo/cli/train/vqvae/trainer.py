@@ -11,6 +11,7 @@ import numpy as np
 import mezzo
 import mezzo.nn.functional as F
 from mezzo import Tensor
+from mezzo.cli.train.options import Hardware
 from mezzo.cli.train.trainer import (
     Examples,
     Progress,
@@ -19,7 +20,6 @@ from mezzo.cli.train.trainer import (
     shuffled_batches,
     warm_up_then_fall,
 )
-from mezzo.cli.train.options import Hardware
 from mezzo.datasets.labelled import HELD_OUT_EVERY, Array
 from mezzo.models import VqVae3d
 
