@@ -1,5 +1,7 @@
 #pragma once
 
+#include <source_location>
+
 #include "mezzo/python/bindings/casters.h"
 
 namespace mezzo::python {
@@ -58,9 +60,11 @@ class Scopes {
 /// A class must be bound before its subclasses, and before the signatures that mention it.
 enum class Stage : uint8_t { kValueTypes, kTensor, kBaseClasses, kRest };
 
-/// Each file defines one of these, which the module runs when it is imported.
+/// Each file defines one of these, which the module runs when it is imported: by stage, and then
+/// by the file's name, so that the order of linking does not matter.
 struct Binding {
-  explicit Binding(void (*bind)(Scopes&), Stage stage = Stage::kRest);
+  explicit Binding(void (*bind)(Scopes&), Stage stage = Stage::kRest,
+                   std::source_location where = std::source_location::current());
 };
 
 /// Reads `f(2, 3)` and `f((2, 3))` alike.

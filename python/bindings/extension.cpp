@@ -5,8 +5,10 @@
 namespace mezzo::python {
 namespace {
 
-std::multimap<Stage, void (*)(Scopes&)>& all_bindings() {
-  static std::multimap<Stage, void (*)(Scopes&)> bindings;
+using Bindings = std::multimap<std::pair<Stage, std::string_view>, void (*)(Scopes&)>;
+
+Bindings& all_bindings() {
+  static Bindings bindings;
   return bindings;
 }
 
@@ -30,7 +32,9 @@ void bind_errors(py::module_& root) {
 
 }  // namespace
 
-Binding::Binding(void (*bind)(Scopes&), Stage stage) { all_bindings().emplace(stage, bind); }
+Binding::Binding(void (*bind)(Scopes&), Stage stage, std::source_location where) {
+  all_bindings().emplace(std::pair(stage, where.file_name()), bind);
+}
 
 Scopes::Scopes(py::module_& extension)
     : root(extension),
@@ -84,5 +88,5 @@ PYBIND11_MODULE(_C, extension) {
   using namespace mezzo::python;
   bind_errors(extension);
   Scopes scopes(extension);
-  for (const auto& [stage, bind] : all_bindings()) bind(scopes);
+  for (const auto& [order, bind] : all_bindings()) bind(scopes);
 }
