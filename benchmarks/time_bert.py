@@ -2,7 +2,7 @@
 
     python time_bert.py base large mrpc --data glue/MRPC
 
-The step is that of time_mezzo.py, with random weights. `mrpc` is BERT-base on whole epochs of real
+The step is that of `mezzo bench`, with random weights. `mrpc` is BERT-base on whole epochs of real
 batches of 32, as `mezzo train bert` runs them; its time includes packing and uploading each batch.
 """
 

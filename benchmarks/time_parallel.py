@@ -21,12 +21,12 @@ import mezzo
 import mezzo.distributed as dist
 import mezzo.nn.functional as F
 from mezzo import Tensor, nn
-from mezzo.bench.portable import load_workloads
+from mezzo.bench.portable import Workloads
 from mezzo.bench.timing import milliseconds
 
 Step = Callable[[], Tensor]
 
-WORKLOADS = load_workloads("mezzo").WORKLOADS
+WORKLOADS = Workloads("mezzo").builders
 WRAPPERS: dict[str, Callable[[nn.Module], nn.Module]] = {
     "plain": lambda model: model,
     "distributed": nn.parallel.DistributedDataParallel,

@@ -8,6 +8,7 @@ from tests.support import ROOT
 
 ROWS = [
     {"core"},
+    {"lowering"},
     {"cpu", "cuda"},
     {"capture", "profiler", "io"},
     {"autograd"},
@@ -19,7 +20,17 @@ ROWS = [
     {"python"},
     {"examples"},
 ]
-BACKENDS = ROWS[1]
+BACKENDS = ROWS[2]
+# The same rule holds among the subfolders of these. A row's subfolders may include each other.
+INNER_ROWS = {
+    "cuda": [
+        {"runtime", "jit"},
+        {"cudnn", "elementwise", "reduce", "collectives", "tracing"},
+        {"gemm", "index", "pool"},
+        {"attention", "conv", "loss", "rnn"},
+    ],
+    "capture": [{"graph", "schedule", "record"}, {"canonicalize", "loops", "fusion"}],
+}
 LIBRARY_HOMES = {
     r"cuda|cublas|cudnn|nvrtc|nccl|cupti|nvtx|cub/": "cuda",
     r"(unsupported/)?Eigen/|gloo/": "cpu",
@@ -42,6 +53,19 @@ def test_includes_point_upwards(row):
         for folder in ROWS[row]
         for path, name in includes_of(folder)
         if name.startswith("mezzo/") and name.split("/")[1] not in above | {folder}
+    ]
+    assert wrong == []
+
+
+@pytest.mark.parametrize("folder", INNER_ROWS)
+def test_includes_among_subfolders_point_upwards(folder):
+    row_of = {name: row for row, names in enumerate(INNER_ROWS[folder]) for name in names}
+    assert {path.name for path in (ROOT / folder).iterdir() if path.is_dir()} == set(row_of)
+    wrong = [
+        f"{path} includes {name}"
+        for inner, row in row_of.items()
+        for path, name in includes_of(f"{folder}/{inner}")
+        if name.startswith(f"mezzo/{folder}/") and row_of.get(name.split("/")[2], 0) > row
     ]
     assert wrong == []
 

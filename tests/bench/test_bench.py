@@ -7,10 +7,10 @@ import pytest
 
 import mezzo
 from benchmarks import page
-from mezzo.bench.modes import WORKLOADS, Mode
+from mezzo.bench.modes import WORKLOADS, Mode, workloads_named
 from mezzo.bench.native import with_reference_model
 from mezzo.bench.plan import Task, plan
-from mezzo.bench.portable import load_workloads
+from mezzo.bench.portable import Workloads
 from mezzo.bench.results import Results, Row
 from mezzo.bench.runner import Runner
 from mezzo.cli.main import main
@@ -18,10 +18,16 @@ from tests.support import ROOT
 
 
 def test_the_package_holds_the_one_model_source():
-    workloads = load_workloads("mezzo")
-    assert sorted(workloads.WORKLOADS) == sorted(WORKLOADS)
-    source = Path(workloads.bert.__code__.co_filename)
-    assert source.read_text() == (ROOT / "benchmarks" / "workloads.py").read_text()
+    builders = Workloads("mezzo").builders
+    assert sorted(builders) == sorted(WORKLOADS)
+    for name, file in (("bert", "workloads.py"), ("gpt2", "everyday.py")):
+        source = Path(builders[name].__code__.co_filename)
+        assert source.read_text() == (ROOT / "benchmarks" / file).read_text()
+
+
+def test_groups_name_their_workloads_once():
+    assert workloads_named(["convnext", "pictures"]) == ["convnext", "resnet50", "diffusion"]
+    assert workloads_named(["classic", "everyday"]) == workloads_named([]) == WORKLOADS
 
 
 def test_a_small_run_against_pytorch(tmp_path, capsys):
@@ -70,7 +76,7 @@ def test_a_row_before_a_failure_still_gets_its_cached_warm_up():
 
 @pytest.mark.parametrize("name", ["bert", "bert-mlm", "lstm", "seq2seq-batched", "vqvae"])
 def test_a_reference_model_takes_the_workloads_batch(name):
-    work = load_workloads("mezzo").WORKLOADS[name](True)
+    work = Workloads("mezzo").build(name, small=True)
     with mezzo.no_grad():
         loss = with_reference_model(name, work, dropout=False).model(*work.batch)
     assert loss.shape == () and 0 < loss.item() < 20

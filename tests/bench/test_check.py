@@ -1,71 +1,132 @@
-"""The check that lets a time count: it passes 16-bit rounding, and fails a wrong gradient."""
+"""The check that lets a time count: it passes 16-bit rounding, and fails a broken step."""
 
+import dataclasses
+import functools
+import itertools
 import math
 
 import pytest
 
 import mezzo
-from mezzo.bench import check
-from mezzo.bench.modes import Mode
-from mezzo.bench.portable import load_workloads
-from mezzo.bench.steps import Training
+from mezzo.bench.check import judge, limits_for
+from mezzo.bench.fingerprint import STEPS, make_comparable, take_fingerprint, without_dropout
+from mezzo.bench.modes import FAMILIES, WORKLOADS, Mode
+from mezzo.bench.portable import Workloads
+from mezzo.bench.steps import WARM_UP_STEPS, Training
 
-VICTIM = "body.4.body.2.0.weight"
+# A workload of each family, and one of its parameters whose gradient is far below the median.
+VICTIMS = {
+    "bert-classic": "layers.1.key.weight",
+    "attention-rnn": "query.weight",
+    "resnet50": "layers.4.b.0.weight",
+    "unet3d": "down.1.3.weight",
+    "graph": "layers.2.1.bias",
+}
+each_family = pytest.mark.parametrize("name", VICTIMS)
 
 
-def fingerprint(mode, device="cpu", sabotage=lambda training: None):
-    """Of a shallow ResNet, built like the workloads'."""
-    mezzo.manual_seed(0)
-    workloads = load_workloads("mezzo")
-    model = workloads.ResNet3d((3,), 16, 1, 10)
-    batch = (mezzo.randn(4, 3, 2, 8, 8), mezzo.arange(4))
-    check.calm_batch_norms(model)
-    work = workloads.Workload(model, batch, workloads.SGD)
+def fingerprint(name, mode, device="cpu", sabotage=lambda training: None):
+    work = without_dropout("mezzo").build(name, small=True)
+    make_comparable(work.model)
     training = Training(mezzo, work, Mode.parse(mode, "mezzo"), device)
     sabotage(training)
-    return check.take_fingerprint(training)
+    return take_fingerprint(training)
 
 
-@pytest.fixture(scope="module")
-def reference():
-    return fingerprint("fp32")
+@functools.cache
+def reference(name):
+    return fingerprint(name, "fp32")
 
 
+def fault_of(name, sabotage, mode="bf16"):
+    found = fingerprint(name, mode, sabotage=sabotage)
+    return judge(found, reference(name), limits_for(name, True, "bf16"))["fault"]
+
+
+def test_each_family_has_a_victim():
+    assert all(set(members) & set(VICTIMS) for members in FAMILIES.values())
+    assert sorted(name for members in FAMILIES.values() for name in members) == sorted(WORKLOADS)
+
+
+@each_family
 @pytest.mark.parametrize("mode", ["bf16", "fp16+capture"])
-def test_16_bit_modes_pass(mode, device, reference):
-    verdict = check.judge(fingerprint(mode, device), reference)
-    assert "fault" not in verdict and 0 < verdict["gradient_gap"] < 0.4
+def test_16_bit_modes_pass(name, mode, device):
+    verdict = judge(
+        fingerprint(name, mode, device), reference(name), limits_for(name, True, mode[:4])
+    )
+    assert "fault" not in verdict and verdict["gradient_gap"] > 0 and verdict["change_gap"] > 0
+
+
+@each_family
+def test_one_skipped_update_fails(name):
+    def sabotage(training):
+        step, calls = training.scaler.step, itertools.count()
+        training.scaler.step = lambda x: None if next(calls) == WARM_UP_STEPS + 1 else step(x)
+
+    assert "the weights' change is" in fault_of(name, sabotage)
+
+
+@each_family
+def test_a_halved_rate_fails(name):
+    def sabotage(training):
+        training.optimizer.param_groups[0]["lr"] /= 2
+
+    assert "the weights' change is" in fault_of(name, sabotage, "bf16+capture")
+
+
+@each_family
+def test_one_missing_gradient_fails(name):
+    def sabotage(training):
+        training.model.get_parameter(VICTIMS[name]).register_hook(lambda g: g * 0)
+
+    assert fault_of(name, sabotage, "bf16+capture") == f"the gradient of {VICTIMS[name]} is missing"
 
 
 @pytest.mark.parametrize(
     "wrong",
-    [lambda g: g * 0, lambda g: g / 2, lambda g: -g, lambda g: g.flip(-1)],
-    ids=["missing", "halved", "reversed", "mirrored"],
+    [lambda g: g / 2, lambda g: -g, lambda g: g.flip(-1)],
+    ids=["halved", "reversed", "mirrored"],
 )
-def test_one_wrong_gradient_fails(wrong, reference):
+@pytest.mark.parametrize("name", ["bert-classic", "resnet50"])
+def test_one_wrong_gradient_fails(name, wrong):
     def sabotage(training):
-        training.model.get_parameter(VICTIM).register_hook(wrong)
+        training.model.get_parameter(VICTIMS[name]).register_hook(wrong)
 
-    verdict = check.judge(fingerprint("bf16+capture", sabotage=sabotage), reference)
-    assert f"the gradient of {VICTIM} is" in verdict["fault"]
+    assert f"the gradient of {VICTIMS[name]} is" in fault_of(name, sabotage)
 
 
-def test_a_wrong_update_fails(reference):
+def test_an_optimizer_that_is_off_in_both_runs_fails():
     def sabotage(training):
-        training.optimizer.param_groups[0]["lr"] /= 2
+        training.scaler.step = lambda optimizer: None
 
-    assert "losses stray" in check.judge(fingerprint("bf16", sabotage=sabotage), reference)["fault"]
-
-
-def test_nan_fails(reference):
-    found = check.Fingerprint([*reference.losses[1:], math.nan], reference.gradients)
-    assert "not finite" in check.judge(found, reference)["fault"]
+    idle = fingerprint("graph", "fp32", sabotage=sabotage)
+    assert "weights do not change" in judge(idle, idle, limits_for("graph", True, "fp32"))["fault"]
 
 
-def test_dropout_is_removed_from_that_copy_alone():
-    plain, checked = load_workloads("mezzo"), load_workloads("mezzo")
-    check.remove_dropout(checked)
-    x, keep = mezzo.randn(1, 4, 24), mezzo.ones(4, dtype=mezzo.bool)
-    for workloads, repeats in ((plain, False), (checked, True)):
-        layer = workloads.BertLayer(24, 2)
-        assert mezzo.equal(layer(x, keep), layer(x, keep)) == repeats
+def test_nan_fails():
+    right = reference("graph")
+    found = dataclasses.replace(right, losses=[*right.losses[1:], math.nan])
+    assert "not finite" in judge(found, right, limits_for("graph", True, "fp32"))["fault"]
+
+
+def test_only_gradients_that_cancel_are_left_out():
+    inert = {"layers.0.key.bias", "layers.1.key.bias", "layers.1.norm2.bias", "span.bias"}
+    assert reference("bert-classic").inert == inert
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("small", [True, False])
+def test_no_limit_lets_a_skipped_update_pass(small, precision):
+    for name in WORKLOADS:
+        assert limits_for(name, small, precision)["typical_change"] < 1 / STEPS, name
+
+
+@pytest.mark.parametrize("name", ["bert", "translator", "diffusion"])
+def test_dropout_is_removed_from_that_copy_alone(name):
+    plain, checked = (
+        Workloads("mezzo").build(name, True),
+        without_dropout("mezzo").build(name, True),
+    )
+    make_comparable(checked.model)
+    for work, repeats in ((plain, False), (checked, True)):
+        assert mezzo.equal(work.model(*work.batch), work.model(*work.batch)) == repeats

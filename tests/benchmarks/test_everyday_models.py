@@ -2,11 +2,11 @@ import pytest
 import torch
 
 import mezzo
-from benchmarks.portable import load_with_mezzo
+from mezzo.bench.portable import load
 from tests.benchmarks import everyday_models
 from tests.support import ROOT, assert_close, copy_weights, to_mezzo
 
-PORTED = load_with_mezzo(ROOT / "tests" / "benchmarks" / "everyday_models.py")
+PORTED = load(ROOT / "tests" / "benchmarks" / "everyday_models.py", "mezzo")
 
 
 def losses(t, model, batch, region, wrap=lambda step: step):

@@ -7,23 +7,29 @@ import pytest
 import torch
 
 import mezzo
-from benchmarks import workloads
-from benchmarks.portable import load_with_mezzo
-from tests.support import ROOT, copy_weights, to_mezzo, to_torch
+from mezzo.bench.check import judge, limits_for
+from mezzo.bench.fingerprint import make_comparable, take_fingerprint, without_dropout
+from mezzo.bench.modes import WORKLOADS, Mode
+from mezzo.bench.steps import Training
+from tests.support import copy_weights, to_mezzo, to_torch
 
-PORTED = load_with_mezzo(ROOT / "benchmarks" / "workloads.py")
+# These ask for float32 themselves.
+PARTLY_FLOAT32 = ("vqvae", "llama", "bert-classic", "unet3d", "diffusion", "graph")
 
 
-@pytest.fixture(autouse=True)
-def no_dropout(monkeypatch):
-    for functional in (torch.nn.functional, mezzo.nn.functional):
-        attention = functional.scaled_dot_product_attention
-        monkeypatch.setattr(functional, "dropout", lambda x, p: x)
-        monkeypatch.setattr(
-            functional,
-            "scaled_dot_product_attention",
-            lambda *inputs, dropout_p, attention=attention: attention(*inputs),
-        )
+def twins(name, small):
+    """A workload in Mezzo and in PyTorch, with the same values."""
+    ours, theirs = (without_dropout(library).build(name, small) for library in ("mezzo", "pytorch"))
+    copy_weights(ours.model, theirs.model)
+    ours.batch = [to_mezzo(x) for x in theirs.batch]
+    for work in (ours, theirs):
+        make_comparable(work.model)
+    return ours, theirs
+
+
+def in_dtype(work, dtype, device):
+    batch = [(x.to(dtype) if x.is_floating_point() else x).to(device) for x in work.batch]
+    return work.model.to(device, dtype), batch
 
 
 def loss_and_gradients(model, batch):
@@ -43,15 +49,6 @@ def distance(a, b):
     ).sqrt()
 
 
-def twins(name, small, device, dtype):
-    """A workload's model and batch in each library, with the same values."""
-    work, ported = workloads.WORKLOADS[name](small), PORTED.WORKLOADS[name](small)
-    copy_weights(ported.model, work.model)
-    batch = [x.to(getattr(torch, dtype)) if x.is_floating_point() else x for x in work.batch]
-    ours = ported.model.to(device, getattr(mezzo, dtype)), [to_mezzo(x, device) for x in batch]
-    return ours, (work.model.to(getattr(torch, dtype)), batch)
-
-
 def nudged(model):
     """A copy whose weights differ in their last bits."""
     model = copy.deepcopy(model)
@@ -61,13 +58,12 @@ def nudged(model):
 
 
 def assert_match(name, small, device, dtype, tolerance):
-    ours, (model, batch) = twins(name, small, device, dtype)
-    loss, gradients = loss_and_gradients(*ours)
+    ours, theirs = twins(name, small)
+    loss, gradients = loss_and_gradients(*in_dtype(ours, getattr(mezzo, dtype), device))
     del ours
     mezzo.cuda.empty_cache()
 
-    place = "cpu" if small else device
-    model, batch = model.to(place), [x.to(place) for x in batch]
+    model, batch = in_dtype(theirs, getattr(torch, dtype), "cpu" if small else device)
     # Deep batch-normed networks magnify rounding, so see how far a last bit moves PyTorch itself.
     # A loss is one number, which one nudge may leave where it was by chance.
     with torch.no_grad():
@@ -86,21 +82,32 @@ def assert_match(name, small, device, dtype, tolerance):
     assert gap < max(tolerance, 10 * noise)
 
 
-@pytest.mark.parametrize("name", workloads.WORKLOADS)
+@pytest.mark.parametrize("name", WORKLOADS)
 def test_small_workloads_match_pytorch(name, device):
-    # The VQ-VAE asks for float32 itself.
-    assert_match(name, True, device, *(("float32", 1e-4) if name == "vqvae" else ("float64", 1e-9)))
+    precision = ("float32", 1e-4) if name in PARTLY_FLOAT32 else ("float64", 1e-9)
+    assert_match(name, True, device, *precision)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_small_workloads_train_as_in_pytorch(name, device):
+    ours, theirs = twins(name, True)
+    expected = take_fingerprint(Training(torch, theirs, Mode("fp32"), "cpu"))
+    for mode in (Mode("fp32"), Mode("fp32", ("capture",))):
+        training = Training(mezzo, copy.deepcopy(ours), mode, device)
+        verdict = judge(take_fingerprint(training), expected, limits_for(name, True, "fp32"))
+        assert "fault" not in verdict, mode
+    assert training.step.stats.replayed > 0
 
 
 @pytest.mark.xdist_group("workloads")
-@pytest.mark.parametrize("name", workloads.WORKLOADS)
+@pytest.mark.parametrize("name", WORKLOADS)
 def test_whole_workloads_match_pytorch(name, gpu, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     assert_match(name, False, gpu, "float32", 1e-4)
 
 
 def launches_in_a_step(name, dtype, device):
-    work = PORTED.WORKLOADS[name](True)
+    work = without_dropout("mezzo").build(name, small=True)
     model, batch = work.model.to(device), [x.to(device) for x in work.batch]
     optimizer = work.optimizer(model.parameters())
     scaler = mezzo.amp.GradScaler(enabled=dtype == mezzo.float16)

@@ -1,133 +1,122 @@
 """Whether a mode trains as eager fp32 does. Only then does its time count.
 
-Losses alone would miss a wrong gradient in one layer of many, so each parameter's gradient is
-compared too. Both are taken from replays, if the mode is captured.
+Losses alone would miss a wrong gradient in one layer of many, and even an optimizer that does
+nothing, so each parameter's gradient and change are compared too. A mode may stray a few times as
+far from fp32 as PyTorch's own 16-bit training does on that workload.
 """
 
-import math
-from dataclasses import dataclass
-from types import ModuleType
-from typing import Any
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mezzo.bench.steps import WARM_UP_STEPS, Training
+from mezzo.bench.fingerprint import STEPS, Fingerprint, Samples, size_of
 
-STEPS = 10
-# As a share of the largest loss. A small update takes some steps to show in a bf16 weight, so a
-# BERT's losses lag by up to 3%.
-_MOST_LOSS_GAP = 0.05
-# As shares of a parameter's gradient. Rounding flips some ReLUs, which in bf16 moves a ResNet's
-# gradients by up to a half, but sideways. Along itself, a gradient moves only by a fault.
-_MOST_GRADIENT_GAP, _MOST_SCALE_GAP = 0.75, 0.3
-
-_SAMPLES, _LEAST_ELEMENTS, _LEAST_SIZE = 2048, 16, 0.25
-_RESIDUAL_GAIN, _EPSILON = 0.1, 0.1
-
-
-Samples = dict[str, NDArray[np.float64]]
+#: Written by benchmarks/pytorch_errors.py.
+PYTORCH_ERRORS = Path(__file__).with_name("pytorch_errors.json")
+# Rounding errors differ from one draw of weights to the next, and Mezzo keeps more in 16 bits.
+MARGIN = 4
+# One rounding is added to each error, since any smaller one was luck.
+_ROUNDING = {"fp16": 2**-11, "bf16": 2**-8}
+# Of a halved gradient or rate, and of a skipped update. In bf16, PyTorch itself strays that far on
+# a few workloads, but the limits stay below.
+_GAPS_OF_FAULTS = {"gradient_size": 0.5, "change": 0.5, "typical_change": 1 / STEPS}
+# A few numbers cannot average rounding out, so smaller parameters are judged together.
+_LEAST_ELEMENTS = 16
 
 
-@dataclass
-class Fingerprint:
-    losses: list[float]
-    #: For each parameter, the same random elements in every mode.
-    gradients: Samples
+class Gap(NamedTuple):
+    """A distance from fp32, as a share of fp32's value."""
+
+    share: float
+    #: What is that far away.
+    subject: str
 
 
-class _WithoutDropout:
-    """Stands in for `nn.functional`."""
-
-    def __init__(self, functional: ModuleType) -> None:
-        self._functional = functional
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._functional, name)
-
-    def dropout(self, x: Any, p: float) -> Any:
-        return x
-
-    def scaled_dot_product_attention(self, *inputs: Any, dropout_p: float) -> Any:
-        return self._functional.scaled_dot_product_attention(*inputs)
+def limits_for(workload: str, small: bool, precision: str) -> dict[str, float]:
+    """TF32 has the digits of fp16, so fp32 gets the same limits."""
+    errors = json.loads(PYTORCH_ERRORS.read_text())["small" if small else "whole"][workload]
+    kind = "bf16" if precision == "bf16" else "fp16"
+    limits = {name: MARGIN * (share + _ROUNDING[kind]) for name, share in errors[kind].items()}
+    return limits | {name: min(limits[name], 0.8 * gap) for name, gap in _GAPS_OF_FAULTS.items()}
 
 
-def remove_dropout(workloads: ModuleType) -> None:
-    vars(workloads)["F"] = _WithoutDropout(workloads.F)
+def _judged(reference: Fingerprint) -> list[str]:
+    gradients = reference.gradients
+    return [name for name in gradients if name not in reference.inert and gradients[name].any()]
 
 
-def calm_batch_norms(model: Any) -> None:
-    """Gives the last norm of each residual branch a small gain, and every norm a large epsilon.
+def _pooled(samples: Samples) -> Samples:
+    pooled = {name: values for name, values in samples.items() if values.size >= _LEAST_ELEMENTS}
+    rest = [values for name, values in samples.items() if name not in pooled]
+    if sum(values.size for values in rest) > 1:
+        pooled["the smallest parameters"] = np.concatenate(rest)
+    return pooled
 
-    As it starts, a deep batch-normed network is chaotic: rounding alone changes its gradients
-    altogether, in any library, and no tolerance could tell that from a fault. Calmed, it runs the
-    same kernels on values that are just as varied.
+
+def _distances(found: Samples, expected: Samples) -> tuple[dict[str, float], dict[str, float]]:
+    """In all, and along the expected values.
+
+    Rounding flips some ReLUs, which moves a gradient far, but sideways. Along itself it moves
+    hardly at all, except by a fault.
     """
-    for name, module in model.named_modules():
-        if type(module).__name__.startswith("BatchNorm"):
-            module.eps = _EPSILON
-            if name.endswith((".body.4.1", ".bn3")):
-                module.weight.data.fill_(_RESIDUAL_GAIN)
+    whole, along, found = {}, {}, _pooled(found)
+    for name, values in _pooled(expected).items():
+        if size := size_of(values):
+            error = found[name] - values
+            whole[name] = size_of(error) / size
+            along[name] = abs(float(np.mean(error * values))) / size**2
+    return whole, along
 
 
-def _sample(torch: Any, gradient: Any) -> NDArray[np.float64]:
-    count = gradient.numel()
-    positions = np.random.default_rng(0).choice(count, min(count, _SAMPLES), replace=False)
-    chosen = gradient.flatten()[torch.tensor(positions, device=gradient.device)]
-    return np.asarray(chosen.cpu().numpy(), np.float64)
+def _worst(shares: dict[str, float], subject: str) -> Gap:
+    name = max(shares, key=shares.__getitem__)
+    return Gap(shares[name], subject.format(name))
 
 
-def take_fingerprint(training: Training) -> Fingerprint:
-    """The gradients at the first weights, and the losses of ten steps from there."""
-    (group,) = training.optimizer.param_groups
-    rate, group["lr"] = group["lr"], 0.0
-    training.applied_losses(WARM_UP_STEPS)
-    gradients = {
-        name: _sample(training.torch, parameter.grad)
-        for name, parameter in training.model.named_parameters()
-        if parameter.grad is not None
+def gaps_between(found: Fingerprint, reference: Fingerprint) -> dict[str, Gap]:
+    expected = {name: reference.gradients[name] for name in _judged(reference)}
+    # Gradients may still hold the loss's scale.
+    scale = np.median([size_of(found.gradients[name]) / size_of(x) for name, x in expected.items()])
+    whole, along = _distances({name: found.gradients[name] / scale for name in expected}, expected)
+
+    def changes_of(fingerprint: Fingerprint) -> Samples:
+        # Adam takes whole steps even where the gradient is only rounding, so those count little.
+        return {name: fingerprint.changes[name] * np.abs(x) for name, x in expected.items()}
+
+    _, changes = _distances(changes_of(found), changes_of(reference))
+    losses = np.abs(np.subtract(found.losses, reference.losses)).max() / max(reference.losses)
+    return {
+        "gradient": _worst(whole, "the gradient of {}"),
+        "gradient_size": _worst(along, "the size of the gradient of {}"),
+        "typical_change": Gap(float(np.median(list(changes.values()))), "the weights' change"),
+        "change": _worst(changes, "the change of {}"),
+        "loss": Gap(float(losses), "the loss"),
     }
-    group["lr"] = rate
-    return Fingerprint(training.applied_losses(STEPS), gradients)
 
 
-def _size(values: NDArray[np.float64]) -> float:
-    return math.sqrt(np.mean(np.square(values)))
+def _outright_fault(found: Fingerprint, reference: Fingerprint) -> str | None:
+    for owner, run in (("its", found), ("fp32's", reference)):
+        values = np.hstack([run.losses, *run.gradients.values(), *run.changes.values()])
+        if not np.isfinite(values).all():
+            return f"{owner} losses, gradients or weights are not finite"
+        if not any(change.any() for change in run.changes.values()):
+            return f"{owner} weights do not change"
+    for name in _judged(reference):
+        if name not in found.gradients or not found.gradients[name].any():
+            return f"the gradient of {name} is missing"
+    return None
 
 
-def _gradient_gaps(found: Fingerprint, reference: Fingerprint) -> dict[str, tuple[float, float]]:
-    """How far each is off: in all, and along itself. The loss's scale is divided out."""
-    sizes = {name: _size(values) for name, values in reference.gradients.items()}
-    live = [name for name, size in sizes.items() if size > 0]
-    gradients = {name: found.gradients.get(name, np.zeros(1)) for name in sizes}
-    scale = np.median([_size(gradients[name]) / sizes[name] for name in live]) or 1
-    # Some gradients cancel to nearly nothing, and what is left of them is rounding.
-    floor = _LEAST_SIZE * float(np.median([sizes[name] for name in live]))
-    gaps, of_smallest = {}, []
-    for name, expected in reference.gradients.items():
-        error, size = gradients[name] / scale - expected, max(sizes[name], floor)
-        if expected.size >= _LEAST_ELEMENTS:
-            gaps[name] = (_size(error) / size, abs(float(np.mean(error * expected))) / size**2)
-        else:
-            of_smallest.append(_size(error) / size)
-    # A few numbers cannot average rounding out, so these parameters are judged together.
-    if of_smallest:
-        typical = float(np.median(of_smallest))
-        gaps["most small parameters"] = (typical, typical)
-    return gaps
-
-
-def judge(found: Fingerprint, reference: Fingerprint) -> dict[str, Any]:
-    """The two gaps, and under "fault" what is wrong, if anything."""
-    for owner, fingerprint in (("its", found), ("fp32's", reference)):
-        if not np.isfinite(np.hstack([fingerprint.losses, *fingerprint.gradients.values()])).all():
-            return {"fault": f"{owner} losses or gradients are not finite"}
-    gaps = _gradient_gaps(found, reference)
-    loss_gap = np.abs(np.subtract(found.losses, reference.losses)).max() / max(reference.losses)
-    verdict: dict[str, Any] = {"loss_gap": float(loss_gap), "gradient_gap": max(gaps.values())[0]}
-    if loss_gap > _MOST_LOSS_GAP:
-        verdict["fault"] = f"the losses stray {loss_gap:.1%} from fp32's"
-    for name, (gap, scale_gap) in gaps.items():
-        if gap > _MOST_GRADIENT_GAP or scale_gap > _MOST_SCALE_GAP:
-            verdict["fault"] = f"the gradient of {name} is {gap:.0%} away from fp32's"
+def judge(found: Fingerprint, reference: Fingerprint, limits: dict[str, float]) -> dict[str, Any]:
+    """The gaps that a row shows, and under "fault" what is wrong, if anything."""
+    if fault := _outright_fault(found, reference):
+        return {"fault": fault}
+    gaps = gaps_between(found, reference)
+    verdict: dict[str, Any] = {f"{n}_gap": gaps[n].share for n in ("loss", "gradient", "change")}
+    for name, (share, subject) in gaps.items():
+        if share > limits[name]:
+            fault = f"{subject} is {share:.2%} away from fp32's, and {limits[name]:.2%} is allowed"
+            return verdict | {"fault": fault}
     return verdict

@@ -6,7 +6,7 @@ PRECISIONS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 _OPTIONS = {
     # "native" takes the C++ reference model in place of the Python one.
     "mezzo": ("native", "capture"),
-    # Channels-last volumes, torch.compile, and the whole step as one CUDA graph.
+    # Channels-last pictures and volumes, torch.compile, and the whole step as one CUDA graph.
     "pytorch": ("last", "compile", "graph"),
 }
 
@@ -24,8 +24,42 @@ PYTORCH_MODES = {
     # torch.compile takes two minutes here, and only draws level with channels-last.
     "vqvae": {"best": "fp16+last+graph", "eager": "fp16"},
     "thin-conv3d": {"best": "fp16+last+graph", "eager": "bf16"},
+    "gpt2": {"best": "bf16+compile+graph", "eager": "bf16"},
+    "llama": {"best": "bf16+compile+graph", "eager": "bf16"},
+    "vit": {"best": "bf16+compile+graph", "eager": "bf16"},
+    "bert-classic": {"best": "bf16+compile+graph", "eager": "bf16"},
+    "translator": {"best": "bf16+compile+graph", "eager": "bf16"},
+    "attention-rnn": {"best": "bf16+compile+graph", "eager": "bf16"},
+    "seq2seq-reported": {"best": "fp16+compile+graph", "eager": "fp16"},
+    "resnet50": {"best": "bf16+last+compile+graph", "eager": "bf16"},
+    "convnext": {"best": "bf16+last+compile+graph", "eager": "bf16"},
+    "unet3d": {"best": "bf16+last+compile+graph", "eager": "bf16"},
+    "diffusion": {"best": "bf16+last+compile+graph", "eager": "bf16"},
+    "graph": {"best": "bf16+compile+graph", "eager": "bf16"},
 }
 WORKLOADS = list(PYTORCH_MODES)
+
+FAMILIES = {
+    "transformers": ["bert", "bert-mlm", "bert-classic", "gpt2", "llama", "vit", "translator"],
+    "recurrent": ["lstm", "seq2seq", "seq2seq-batched", "seq2seq-reported", "attention-rnn"],
+    "pictures": ["resnet50", "convnext", "diffusion"],
+    "volumes": ["resnet3d", "resnext3d", "unet3d", "vqvae", "thin-conv3d"],
+    "graphs": ["graph"],
+}
+#: The workloads of benchmarks/workloads.py are the classic ones.
+GROUPS = FAMILIES | {"classic": WORKLOADS[:9], "everyday": WORKLOADS[9:]}
+
+
+def workloads_named(names: list[str]) -> list[str]:
+    """Each name is that of a workload or of a group. None means all."""
+    for name in names:
+        if name not in WORKLOADS and name not in GROUPS:
+            raise ValueError(
+                f"there is no workload '{name}'; choose from {', '.join(WORKLOADS)}, "
+                f"or the groups {', '.join(GROUPS)}"
+            )
+    chosen = [workload for name in names for workload in GROUPS.get(name, [name])]
+    return list(dict.fromkeys(chosen or WORKLOADS))
 
 
 @dataclass(frozen=True)

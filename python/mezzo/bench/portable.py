@@ -4,25 +4,33 @@ import re
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-# A link to benchmarks/workloads.py. It imports PyTorch, so it is data here, not a module.
+# Links to the files in benchmarks/. They import PyTorch, so they are data here, not modules.
 _WORKLOADS = Path(__file__).with_name("workloads.py.txt")
+_EVERYDAY = Path(__file__).with_name("everyday.py.txt")
 
 
-def _load(source: str, path: Path, name: str) -> ModuleType:
+def load(path: Path, library: str) -> ModuleType:
+    """A fresh copy of a program. Its `torch` is the library: "mezzo" or "pytorch"."""
+    source = path.read_text().replace("from benchmarks.", f"from {library}_")
+    if library == "mezzo":
+        source = re.sub(r"^import torch$", "import mezzo as torch", source, flags=re.M)
+        source = re.sub(r"^(import|from) torch\b", r"\1 mezzo", source, flags=re.M)
+    name = f"{library}_{path.name.partition('.')[0]}"
     module = sys.modules[name] = ModuleType(name)
     exec(compile(source, path, "exec"), vars(module))
     return module
 
 
-def load_with_mezzo(path: Path) -> ModuleType:
-    source = re.sub(r"^import torch$", "import mezzo as torch", path.read_text(), flags=re.M)
-    source = re.sub(r"^(import|from) torch\b", r"\1 mezzo", source, flags=re.M)
-    return _load(source, path, "mezzo_" + path.name.partition(".")[0])
+class Workloads:
+    """A fresh copy of all the workloads, in one library."""
 
+    def __init__(self, library: str) -> None:
+        self.modules = first, everyday = load(_WORKLOADS, library), load(_EVERYDAY, library)
+        self.torch = first.torch
+        self.builders = first.WORKLOADS | everyday.EVERYDAY
 
-def load_workloads(library: str) -> ModuleType:
-    """A fresh copy each time. Its `torch` is the library: "mezzo" or "pytorch"."""
-    if library == "mezzo":
-        return load_with_mezzo(_WORKLOADS)
-    return _load(_WORKLOADS.read_text(), _WORKLOADS, "pytorch_workloads")
+    def build(self, name: str, small: bool, seed: int = 0) -> Any:
+        self.torch.manual_seed(seed)
+        return self.builders[name](small)

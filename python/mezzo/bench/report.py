@@ -21,7 +21,8 @@ def _verdict(row: Row) -> str:
         return f"FAILED: {row.fault}"
     if row.loss_gap is None:
         return "not checked yet" if row.library == "mezzo" else ""
-    return f"ok: losses within {row.loss_gap:.2%}, gradients {row.gradient_gap:.1%}"
+    changes = "" if row.change_gap is None else f", changes of weights {row.change_gap:.1%}"
+    return f"ok: losses within {row.loss_gap:.2%}, gradients {row.gradient_gap:.1%}{changes}"
 
 
 def line_of(row: Row) -> str:

@@ -27,6 +27,7 @@ class Row:
     #: From eager fp32; see check.py. PyTorch's times are taken on trust.
     loss_gap: float | None = None
     gradient_gap: float | None = None
+    change_gap: float | None = None
     #: Why the time does not count.
     fault: str | None = None
     #: The costliest, each with its "op", "ms" and "kernels".
@@ -92,7 +93,8 @@ class Results:
         for row in self.rows:
             for name in ("workload", "library", "mode"):
                 check(getattr(row, name), str, name)
-            for name in ("ms", "spread", "peak_mib", "warm_up_s", "loss_gap", "gradient_gap"):
+            gaps = ("loss_gap", "gradient_gap", "change_gap")
+            for name in ("ms", "spread", "peak_mib", "warm_up_s", *gaps):
                 check(getattr(row, name), int | float | None, name)
             for time in [*row.runs_ms, *(op["ms"] for op in row.ops)]:
                 check(time, int | float, "a time")

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mezzo.bench.check import Fingerprint, judge
+from mezzo.bench.check import judge, limits_for
+from mezzo.bench.fingerprint import Fingerprint
 from mezzo.bench.modes import Mode
 from mezzo.bench.plan import Task, reference_of
 from mezzo.bench.processes import Pool, Process, Surrounding
@@ -72,7 +73,8 @@ class Runner:
             reference = self._fingerprints.get((workload, reference_of(mode)))
             row = self._row(task, mode) if workload == task.workload else None
             if row is not None and reference is not None:
-                vars(row).update(judge(found, reference))
+                limits = limits_for(workload, task.small, mode.precision)
+                vars(row).update(judge(found, reference, limits))
 
     def _is_finished(self, task: Task, mode: Mode) -> bool:
         if task.library == "mezzo":

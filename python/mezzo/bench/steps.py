@@ -17,8 +17,9 @@ class Training:
         self.model, self._batch = work.model.to(device), [x.to(device) for x in work.batch]
         self._clip = work.clip
         if "last" in mode and work.volumetric:
-            self.model.to(memory_format=torch.channels_last_3d)
-            self._batch[0] = self._batch[0].contiguous(memory_format=torch.channels_last_3d)
+            layout = torch.channels_last if self._batch[0].dim() == 4 else torch.channels_last_3d
+            self.model.to(memory_format=layout)
+            self._batch[0] = self._batch[0].contiguous(memory_format=layout)
         if "compile" in mode:  # torch.compile does not trace recurrent layers: compile the rest.
             part = "score" if hasattr(self.model, "score") else "forward"
             setattr(self.model, part, torch.compile(getattr(self.model, part), dynamic=False))

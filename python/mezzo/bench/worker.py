@@ -13,11 +13,12 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any
 
-from mezzo.bench import check, timing
+from mezzo.bench import timing
+from mezzo.bench.fingerprint import make_comparable, take_fingerprint, without_dropout
 from mezzo.bench.modes import Mode
 from mezzo.bench.native import with_reference_model
 from mezzo.bench.plan import Task
-from mezzo.bench.portable import load_workloads
+from mezzo.bench.portable import Workloads
 from mezzo.bench.steps import Training
 
 _SECONDS_OF_PATIENCE = (0.3, 0.3, 0.3, 1, 1, 1, 3, 3, 5)
@@ -26,7 +27,7 @@ _SECONDS_OF_PATIENCE = (0.3, 0.3, 0.3, 1, 1, 1, 3, 3, 5)
 class Worker:
     def __init__(self, task: Task, connection: "Connection[Any, Any]") -> None:
         self._task, self._connection = task, connection
-        self._torch = load_workloads(task.library).torch
+        self._torch = Workloads(task.library).torch
         self._torch.set_float32_matmul_precision("high")
         self._torch.backends.cudnn.benchmark = True
 
@@ -38,21 +39,18 @@ class Worker:
                 self._connection.send(("row", {"mode": str(mode)} | row))
             if task.library == "mezzo" and task.purpose != "warm-up":
                 training = Training(self._torch, self._workload(mode, True), mode, task.device)
-                self._connection.send(("fingerprint", (mode, check.take_fingerprint(training))))
+                self._connection.send(("fingerprint", (mode, take_fingerprint(training))))
                 del training
 
     def _workload(self, mode: Mode, for_check: bool) -> Any:
         gc.collect()
         self._torch.cuda.empty_cache()
-        workloads = load_workloads(self._task.library)
-        if for_check:
-            check.remove_dropout(workloads)
-        self._torch.manual_seed(0)
-        work = workloads.WORKLOADS[self._task.workload](self._task.small)
+        workloads = (without_dropout if for_check else Workloads)(self._task.library)
+        work = workloads.build(self._task.workload, self._task.small)
         if "native" in mode:
             work = with_reference_model(self._task.workload, work, dropout=not for_check)
         if for_check:
-            check.calm_batch_norms(work.model)
+            make_comparable(work.model)
         return work
 
     def _measure(self, mode: Mode) -> dict[str, Any]:

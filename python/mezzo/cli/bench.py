@@ -14,7 +14,7 @@ import mezzo
 from mezzo._libraries import loaded_versions
 from mezzo._optional import require
 from mezzo.bench import compare, report
-from mezzo.bench.modes import MEZZO_MODES, PYTORCH_MODES, WORKLOADS, Mode
+from mezzo.bench.modes import GROUPS, MEZZO_MODES, PYTORCH_MODES, WORKLOADS, Mode, workloads_named
 from mezzo.bench.native import REFERENCE_MODELS
 from mezzo.bench.plan import Case, plan
 from mezzo.bench.processes import Surrounding
@@ -30,12 +30,17 @@ def _words(text: str) -> list[str]:
 def add_command(commands: Any) -> None:
     parser = commands.add_parser(
         "bench",
-        help="time whole training steps of nine workloads",
+        help="time whole training steps of everyday models",
         description="Times training steps in fp32, fp16 and bf16, eager and captured, and checks "
         "that each mode trains as fp32 does. Exits with 1 if one does not, or on a regression.",
     )
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(WORKLOADS)}")
+    add(
+        "workloads",
+        nargs="*",
+        metavar="WORKLOAD",
+        help=f"any of {', '.join(WORKLOADS)}; or of the groups {', '.join(GROUPS)}; default: all",
+    )
     add("--vs", choices=["pytorch"], help="time the same model code in PyTorch too")
     add("--json", type=Path, metavar="FILE", help="write the results, as they come")
     add("--compare", type=Path, metavar="OLD.json", help="run those again, and name regressions")
@@ -69,13 +74,10 @@ def add_command(commands: Any) -> None:
 
 
 def _cases(options: argparse.Namespace, device: str, old: Results | None) -> list[Case]:
-    for name in options.workloads:
-        if name not in WORKLOADS:
-            raise ValueError(f"there is no workload '{name}'; choose from {', '.join(WORKLOADS)}")
     earlier = [row for row in old.rows if row.library == "mezzo"] if old else []
     theirs = options.pytorch_modes or (["best", "eager"] if device == "cuda" else ["fp32"])
     cases: list[Case] = []
-    for name in options.workloads or WORKLOADS:
+    for name in workloads_named(options.workloads):
         texts = [row.mode for row in earlier if row.workload == name] if old else MEZZO_MODES
         for mode in (Mode.parse(text, "mezzo") for text in options.modes or texts):
             if "native" not in mode or name in REFERENCE_MODELS:
