@@ -50,6 +50,8 @@ mezzo_compile_together(mezzo)
 find_path(MEZZO_JSON_INCLUDE nlohmann/json.hpp REQUIRED HINTS ${CMAKE_PREFIX_PATH}
           PATH_SUFFIXES nlohmann_json/include)
 target_include_directories(mezzo SYSTEM PRIVATE ${MEZZO_JSON_INCLUDE})
+find_package(ZLIB REQUIRED)
+target_link_libraries(mezzo PRIVATE ZLIB::ZLIB)
 
 if(MEZZO_CUDA)
   add_subdirectory(cuda)

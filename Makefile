@@ -55,6 +55,7 @@ clean:
 	rm -rf $(BUILD)
 
 $(VENV)/pyvenv.cfg:
+	@tools/need.sh zlib1g-dev sh -c 'echo "#include <zlib.h>" | $(CXX) -E -xc++ -'
 	$(PYTHON) -m venv $(VENV)
 
 $(BUILD)/%.installed: pyproject.toml $(VENV)/pyvenv.cfg

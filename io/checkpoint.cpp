@@ -6,6 +6,8 @@
 #include "mezzo/core/backend.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/recorder.h"
+#include "mezzo/io/checksum.h"
+#include "mezzo/io/json.h"
 #include "mezzo/io/safetensors.h"
 #include "mezzo/io/structure.h"
 
@@ -18,12 +20,30 @@ static_assert(std::endian::native == std::endian::little, "safetensors is little
 
 constexpr const char* kVersionKey = "mezzo.version";
 constexpr const char* kStructureKey = "mezzo.structure";
+constexpr const char* kRolesKey = "mezzo.roles";
+constexpr const char* kChecksumKey = "mezzo.checksum";
+
+/// The CRC-32 of each tensor's bytes, by name.
+using Checksums = std::map<std::string, uint32_t>;
+
+/// Goes by name, so that it holds for a file whose tensors another tool has put in another order.
+std::string checksum_of(const Header& header, const Checksums& tensors) {
+  uint32_t crc = crc32_of(std::as_bytes(std::span(header.metadata.at(kStructureKey))));
+  for (const auto& entry : tensors) crc = crc32_of(std::as_bytes(std::span(&entry.second, 1)), crc);
+  return std::to_string(crc);
+}
+
+std::span<const std::byte> bytes_in(const Tensor& host) {
+  if (host.numel() == 0) return {};
+  return {static_cast<const std::byte*>(host.data()),
+          static_cast<size_t>(host.numel() * size_of(host.dtype()))};
+}
 
 class Reader {
  public:
   explicit Reader(const Source& source) : source_(source) {}
 
-  Value run(const Placement& place) {
+  Value run(const Placement& place, const RoleRestorer& restore_role) {
     const Header header = read_header();
     const std::string* structure = structure_of(header);
     std::map<std::string, Device> devices;
@@ -31,9 +51,19 @@ class Reader {
       devices = as_malformed([&] { return devices_of(header, *structure); });
     // One at a time, so that a model on a GPU never has to fit in the host's memory.
     std::map<std::string, Tensor> tensors;
-    for (const Entry& entry : header.entries)
-      tensors[entry.name] = place(read_tensor(entry), devices[entry.name]);
+    Checksums checksums;
+    const bool is_checked = structure != nullptr && header.metadata.contains(kChecksumKey);
+    for (const Entry& entry : header.entries) {
+      const Tensor tensor = read_tensor(entry);
+      if (is_checked) checksums[entry.name] = crc32_of(bytes_in(tensor));
+      tensors[entry.name] = place(tensor, devices[entry.name]);
+    }
     if (structure == nullptr) return to_dict(tensors);
+    if (is_checked && checksum_of(header, checksums) != header.metadata.at(kChecksumKey))
+      refuse("is damaged: its contents do not match the checksum that they were saved with");
+    for (const auto& [name, role] : as_malformed([&] { return roles_of(header); })) {
+      if (restore_role && tensors.contains(name)) tensors[name] = restore_role(tensors[name], role);
+    }
     return decode_structure(*structure,
                             [&](const std::string& name, Device) { return tensors.at(name); });
   }
@@ -148,6 +178,16 @@ class Reader {
     return devices;
   }
 
+  static std::map<std::string, Role> roles_of(const Header& header) {
+    std::map<std::string, Role> roles;
+    const auto found = header.metadata.find(kRolesKey);
+    if (found == header.metadata.end()) return roles;
+    const Value parsed = parse_json(found->second, 2);
+    for (const auto& [name, role] : parsed.as<Dict>())
+      roles[text_of(name)] = {role["requires_grad"].as<bool>(), role["parameter"].as<bool>()};
+    return roles;
+  }
+
   Tensor read_tensor(const Entry& entry) {
     Tensor tensor = empty(entry.shape, entry.dtype);
     const std::span bytes(tensor.data<uint8_t>(), entry.end - entry.begin);
@@ -162,7 +202,7 @@ class Reader {
 };
 
 /// Raises for whatever cannot be stored, before anything is written.
-std::string header_for(Structure& structure) {
+Header header_for(Structure& structure, const SaveOptions& options) {
   // What could not be loaded must not replace a good file.
   decode_structure(structure.json, [](const std::string&, Device) { return Tensor(); });
   // Wide types first, so that every tensor is aligned for readers that map the file.
@@ -172,47 +212,69 @@ std::string header_for(Structure& structure) {
   Header header{.metadata = {{"format", "pt"},
                              {kVersionKey, std::to_string(kFormatVersion)},
                              {kStructureKey, std::move(structure.json)}}};
+  Dict roles;
   for (const auto& [name, x] : structure.tensors) {
     const int64_t begin = header.data_bytes();
     header.entries.push_back(
         {name, x.dtype(), x.shape(), begin, begin + x.numel() * size_of(x.dtype())});
+    if (const Role role = options.role_of ? options.role_of(x) : Role(); role != Role()) {
+      roles.emplace_back(
+          name, Dict{{"requires_grad", role.requires_grad}, {"parameter", role.is_parameter}});
+    }
   }
-  return format_header(header);
+  if (!roles.empty()) header.metadata[kRolesKey] = to_json(roles);
+  return header;
+}
+
+template <class Work>
+std::invoke_result_t<Work> as_bad_value(const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    fail<ValueError>("save: ", error.what());
+  }
+}
+
+Checksums write_tensors(const Structure& structure, const Sink& sink) {
+  Checksums checksums;
+  for (const auto& [name, tensor] : structure.tensors) {
+    const Tensor host = to_host(tensor);
+    if (host.numel() > 0) sink(bytes_in(host));
+    checksums[name] = crc32_of(bytes_in(host));
+  }
+  return checksums;
 }
 
 }  // namespace
 
-void save(const Value& value, const Sink& sink) {
+void save(const Value& value, const Sink& sink, const SaveOptions& options) {
   abandon_recording("saves a checkpoint");
-  Structure structure;
-  std::string json;
-  try {
-    structure = encode_structure(value);
-    json = header_for(structure);
-  } catch (const Error& error) {
-    fail<ValueError>("save: ", error.what());
-  }
+  Structure structure = as_bad_value([&] { return encode_structure(value); });
+  Header header = as_bad_value([&] { return header_for(structure, options); });
+  // The checksum comes first in the file, and a sink cannot go back, so this takes two passes.
+  const Checksums checksums = write_tensors(structure, [](auto) {});
+  header.metadata[kChecksumKey] = checksum_of(header, checksums);
+  const std::string json = as_bad_value([&] { return format_header(header); });
   const uint64_t length = json.size();
   sink(std::as_bytes(std::span(&length, 1)));
   sink(std::as_bytes(std::span(json)));
-  for (const auto& [name, tensor] : structure.tensors) {
-    if (tensor.numel() == 0) continue;
-    const Tensor host = to_host(tensor);
-    sink(std::span(host.data<std::byte>(), host.numel() * size_of(host.dtype())));
+  for (const auto& [name, written] : write_tensors(structure, sink)) {
+    MEZZO_CHECK(written == checksums.at(name), "save: '", name,
+                "' changed while it was being saved; while training goes on, save a clone");
   }
 }
 
-void save(const Value& value, const std::filesystem::path& path) {
-  write_atomically(path, [&](const Sink& sink) { save(value, sink); });
+void save(const Value& value, const std::filesystem::path& path, const SaveOptions& options) {
+  write_atomically(path, [&](const Sink& sink) { save(value, sink, options); });
 }
 
 Tensor restore_device(const Tensor& tensor, Device saved_on) {
   return saved_on.index < device_count(saved_on.type) ? on_device(tensor, saved_on) : tensor;
 }
 
-Value load(const Source& source, const Placement& place) {
+Value load(const Source& source, const Placement& place, const RoleRestorer& restore_role) {
   abandon_recording("loads a checkpoint");
-  return Reader(source).run(place);
+  return Reader(source).run(place, restore_role);
 }
 
 Value load(const std::filesystem::path& path, std::optional<Device> map_location) {

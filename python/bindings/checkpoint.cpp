@@ -1,5 +1,6 @@
 #include "mezzo/io/checkpoint.h"
 
+#include "mezzo/autograd/tape.h"
 #include "mezzo/io/structure.h"
 #include "mezzo/python/bindings/bindings.h"
 
@@ -112,18 +113,34 @@ py::object object_from(const Value& value) {
   return value.get_if<Tuple>() != nullptr ? py::object(py::tuple(list)) : py::object(list);
 }
 
+/// Results, such as a loss, come back as plain tensors: their history is not saved.
+Role role_of(const Tensor& tensor) {
+  return {tensor.requires_grad() && is_leaf(tensor), tensor.impl().is_parameter};
+}
+
+Tensor with_role(const Tensor& tensor, Role role) {
+  const Tensor fresh = tensor.detach();
+  fresh.requires_grad_(role.requires_grad);
+  fresh.impl().is_parameter = role.is_parameter;
+  return fresh;
+}
+
 /// `target` is an encoded path, or a function that writes all the bytes that it is given.
 void save_object(const py::object& object, const py::object& target) {
   const Value value = Converter().convert(object);
+  const SaveOptions options{.role_of = role_of};
   if (py::isinstance<py::bytes>(target)) {
     const std::filesystem::path path = target.cast<std::string>();
     const py::gil_scoped_release unlocked;
-    save(value, path);
+    save(value, path, options);
     return;
   }
-  save(value, [&](std::span<const std::byte> bytes) {
-    target(py::bytes(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
-  });
+  save(
+      value,
+      [&](std::span<const std::byte> bytes) {
+        target(py::bytes(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+      },
+      options);
 }
 
 /// `origin` is an encoded path, or a function that reads at most as many bytes as it is asked to.
@@ -134,10 +151,13 @@ py::object load_object(const py::object& origin, int64_t size, const py::object&
   };
   const Source source = py::isinstance<py::bytes>(origin) ? open_file(origin.cast<std::string>())
                                                           : Source{"the file", size, read};
-  return object_from(load(source, [&](const Tensor& tensor, Device saved_on) {
-    const py::object placed = place(tensor, concat(saved_on));
-    return placed.is_none() ? restore_device(tensor, saved_on) : placed.cast<Tensor>();
-  }));
+  return object_from(load(
+      source,
+      [&](const Tensor& tensor, Device saved_on) {
+        const py::object placed = place(tensor, concat(saved_on));
+        return placed.is_none() ? restore_device(tensor, saved_on) : placed.cast<Tensor>();
+      },
+      with_role));
 }
 
 const Binding kCheckpointBinding([](Scopes& scopes) {

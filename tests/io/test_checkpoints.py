@@ -77,6 +77,44 @@ def test_version_1_stays_readable():
     assert_same(mezzo.load(Path(__file__).with_name("version_1.safetensors")), every_kind())
 
 
+def test_damage_to_any_tensor_or_value_is_noticed():
+    whole = saved({"a": mezzo.arange(1, 9), "b": mezzo.ones(5), "step": 77777})
+    end_of_header = 8 + int.from_bytes(whole[:8], "little")
+    for place in (*range(end_of_header, len(whole)), whole.index(b"77777")):
+        damaged = bytearray(whole)
+        damaged[place] ^= 1
+        with pytest.raises(RuntimeError, match=r"is damaged: .* checksum"):
+            mezzo.load(io.BytesIO(damaged))
+
+
+def test_the_checksum_outlasts_a_rewrite_by_the_safetensors_package(tmp_path):
+    value = {"z": mezzo.ones(2), "a": mezzo.zeros(3)}
+    mezzo.save(value, tmp_path / "a")
+    metadata = safetensors.safe_open(tmp_path / "a", "pt").metadata()
+    file = safetensors.torch.save(safetensors.torch.load(saved(value)), metadata)
+    assert "mezzo.checksum" in metadata
+    assert_same(mezzo.load(io.BytesIO(file)), value)
+
+
+def test_a_tensor_that_changes_while_it_is_saved_is_named():
+    class Meddling(io.BytesIO):
+        def write(self, data):
+            weight.add_(1)
+            return super().write(data)
+
+    weight = mezzo.zeros(3)
+    with pytest.raises(RuntimeError, match="'weight' changed while it was being saved"):
+        mezzo.save({"weight": weight}, Meddling())
+
+
+def test_what_was_being_trained_still_is(device):
+    x = mezzo.ones(2, device=device, requires_grad=True)
+    value = [x, mezzo.nn.Parameter(x.detach()), mezzo.nn.Parameter(x.detach(), False), x * 2]
+    loaded = mezzo.load(io.BytesIO(saved(value)))
+    assert [type(t) for t in loaded] == [type(t) for t in value]
+    assert [t.requires_grad and t.is_leaf for t in loaded] == [True, True, False, False]
+
+
 def test_a_missing_gpu_means_the_cpu():
     file = structured('{"tensor":["x","cuda:99"]}', x=entry())
     assert_same(mezzo.load(io.BytesIO(file)), mezzo.zeros(1))

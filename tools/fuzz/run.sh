@@ -10,10 +10,10 @@ mkdir -p "$work/corpus"
 
 # As one unit, so that the standard library is parsed once.
 printf '#include "%s"\n' io/value.cpp io/json.cpp io/safetensors.cpp io/structure.cpp \
-  io/checkpoint.cpp tools/fuzz/load.cpp |
+  io/checksum.cpp  io/checkpoint.cpp tools/fuzz/load.cpp |
   "${CLANG:-clang++}" -x c++ - -std=c++20 -O1 -gline-tables-only -I. -I"$build/include" \
     -idirafter "$json" -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-    -L"$build/lib" -lmezzo -Wl,-rpath,"$build/lib" -o "$work/load"
+    -L"$build/lib" -lmezzo -lz -Wl,-rpath,"$build/lib" -o "$work/load"
 
 cp tests/io/version_1.safetensors "$work/corpus/"
 printf '\100\0\0\0\0\0\0\0%-64sabcd' '{"x":{"dtype":"U8","shape":[2,2],"data_offsets":[0,4]}}' \
