@@ -72,6 +72,11 @@ BertConfig config_from(const io::Value& json) {
   require("model_type", std::string("bert"));
   require("position_embedding_type", std::string("absolute"));
   require("add_cross_attention", false);
+  // Each of these changes what the weights mean, or which file holds them.
+  for (const char* name : {"quantization_config", "transformers_weights"}) {
+    const io::Value* value = json.find(name);
+    MEZZO_CHECK(value == nullptr || value->get_if<io::None>(), name, " is not supported");
+  }
 
   BertConfig config;
   BertConfig::each_setting(
@@ -102,6 +107,8 @@ std::string json_of(const BertConfig& config, const std::string& architecture) {
 }
 
 std::set<fs::path> weight_files(const fs::path& folder) {
+  MEZZO_CHECK_AS(ValueError, !fs::exists(folder / "adapter_config.json"), folder.string(),
+                 " holds an adapter, which Mezzo does not apply; merge it into the weights first");
   if (fs::exists(folder / kWeights)) return {folder / kWeights};
   MEZZO_CHECK_AS(ValueError, fs::exists(folder / kShards), folder.string(), " has no ", kWeights,
                  fs::exists(folder / "pytorch_model.bin")

@@ -83,6 +83,7 @@ def test_another_head_is_reported(tmp_path):
     [
         ({"model_type": "roberta"}, 'model_type is "roberta", but only "bert"'),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config is not supported"),
         ({"hidden_size": "32"}, "hidden_size"),
         ({"hidden_act": "wave"}, "hidden_act 'wave' is not one of gelu"),
         ({"num_attention_heads": 0}, "num_attention_heads must be positive"),

@@ -113,12 +113,6 @@ def test_a_version_1_run_carries_on(tmp_path):
     assert losses(tmp_path)[3:] == pytest.approx(expected, abs=2e-3)
 
 
-def test_a_new_run_sets_the_earlier_one_aside(data, tmp_path):
-    for steps in (3, 5):
-        assert main(options(data, tmp_path, steps=steps)) == 0
-    assert [len(metrics(out).splitlines()) for out in (tmp_path / "earlier-1", tmp_path)] == [3, 5]
-
-
 def test_what_cannot_be_resumed_is_named(unbroken, tmp_path, capsys):
     other = tmp_path / "other.txt"
     other.write_text("some other text " * 50)

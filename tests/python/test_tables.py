@@ -1,3 +1,5 @@
+import csv
+
 import pytest
 
 from mezzo.datasets.files import DataError
@@ -6,6 +8,7 @@ from mezzo.datasets.tables import read_table
 from tests.support import data_set
 
 TEXTS = ['He said "no", twice', "plain; simple", "déjà vu"]
+BINARY = "text,label\n" + "x,0\ny,1\n" * 20
 
 
 def write(path, text):
@@ -21,8 +24,9 @@ def write(path, text):
         'text\tlabel\nHe said "no", twice\ta\nplain; simple\tb\ndéjà vu\ta\n',
         '"text"\t"label"\n"He said ""no"", twice"\t"a"\n"plain; simple"\t"b"\n"déjà vu"\t"a"\n',
         'Reviews, May\n\ntext, label,\n"He said ""no"", twice", a\n,,\nplain; simple,b\ndéjà vu,a',
+        'text,label\n"He said ""no"", twice",a\n\ufeffText,Label\nplain; simple,b\ndéjà\rvu,a\n',
     ],
-    ids=["clean", "spreadsheet", "bare quotes", "all quoted", "title and gaps"],
+    ids=["clean", "spreadsheet", "bare quotes", "all quoted", "title and gaps", "joined"],
 )
 def test_a_table_reads_alike_however_it_was_saved(tmp_path, text):
     table = read_table(write(tmp_path / "table.csv", text), ["text"])
@@ -43,6 +47,14 @@ def test_bare_quotes_never_join_rows(tmp_path):
         ("text,label,Label\nx,a,b\n", "line 1: several columns are called 'label'"),
         ("body,label\nx,a\n", "line 1: name the text's column with --text; the columns are 'body'"),
         ("text,label\n" + "x,0\ny,1\n" * 9 + "z,O\n", "line 20: the label 'O' is no number"),
+        (BINARY + "z,0.1\n" + "x,0\n", "line 42: the label '0.1' has a fraction, but nearly all"),
+        (BINARY + "z,7\n" + "x,0\n", "line 42: the label '7' is far rarer"),
+        (BINARY + "label,text\n0,x\n", "line 42: the header is repeated in another order"),
+        (BINARY + "Total,1\n", "line 42: 'Total' seems to sum up"),
+        (BINARY + "Subtotal,0\nx,1\n", "line 42: 'Subtotal' seems to sum up"),
+        ("text,score\n" + "x,0.5\n" * 9 + "Yhteensä,4.5\n", "line 11: its label is the sum"),
+        ("text,label\n" + "x,good\ny,bad\nz,#N/A\n" * 9, "line 4: the label '#N/A' stands for"),
+        ("text,label\n" + "x,good\ny,bad\n" * 20 + "z,godo\n", "line 42: the label 'godo' is far"),
         ("text,label\nx,a\ny,a\n", "1 different labels in 2 rows"),
         ("text,label\n", "has a header, but no rows"),
         ("\n", "is empty"),
@@ -51,6 +63,46 @@ def test_bare_quotes_never_join_rows(tmp_path):
 def test_a_bad_table_is_reported_by_file_and_line(tmp_path, text, message):
     with pytest.raises(DataError, match=rf"mine\.csv.*{message}"):
         load_labelled_text(write(tmp_path / "mine.csv", text))
+
+
+def test_the_kind_of_label_can_be_given(tmp_path):
+    path = write(tmp_path / "mine.csv", BINARY + "z,0.1\n")
+    assert load_labelled_text(path, label_kind="scores").classes == []
+    assert load_labelled_text(path, label_kind="classes").classes == ["0", "0.1", "1"]
+
+
+def test_a_long_tail_and_the_word_total_are_data(tmp_path):
+    rows = "".join(
+        f"total,{label}\n" * n for label, n in zip("abcde", (40, 20, 5, 2, 1), strict=True)
+    )
+    task = load_labelled_text(write(tmp_path / "mine.csv", "text,label\n" + rows))
+    assert task.classes == list("abcde")
+
+
+@pytest.mark.parametrize("name", ["code.csv", "code.tsv", "code.txt"])
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["if x:\n\ty()\n\tz()", "for a, b in c:\n\td(a)"] * 9,
+        ["x = 1;\ty = 2", "a\tb"] * 9,
+        ["long, " * 40_000 + "text", "short"],
+    ],
+    ids=["indented", "tabs", "long"],
+)
+def test_whatever_the_csv_module_writes_is_read(tmp_path, name, texts):
+    with (tmp_path / name).open("w", newline="") as file:
+        writer = csv.writer(file, delimiter="\t" if name.endswith("tsv") else ",")
+        writer.writerows([["text", "label"], *([text, "a"] for text in texts)])
+    assert read_table(tmp_path / name, ["text"]).column("text") == texts
+
+
+def test_what_is_passed_over_is_said(tmp_path, capsys):
+    write(tmp_path / "train.csv", "May\ntext,label\na,Spam\nb,ham\ntext,label\nc,spam\nd,spam\n")
+    write(tmp_path / "test.csv", "text\ne\n")
+    load_labelled_text(tmp_path)
+    notes = capsys.readouterr().err
+    for said in ("above the header in line 2", "header in line 5", "'Spam' as 'spam'", "no labels"):
+        assert said in notes
 
 
 def test_labels_ignore_case_and_must_be_known(tmp_path):

@@ -14,6 +14,9 @@ SAVED_AS = {
     "packed.TXT.GZ": gzip.compress(TEXT.encode()),
     "windows.txt": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
     "old-mac.txt": TEXT.replace("\n", "\r").encode(),
+    "stray-return.txt": TEXT.replace(" ", "\r", 1).encode(),
+    "returns-twice.txt": TEXT.replace("\n", "\r\r\n").encode(),
+    "joined.txt": b"".join(line.encode("utf-8-sig") for line in TEXT.splitlines(True)),
     "untidy.txt": ("\n \n" + TEXT.replace(" ", " \t").replace("\n", " \n\n")).encode(),
     "decomposed.txt": TEXT.replace("é", "e\u0301").encode(),
     "unfinished.txt": TEXT.rstrip().encode(),
@@ -24,6 +27,7 @@ UNUSABLE = {
     "blank.txt": (b" \n\n", "is empty"),
     "latin.txt": (TEXT.encode("latin-1"), "is not UTF-8"),
     "wide.txt": ("the door".encode("utf-16-le"), "is not UTF-8"),
+    "mixed.txt": (b"a\rb\rc\nd\re", "some lines with CR and others with LF"),
     "cut.gz": (gzip.compress(TEXT.encode())[:-9], "cannot read"),
     "false.gz": (TEXT.encode(), "Not a gzipped file"),
 }
@@ -44,16 +48,28 @@ def test_unusable_files_are_named(name, tmp_path):
     assert name in str(error.value)
 
 
-def test_splits_are_found_by_name(tmp_path):
+def test_splits_are_found_by_name(tmp_path, capsys):
     for name, text in {"My.Train.txt": TEXT, "DEV.txt": "the window", "latest notes": "x"}.items():
         (tmp_path / name).write_text(text, encoding="utf-8")
     corpus = load_corpus(tmp_path)
     decoded = {k: [corpus.vocabulary[n] for n in numbers] for k, numbers in corpus.splits.items()}
     assert decoded == {"train": WORDS, "valid": ["the", "<unk>", "<eos>"]}
+    assert "not reading latest notes" in capsys.readouterr().err
 
     (tmp_path / "train2.txt").write_text("more")
     with pytest.raises(DataError, match=r"several train files \(My.Train.txt, train2.txt\)"):
         load_corpus(tmp_path)
+
+
+def test_a_title_that_has_the_word_train_picks_no_split(tmp_path):
+    for name in ("emma.txt", "the-great-train-robbery.txt", "the-turing-test.txt"):
+        (tmp_path / name).write_text(TEXT, encoding="utf-8")
+    with pytest.raises(
+        DataError, match=r"only the-great-train-robbery\.txt .* emma\.txt would not"
+    ):
+        load_corpus(tmp_path)
+    (tmp_path / "the-great-train-robbery.txt").rename(tmp_path / "training_data.txt")
+    assert "café" in load_corpus(tmp_path).vocabulary
 
 
 def test_penn_treebank_has_its_published_size():

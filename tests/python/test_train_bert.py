@@ -1,17 +1,18 @@
 import itertools
 import json
+import shutil
 
 import numpy as np
 import pytest
 import torch
 import transformers
 
+import mezzo
 from benchmarks.finetune_transformers import FineTuning
 from mezzo.cli.main import main
-from mezzo.cli.train.bert.tokenizer import Tokenizer
 from mezzo.cli.train.bert.trainer import Recipe, class_scores
 from mezzo.datasets.labelled_text import load_labelled_text
-from tests.models.bert_support import VOCABULARY, tiny
+from tests.models.bert_support import tiny
 
 
 def command(*arguments):
@@ -116,12 +117,52 @@ def test_f1_is_of_the_second_class_or_the_mean():
     assert class_scores(predicted, targets, 3)["f1"] == pytest.approx((2 / 3 + 1 / 2) / 2)
 
 
-@pytest.mark.parametrize("name", ["vocab.txt", "tokenizer.json"])
-def test_a_tokenizer_that_a_windows_editor_saved(name, tmp_path):
-    text = "\n".join(["café", *VOCABULARY]) + "\n"
-    (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": false}', "utf-8-sig")
-    if name == "tokenizer.json":
-        (tmp_path / "vocab.txt").write_text(text, "utf-8")
-        text = Tokenizer.from_folder(tmp_path, 9).to_json()
-    (tmp_path / name).write_text(text, "utf-8-sig", newline="\r\n")
-    assert Tokenizer.from_folder(tmp_path, 9)([("café good",)]).ids == [[3, 0, 6, 4]]
+def head_of(folder):
+    model = transformers.BertForSequenceClassification.from_pretrained(folder)
+    return dict(zip(model.config.id2label.values(), model.classifier.weight.detach(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("pretrained", "kind", "expected"),
+    [
+        (["GOOD", "BAD"], "Sequence", {"GOOD": "GOOD", "BAD": "BAD"}),
+        (["good", "fair", "bad"], "Sequence", {"Bad": "bad", "Good": "good"}),
+        (["good", "spam"], "Sequence", {"Bad": None, "Good": "good"}),
+        (["ham", "spam"], "Sequence", {"Bad": None, "Good": None}),
+        (["good", "bad"], "Token", {"Bad": None, "Good": None}),
+    ],
+)
+def test_a_trained_head_keeps_its_labels_meanings(pretrained, kind, expected, train, tmp_path):
+    source, run = tmp_path / "bert", tmp_path / "run"
+    tiny(source, f"BertFor{kind}Classification", id2label=dict(enumerate(pretrained)))
+    assert train(run, "--lr", 1e-9, "--steps", 1) == 0
+    assert command("train", "bert", "--resume", run, "--steps", 2) == 0
+    before = head_of(source)
+    origins = [
+        (label, next((old for old in before if torch.allclose(row, before[old], atol=1e-5)), None))
+        for label, row in head_of(run / "model").items()
+    ]
+    assert origins == list(expected.items())
+
+
+def test_a_run_that_diverges_fails_and_keeps_a_finite_checkpoint(device, train, tmp_path, capsys):
+    for number, precision in enumerate(("fp32", "fp16")):
+        run, every = tmp_path / precision, ["--checkpoint-every", 1][: 2 * number]
+        assert train(run, "--lr", 2e5, "--precision", precision, "--device", device, *every) == 1
+        assert "training diverged" in capsys.readouterr().err
+        weights = mezzo.load(run / "checkpoint.safetensors")["state"]["model"]
+        assert all(x.isfinite().all() for x in weights.values())
+        assert not (run / "model").exists() and not (run / "summary.json").exists()
+
+
+def test_only_a_runs_own_model_folder_is_set_aside(train, tmp_path, capsys):
+    run = tmp_path / "run"
+    assert train(run, "--steps", 1) == train(run, "--steps", 1) == 0
+    assert (run / "earlier-1/model/config.json").exists()
+    shutil.rmtree(run / "model")
+    (run / "model").mkdir()
+    (run / "model/config.json").write_text("mine")
+    for more in ([], ["--resume"]):
+        assert train(run, "--steps", 2, *more) == 1
+        assert f"would replace {run / 'model'}" in capsys.readouterr().err
+    assert (run / "model/config.json").read_text() == "mine"

@@ -38,6 +38,8 @@ def aligned(german, english):
         (aligned("train.de", "train.en") | {"train.cs": "a\nb\nc"}, ("de", "EN")),
         ({"train.de": "\n\n".join(GERMAN) + "\n\n\n", "train.en": "\r\n\r\n".join(ENGLISH)}, ()),
         ({"pairs.tsv": TABLE}, ()),
+        ({"pairs.tsv": "\ufeffde\ten\n".join(["", *TABLE.splitlines(True)])}, ()),
+        ({k: v.replace(" ", "\r", 1) for k, v in aligned("train.de", "train.en").items()}, ()),
         ({"pairs.csv": "source,target\n" + TABLE.replace("\t", ",")}, ()),
         ({"pairs.csv": TABLE.replace("\t", ";"), "Thumbs.db": "?"}, ()),
         (
@@ -62,6 +64,13 @@ def test_files_as_people_save_them(files, sides, tmp_path):
         ({"pairs.tsv": "a\tb\n\nc,d\n"}, (), "pairs.tsv, line 3: .* tabs"),
         ({"pairs.csv": "a,b\nc,d\nJa, gut,Yes\n"}, (), "line 3: it has 3 cells.* in quotes"),
         ({"pairs.tsv": "1\tja\t7\tyes\n2\tnein\t8\tno\n"}, (), "column 1 holds only numbers"),
+        ({"pairs.tsv": TABLE + "a stray\ttab\tein Tabulator\n"}, (), "line 4: it has 3 cells"),
+        ({"pairs.tsv": TABLE + "Total\t3 pairs\n"}, (), "line 4: 'Total' seems to sum up"),
+        ({"pairs.csv": "a = 1;,b = 1;x\n"}, (), "separated by ';' or ','"),
+        ({"pairs.jsonl": '{"de": "ja", "en": "yes"}'}, (), "is JSON"),
+        ({"a.tsv": TABLE, "b.tsv": TABLE}, (), "are tables, and not two sides"),
+        (aligned("train.de", "train.en") | {"test.de": "a, b"}, (), "test.de has no file of"),
+        (aligned("train.de", "train.en") | aligned("val.en", "val.fr"), (), "goes from en to fr"),
         ({"pairs.tsv": TABLE}, ("fr",), "no column 'fr'"),
         ({"pairs.tsv": "a\t\n"}, (), "no sentence with a translation"),
         (aligned("train.de", "train.en"), ("fr",), "is in the language 'fr'"),
@@ -82,8 +91,14 @@ def test_quotes_are_text_unless_a_spreadsheet_wrote_them(row, tmp_path):
 
 
 def test_tabs_separate_although_every_line_has_one_comma(tmp_path):
-    (tmp_path / "pairs.txt").write_text("Ja, gut\tFine\tCC-BY\nNein\tNo, sir\n")
+    (tmp_path / "pairs.txt").write_text("Ja, gut\tFine\tCC-BY\nNein\tNo, sir\tCC-BY\n")
     assert sorted(load_pairs(tmp_path)["train"]) == [("Ja, gut", "Fine"), ("Nein", "No, sir")]
+
+
+def test_every_split_goes_the_way_of_the_first_and_what_is_left_out_is_said(tmp_path, capsys):
+    files = {"train.tsv": f"de\ten\n{TABLE}nur\t\n", "val.tsv": "en\tde\nyes\tja\n"}
+    assert load_pairs(folder_of(tmp_path / "data", files))["valid"] == [("ja", "yes")]
+    assert "train.tsv: leaving out 1 pairs that lack a side" in capsys.readouterr().err
 
 
 def test_words_that_look_like_language_codes_stay_pairs(tmp_path):

@@ -70,7 +70,9 @@ def test_vae_learns_and_draws(device, tmp_path):
     run("train", "vae", "--data", data, "--epochs", 15, "--device", device, "--out", out)
     assert losses(out)[-1] < 0.7 * losses(out)[0]
     run("predict", out, out / "images.png", 3, "--out", tmp_path / "new.png", "--device", device)
-    assert (tmp_path / "new.png").exists()
+    first = (tmp_path / "new.png").read_bytes()
+    run("predict", out, 1, "--out", tmp_path / "new.png", "--device", device)
+    assert (tmp_path / "new.png.~1~").read_bytes() == first != (tmp_path / "new.png").read_bytes()
 
 
 @pytest.mark.parametrize("model", ["resnet3d", "vqvae", "vae"])

@@ -1,15 +1,12 @@
 """Texts, or pairs of them, with labels: the tasks of GLUE, and tables like them."""
 
-import math
 import random
-import re
-import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mezzo.datasets.files import DataError, must_exist, visible_entries
+from mezzo.datasets.files import must_exist, note, pass_over, visible_entries, without_twins
+from mezzo.datasets.labels import as_number, classes_of, identity_of, in_order, targets_of
 from mezzo.datasets.splits import find_splits
 from mezzo.datasets.tables import Row, Table, read_table
 
@@ -34,8 +31,6 @@ _GLUE_NAMES = {
     "test": ("test", "test_matched"),
 }
 
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+")
-
 Texts = tuple[str, ...]
 
 
@@ -54,24 +49,37 @@ class LabelledText:
     text_columns: list[str]
     label_column: str
     classes: list[str]
-    """Empty if the labels are scores: numbers that are not all whole."""
+    """Empty if the labels are scores."""
     splits: dict[str, Split]
+
+    @property
+    def last_class(self) -> int:
+        """The number of the class that sorts last, such as "1", "positive" or "yes"."""
+        return self.classes.index(in_order(self.classes)[-1]) if self.classes else 0
+
+    def adopt_names(self, names: list[str]) -> bool:
+        """Takes the order and spelling of `names`, if they are just these classes."""
+        numbers = {identity_of(name): number for number, name in enumerate(names)}
+        moved = [numbers.get(identity_of(name), -1) for name in self.classes]
+        if sorted(moved) != list(range(len(names))):
+            return False
+        self.classes = names
+        for split in self.splits.values():
+            split.targets = [moved[int(target)] for target in split.targets]
+        return True
+
+
+def _cola_header(row: Row) -> list[str] | None:
+    """CoLA has no header: a source, the label, the author's own mark, and the sentence."""
+    cells = row.cells
+    is_cola = len(cells) == 4 and as_number(cells[1]) in (0, 1) and not cells[2].strip("*?")
+    return ["source", "label", "mark", "sentence"] if is_cola else None
 
 
 def read_text_table(path: Path, names: Sequence[str] = ()) -> Table:
     """`names` are columns that the table should have, besides the usual ones."""
-    usual = [name for columns in (*_TEXT_COLUMNS, _LABEL_COLUMNS) for name in columns]
-    table = read_table(path, [*names, *usual])
-    first = table.header
-    # CoLA has no header: a source, the label, the author's own mark, and the sentence.
-    if (
-        len(first.cells) == 4
-        and _as_number(first.cells[1]) in (0, 1)
-        and not first.cells[2].strip("*?")
-    ):
-        header = Row(first.line, ["source", "label", "mark", "sentence"])
-        return Table(path, header, [first, *table.rows])
-    return table
+    expected = [*names, *(name for group in (*_TEXT_COLUMNS, _LABEL_COLUMNS) for name in group)]
+    return read_table(path, expected, _cola_header)
 
 
 def find_text_columns(table: Table) -> list[str]:
@@ -91,61 +99,13 @@ def _find_label_column(table: Table) -> str:
     raise table.error(table.header, f"name the label's column with --label; {table.list_columns()}")
 
 
-def _as_number(label: str) -> float | None:
-    try:
-        number = float(unicodedata.normalize("NFKC", label))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
-
-
-def _identity(label: str) -> float | str:
-    """Equal for "Spam" and "spam.", and for "1" and "1.0"."""
-    number = _as_number(label)
-    words = unicodedata.normalize("NFKC", label).casefold().removesuffix(".").split()
-    return " ".join(words) if number is None else number
-
-
-def _classes_of(table: Table, column: str) -> list[str]:
-    labels = table.column(column)
-    numbers = [number for number in map(_as_number, labels) if number is not None]
-    with_commas = list(filter(_DECIMAL_COMMA.fullmatch, labels))
-    if with_commas and len(numbers) + len(with_commas) > len(labels) / 2:
-        row = table.rows[labels.index(with_commas[0])]
-        problem = "may be a score or a list of classes; write a score with a decimal point"
-        raise table.error(row, f"the label '{with_commas[0]}' {problem}")
-    if len(numbers) > len(labels) / 2 and not all(number.is_integer() for number in numbers):
-        return []
-    if len(numbers) >= 0.8 * len(labels):
-        for row, label in zip(table.rows, labels, strict=True):
-            if _as_number(label) is None:
-                raise table.error(row, f"the label '{label}' is no number, but the others are")
-    spellings: dict[float | str, str] = {}
-    for label, _ in Counter(labels).most_common():
-        spellings.setdefault(_identity(label), label)
-    if len(spellings) < 2 or len(spellings) > max(20, len(labels) // 2):
-        count = f"{len(spellings):,} different labels in {len(labels):,} rows"
-        raise DataError(f"{table.path}: the column '{column}' has {count}, so it cannot be learnt")
-    return [spellings[key] for key in sorted(spellings, key=lambda k: (isinstance(k, str), k))]
-
-
-def _targets_of(table: Table, column: str, classes: list[str]) -> list[float]:
-    numbers = {_identity(name): number for number, name in enumerate(classes)}
-    targets = []
-    for row, label in zip(table.rows, table.column(column), strict=True):
-        target = numbers.get(_identity(label)) if classes else _as_number(label)
-        if target is None:
-            problem = "is not in the training data" if classes else "is no number"
-            raise table.error(row, f"the label '{label}' {problem}")
-        targets.append(target)
-    return targets
-
-
-def _is_labelled(table: Table, column: str) -> bool:
+def _is_labelled(table: Table, column: str, classes: list[str]) -> bool:
     """GLUE withholds the labels of its tests: the column is missing, or holds -1."""
-    if not table.has(column):
-        return False
-    return any(cell not in ("", "-1") for cell in table.column(column, allow_empty=True))
+    withheld = {""} if -1 in map(identity_of, classes) else {"", "-1"}
+    if table.has(column) and set(table.column(column, allow_empty=True)) - withheld:
+        return True
+    note(f"{table.path} has no labels, so it is not scored")
+    return False
 
 
 def _find_files(path: Path) -> dict[str, Path]:
@@ -157,10 +117,13 @@ def _find_files(path: Path) -> dict[str, Path]:
         split: file
         for split, stems in _GLUE_NAMES.items()
         for stem in stems
-        for file in visible_entries(path)
+        for file in without_twins(visible_entries(path))
         if file.name.lower().removesuffix(".gz") == f"{stem}.tsv"
     }
-    return glue if {"train", "valid"} <= set(glue) else find_splits(path)
+    if not {"train", "valid"} <= set(glue):
+        return find_splits(path)
+    pass_over(path, visible_entries(path), glue.values())
+    return glue
 
 
 def _hold_out(whole: Split) -> dict[str, Split]:
@@ -171,18 +134,21 @@ def _hold_out(whole: Split) -> dict[str, Split]:
 
 
 def load_labelled_text(
-    path: Path, text_columns: Sequence[str] = (), label_column: str | None = None
+    path: Path,
+    text_columns: Sequence[str] = (),
+    label_column: str | None = None,
+    label_kind: str | None = None,
 ) -> LabelledText:
     """Reads a folder or one table. Without a validation table, a tenth of the rows serve."""
     given = [*text_columns, *filter(None, [label_column])]
     tables = {split: read_text_table(file, given) for split, file in _find_files(path).items()}
     columns = list(text_columns) or find_text_columns(tables["train"])
     label = label_column or _find_label_column(tables["train"])
-    classes = _classes_of(tables["train"], label)
+    classes = classes_of(tables["train"], label, label_kind)
     splits = {
-        name: Split(texts_of(table, columns), _targets_of(table, label, classes))
+        name: Split(texts_of(table, columns), targets_of(table, label, classes))
         for name, table in tables.items()
-        if name != "test" or _is_labelled(table, label)
+        if name != "test" or _is_labelled(table, label, classes)
     }
     if "valid" not in splits:
         splits |= _hold_out(splits["train"])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mezzo.datasets.files import DataError, reading
+from mezzo.datasets.files import DataError, listed, note, reading
 from mezzo.datasets.labelled import Array, LabelledVolumes, Split
 from mezzo.datasets.splits import SPLIT_WORDS
 
@@ -49,6 +49,7 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 def load_medmnist(path: Path) -> LabelledVolumes:
     arrays, splits = read_arrays(path), {}
+    unused = set(arrays)
     prefixes = [name.rpartition("_")[0] for name in arrays if name.endswith(("_images", "_labels"))]
     for split, words in SPLIT_WORDS.items():
         prefix = next((prefix for prefix in prefixes if prefix in words), split)
@@ -58,12 +59,15 @@ def load_medmnist(path: Path) -> LabelledVolumes:
             raise DataError(f"{path} has no {missing[0]}; it has {', '.join(arrays) or 'nothing'}")
         if missing:
             continue
+        unused -= {images, labels}
         volumes = as_volumes(arrays[images], f"{images} in {path}")
         splits[split] = Split(
             volumes, _as_labels(arrays[labels], len(volumes), f"{labels} in {path}")
         )
         if volumes.shape[1:] != splits["train"].volumes.shape[1:]:
             raise DataError(f"{images} and train_images in {path} differ in size")
+    if unused:
+        note(f"{path}: not reading {listed(sorted(unused))}")
     classes = np.unique(np.concatenate([split.labels for split in splits.values()]))
     for part in splits.values():
         part.labels = np.searchsorted(classes, part.labels)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mezzo.datasets.files import DataError, find_files, open_unpacked, reading
+from mezzo.datasets.files import DataError, find_files, read_unpacked, reading
 from mezzo.datasets.labelled import HELD_OUT_EVERY, Array
 
 _HEADER = struct.Struct(">4I")
@@ -15,8 +15,8 @@ _IMAGES_OF_BYTES = 0x803
 
 def read_images(path: Path) -> Array:
     """uint8 [count, height, width], from a file that is gzipped if its name says so."""
-    with reading(path, "MNIST images"), open_unpacked(path, "rb") as file:
-        data = file.read()
+    with reading(path, "MNIST images"):
+        data = read_unpacked(path)
     if len(data) < _HEADER.size or _HEADER.unpack_from(data)[0] != _IMAGES_OF_BYTES:
         raise DataError(
             f"{path} is not an IDX file of images, such as train-images-idx3-ubyte; "

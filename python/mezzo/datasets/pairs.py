@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from mezzo.datasets.files import DataError, must_exist, read_lines
+from mezzo.datasets.files import DataError, must_exist, note, read_lines
 from mezzo.datasets.splits import files_by_split, name_words
-from mezzo.datasets.tables import Row, plain, read_rows
+from mezzo.datasets.tables import Row, check_no_totals, is_table, plain, read_rows, rows_below
 from mezzo.datasets.text import END, HELD_OUT_SHARE, UNKNOWN
 
 Pair = tuple[str, str]
+Sides = tuple[str, str]
+"""The names of the source and the target: languages, or headings."""
 
 PADDING, START = "<pad>", "<s>"
 MOST_HELD_OUT = 2000
@@ -66,32 +68,40 @@ def _column(path: Path, heading: list[str], wanted: str | None, usual: set[str])
 
 
 def _check_widths(path: Path, rows: list[Row], needed: int, separator: str) -> None:
-    """Any separator but the tab is punctuation too, so there a longer row may be a cut sentence."""
+    """A row that is wider than most may hold a sentence that was cut in two."""
+    widths = Counter(len(row.cells) for row in rows)
+    usual = max(widths, key=lambda width: (widths[width], -width), default=0)
     for line, cells in rows:
         if len(cells) < needed:
             raise DataError(
                 f"{path}, line {line}: expected a sentence and its translation in {needed} "
                 f"columns with tabs, commas or semicolons between them, but found {len(cells)}"
             )
-        if separator != "\t" and len(cells) != len(rows[0].cells):
+        if any(cells[max(usual, needed) :]) or (separator != "\t" and len(cells) != usual):
             raise DataError(
-                f"{path}, line {line}: it has {len(cells)} cells, but line {rows[0].line} has "
-                f"{len(rows[0].cells)}; put a sentence that holds '{separator}' in quotes"
+                f"{path}, line {line}: it has {len(cells)} cells, but most have {usual}; "
+                f"put a sentence that holds {separator!r} in quotes"
             )
 
 
-def _read_table(path: Path, source: str | None, target: str | None) -> list[Pair]:
-    rows, separator = read_rows(path)
-    heading: list[str] = []
+def _read_table(
+    path: Path, source: str | None, target: str | None, taken: Sides | None
+) -> tuple[list[Pair], Sides | None]:
+    """Also gives the headings of its two sides. `taken` are those of the training table."""
     named = {plain(name) for name in (source, target) if name and not name.isdecimal()}
+    rows, separator = read_rows(path, {*named, *(taken or ()), *_HEADINGS})
+    heading: list[str] = []
     known = _HEADINGS | _LANGUAGE_CODES
     for place, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
         names = list(map(plain, cells))
         if named.intersection(names) or len(known.intersection(names)) >= 2:
-            rows, heading = rows[place + 1 :], names
+            rows, heading = rows_below(path, rows, place), names
             break
         if sum(map(bool, names)) >= 2:
             known = _HEADINGS
+    check_no_totals(path, rows)
+    if taken and set(taken) <= set(heading):
+        source, target = taken
     sides = [
         _column(path, heading, source, _SOURCE_HEADINGS),
         _column(path, heading, target, _TARGET_HEADINGS),
@@ -106,14 +116,20 @@ def _read_table(path: Path, source: str | None, target: str | None) -> list[Pair
                     f"{path}: column {column + 1} holds only numbers; choose the columns of the "
                     "sentences with --source and --target"
                 )
-    return [(cells[first], cells[second]) for _, cells in rows]
+    has_headings = max(first, second) < len(heading) and heading[first] != heading[second]
+    pairs = [(cells[first], cells[second]) for _, cells in rows]
+    return pairs, (heading[first], heading[second]) if has_headings else None
 
 
-def _choose_sides(files: list[Path], source: str | None, target: str | None) -> tuple[Path, Path]:
+def _choose_sides(files: list[Path], source: str | None, target: str | None) -> dict[str, Path]:
     """A file's language is the last word of its name that is not in the same place in all."""
     names = [[w for w in name_words(file) if w not in ("gz", "txt")] for file in files]
     place = next((i for i in range(-1, -min(map(len, names)) - 1, -1) if _differ(names, i)), None)
     listed = ", ".join(file.name for file in files)
+    if all(map(is_table, files)):
+        raise DataError(
+            f"{listed} are tables, and not two sides of one text; join them, or give one"
+        )
     if place is None:
         raise DataError(f"cannot tell the languages of {listed}: name them like train.de, train.en")
     by_language = {name[place]: file for name, file in zip(names, files, strict=True)}
@@ -124,8 +140,8 @@ def _choose_sides(files: list[Path], source: str | None, target: str | None) -> 
     rest = sorted(set(by_language) - set(wanted))
     if None in wanted and len(files) > 2:
         raise DataError(f"choose two of {listed} with --source and --target")
-    first, second = (by_language[language or rest.pop(0)] for language in wanted)
-    return first, second
+    chosen = [language or rest.pop(0) for language in wanted]
+    return {language: by_language[language] for language in chosen}
 
 
 def _differ(names: list[list[str]], place: int) -> bool:
@@ -166,12 +182,31 @@ def load_pairs(
     if source and target and source.lower() == target.lower():
         raise DataError(f"the source and the target are both '{source}'")
     splits = {}
-    for split, files in (files_by_split(path, 2) if path.is_dir() else {"train": [path]}).items():
-        if len(files) == 1:
-            pairs = _read_table(files[0], source, target)
+    taken: Sides | None = None
+    sides: Sides | None
+    found = files_by_split(path, 2) if path.is_dir() else {"train": [path]}
+    for split, files in found.items():
+        if len(files) > 1:
+            (first, ours), (second, theirs) = _choose_sides(files, source, target).items()
+            pairs, sides = _read_aligned(ours, theirs), (first, second)
+            if split == "train" and not (source or target):
+                note(f"translating {ours.name} into {theirs.name}")
+        elif (
+            len(found["train"]) > 1
+            and len(set(taken or ()).intersection(name_words(files[0]))) == 1
+        ):
+            raise DataError(f"{files[0]} has no file of translations beside it")
         else:
-            pairs = _read_aligned(*_choose_sides(files, source, target))
+            pairs, sides = _read_table(files[0], source, target, taken)
+        taken = sides if split == "train" else taken
+        if taken and sides and sides != taken and set(sides) & set(taken):
+            raise DataError(
+                f"{files[0]} goes from {' to '.join(sides)}, but the training pairs go from "
+                f"{' to '.join(taken)}"
+            )
         splits[split] = [(_tidy(a), _tidy(b)) for a, b in pairs if a.strip() and b.strip()]
         if not splits[split]:
             raise DataError(f"{files[0]} has no sentence with a translation")
+        if halves := sum(bool(a.strip()) != bool(b.strip()) for a, b in pairs):
+            note(f"{files[0]}: leaving out {halves:,} pairs that lack a side")
     return hold_out(splits)

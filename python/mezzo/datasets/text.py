@@ -7,8 +7,9 @@ from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
-from mezzo.datasets.files import DataError, must_exist, read_lines
+from mezzo.datasets.files import DataError, must_exist, note, read_lines
 from mezzo.datasets.splits import find_splits
+from mezzo.datasets.tables import is_json, is_table
 
 END, UNKNOWN = "<eos>", "<unk>"
 HELD_OUT_SHARE = 0.05
@@ -37,6 +38,8 @@ class Corpus:
 
 def read_words(path: Path) -> list[str]:
     """Each line that has words ends with `<eos>`."""
+    if is_table(path) or is_json(path):
+        note(f"{path} is read as plain text, with its separators and the names of its fields")
     words = [word for line in read_lines(path) if line.strip() for word in (*line.split(), END)]
     if not words:
         raise DataError(f"{path} is empty")

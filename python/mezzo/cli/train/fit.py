@@ -1,12 +1,14 @@
 """The loop of every `mezzo train` command: epochs, evaluation and the summary."""
 
 import argparse
+import math
 import time
 
 import numpy as np
 
 import mezzo
 from mezzo.cli.train import job
+from mezzo.cli.train.divergence import DivergenceError
 from mezzo.cli.train.run_folder import RunFolder
 from mezzo.cli.train.run_log import RunLog
 from mezzo.cli.train.trainer import Progress, Random, Trainer
@@ -47,6 +49,10 @@ def _evaluate(
     when = f"epoch {after_epoch}: " if after_epoch else ""
     part = f" (first {len(batches)} batches)" if len(batches) < len(whole) else ""
     log.say(f"{when}{_SPLIT_NAMES[split]} {_as_text(scores)}{part}")
+    for name, value in scores.items():
+        # Only a perfect reconstruction has an infinite score that is no failure.
+        if not math.isfinite(value) and (name, value) != ("psnr", math.inf):
+            raise DivergenceError(f"the {_SPLIT_NAMES[split]} {name.replace('_', ' ')} is {value}")
     return {f"{split}_{name}": value for name, value in scores.items()}
 
 

@@ -13,8 +13,8 @@ _MEAN_POINTS = 100
 def draw_loss_curve(metrics: Path, picture: Path) -> None:
     figure = require("matplotlib.figure", "the picture of the loss").Figure((7, 4), layout="tight")
     with metrics.open() as lines:
-        losses = np.array([json.loads(line)["loss"] for line in lines], dtype=float)
-    steps = np.arange(1, len(losses) + 1)
+        rows = [json.loads(line) for line in lines]
+    steps, losses = (np.array([row[key] for row in rows], dtype=float) for key in ("step", "loss"))
     axes = figure.subplots()
     axes.set(xlabel="step", ylabel="training loss")
     axes.grid(alpha=0.3)

@@ -1,18 +1,23 @@
 """A run's folder and its checkpoint: starting, saving as the run goes, and resuming."""
 
 import argparse
+import itertools
+import json
+import os
 import shutil
 import signal
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import mezzo
 from mezzo.cli.train import job
-from mezzo.cli.train.run_log import LOSS_CURVE, METRICS, SUMMARY, FolderLog, RunLog
+from mezzo.cli.train.divergence import DivergenceError, check_state
+from mezzo.cli.train.folders import locked, new_folder, set_aside
+from mezzo.cli.train.run_log import LOSS_CURVE, METRICS, SUMMARY, FolderLog, RunLog, is_metrics
 
 CHECKPOINT = "checkpoint.safetensors"
 FORMAT_VERSION = 1
@@ -22,6 +27,8 @@ STEPS_BETWEEN_VOTES = 10
 # A resumed run may go on for longer, or on other hardware, or find its data in a new place.
 _MAY_CHANGE = {"steps", "epochs", "device", "data", "checkpoint_every"}
 _NOT_SAVED = {"run", "out", "resume"}
+# What each command writes besides the files of every run.
+_OUTPUTS: dict[str, Collection[str]] = {}
 
 
 def read_checkpoint(path: Path, commands: Collection[str], maker: str) -> dict[str, Any]:
@@ -37,23 +44,39 @@ def _storable(option: Any) -> Any:
     return str(option.resolve()) if isinstance(option, Path) else option
 
 
-class RunFolder:
-    """Reads any checkpoint, and completes `options` from it. Writes nothing until `open`.
+def _command_of(checkpoint: Path) -> str | None:
+    """None for a file that `mezzo train` did not save."""
+    contents = mezzo.load(checkpoint, lambda tensor, _: tensor.new_empty(0))
+    is_run = isinstance(contents, dict) and {"command", "options", "state"} <= set(contents)
+    return str(contents["command"]) if is_run else None
 
-    `outputs` names what the command itself writes there, so that a new run sets those aside too.
+
+def _entry_of(output: str) -> str:
+    return output.partition("/")[0]
+
+
+class RunFolder:
+    """Reads any checkpoint, and completes `options` from it. Changes nothing until `open`.
+
+    The folder stays locked until `locks` is closed.
     """
 
-    def __init__(
-        self, options: argparse.Namespace, command: str, outputs: Collection[str] = ()
-    ) -> None:
-        self.options, self._command, self._outputs = options, command, outputs
+    def __init__(self, options: argparse.Namespace, command: str, locks: ExitStack) -> None:
+        self.options, self._command, self._locks = options, command, locks
         job.enter(options.device)
         self._source: Path | None = job.from_leader(self._find_checkpoint)
-        stamp = time.strftime("%Y%m%d-%H%M%S")
-        resumed = self._source and self._source.parent
-        self.path: Path = options.out or resumed or Path("runs") / f"{command}-{stamp}"
+        self._given = options.out or (self._source and self._source.parent)
+        self.path: Path = (
+            self._given or Path("runs") / f"{command}-{time.strftime('%Y%m%d-%H%M%S')}"
+        )
+        # Before the checkpoint is read, so that no other run can take it further meanwhile.
+        self._is_locked = bool(job.leads() and self._given and self.path.is_dir())
+        if self._is_locked:
+            locks.enter_context(locked(self.path))
         self.saved: dict[str, Any] | None = None
         self.steps_done = 0
+        # The step of the checkpoint in `path`, once that is this run's.
+        self.steps_saved: int | None = None
         if self._source and job.from_leader(self._source.exists):
             self._load(self._source)
         elif self._source:
@@ -86,25 +109,66 @@ class RunFolder:
         self.saved, self.steps_done = checkpoint["state"], checkpoint["step"]
 
     def open(self, total_steps: int) -> RunLog:
-        if not job.leads():
-            return RunLog()
-        self.path.mkdir(parents=True, exist_ok=True)
-        origin = self._source.parent if self._source and self.saved else None
-        if origin is None or not origin.samefile(self.path):
-            self._set_aside_earlier_run()
-            if origin and (origin / METRICS).exists():
-                shutil.copyfile(origin / METRICS, self.path / METRICS)
-        return FolderLog(self.path, self.steps_done, total_steps)
+        if self.steps_done > total_steps:
+            raise ValueError(
+                f"{self._source} is at step {self.steps_done}, but the run would end at step "
+                f"{total_steps}; ask for more --steps or --epochs"
+            )
+        self.steps_saved = job.from_leader(self._take_folder)
+        return FolderLog(self.path, self.steps_done, total_steps) if job.leads() else RunLog()
 
-    def _set_aside_earlier_run(self) -> None:
-        ours = (CHECKPOINT, METRICS, SUMMARY, LOSS_CURVE, *self._outputs)
-        earlier = [name for name in ours if (self.path / name).exists()]
-        number = 1
-        while (target := self.path / f"earlier-{number}").exists():
-            number += 1
-        for name in earlier:
-            target.mkdir(exist_ok=True)
-            (self.path / name).rename(target / name)
+    def _take_folder(self) -> int | None:
+        """Makes room for this run, and gives the step of its checkpoint if that is already here."""
+        if not self._given:
+            others = (f"{self.path.name}-{n}" for n in itertools.count(2))
+            self.path = new_folder(self.path.parent, itertools.chain([self.path.name], others))
+        if not self._is_locked:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._locks.enter_context(locked(self.path))
+        carries_on = self._carries_on()
+        earlier = self._files_of(self._command if carries_on else self._earlier_command())
+        for name in map(_entry_of, self._outputs_of(self._command)):
+            if name not in earlier and os.path.lexists(self.path / name):
+                raise FileExistsError(
+                    f"the run would replace {self.path / name}, which no earlier run is known to "
+                    "have written; move it, or choose another --out"
+                )
+        if carries_on:
+            return self.steps_done
+        origin = self._source.parent if self._source and self.saved else None
+        if earlier:
+            target = set_aside(self.path, earlier)
+            print(f"Moved the earlier run's {', '.join(earlier)} to {target}")
+            origin = target if origin and origin.samefile(self.path) else origin
+        if origin and is_metrics(origin / METRICS):
+            shutil.copyfile(origin / METRICS, self.path / METRICS)
+        return None
+
+    def _carries_on(self) -> bool:
+        """Whether the run resumes from the furthest point that its folder has reached."""
+        own, summary = self.path / CHECKPOINT, self.path / SUMMARY
+        if not (self._source and self.saved and own.exists() and own.samefile(self._source)):
+            return False
+        try:
+            return bool(json.loads(summary.read_bytes())["steps"] <= self.steps_done)
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return True
+
+    def _earlier_command(self) -> str | None:
+        """That of the run in the folder, or None if its files may be the user's own."""
+        try:
+            return _command_of(self.path / CHECKPOINT)
+        except (FileNotFoundError, RuntimeError):  # The checkpoint was removed, or is damaged.
+            return self._command if is_metrics(self.path / METRICS) else None
+
+    @staticmethod
+    def _outputs_of(command: str) -> list[str]:
+        """The checkpoint is last, so that a run that is half set aside is still recognised."""
+        return [*_OUTPUTS.get(command, ()), SUMMARY, LOSS_CURVE, METRICS, CHECKPOINT]
+
+    def _files_of(self, command: str | None) -> list[str]:
+        outputs = self._outputs_of(command) if command else []
+        return [_entry_of(output) for output in outputs if (self.path / output).exists()]
 
     def _stored_options(self) -> dict[str, Any]:
         return {k: _storable(v) for k, v in vars(self.options).items() if k not in _NOT_SAVED}
@@ -113,14 +177,21 @@ class RunFolder:
         if not job.leads():
             return
         log.sync()
+        if log.losses.in_doubt:
+            return
+        check_state(state, self.steps_done)
         options = self._stored_options()
         header = {"command": self._command, "version": FORMAT_VERSION, "step": self.steps_done}
         mezzo.save(header | {"options": options, "state": state}, self.path / CHECKPOINT)
+        self.steps_saved = self.steps_done
 
     def steps(self, total: int, log: RunLog, state: Callable[[], dict[str, Any]]) -> Iterator[int]:
-        """Yields the number of steps done. Saves between steps, at the end, and on Ctrl-C."""
-        every, due = self.options.checkpoint_every, time.monotonic() + 2
+        """Yields the number of steps done. Saves first and last, between steps, and on Ctrl-C."""
         with _deferred_stop() as stop:
+            start = time.monotonic()
+            if self.steps_saved is None:
+                self._save(log, state())
+            every, due = self.options.checkpoint_every, _next_save(start)
             while self.steps_done < total:
                 yield self.steps_done
                 self.steps_done += 1
@@ -131,10 +202,45 @@ class RunFolder:
                 on_time = self.steps_done % every == 0 if every else is_due
                 if on_time or stopping or self.steps_done == total:
                     self._save(log, state())
-                    due = start + max(2, 100 * (time.monotonic() - start))
+                    due = _next_save(start)
                 if stopping:
-                    log.say(f"Saved step {self.steps_done}; carry on with --resume {self.path}")
+                    log.say(f"Saved step {self.steps_saved}; carry on with --resume {self.path}")
                     raise KeyboardInterrupt
+        log.losses.check(at_end=True)
+
+
+def _next_save(start_of_last: float) -> float:
+    """So that saving takes 1% of the time."""
+    return start_of_last + max(2, 100 * (time.monotonic() - start_of_last))
+
+
+def in_run_folder(
+    command: str, outputs: Collection[str] = ()
+) -> Callable[[Callable[[argparse.Namespace, RunFolder], None]], Callable[[Any], None]]:
+    """Gives a training command its folder, which is locked for as long as the command runs.
+
+    `outputs` are the files that the command itself writes there. One such as `model/marker` stands
+    for its whole folder, and tells that from a folder of the user's.
+    """
+    _OUTPUTS[command] = outputs
+
+    def decorate(train: Callable[[argparse.Namespace, RunFolder], None]) -> Callable[[Any], None]:
+        def run(options: argparse.Namespace) -> None:
+            with ExitStack() as locks:
+                folder = RunFolder(options, command, locks)
+                try:
+                    train(options, folder)
+                except DivergenceError as error:
+                    kept = f"{folder.path / CHECKPOINT} keeps step {folder.steps_saved}. "
+                    raise DivergenceError(
+                        f"training diverged: {error}. {'' if folder.steps_saved is None else kept}"
+                        "Start again with a lower --lr"
+                        + (", or with --precision bf16" if options.precision == "fp16" else "")
+                    ) from error
+
+        return run
+
+    return decorate
 
 
 @contextmanager

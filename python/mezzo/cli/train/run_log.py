@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import os
+import re
 import time
 from pathlib import Path
 
@@ -11,23 +12,40 @@ from tqdm import tqdm
 
 import mezzo
 from mezzo import Tensor
+from mezzo.cli.train.divergence import LossWatch
 from mezzo.cli.train.loss_curve import draw_loss_curve
 
 METRICS, SUMMARY, LOSS_CURVE = "metrics.jsonl", "summary.json", "loss.png"
+_ROW = re.compile(rb'\{"step": (\d+), "loss": [-+.\w]+\}\r?\n')
 
 
 def _as_json(number: float) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def _keep_lines(path: Path, count: int) -> None:
+def is_metrics(path: Path) -> bool:
+    """Whether a file starts as a run's metrics do."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        first = file.readline(100)
+    return not first or bool(_ROW.fullmatch(first))
+
+
+def _keep_steps(path: Path, last: int) -> None:
+    def is_kept(line: bytes) -> bool:
+        return (row := _ROW.fullmatch(line)) is not None and int(row[1]) <= last
+
     with path.open("ab+") as file:
         file.seek(0)
-        file.truncate(sum(map(len, itertools.islice(file, count))))
+        file.truncate(sum(map(len, itertools.takewhile(is_kept, file))))
 
 
 class RunLog:
     """Keeps nothing, as befits any rank but the first."""
+
+    def __init__(self) -> None:
+        self.losses = LossWatch()
 
     def __enter__(self) -> "RunLog":
         return self
@@ -48,9 +66,10 @@ class FolderLog(RunLog):
     SECONDS_BETWEEN_READS = 0.25
 
     def __init__(self, folder: Path, steps_done: int, total_steps: int) -> None:
+        super().__init__()
         self._folder = folder
         # The steps after a checkpoint are about to be run again.
-        _keep_lines(folder / METRICS, steps_done)
+        _keep_steps(folder / METRICS, steps_done)
         self._metrics = (folder / METRICS).open("a")
         self._bar = tqdm(initial=steps_done, total=total_steps, unit="step", dynamic_ncols=True)
         self._unread: list[Tensor] = []
@@ -68,6 +87,7 @@ class FolderLog(RunLog):
         self._unread.append(loss)
         if time.monotonic() - self._last_read > self.SECONDS_BETWEEN_READS:
             self._write()
+        self.losses.check()
 
     def _write(self) -> None:
         unread, self._unread = self._unread, []
@@ -77,6 +97,7 @@ class FolderLog(RunLog):
         for loss in losses:
             self._steps_written += 1
             row = {"step": self._steps_written, "loss": _as_json(loss)}
+            self.losses.add(self._steps_written, loss)
             print(json.dumps(row), file=self._metrics)
         self._metrics.flush()
         self._bar.set_postfix(loss=f"{sum(losses) / len(losses):.3f}", refresh=False)

@@ -4,10 +4,12 @@ import argparse
 import os
 import textwrap
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from mezzo._pretrained import WEIGHT_FILES, describe_loading, model_folder
+from mezzo._pretrained import WEIGHT_FILES, model_folder
+from mezzo.cli.train.bert.head import load_for
 from mezzo.cli.train.bert.prediction import (
+    INPUT_FORMAT,
     add_predict_options,
     add_text_option,
     holds_model,
@@ -15,13 +17,20 @@ from mezzo.cli.train.bert.prediction import (
     save_input_format,
     text_columns,
 )
-from mezzo.cli.train.bert.tokenizer import TOKENIZER_FILES, Tokenizer, copy_tokenizer
+from mezzo.cli.train.bert.tokenizer import (
+    TOKENIZER_FILES,
+    Tokenizer,
+    read_tokenizer,
+    save_tokenizer,
+    state_of,
+)
 from mezzo.cli.train.bert.trainer import BertTrainer, Recipe
 from mezzo.cli.train.fit import fit
 from mezzo.cli.train.options import Hardware, add_common_options, positive, settle
-from mezzo.cli.train.run_folder import RunFolder
+from mezzo.cli.train.run_folder import RunFolder, in_run_folder
 from mezzo.datasets.labelled_text import LabelledText, load_labelled_text
-from mezzo.models import BertConfig, BertForSequenceClassification
+from mezzo.datasets.labels import LABEL_KINDS
+from mezzo.models import BertConfig
 
 __all__ = ["add_command", "add_predict_options", "holds_model", "predict"]
 
@@ -59,6 +68,7 @@ def add_command(models: Any) -> None:
     )
     add_text_option(parser)
     add("--label", metavar="COLUMN", help="the column of the label; default: GLUE's, or 'label'")
+    add("--label-kind", choices=LABEL_KINDS, help="default: scores if they have fractions")
     add_common_options(parser)
     add("--batch-size", type=positive(int), metavar="N", help="default: 32")
     add("--lr", type=positive(float), help="default: 2e-5")
@@ -66,41 +76,42 @@ def add_command(models: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def _load_model(source: Path, task: LabelledText) -> BertForSequenceClassification:
-    model, info = BertForSequenceClassification.from_pretrained(
-        source,
-        id2label=dict(enumerate(task.classes or [task.label_column])),
-        problem_type="single_label_classification" if task.classes else "regression",
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-    )
-    for line in describe_loading(info):
-        print(line)
-    return cast(BertForSequenceClassification, model)
+def _load_task(options: argparse.Namespace, saved: dict[str, Any] | None) -> LabelledText:
+    """A resumed run reads its labels as it did at first."""
+    kind = options.label_kind
+    if saved:
+        kind = "scores" if saved["config"]["problem_type"] == "regression" else "classes"
+    task = load_labelled_text(options.data, text_columns(options), options.label, kind)
+    if saved and task.classes:
+        task.adopt_names(list(saved["config"]["id2label"].values()))
+    return task
 
 
 def _describe(task: LabelledText, trainer: BertTrainer) -> str:
     kind = "pairs" if len(task.text_columns) == 2 else "texts"
     names = textwrap.shorten(", ".join(map(repr, task.classes)), 120, placeholder=" ...")
-    scored = "F1 is that of the second" if len(task.classes) == 2 else "F1 is their mean"
-    labels = f"{len(task.classes)} classes ({names}; {scored})" if task.classes else "scores"
+    scored = (
+        f"that of {task.classes[task.last_class]!r}" if len(task.classes) == 2 else "their mean"
+    )
+    labels = f"{len(task.classes)} classes ({names}; F1 is {scored})" if task.classes else "scores"
     text = f"{len(task.splits['train'].texts):,} training {kind} with {labels}"
+    text += f", from the columns {', '.join(map(repr, [*task.text_columns, task.label_column]))}"
     if shortened := trainer.tokens["train"].shortened:
         text += f"; {shortened:,} cut to {trainer.recipe.max_length} tokens"
     config = trainer.model.config
     return f"{text}; {config.num_hidden_layers} x {config.hidden_size} BERT in {trainer.hardware}"
 
 
-def run(options: argparse.Namespace) -> None:
-    folder = RunFolder(options, "bert", outputs=[SAVED_MODEL])
+@in_run_folder("bert", [f"{SAVED_MODEL}/{INPUT_FORMAT}"])
+def run(options: argparse.Namespace, folder: RunFolder) -> None:
     if options.data is None:
         raise ValueError("--data is needed: a GLUE task's folder, or your own CSV or TSV")
     hardware = Hardware.from_options(options)
-    task = load_labelled_text(options.data, text_columns(options), options.label)
+    resumed = folder.saved["data"] if folder.saved else None
+    task = _load_task(options, resumed)
     options.model = options.model or DEFAULT_MODEL
     source = model_folder(options.model, [*WEIGHT_FILES, *TOKENIZER_FILES])
-    saved = folder.path / SAVED_MODEL
-    if source.resolve() == saved.resolve():
+    if source.resolve().is_relative_to((folder.path / SAVED_MODEL).resolve()):
         raise ValueError(
             f"the run would replace {source}, which it starts from; choose another --out"
         )
@@ -109,12 +120,15 @@ def run(options: argparse.Namespace) -> None:
     recipe = settle(options, Recipe(max_length=min(Recipe.max_length, positions)), hardware)
     if not LEAST_LENGTH <= recipe.max_length <= positions:
         raise ValueError(f"--max-length must be from {LEAST_LENGTH} to the model's {positions}")
-    tokenizer = Tokenizer.from_folder(source, recipe.max_length)
-    model = _load_model(source, task).to(hardware.device)
+    pretrained = read_tokenizer(source)
+    tokenizer = Tokenizer(resumed or state_of(pretrained), recipe.max_length)
+    model = load_for(task, source, is_resumed=bool(resumed)).to(hardware.device)
     trainer = BertTrainer(model, tokenizer, task, recipe, hardware)
     print(_describe(task, trainer))
     fit(trainer, folder, recipe.epochs)
-    model.save_pretrained(saved)
-    copy_tokenizer(source, saved)
+    (saved := folder.path / SAVED_MODEL).mkdir(exist_ok=True)
+    # First, as it marks the folder as a run's.
     save_input_format(saved, task.text_columns, recipe.max_length)
+    model.save_pretrained(saved)
+    save_tokenizer(pretrained, source, saved)
     print(f"The model is in {saved}, for `mezzo predict` and for transformers")

@@ -10,7 +10,8 @@ import numpy as np
 
 from mezzo._pretrained import CONFIG
 from mezzo.cli.predict import Request
-from mezzo.cli.train.bert.tokenizer import Tokenizer
+from mezzo.cli.train.bert.head import has_other_head
+from mezzo.cli.train.bert.tokenizer import Tokenizer, read_tokenizer, state_of
 from mezzo.cli.train.bert.trainer import EVALUATION_BATCH, logits_of
 from mezzo.cli.train.trainer import in_batches
 from mezzo.datasets.labelled_text import Texts, find_text_columns, read_text_table, texts_of
@@ -26,10 +27,10 @@ def save_input_format(folder: Path, columns: list[str], max_length: int) -> None
     (folder / INPUT_FORMAT).write_text(json.dumps(contents) + "\n")
 
 
-def _read_input_format(folder: Path, config: BertConfig) -> tuple[list[str], int]:
+def _read_input_format(folder: Path) -> tuple[list[str], int | None]:
     path = folder / INPUT_FORMAT
     if not path.exists():
-        return [], config.max_position_embeddings
+        return [], None
     try:
         contents = json.loads(path.read_bytes())
         if contents["version"] <= FORMAT_VERSION:
@@ -72,7 +73,7 @@ def _restore(request: Request) -> tuple[BertForSequenceClassification, Tokenizer
     if request.checkpoint is not None:
         run = request.run
         model = run.restore(BertForSequenceClassification(BertConfig(**run.data["config"])))
-        tokenizer = Tokenizer.from_json(run.data["tokenizer"], run.options.max_length)
+        tokenizer = Tokenizer(run.data, run.options.max_length)
         return model, tokenizer, run.data["text_columns"]
     model, info = BertForSequenceClassification.from_pretrained(
         request.folder, output_loading_info=True
@@ -80,8 +81,12 @@ def _restore(request: Request) -> tuple[BertForSequenceClassification, Tokenizer
     if missing := info["missing_keys"]:
         problem = f"is no trained classifier, as it lacks {missing[0]}"
         raise ValueError(f"{request.folder} {problem}; fine-tune it with `mezzo train bert`")
-    columns, max_length = _read_input_format(request.folder, model.config)
-    return model, Tokenizer.from_folder(request.folder, max_length), columns
+    if kind := has_other_head(request.folder):
+        raise ValueError(f"{request.folder} is a {kind}, whose head does not label whole texts")
+    columns, max_length = _read_input_format(request.folder)
+    pretrained = read_tokenizer(request.folder)
+    longest = min(model.config.max_position_embeddings, int(pretrained.model_max_length))
+    return model, Tokenizer(state_of(pretrained), max_length or longest), columns
 
 
 def _table_texts(path: Path, given: list[str], trained: list[str]) -> list[Texts]:
@@ -130,7 +135,7 @@ def predict(request: Request) -> None:
     if not texts:
         raise ValueError("the input has no text")
     model.to(request.hardware.device)
-    tokens = tokenizer(texts)
+    tokens = tokenizer(texts).checked(model.config)
     if tokens.shortened:
         print(
             f"mezzo: {tokens.shortened:,} of the texts were too long, and were cut", file=sys.stderr

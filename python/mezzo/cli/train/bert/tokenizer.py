@@ -1,19 +1,23 @@
-"""A BERT's tokenizer, through the `tokenizers` package."""
+"""A BERT's tokenizer: transformers reads its folder, and the `tokenizers` package runs it."""
 
+import codecs
 import json
-import shutil
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mezzo._optional import require
+from mezzo._pretrained import CONFIG
 from mezzo.datasets.files import reading
 from mezzo.datasets.labelled_text import Texts
-from mezzo.models import pack
+from mezzo.models import BertConfig, pack
 
-_WHOLE, _SETTINGS, _VOCABULARY = "tokenizer.json", "tokenizer_config.json", "vocab.txt"
-TOKENIZER_FILES = (_WHOLE, _SETTINGS, _VOCABULARY, "special_tokens_map.json")
+_SETTINGS = "tokenizer_config.json"
+_VOCABULARIES = ("tokenizer*.json", "vocab.txt", "vocab.json", "*.model")
+TOKENIZER_FILES = (*_VOCABULARIES, "merges.txt", "added_tokens.json", "special_tokens_map.json")
+_PURPOSE = "tokenising text for BERT"
 
 
 @dataclass
@@ -23,60 +27,90 @@ class Tokenized:
     shortened: int
     """How many texts were too long."""
 
+    def checked(self, config: BertConfig) -> "Tokenized":
+        for what, rows, size in [
+            ("token", self.ids, config.vocab_size),
+            ("token type", self.types, config.type_vocab_size),
+        ]:
+            if (largest := max((max(row, default=0) for row in rows), default=0)) >= size:
+                raise ValueError(
+                    f"the tokenizer gives {what} {largest}, but the model has embeddings for {size}"
+                )
+        return self
+
     def batch(self, examples: Sequence[int], device: str) -> dict[str, Any]:
         return pack(
             [self.ids[i] for i in examples], [self.types[i] for i in examples], device=device
         )
 
 
-def _library() -> Any:
-    return require("tokenizers", "tokenising text for BERT")
+def _copy(source: Path, patterns: Sequence[str], target: Path) -> None:
+    """Without the byte-order mark that an editor may have added, which transformers misreads."""
+    for path in {path for pattern in patterns for path in source.glob(pattern)}:
+        contents = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        if path.suffix == ".json":
+            with reading(path, "a tokenizer's JSON"):
+                json.loads(contents)
+        (target / path.name).write_bytes(contents)
 
 
-def _read(folder: Path) -> Any:
-    library = _library()
-    if (whole := folder / _WHOLE).exists():
-        with reading(whole, "a tokenizer"):
-            return library.Tokenizer.from_str(whole.read_text("utf-8-sig"))
-    with reading(path := folder / _SETTINGS, "a tokenizer's settings"):
-        settings = dict(json.loads(path.read_bytes())) if path.exists() else {}
-    with reading(path := folder / _VOCABULARY, "a vocabulary"):
-        # Not normalised, as other text is: that could merge two of its words.
-        words = path.read_text("utf-8-sig").removesuffix("\n").split("\n")
-        return library.BertWordPieceTokenizer(
-            {word.rstrip(): number for number, word in enumerate(words)},
-            lowercase=settings.get("do_lower_case", True),
-            strip_accents=settings.get("strip_accents"),
-            handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
+def read_tokenizer(folder: Path) -> Any:
+    """The tokenizer that transformers makes of a model's folder, without running code from it."""
+    # transformers would make one that knows only the special tokens.
+    if all(path.name == _SETTINGS for pattern in _VOCABULARIES for path in folder.glob(pattern)):
+        raise ValueError(f"{folder} has no tokenizer: neither tokenizer.json nor vocab.txt")
+    transformers = require("transformers", _PURPOSE)
+    with tempfile.TemporaryDirectory() as clean:
+        _copy(folder, [CONFIG, *TOKENIZER_FILES], Path(clean))
+        with reading(folder, "a tokenizer"):
+            tokenizer = transformers.AutoTokenizer.from_pretrained(clean, trust_remote_code=False)
+    if tokenizer.init_kwargs.get("auto_map"):
+        raise ValueError(
+            f"the tokenizer of {folder} needs the folder's code, which Mezzo never runs"
         )
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise ValueError(
+            f"the tokenizer of {folder} is a {type(tokenizer).__name__}, which the `tokenizers` "
+            "package cannot run"
+        )
+    return tokenizer
+
+
+def save_tokenizer(pretrained: Any, source: Path, target: Path) -> None:
+    """transformers leaves out vocab.txt, which other tools read."""
+    _copy(source, TOKENIZER_FILES, target)
+    pretrained.save_pretrained(target)
+
+
+def state_of(pretrained: Any) -> dict[str, Any]:
+    """All that decides the ids, as plain values."""
+    options = {
+        "token_types": "token_type_ids" in pretrained.model_input_names,
+        "split_special_tokens": bool(pretrained.split_special_tokens),
+        "truncation_side": pretrained.truncation_side,
+    }
+    return {"tokenizer": pretrained.backend_tokenizer.to_str(), "tokenizer_options": options}
 
 
 class Tokenizer:
-    def __init__(self, tokenizer: Any, max_length: int) -> None:
-        self._tokenizer = tokenizer
-        tokenizer.no_padding()
-        tokenizer.enable_truncation(max_length)
+    """`state` has the entries of `state_of`, whose options are optional."""
+
+    def __init__(self, state: Mapping[str, Any], max_length: int) -> None:
+        self.state = {key: state[key] for key in ("tokenizer", "tokenizer_options") if key in state}
+        options = state.get("tokenizer_options", {})
+        self._has_types = options.get("token_types", True)
+        self._tokenizer = require("tokenizers", _PURPOSE).Tokenizer.from_str(state["tokenizer"])
+        self._tokenizer.encode_special_tokens = options.get("split_special_tokens", False)
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(
+            max_length, direction=options.get("truncation_side", "right")
+        )
 
     @classmethod
     def from_folder(cls, folder: Path, max_length: int) -> "Tokenizer":
-        if not any((folder / name).exists() for name in (_WHOLE, _VOCABULARY)):
-            raise ValueError(f"{folder} has no tokenizer: neither {_WHOLE} nor {_VOCABULARY}")
-        return cls(_read(folder), max_length)
-
-    @classmethod
-    def from_json(cls, text: str, max_length: int) -> "Tokenizer":
-        return cls(_library().Tokenizer.from_str(text), max_length)
-
-    def to_json(self) -> str:
-        return str(self._tokenizer.to_str())
+        return cls(state_of(read_tokenizer(folder)), max_length)
 
     def __call__(self, texts: Sequence[Texts]) -> Tokenized:
         encoded = self._tokenizer.encode_batch([t if len(t) == 2 else t[0] for t in texts])
-        shortened = sum(bool(e.overflowing) for e in encoded)
-        return Tokenized([e.ids for e in encoded], [e.type_ids for e in encoded], shortened)
-
-
-def copy_tokenizer(source: Path, target: Path) -> None:
-    for name in TOKENIZER_FILES:
-        if (source / name).exists():
-            shutil.copyfile(source / name, target / name)
+        types = [e.type_ids if self._has_types else [0] * len(e) for e in encoded]
+        return Tokenized([e.ids for e in encoded], types, sum(bool(e.overflowing) for e in encoded))

@@ -11,6 +11,7 @@ import numpy as np
 import mezzo
 from mezzo import Tensor
 from mezzo.cli.train.bert.tokenizer import Tokenized, Tokenizer
+from mezzo.cli.train.divergence import checked_outputs
 from mezzo.cli.train.options import Hardware
 from mezzo.cli.train.trainer import (
     Examples,
@@ -46,12 +47,13 @@ def logits_of(
 ) -> Array:
     with hardware.autocast():
         logits = model(**tokens.batch(examples, hardware.device)).logits
-    values: Array = logits.float().cpu().numpy()
-    return values
+    return checked_outputs(logits.float().cpu().numpy())
 
 
-def class_scores(predicted: Array, targets: Array, classes: int) -> dict[str, float]:
-    """With two classes, F1 is that of the second, as in GLUE; with more, the mean of all."""
+def class_scores(
+    predicted: Array, targets: Array, classes: int, positive: int = 1
+) -> dict[str, float]:
+    """With two classes, F1 is that of `positive`, as in GLUE; with more, the mean of all."""
     hits, guessed, actual = (
         np.bincount(x, minlength=classes)
         for x in (targets[predicted == targets], predicted, targets)
@@ -59,7 +61,7 @@ def class_scores(predicted: Array, targets: Array, classes: int) -> dict[str, fl
     f1, occurs = 2 * hits / np.maximum(guessed + actual, 1), guessed + actual > 0
     return {
         "accuracy": float(np.mean(predicted == targets)),
-        "f1": float(f1[1] if classes == 2 else f1[occurs].mean()),
+        "f1": float(f1[positive] if classes == 2 else f1[occurs].mean()),
     }
 
 
@@ -83,14 +85,18 @@ class BertTrainer(Trainer):
         hardware: Hardware,
     ) -> None:
         self.recipe, self._classes = recipe, len(task.classes)
-        self.tokens = {name: tokenizer(split.texts) for name, split in task.splits.items()}
+        self._positive = task.last_class
+        self.tokens = {
+            name: tokenizer(split.texts).checked(model.config)
+            for name, split in task.splits.items()
+        }
         kind = np.int64 if task.classes else np.float32
         self._targets = {name: np.array(split.targets, kind) for name, split in task.splits.items()}
         training = task.splits["train"]
         data = {
             "checksum": zlib.crc32(json.dumps([training.texts, training.targets]).encode()),
             "config": model.config.to_dict(),
-            "tokenizer": tokenizer.to_json(),
+            **tokenizer.state,
             "text_columns": task.text_columns,
         }
         held_out = {
@@ -129,7 +135,7 @@ class BertTrainer(Trainer):
         )
         targets: Array = np.concatenate([self._targets[name][list(part)] for name, part in batches])
         if self._classes:
-            return class_scores(logits.argmax(1), targets, self._classes)
+            return class_scores(logits.argmax(1), targets, self._classes, self._positive)
         scores = {"squared_error": float(np.mean((logits[:, 0] - targets) ** 2))}
         if logits.std() > 0 and targets.std() > 0:
             scores["correlation"] = float(np.corrcoef(logits[:, 0], targets)[0, 1])

@@ -12,7 +12,7 @@ from mezzo.cli.train.fit import fit
 from mezzo.cli.train.lstm.bucket_trainer import LONGEST_SENTENCE, BucketTrainer
 from mezzo.cli.train.lstm.trainer import Recipe, StreamTrainer, continuation
 from mezzo.cli.train.options import Hardware, add_common_options, positive, settle
-from mezzo.cli.train.run_folder import RunFolder
+from mezzo.cli.train.run_folder import RunFolder, in_run_folder
 from mezzo.datasets.files import DataError
 from mezzo.datasets.text import END, load_corpus, python_manual, words_among
 
@@ -68,8 +68,8 @@ def _as_paragraphs(words: list[str]) -> str:
     return "\n".join(textwrap.fill(p.strip(), 96) for p in paragraphs if p.strip())
 
 
-def run(options: argparse.Namespace) -> None:
-    folder = RunFolder(options, "lstm")
+@in_run_folder("lstm")
+def run(options: argparse.Namespace, folder: RunFolder) -> None:
     hardware = Hardware.from_options(options)
     recipe = settle(options, Recipe() if options.data else SMALL, hardware)
     corpus = load_corpus(options.data) if options.data else python_manual()

@@ -16,9 +16,10 @@ from mezzo.cli.train.resnet3d.trainer import (
     make_model,
     probabilities,
 )
-from mezzo.cli.train.run_folder import RunFolder
+from mezzo.cli.train.run_folder import RunFolder, in_run_folder
 from mezzo.datasets import drawn, videos
-from mezzo.datasets.files import DataError, find_files, reading
+from mezzo.datasets.clips import read_clip
+from mezzo.datasets.files import DataError, files_below, find_files, pass_over, reading
 from mezzo.datasets.labelled import Array, LabelledVolumes
 from mezzo.datasets.medmnist import as_volumes, load_medmnist, read_arrays
 
@@ -60,20 +61,22 @@ def add_command(models: Any) -> None:
 
 
 def _load(path: Path, recipe: Recipe) -> LabelledVolumes:
-    files = find_files(path, (".npz",))
-    if not files and not find_files(path, videos.ENDINGS):
-        raise DataError(f"{path} has no .npz file and no videos")
-    if not files or (path.is_dir() and find_files(path, videos.ENDINGS)):
+    present = files_below(path)
+    files = [p for p in present if p == path or p.suffix.lower() == ".npz"]
+    if path.is_dir() and any(p.suffix.lower() in videos.ENDINGS for p in present):
         return videos.load_videos(path, recipe.frames, recipe.size)
+    if not files:
+        raise DataError(f"{path} has no .npz file and no videos")
     if len(files) > 1:
         raise DataError(f"{path} has {len(files)} .npz files; name one, such as {files[0]}")
     if (recipe.frames, recipe.size) != (Recipe.frames, Recipe.size):
         raise ValueError(f"--frames and --size are for videos, but {files[0]} is used as it is")
+    pass_over(path, present, files)
     return load_medmnist(files[0])
 
 
-def run(options: argparse.Namespace) -> None:
-    folder = RunFolder(options, "resnet3d")
+@in_run_folder("resnet3d")
+def run(options: argparse.Namespace, folder: RunFolder) -> None:
     hardware = Hardware.from_options(options)
     recipe = settle(options, Recipe() if options.data else SMALL, hardware)
     source = (
@@ -107,7 +110,7 @@ def _read(path: Path, shape: list[int]) -> Array:
             images[None] if images.size == np.prod(shape) and len(images) > 1 else images, str(path)
         )
     else:
-        volumes = videos.read_clip(path, shape[1], shape[2])[None]
+        volumes = read_clip(path, shape[1], shape[2])[None]
     if list(volumes.shape[1:]) != shape:
         raise DataError(
             f"{path} gives volumes of {list(volumes.shape[1:])}, but the model learned from {shape}"

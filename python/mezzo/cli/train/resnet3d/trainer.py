@@ -9,6 +9,7 @@ import numpy as np
 import mezzo
 import mezzo.nn.functional as F
 from mezzo import Tensor
+from mezzo.cli.train.divergence import checked_outputs
 from mezzo.cli.train.options import Hardware
 from mezzo.cli.train.trainer import (
     Examples,
@@ -52,7 +53,7 @@ def standardized(volumes: Tensor, data: dict[str, Any]) -> Tensor:
 def probabilities(model: Any, volumes: Array, data: dict[str, Any], hardware: Hardware) -> Array:
     with hardware.autocast():
         logits = model(standardized(mezzo.tensor(volumes, device=hardware.device), data))
-    return np.asarray(logits.double().softmax(1).cpu().numpy())
+    return checked_outputs(logits.double().softmax(1).cpu().numpy())
 
 
 def area_under_curve(scores: Array, is_member: Array) -> float:

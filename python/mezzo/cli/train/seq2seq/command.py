@@ -7,7 +7,7 @@ from typing import Any
 from mezzo.cli.predict import Request
 from mezzo.cli.train.fit import fit
 from mezzo.cli.train.options import Hardware, add_common_options, positive, settle
-from mezzo.cli.train.run_folder import RunFolder
+from mezzo.cli.train.run_folder import RunFolder, in_run_folder
 from mezzo.cli.train.seq2seq.trainer import (
     LONGEST_SENTENCE,
     Recipe,
@@ -76,8 +76,8 @@ def _without_long_pairs(splits: dict[str, list[Pair]]) -> dict[str, list[Pair]]:
     return kept
 
 
-def run(options: argparse.Namespace) -> None:
-    folder = RunFolder(options, "seq2seq")
+@in_run_folder("seq2seq")
+def run(options: argparse.Namespace, folder: RunFolder) -> None:
     hardware = Hardware.from_options(options)
     recipe = settle(options, Recipe() if options.data else SMALL, hardware)
     if options.data:

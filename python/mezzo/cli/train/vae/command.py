@@ -10,18 +10,19 @@ import mezzo
 from mezzo import Tensor
 from mezzo.cli.predict import Request
 from mezzo.cli.train.fit import fit
+from mezzo.cli.train.folders import back_up
 from mezzo.cli.train.options import Hardware, add_common_options, positive, settle
 from mezzo.cli.train.pictures import draw_if_possible, draw_rows
-from mezzo.cli.train.run_folder import RunFolder
+from mezzo.cli.train.run_folder import RunFolder, in_run_folder
 from mezzo.cli.train.vae.trainer import ImageTrainer, Recipe, as_brightness
 from mezzo.datasets import drawn, mnist
+from mezzo.datasets.files import note
 from mezzo.datasets.labelled import Array
-from mezzo.datasets.picture_files import read_picture
+from mezzo.datasets.picture_files import is_picture, read_picture
 from mezzo.models import Vae
 
 PICTURE = "images.png"
 COLUMNS, MOST_SAMPLES, INCHES = 12, 120, 0.9
-PICTURE_ENDINGS = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 
 
 def add_command(models: Any) -> None:
@@ -62,8 +63,8 @@ def _picture_rows(model: Any, images: Array, samples: int, hardware: Hardware) -
     return rows
 
 
-def run(options: argparse.Namespace) -> None:
-    folder = RunFolder(options, "vae", [PICTURE])
+@in_run_folder("vae", [PICTURE])
+def run(options: argparse.Namespace, folder: RunFolder) -> None:
     hardware = Hardware.from_options(options)
     recipe = settle(options, Recipe(), hardware)
     splits = mnist.load_mnist(options.data) if options.data else drawn.digits()
@@ -84,11 +85,13 @@ def add_predict_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _read(path: Path, height: int, width: int) -> Array:
-    if path.suffix.lower() in PICTURE_ENDINGS:
+    if is_picture(path):
         return read_picture(path, height, width)[None]
     images = mnist.read_images(path)
     if images.shape[1:] != (height, width):
         raise ValueError(f"the images of {path} are not {height} x {width}, as the model's were")
+    if len(images) > COLUMNS:
+        note(f"{path}: taking the first {COLUMNS} of its {len(images):,} images")
     return images[:COLUMNS]
 
 
@@ -108,5 +111,7 @@ def predict(request: Request) -> None:
         Vae(1, height, width, run.options.latent_size, device=request.hardware.device)
     )
     mezzo.manual_seed(options.seed)
-    draw_rows(_picture_rows(model, images, samples, request.hardware), INCHES, options.out)
+    rows = _picture_rows(model, images, samples, request.hardware)
+    back_up(options.out)
+    draw_rows(rows, INCHES, options.out)
     print(f"Wrote {options.out}")

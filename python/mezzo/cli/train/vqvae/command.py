@@ -1,7 +1,6 @@
 """`mezzo train vqvae`: a three-level VQ-VAE for volumes, such as scans of the brain."""
 
 import argparse
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,10 @@ import numpy as np
 import mezzo
 from mezzo.cli.predict import Request
 from mezzo.cli.train.fit import fit
+from mezzo.cli.train.folders import back_up
 from mezzo.cli.train.options import Hardware, add_common_options, positive, settle
 from mezzo.cli.train.pictures import draw_if_possible
-from mezzo.cli.train.run_folder import RunFolder
+from mezzo.cli.train.run_folder import RunFolder, in_run_folder
 from mezzo.cli.train.vqvae.trainer import (
     Recipe,
     VolumeTrainer,
@@ -21,7 +21,7 @@ from mezzo.cli.train.vqvae.trainer import (
     window_for,
 )
 from mezzo.datasets import drawn, nifti
-from mezzo.datasets.files import DataError, find_files
+from mezzo.datasets.files import DataError
 from mezzo.datasets.labelled import Array
 
 PICTURE = "reconstructions.png"
@@ -59,8 +59,8 @@ def _draw_slices(original: Array, reconstruction: Array, path: Path) -> None:
     draw_if_possible(rows, 3, path)
 
 
-def run(options: argparse.Namespace) -> None:
-    folder = RunFolder(options, "vqvae", [PICTURE])
+@in_run_folder("vqvae", [PICTURE])
+def run(options: argparse.Namespace, folder: RunFolder) -> None:
     hardware = Hardware.from_options(options)
     recipe = settle(options, Recipe() if options.data else SMALL, hardware)
     volumes = nifti.load_volumes(options.data) if options.data else drawn.phantoms()
@@ -87,14 +87,14 @@ def predict(request: Request) -> None:
     each, it prints the PSNR, and writes NAME-reconstructed.nii.gz and a picture of slices."""
     hardware, out = request.hardware, request.options.out
     paths: dict[str, Path] = {}
-    for path in (
-        p for given in request.options.inputs for p in find_files(Path(given), nifti.ENDINGS)
-    ):
-        name = re.sub(r"(?i)\.nii(\.gz)?$", "", path.name) + "-reconstructed"
+    for path in (p for given in request.options.inputs for p in nifti.find_scans(Path(given))):
+        name = nifti.stem_of(path) + "-reconstructed"
         if paths.setdefault(name, path) != path:
             raise DataError(f"{paths[name]} and {path} would both be written as {name}.nii.gz")
-    if not paths:
-        raise DataError(f"{request.options.inputs[0]} has no .nii or .nii.gz file")
+    read = {path.resolve() for path in paths.values()}
+    for name in paths:
+        if (out / f"{name}.nii.gz").resolve() in read:
+            raise DataError(f"{out / name}.nii.gz is an input, and a result; give another --out")
     model = request.run.restore(mezzo.models.VqVae3d(device=hardware.device))
     for name, path in paths.items():
         scan = nifti.read_scan(path)
@@ -103,6 +103,8 @@ def predict(request: Request) -> None:
         error = float(np.mean((made - scan.volumes) ** 2))
         print(f"{path}: PSNR {peak_signal_to_noise(error):.2f} dB")
         out.mkdir(parents=True, exist_ok=True)
+        for ending in ("nii.gz", "png"):
+            back_up(out / f"{name}.{ending}")
         scan.save_like(made, out / f"{name}.nii.gz")
         print(f"Wrote {out / name}.nii.gz")
         _draw_slices(scan.volumes[0], made[0], out / f"{name}.png")
