@@ -26,7 +26,7 @@ Rule rule_in_force(std::string_view op, Rule declared) {
 DType apply_rule(Rule rule, DType dtype, Device device) {
   if (rule == Rule::kFollow || !is_floating(dtype) || dtype == kFloat64) return dtype;
   const std::optional<DType>& low = modes().autocast_on(device.type);
-  if (!low) return dtype;
+  if (!low || (rule == Rule::kWideRange && dtype != kFloat16)) return dtype;
   return rule == Rule::kLow ? *low : kFloat32;
 }
 

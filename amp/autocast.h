@@ -18,9 +18,9 @@ inline bool is_autocast_enabled(DeviceType type) { return modes().autocast_on(ty
 /// around it. A policy of float32 turns casting off.
 class Autocast {
  public:
-  Autocast(Device device, const Policy& policy);
+  [[nodiscard]] Autocast(Device device, const Policy& policy);
   /// On every device.
-  explicit Autocast(const Policy& policy);
+  [[nodiscard]] explicit Autocast(const Policy& policy);
 
  private:
   ModesGuard restore_;

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "mezzo/core/channels_last.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/primitives/basic.h"
@@ -60,8 +61,11 @@ bool covers(const Tensor& padded, const Shape& shape) {
   return std::equal(shape.begin(), shape.end(), padded.shape().begin(), std::less_equal());
 }
 
+/// Shared memory may change unseen, so it is cast anew at each use. Refreshing one copy instead
+/// would overwrite what an earlier use has saved for its gradient.
 bool keeps_copy(const Tensor& x, DType dtype) {
-  return x.impl().is_parameter && x.dtype() == kFloat32 && is_half(dtype);
+  return x.impl().is_parameter && x.dtype() == kFloat32 && is_half(dtype) &&
+         !x.storage()->is_exposed();
 }
 
 /// Undefined unless `x` has a copy in `dtype` that is part of one.
@@ -78,7 +82,9 @@ bool is_stack_of(const Tensor& stack, const Tensors& parts) {
   if (!stack.defined() || stack.size(0) != std::ssize(parts) * parts[0].size(0)) return false;
   for (size_t i = 0; i < parts.size(); ++i) {
     const std::shared_ptr<HalfCopy>& copy = parts[i].impl().half_copy;
-    if (!copy || !same_elements(copy->padded, place_in(stack, parts, i))) return false;
+    if (!copy || !keeps_copy(parts[i], stack.dtype()) ||
+        !same_elements(copy->padded, place_in(stack, parts, i)))
+      return false;
   }
   return true;
 }
@@ -104,6 +110,17 @@ Tensor operand_for(const Tensor& x, const Shape& shape, DType dtype) {
         HalfCopy{x.detach(), zero_padded(x, shape, dtype), x.storage()->version()});
   }
   return views::corner(copy->padded, shape);
+}
+
+Tensor channels_last_operand_for(const Tensor& x, DType dtype) {
+  if (!keeps_copy(x, dtype)) return channels_last::packed(x, dtype);
+  if (std::shared_ptr<HalfCopy>& copy = x.impl().half_copy;
+      !copy || copy->padded.dtype() != dtype) {
+    copy = std::make_shared<HalfCopy>(
+        HalfCopy{x.detach(), channels_last::packed(x, dtype), x.storage()->version()});
+    return copy->values();
+  }
+  return channels_last::packed(operand_for(x, dtype), dtype);
 }
 
 Tensor stacked_operand_for(const Tensors& parts, DType dtype, bool keep) {

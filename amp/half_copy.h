@@ -12,6 +12,9 @@ namespace mezzo::amp {
 Tensor operand_for(const Tensor& x, const Shape& shape, DType dtype);
 inline Tensor operand_for(const Tensor& x, DType dtype) { return operand_for(x, x.shape(), dtype); }
 
+/// `x` in `dtype` and channels-last, which is then also how a parameter keeps its copy.
+Tensor channels_last_operand_for(const Tensor& x, DType dtype);
+
 /// `parts`, of one shape, in `dtype` and end to end along their first dimension. With `keep`, the
 /// copies of parameters stay in the result, so that a steady step joins nothing.
 Tensor stacked_operand_for(const Tensors& parts, DType dtype, bool keep);

@@ -23,7 +23,7 @@ Policy policy_of(const InitializeOptions& options) {
   const int level = level_of(options);
   Rules overrides;
   for (const auto& [op, rule] : declared_rules()) {
-    if (level >= 2 && rule == Rule::kFloat32) overrides[op] = Rule::kFollow;
+    if (level >= 2 && rule != Rule::kLow && rule != Rule::kFollow) overrides[op] = Rule::kFollow;
   }
   return {level == 0 ? kFloat32 : options.dtype, std::move(overrides)};
 }

@@ -14,7 +14,9 @@ enum class Rule : uint8_t {
   /// It runs in the region's 16-bit type: GEMMs and recurrences.
   kLow,
   /// It returns float32: sums, losses, and functions that leave the 16-bit range.
-  kFloat32
+  kFloat32,
+  /// As kFollow, but float16 becomes float32, as the results may be too small for its range.
+  kWideRange
 };
 
 /// Rules by the name of the op.

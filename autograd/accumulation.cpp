@@ -5,6 +5,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/nominal_layout.h"
 
 namespace mezzo::autograd {
 namespace {
@@ -62,7 +63,7 @@ void add_to_grad(const Tensor& leaf, const Tensor& gradient, bool is_own_part) {
       leaf.is_contiguous() ? gradient.is_contiguous() : gradient.strides() == leaf.strides();
 
   if (fits && (is_own_part || (nearly_fills_storage(gradient) && is_exclusive(gradient)))) {
-    leaf.set_grad(gradient.detach());
+    leaf.set_grad(inherit_nominal_strides(gradient.alias(gradient.layout()), leaf));
     return;
   }
   const Tensor own = empty_like(leaf);

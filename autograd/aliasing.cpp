@@ -2,7 +2,9 @@
 
 #include "mezzo/autograd/hooks.h"
 #include "mezzo/core/copy.h"
+#include "mezzo/core/lookup.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/views.h"
 
 namespace mezzo::autograd {
 namespace {
@@ -42,6 +44,18 @@ void mark_view(const Tensor& view, const Tensor& source) {
   if (const History* base = history.base.impl().history.get()) history.rewrites = base->rewrites;
 }
 
+void spread_into(const Tensor& view, const Tensor& values) {
+  const Layout& layout = view.layout();
+  if (!layout.may_overlap()) return copy(view, values);
+  const Tensor memory = view.alias({{layout.span() + 1}, {1}, layout.offset});
+  const Tensor addresses = empty(memory.shape(), kInt64, view.device());
+  store(addresses, value_of(Operand::coordinate(0)));
+  const Shape flat = {view.numel()};
+  scatter_add_into(
+      memory, {"view", 0, views::reshape(addresses.alias({layout.shape, layout.strides}), flat)},
+      views::reshape(values, flat));
+}
+
 void mark_if_view(const Tensor& result, const Tensors& sources) {
   const auto source = std::ranges::find_if(sources, [&](const Tensor& x) {
     return x.defined() && x.storage() == result.storage() && x.dtype() == result.dtype();
@@ -57,8 +71,11 @@ const Tensor& detach_(const Tensor& tensor) {
 
 void check_writable(const char* op, const Tensor& target, bool taped) {
   const History* history = target.impl().history.get();
-  if (history == nullptr || !is_grad_enabled()) return;
+  if (history == nullptr) return;
   const bool is_view = history->base.defined();
+  MEZZO_CHECK(!is_view || !target.layout().may_overlap(), op,
+              ": cannot write to a view whose elements overlap in memory; clone it first");
+  if (!is_grad_enabled()) return;
   MEZZO_CHECK(
       !is_view || history->follows_base || !taped, op,
       ": a view that was made under no_grad cannot be written in place while gradients are ",
@@ -100,13 +117,10 @@ void refresh_view(const Tensor& view) {
   if (history.producer.node && history.rewrites == rewrites) return;
   history.rewrites = rewrites;
   const auto backward = [window = Window::of(view, base)](const Tensor& grad) {
-    Layout distinct = window.view;
-    for (int d = 0; d < distinct.shape.size(); ++d) {
-      if (distinct.strides[d] == 0) distinct.shape[d] = std::min<int64_t>(distinct.shape[d], 1);
-    }
     Tensor whole = window.new_base(grad);
-    fill(whole, 0);
-    copy(whole.alias(distinct), sum_to(distinct.shape, value_of(grad), grad.dtype()));
+    fill(whole.alias({{window.base.span() + 1}, {1}}), 0);
+    const Tensor part = views::distinct(whole.alias(window.view));
+    spread_into(part, sum_to(part.shape(), value_of(grad), grad.dtype()));
     return whole;
   };
   change_producer(view, [&] {

@@ -12,6 +12,10 @@ void mark_view(const Tensor& view, const Tensor& source);
 /// As `mark_view`, for the first of `sources` whose memory `result` shares, if any.
 void mark_if_view(const Tensor& result, const Tensors& sources);
 
+/// For the gradient of a view: writes `values` through `view`, whose memory holds zeros. Where its
+/// elements overlap, they add up.
+void spread_into(const Tensor& view, const Tensor& values);
+
 /// Cuts `tensor` off from its history, in place.
 const Tensor& detach_(const Tensor& tensor);
 

@@ -9,6 +9,7 @@
 #include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/nominal_layout.h"
 
 namespace mezzo::autograd {
 namespace {
@@ -24,6 +25,15 @@ Tensor conform(Tensor gradient, const Edge& edge, const char* op) {
   const bool stays_narrow =
       edge.node->leaf.defined() && wanted.dtype == kFloat32 && is_half(gradient.dtype());
   return on_device(stays_narrow ? gradient : cast(gradient, wanted.dtype), wanted.device);
+}
+
+/// Before users see a gradient, gives it the order that its tensor has for them.
+void show_in_order(Tensor& gradient, const Node::Output& output) {
+  if (!output.is_contiguous || !gradient.defined() || nominal_layout(gradient).is_contiguous() ||
+      !gradient.layout().is_dense())
+    return;
+  gradient =
+      set_nominal_strides(gradient.alias(gradient.layout()), contiguous_strides(output.shape));
 }
 
 /// One walk down the tape, from the newest node that has a gradient to the oldest.
@@ -145,6 +155,7 @@ class Pass {
     for (size_t i = 0; i < targets_.size(); ++i) {
       if (targets_[i].node != next.node) continue;
       collected_[i] = next.grads[targets_[i].output];
+      if (useful_) show_in_order(collected_[i], next.node->outputs[targets_[i].output]);
       found = true;
     }
     return found;
@@ -155,6 +166,8 @@ class Pass {
       const auto hooks = find_hooks(*next.node, i);
       if (!hooks || !next.grads[i].defined()) continue;
       next.is_own_part &= hooks->on_gradient.entries().empty();
+      if (!hooks->on_gradient.entries().empty())
+        show_in_order(next.grads[i], next.node->outputs[i]);
       hooks->filter(next.grads[i]);
       // Through a second handle, so that `.grad` does not take memory that the pass still uses.
       if (const Tensor kept(hooks->retained.lock()); kept.defined() && !useful_)
@@ -203,6 +216,8 @@ class Pass {
         node.backward, node.name, ": an earlier backward pass has freed what this one ",
         "needs; pass retain_graph=True to the first, or detach the tensors that carry over");
     node_name_ = node.name;
+    for (size_t i = 0; node.runs_user_code && i < grads.size(); ++i)
+      show_in_order(grads[i], node.outputs[i]);
     const ActivityScope activity(node.name, origin_of(node));
     Tensors results = node.backward(grads, needs);
     grads.clear();

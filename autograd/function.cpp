@@ -67,6 +67,7 @@ Tensors Function::run(const std::shared_ptr<Function>& function, const Tensors& 
   record_outputs(self.name, results, inputs, [function](const Tensors& grads, const Needs& needs) {
     return function->differentiate(grads, needs);
   });
+  mark_user_code(results);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i].defined()) continue;
     if (contains(dirty, outputs[i])) {

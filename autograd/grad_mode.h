@@ -9,14 +9,14 @@ inline bool is_grad_enabled() { return modes().grad_enabled; }
 /// Turns the tape on or off on this thread, for a scope.
 class GradModeGuard {
  public:
-  explicit GradModeGuard(bool enabled) { modes().grad_enabled = enabled; }
+  [[nodiscard]] explicit GradModeGuard(bool enabled) { modes().grad_enabled = enabled; }
 
  private:
   ModesGuard restore_;
 };
 
 struct NoGradGuard : GradModeGuard {
-  NoGradGuard() : GradModeGuard(false) {}
+  [[nodiscard]] NoGradGuard() : GradModeGuard(false) {}
 };
 
 }  // namespace mezzo

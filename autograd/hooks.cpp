@@ -20,6 +20,7 @@ Tensors tapped(const Tensors& tensors, Backward backward) {
     if (tensors[i].defined() && tensors[i].requires_grad()) aliases[i] = tensors[i].detach();
   }
   attach("backward_hook", aliases, tensors, std::move(backward), /*reusable=*/true);
+  mark_user_code(aliases);
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (aliases[i].defined()) {
       mark_view(aliases[i], tensors[i]);

@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "mezzo/core/nominal_layout.h"
+
 namespace mezzo::autograd {
 namespace {
 
@@ -17,8 +19,10 @@ Node::Node(const char* name, std::vector<Edge> inputs, std::span<const Tensor> o
     : name(name), order(++node_count), inputs(std::move(inputs)) {
   this->outputs.reserve(outputs.size());
   for (const Tensor& output : outputs) {
-    this->outputs.push_back(
-        output.defined() ? Output{output.shape(), output.dtype(), output.device()} : Output{});
+    Output& described = this->outputs.emplace_back();
+    if (!output.defined()) continue;
+    described = {output.shape(), output.dtype(), output.device()};
+    described.is_contiguous = nominal_layout(output).is_contiguous();
   }
 }
 

@@ -34,6 +34,8 @@ class Node {
     DType dtype;
     Device device;
     std::shared_ptr<Hooks> hooks = nullptr;
+    /// Nominally, which is then also how users see its gradient.
+    bool is_contiguous = false;
   };
 
   Node(const char* name, std::vector<Edge> inputs, std::span<const Tensor> outputs);
@@ -53,6 +55,8 @@ class Node {
   /// Dropped by a backward pass, to free what it saved, unless `reusable`.
   Backward backward;
   bool reusable = false;
+  /// Whether `backward` shows the gradients to a custom function or a hook.
+  bool runs_user_code = false;
   /// For the node that ends a path: the tensor into whose `.grad` it accumulates.
   Tensor leaf;
 };

@@ -99,6 +99,12 @@ Edge edge_of(const Tensor& tensor) {
   return {node};
 }
 
+void mark_user_code(std::span<const Tensor> outputs) {
+  for (const Tensor& output : outputs) {
+    if (const Edge edge = edge_of(output); edge.node) edge.node->runs_user_code = true;
+  }
+}
+
 void leave_untaped(const char* name, std::span<const Tensor> outputs,
                    std::span<const Tensor> inputs) {
   finish_op(name, outputs, inputs);

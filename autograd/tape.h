@@ -40,6 +40,9 @@ Edge edge_of(const Tensor& tensor);
 void attach(const char* name, std::span<const Tensor> outputs, std::span<const Tensor> inputs,
             Backward backward, bool reusable);
 
+/// Declares that the node which has just produced `outputs`, if any, runs users' code.
+void mark_user_code(std::span<const Tensor> outputs);
+
 /// Ends an op that needs no gradient, so that a profile knows its name all the same.
 void leave_untaped(const char* name, std::span<const Tensor> outputs,
                    std::span<const Tensor> inputs);

@@ -4,6 +4,7 @@
 
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/nominal_layout.h"
 #include "mezzo/core/origin.h"
 #include "mezzo/core/recorder.h"
 #include "mezzo/core/views.h"
@@ -51,7 +52,7 @@ Tensor on_device(const Tensor& x, Device device) {
   const Tensor source = x.layout().is_dense() ? x : copy_of(x);
   Tensor result = empty_strided(source.shape(), source.strides(), source.dtype(), device);
   dispatch(prim::Transfer{source, result});
-  return result;
+  return inherit_nominal_strides(result, source);
 }
 
 Tensor zero_padded(const Tensor& x, const Shape& shape, DType dtype) {
@@ -91,6 +92,7 @@ Tensor from_host(std::span<const std::byte> data, const Shape& shape, DType dtyp
 Tensor to_host(const Tensor& x, std::optional<DType> dtype) {
   const ActivityScope activity(Activity::kWaiting, "read on the host");
   abandon_recording("reads a tensor's value on the host");
+  x.storage()->check_not_stale();
   return packed(on_device(x, kCPU), dtype);
 }
 

@@ -38,7 +38,7 @@ class Admission : public Fields {
  private:
   void on_tensor(Tensor& tensor, Access access) final {
     check_device(name_, device_, tensor.device());
-    if (access != Access::kRead) admit_write(tensor);
+    access == Access::kRead ? tensor.storage()->check_not_stale() : admit_write(tensor);
   }
 
   const char* name_;

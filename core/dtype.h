@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <iosfwd>
 #include <string_view>
@@ -66,6 +67,20 @@ constexpr DType dtype_of() {
   } else {
     static_assert(std::is_same_v<T, double>, "no dtype holds this C++ type");
     return kFloat64;
+  }
+}
+
+/// Whether elements of `dtype` may be reached through a `T*`. A type that is no dtype's own, such
+/// as `uint32_t` or a library's 16-bit float, is taken for their bits if it has their size.
+template <class T>
+constexpr bool can_view_as(DType dtype) {
+  if constexpr (std::is_void_v<T> || std::is_same_v<T, char> || std::is_same_v<T, std::byte>) {
+    return true;
+  } else if constexpr (std::is_floating_point_v<T> || std::is_same_v<T, bool> ||
+                       std::is_same_v<T, int32_t> || std::is_same_v<T, int64_t>) {
+    return dtype == dtype_of<T>();
+  } else {
+    return sizeof(T) == size_of(dtype);
   }
 }
 

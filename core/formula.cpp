@@ -10,7 +10,7 @@ Shape Formula::shape() const {
   return shape;
 }
 
-DType result_type(std::span<const Operand> operands, bool weak_singletons) {
+DType result_type(std::span<const Operand> operands, bool weak_gains) {
   enum Rank : uint8_t { kTensor, kScalarTensor, kNumber };
   std::array<std::optional<DType>, 3> ranks;
   const auto include = [&](Rank rank, DType dtype) {
@@ -19,7 +19,8 @@ DType result_type(std::span<const Operand> operands, bool weak_singletons) {
   for (const Operand& operand : operands) {
     if (operand.is_tensor()) {
       const Tensor& tensor = operand.tensor;
-      const bool weak = weak_singletons ? tensor.numel() == 1 : tensor.dim() == 0;
+      const bool weak =
+          tensor.dim() == 0 || (weak_gains && tensor.impl().is_parameter && tensor.numel() == 1);
       include(weak ? kScalarTensor : kTensor, tensor.dtype());
     } else {
       include(kNumber, operand.kind == Operand::Kind::kRandom ? kFloat32 : operand.scalar.dtype());

@@ -56,8 +56,8 @@ struct Formula {
 };
 
 /// PyTorch's type promotion: within a category, tensors outrank scalar tensors, which outrank
-/// numbers. With `weak_singletons`, any one-element tensor ranks as a scalar tensor.
-DType result_type(std::span<const Operand> operands, bool weak_singletons = false);
+/// numbers. With `weak_gains`, a parameter of one element ranks as a scalar tensor.
+DType result_type(std::span<const Operand> operands, bool weak_gains = false);
 
 /// Binds a lambda over Expr to operands. It computes in the type that they promote to.
 template <class Function, class... Inputs>

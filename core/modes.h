@@ -30,7 +30,7 @@ Modes& modes();
 /// Puts the modes back when it goes out of scope.
 class ModesGuard {
  public:
-  ModesGuard() : saved_(modes()) {}
+  [[nodiscard]] ModesGuard() : saved_(modes()) {}
   ModesGuard(const ModesGuard&) = delete;
   ModesGuard& operator=(const ModesGuard&) = delete;
   ~ModesGuard() { modes() = saved_; }

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "mezzo/core/backend.h"
+#include "mezzo/core/nominal_layout.h"
 #include "mezzo/core/primitives.h"
 
 namespace mezzo {
@@ -35,7 +36,7 @@ Tensor empty_pinned_like(const Tensor& model) {
   const Shape& shape = model.shape();
   return {std::make_shared<Storage>(kCPU, bytes, block.get(), block),
           model.dtype(),
-          {shape, strides_like(shape, model.strides())}};
+          {shape, strides_like(shape, nominal_layout(model).strides)}};
 }
 
 bool is_pinned(const Tensor& x) {

@@ -38,7 +38,9 @@ class Storage {
   /// Whether this is the copy that `view` makes where strides allow no view. A write to it would
   /// miss the tensor that it stands for, so dispatch refuses one.
   bool is_sealed() const { return sealed_; }
-  void seal() { sealed_ = true; }
+  void seal(const std::shared_ptr<Storage>& original);
+  /// Raises for a sealed copy whose original has been written since.
+  void check_not_stale() const;
 
   /// Gives memory to a borrowing storage that was made without any.
   void bind(void* data, std::shared_ptr<void> owner);
@@ -53,6 +55,8 @@ class Storage {
   bool allocated_ = false;
   bool exposed_ = false;
   bool sealed_ = false;
+  std::weak_ptr<Storage> original_;
+  uint64_t original_version_ = 0;
 };
 
 }  // namespace mezzo

@@ -1,6 +1,7 @@
 #include "mezzo/core/tensor.h"
 
 #include "mezzo/core/gradient_watch.h"
+#include "mezzo/core/nominal_layout.h"
 
 namespace mezzo {
 namespace {
@@ -48,6 +49,20 @@ bool Layout::repeats_elements() const {
   return false;
 }
 
+bool Layout::may_overlap() const {
+  // Without overlap, each dimension steps past all that those of smaller strides reach.
+  for (int d = 0; d < shape.size(); ++d) {
+    if (shape[d] <= 1 || strides[d] == 0) continue;
+    int64_t reach = 0;
+    for (int other = 0; other < shape.size(); ++other) {
+      if (other != d && std::abs(strides[other]) <= std::abs(strides[d]))
+        reach += (shape[other] - 1) * std::abs(strides[other]);
+    }
+    if (reach >= std::abs(strides[d])) return shape.numel() > 0;
+  }
+  return false;
+}
+
 int64_t Layout::span() const {
   int64_t distance = 0;
   for (int d = 0; d < shape.size(); ++d) {
@@ -64,12 +79,22 @@ int Tensor::existing_dim(int64_t dim) const {
   return wrap_dim("size", dim, shape().size());
 }
 
+void Tensor::refuse_element_type() const {
+  fail("data: the pointer's type is not that of the elements of a tensor of ", describe(*this),
+       "; convert it with `to` first");
+}
+
+Tensor Tensor::detach() const {
+  return nominal_view(*this, [](const Tensor& x) { return x.alias(x.layout()); });
+}
+
 void Tensor::set_data(const Tensor& data) const {
   TensorImpl& self = impl();
   self.storage = data.storage();
   self.dtype = data.dtype();
   self.layout = data.layout();
   self.half_copy = nullptr;
+  set_nominal_view(*this, data, nominal_layout(data));
   invalidate_recordings();
 }
 
@@ -84,6 +109,7 @@ void Tensor::set_grad(const Tensor& grad) const {
               "grad: a gradient of ", describe(grad), " does not fit a tensor of ",
               describe(*this));
   watch_gradient(*this, /*reading=*/false);
+  if (grad.defined() && impl().is_parameter) tie_layouts(grad, *this);
   impl().grad = grad;
 }
 
@@ -97,10 +123,12 @@ Tensor empty_strided(const Shape& shape, const Shape& strides, DType dtype, Devi
 
 Tensor empty_like(const Tensor& model, std::optional<DType> dtype) {
   const Shape& shape = model.shape();
-  return empty_strided(
+  Tensor result = empty_strided(
       shape,
       model.is_contiguous() ? contiguous_strides(shape) : strides_like(shape, model.strides()),
       dtype.value_or(model.dtype()), model.device());
+  inherit_nominal_strides(result, model);
+  return result;
 }
 
 std::string describe(const Tensor& tensor) {

@@ -16,6 +16,7 @@ namespace autograd {
 struct History;
 }
 struct HalfCopy;
+struct NominalLayout;
 struct TensorImpl;
 
 /// Where a tensor's elements lie in its storage. Strides and offset count elements.
@@ -29,6 +30,8 @@ struct Layout {
   bool is_dense() const;
   /// Whether broadcasting makes several elements share one address.
   bool repeats_elements() const;
+  /// Whether elements may share an address in another way, as those of sliding windows do.
+  bool may_overlap() const;
   /// The distance in elements between the lowest and the highest address.
   int64_t span() const;
 
@@ -41,11 +44,22 @@ class Tensor {
   Tensor() = default;
   explicit Tensor(std::shared_ptr<TensorImpl> impl) : impl_(std::move(impl)) {}
   Tensor(std::shared_ptr<Storage> storage, DType dtype, const Layout& layout);
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  ~Tensor() = default;
+
+  /// Assigning to a variable makes it a handle of `other`.
+  Tensor& operator=(const Tensor& other) & = default;
+  Tensor& operator=(Tensor&& other) & noexcept = default;
+  /// Assigning to a temporary, as in `x[0] = y` or `x.narrow(1, 0, 1) = 0`, writes its elements.
+  Tensor& operator=(const Tensor& source) &&;
+  Tensor& operator=(Scalar value) &&;
 
   bool defined() const { return impl_ != nullptr; }
   /// Whether both are handles to one tensor, which is stronger than sharing memory.
   bool is(const Tensor& other) const { return impl_ == other.impl_; }
 
+  /// The stored layout, which goes with `data`. See also core/nominal_layout.h.
   const Layout& layout() const;
   const Shape& shape() const { return layout().shape; }
   const Shape& strides() const { return layout().strides; }
@@ -58,16 +72,18 @@ class Tensor {
   Device device() const { return storage()->device(); }
   const std::shared_ptr<Storage>& storage() const;
 
-  /// The address of the first element, on the tensor's device.
+  /// The address of the first element, on the tensor's device. `T` must suit the dtype, unless it
+  /// is `void`, `char` or `std::byte`.
   template <class T = void>
   T* data() const {
+    if (!can_view_as<std::remove_const_t<T>>(dtype())) refuse_element_type();
     return static_cast<T*>(
         static_cast<void*>(storage()->data() + layout().offset * size_of(dtype())));
   }
 
   /// The same memory under another layout, unknown to autograd.
   Tensor alias(const Layout& layout) const { return {storage(), dtype(), layout}; }
-  Tensor detach() const { return alias(layout()); }
+  Tensor detach() const;
   /// Points every handle of this tensor at `data`'s memory, keeping its identity.
   void set_data(const Tensor& data) const;
 
@@ -110,6 +126,7 @@ class Tensor {
 
  private:
   int existing_dim(int64_t dim) const;
+  [[noreturn]] void refuse_element_type() const;
 
   std::shared_ptr<TensorImpl> impl_;
 };
@@ -124,9 +141,15 @@ struct TensorImpl {
   Tensor grad;
   std::shared_ptr<autograd::History> history;
   std::shared_ptr<HalfCopy> half_copy;
+  /// Null unless the tensor stands for one in another layout. It is the last member, so that it
+  /// leaves its group of aliases before the others are destroyed.
+  std::shared_ptr<NominalLayout> nominal;
 
   TensorImpl(std::shared_ptr<Storage> storage, DType dtype, const Layout& layout)
       : storage(std::move(storage)), dtype(dtype), layout(layout) {}
+  TensorImpl(const TensorImpl& other);
+  TensorImpl& operator=(const TensorImpl&) = delete;
+  ~TensorImpl() = default;
 };
 
 inline const Layout& Tensor::layout() const { return impl().layout; }
@@ -136,7 +159,7 @@ inline const std::shared_ptr<Storage>& Tensor::storage() const { return impl().s
 /// Uninitialised tensors. `strides` must be dense.
 Tensor empty(const Shape& shape, DType dtype = kFloat32, Device device = kCPU);
 Tensor empty_strided(const Shape& shape, const Shape& strides, DType dtype, Device device);
-/// Keeps the order in which `model`'s dimensions lie in memory.
+/// Keeps the order in which `model`'s dimensions lie in memory, both stored and nominal.
 Tensor empty_like(const Tensor& model, std::optional<DType> dtype = {});
 
 /// Describes a tensor for a message, as in "float32 [2, 3] on cuda:0".

@@ -62,6 +62,15 @@ Tensor expand(const Tensor& x, const Shape& shape) {
   return x.alias({shape, broadcast_strides(x.layout(), shape), x.layout().offset});
 }
 
+Tensor distinct(const Tensor& x) {
+  if (!x.layout().repeats_elements()) return x;
+  Layout layout = x.layout();
+  for (int d = 0; d < x.dim(); ++d) {
+    if (layout.strides[d] == 0) layout.shape[d] = 1;
+  }
+  return x.alias(layout);
+}
+
 Tensor flip(const Tensor& x, int dim) {
   const int64_t size = x.shape()[dim];
   return slice(x, dim, std::max<int64_t>(size - 1, 0), size, -1);

@@ -18,6 +18,8 @@ Tensor transpose(const Tensor& x, int dim0, int dim1);
 Tensor transposed(const Tensor& x);
 Tensor unsqueeze(const Tensor& x, int dim);
 Tensor expand(const Tensor& x, const Shape& shape);
+/// Without the repeats that broadcasting makes: such dimensions get size 1.
+Tensor distinct(const Tensor& x);
 /// Has a negative stride, so copy it before a user sees it.
 Tensor flip(const Tensor& x, int dim);
 

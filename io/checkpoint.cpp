@@ -190,7 +190,7 @@ class Reader {
 
   Tensor read_tensor(const Entry& entry) {
     Tensor tensor = empty(entry.shape, entry.dtype);
-    const std::span bytes(tensor.data<uint8_t>(), entry.end - entry.begin);
+    const std::span bytes(static_cast<uint8_t*>(tensor.data()), entry.end - entry.begin);
     read(bytes.data(), std::ssize(bytes));
     if (entry.dtype == kBool && std::ranges::any_of(bytes, [](uint8_t byte) { return byte > 1; }))
       refuse("is malformed: '", entry.name, "' holds a boolean that is neither 0 nor 1");

@@ -2,6 +2,7 @@
 
 #include "mezzo/core/backend.h"
 #include "mezzo/core/copy.h"
+#include "mezzo/core/nominal_layout.h"
 #include "mezzo/core/pinned.h"
 #include "mezzo/core/recorder.h"
 
@@ -71,6 +72,7 @@ Device device_from(DLDevice device) {
 template <class Managed>
 Managed* share(const Tensor& x) {
   abandon_recording("shares a tensor with another library");
+  materialize_layout(x);
   expose(*x.storage());
   auto* loan = new Loan<Managed>{{}, x.storage(), x.layout()};
   Managed& managed = loan->managed;

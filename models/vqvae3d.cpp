@@ -48,6 +48,9 @@ std::shared_ptr<nn::Convolution> convolution(int64_t inputs, int64_t outputs, Re
   return made;
 }
 
+/// Unlike a vector of one element, a scalar does not widen the float16 volume that it meets.
+Tensor scalar(const Tensor& parameter) { return parameter.view({}); }
+
 class FixupBlock : public nn::Layer {
  public:
   FixupBlock(int64_t inputs, int64_t outputs, Resize resize)
@@ -57,9 +60,9 @@ class FixupBlock : public nn::Layer {
         second_(register_module("second", convolution(outputs, outputs, Resize::kKeep, 0))) {}
 
   Tensor forward(const Tensor& input) override {
-    const Tensor x = input + shift0_;
-    const Tensor y = second_(blur(leaky_relu(first_(x) + shift1_)) + shift2_);
-    return leaky_relu(y * gain_ + shift3_ + blur(skip_(x)));
+    const Tensor x = input + scalar(shift0_);
+    const Tensor y = second_(blur(leaky_relu(first_(x) + scalar(shift1_))) + scalar(shift2_));
+    return leaky_relu(y * scalar(gain_) + scalar(shift3_) + blur(skip_(x)));
   }
 
  private:

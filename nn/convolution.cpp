@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "mezzo/core/channels_last.h"
 #include "mezzo/ops/pad.h"
 #include "mezzo/ops/random.h"
 #include "mezzo/ops/volumes.h"
@@ -45,7 +44,7 @@ Tensor empty_weight(const ConvOptions& options, bool transposed) {
   Shape shape = options.kernel_size;
   shape.insert(0, (transposed ? options.out_channels : options.in_channels) / options.groups);
   shape.insert(0, transposed ? options.in_channels : options.out_channels);
-  return channels_last::empty(shape, kFloat32, kCPU);
+  return empty_convolution_weight(shape);
 }
 
 ConvTransposeFunction::Options transposed_options(const ConvOptions& options,

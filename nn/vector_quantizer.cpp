@@ -3,12 +3,14 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/peers.h"
+#include "mezzo/core/views.h"
 #include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/creation.h"
 #include "mezzo/ops/embedding.h"
 #include "mezzo/ops/gather.h"
 #include "mezzo/ops/join.h"
 #include "mezzo/ops/loss.h"
+#include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/nearest_code.h"
 #include "mezzo/ops/random.h"
 #include "mezzo/ops/view.h"
@@ -58,13 +60,13 @@ Quantized VectorQuantizer::forward(const Tensor& input) {
   const Tensor indices = nearest_code(vectors, codebook), chosen = decode(indices);
   Tensor members;
   if (is_training()) {
-    members = follow(flatten(vectors, 0, -2), flatten(indices));
+    members = follow(views::as_rows(vectors), flatten(indices));
   } else {
     members = zeros({codebook.size(0), 1}, kFloat32, input.device());
     count_members(members, flatten(indices));
   }
   // The difference is exactly zero, and carries the gradient.
-  return {chosen.to(input.dtype()) + (input - plain),
+  return {in_format_of(chosen.to(input.dtype()) + (input - plain), input),
           mse_loss(input, chosen) * options.commitment_cost, perplexity_of(members), indices};
 }
 

@@ -33,10 +33,10 @@ const Elementwise kMul(
 const Elementwise kDiv(
     "div", Domain::kReals, [](Expr a, Expr b) { return a / b; },
     [](Expr g, Expr a, Expr b) { return std::array{g / b, -g * (a / b / b)}; });
-const Elementwise kFloorDivide("floor_divide", Domain::kNumbers, floored_quotient,
+const Elementwise kFloorDivide("floor_divide", Domain::kDivision, floored_quotient,
                                [](Expr) { return std::array<Expr, 2>{0, 0}; });
 const Elementwise kRemainder(
-    "remainder", Domain::kNumbers,
+    "remainder", Domain::kDivision,
     [](Expr a, Expr b) { return fmod(a, b) + where(rounds_up(a, b), b, 0); },
     [](Expr g, Expr a, Expr b) { return std::array{g, -g * floored_quotient(a, b)}; });
 const Elementwise kPow(
@@ -53,10 +53,10 @@ const Elementwise kMaximum(
     "maximum", Domain::kAny, [](Expr a, Expr b) { return maximum(a, b); },
     [](Expr g, Expr a, Expr b) { return share(g, a == b, a < b, b < a); });
 const Elementwise kTruncDivide(
-    "trunc_divide", Domain::kNumbers, [](Expr a, Expr b) { return trunc(a / b); },
+    "trunc_divide", Domain::kDivision, [](Expr a, Expr b) { return trunc(a / b); },
     [](Expr) { return std::array<Expr, 2>{0, 0}; });
 const Elementwise kFmod(
-    "fmod", Domain::kNumbers, [](Expr a, Expr b) { return fmod(a, b); },
+    "fmod", Domain::kDivision, [](Expr a, Expr b) { return fmod(a, b); },
     [](Expr g, Expr a, Expr b) { return std::array{g, -g * trunc(a / b)}; });
 const Elementwise kAtan2(
     "atan2", Domain::kReals, [](Expr y, Expr x) { return atan2(y, x); },

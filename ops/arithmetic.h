@@ -10,7 +10,7 @@ Tensor add(const Operand& a, const Operand& b, Scalar alpha = 1);
 Tensor sub(const Operand& a, const Operand& b, Scalar alpha = 1);
 Tensor mul(const Operand& a, const Operand& b);
 Tensor div(const Operand& a, const Operand& b);
-/// Dividing an integer by zero gives 0.
+/// These four raise for an integer that is divided by zero: on a GPU, at the next wait.
 Tensor floor_divide(const Operand& a, const Operand& b);
 /// Has the sign of `b`, as Python's % does.
 Tensor remainder(const Operand& a, const Operand& b);

@@ -2,6 +2,7 @@
 
 #include "mezzo/core/views.h"
 #include "mezzo/ops/limits.h"
+#include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/rows.h"
 
@@ -193,7 +194,9 @@ Tensors gradients(const Tensor& input, const Tensor& grad, const Tensor& weight,
 Tensor channel_norm(const Op& op, const Tensor& x, const Grouping& grouping,
                     const RunningStatistics& running, const Tensor& weight, const Tensor& bias,
                     bool from_input, double eps) {
-  const Tensor volume = grouping.of(x), y = empty_like(x, op.dtype_for(x));
+  MEZZO_CHECK_AS(ValueError, eps >= 0, op.name, ": eps must not be negative, but is ", eps);
+  const Tensor volume = grouping.of(x), y = in_format_of(empty_like(x, op.dtype_for(x)), x);
+  if (&op == &kInstanceNorm) nominally_contiguous(y);
   const Coefficients used = find_coefficients(volume, grouping, grouping.per_channel(weight, 1),
                                               grouping.per_channel(bias), running, from_input, eps);
   store(grouping.of(y),

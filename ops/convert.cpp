@@ -3,6 +3,7 @@
 #include "mezzo/autograd/aliasing.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/nominal_layout.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/keeping_op.h"
 
@@ -20,8 +21,7 @@ Tensor record_copy(const Op& op, const Tensor& result, const Tensor& x) {
 }
 
 Tensor copy_in_format(const Op& op, const Tensor& x, MemoryFormat format) {
-  const Tensor result =
-      empty_strided(x.shape(), strides_for(x.layout(), format), x.dtype(), x.device());
+  const Tensor result = empty_in_format(x, format, x.dtype(), x.device());
   copy(result, x);
   return record_copy(op, result, x);
 }
@@ -49,7 +49,9 @@ Tensor to(const Tensor& x, DType dtype) { return record_copy(kTo, cast(x, dtype)
 Tensor to(const Tensor& x, Device device) { return record_copy(kTo, on_device(x, device), x); }
 
 Tensor contiguous(const Tensor& x, MemoryFormat format) {
-  return is_contiguous(x, format) ? x : copy_in_format(kContiguous, x, format);
+  if (!is_contiguous(x, format)) return copy_in_format(kContiguous, x, format);
+  materialize_layout(x);
+  return x;
 }
 
 Tensor clone(const Tensor& x, MemoryFormat format) { return copy_in_format(kClone, x, format); }
@@ -61,7 +63,7 @@ const Tensor& copy_(const Tensor& target, const Tensor& source) {
 }
 
 const Tensor& fill_(const Tensor& target, Scalar value) {
-  return replace_contents(kFill.name, target, {}, [&] { fill(target, value); });
+  return replace_contents(kFill.name, target, {}, [&] { fill(views::distinct(target), value); });
 }
 
 const Tensor& overwrite(const char* op, const Tensor& target, Formula values) {

@@ -8,6 +8,7 @@ namespace mezzo {
 /// These return `x` itself when there is nothing to change.
 Tensor to(const Tensor& x, DType dtype);
 Tensor to(const Tensor& x, Device device);
+/// The result is stored in `format`, so that `data` may be read in that order.
 Tensor contiguous(const Tensor& x, MemoryFormat format = MemoryFormat::kContiguous);
 
 Tensor clone(const Tensor& x, MemoryFormat format = MemoryFormat::kPreserve);

@@ -8,6 +8,7 @@
 #include "mezzo/core/map.h"
 #include "mezzo/core/primitives/convolution.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/volumes.h"
 
@@ -87,7 +88,7 @@ struct Call {
 
   Tensor run(const Tensor& x, const Tensor& weight, const Tensor& bias) const {
     const Tensor input = channels_last::zero_padded(volumes.of(x), extended, dtype);
-    const Tensor kernel = channels_last::packed(volumes.of(amp::operand_for(weight, dtype)), dtype);
+    const Tensor kernel = volumes.of(amp::channels_last_operand_for(weight, dtype));
     const Tensor y = volumes.restore(apply(transposed, input, kernel, y_shape));
     if (bias.defined()) {
       // In the caller's shape, so that it fuses with whatever comes next.
@@ -113,6 +114,7 @@ struct Call {
       }
       return grads;
     };
+    in_format_of(y, suggests_channels_last(weight) ? weight : x);
     return record(name, y, {x, weight, bias}, backward);
   }
 
@@ -126,6 +128,10 @@ struct Call {
 };
 
 }  // namespace
+
+Tensor empty_convolution_weight(const Shape& shape, DType dtype, Device device) {
+  return nominally_contiguous(channels_last::empty(shape, dtype, device));
+}
 
 ConvPadding ConvPadding::named(std::string_view name) {
   MEZZO_CHECK_AS(ValueError, name == "valid" || name == "same",

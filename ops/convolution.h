@@ -3,7 +3,7 @@
 #include "mezzo/core/tensor.h"
 
 /// In all options, a Shape has an entry for each spatial axis, or one for all. An input is
-/// [batch, channels, ...] or [channels, ...]. Results are channels-last in memory.
+/// [batch, channels, ...] or [channels, ...]. Results are stored channels-last.
 namespace mezzo {
 
 /// Zeros at both ends of each axis.
@@ -48,6 +48,9 @@ struct ConvTransposeFunction {
 
   int axes;
 };
+
+/// An uninitialised weight. It is nominally contiguous, but stored in the order that kernels read.
+Tensor empty_convolution_weight(const Shape& shape, DType dtype = kFloat32, Device device = kCPU);
 
 inline constexpr ConvFunction conv1d{1}, conv2d{2}, conv3d{3};
 inline constexpr ConvTransposeFunction conv_transpose1d{1}, conv_transpose2d{2},

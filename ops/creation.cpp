@@ -30,13 +30,17 @@ Tensor ones_like(const Tensor& model, std::optional<DType> dtype) {
 }
 
 Tensor arange(Scalar start, Scalar end, Scalar step, std::optional<DType> dtype, Device device) {
+  if (dtype == kInt64) {
+    // As in PyTorch, which drops the fractions of the bounds and the step for this dtype alone.
+    for (Scalar* number : {&start, &end, &step}) *number = number->to<int64_t>();
+  }
   const bool real =
       is_floating(start.dtype()) || is_floating(end.dtype()) || is_floating(step.dtype());
   const auto first = start.to<long double>(), last = end.to<long double>();
   const long double count = real ? std::ceil(static_cast<double>(last - first) / step.to<double>())
                                  : std::ceil((last - first) / step.to<long double>());
-  MEZZO_CHECK(count >= 0 && count < 0x1p62L, "arange: a step of ", step.to<double>(),
-              " does not lead from ", first, " to ", last);
+  MEZZO_CHECK((last - first) * step.to<double>() >= 0 && count >= 0 && count < 0x1p62L,
+              "arange: a step of ", step.to<double>(), " does not lead from ", first, " to ", last);
   Tensor result =
       empty({static_cast<int64_t>(count)}, dtype.value_or(real ? kFloat32 : kInt64), device);
   Formula values = formula([](Expr i, Expr origin, Expr stride) { return origin + i * stride; },
@@ -48,6 +52,9 @@ Tensor arange(Scalar start, Scalar end, Scalar step, std::optional<DType> dtype,
 
 Tensor linspace(double start, double end, int64_t count, DType dtype, Device device) {
   Tensor result = empty({count}, dtype, device);
+  if (!is_floating(dtype)) {
+    for (double* bound : {&start, &end}) *bound = std::trunc(*bound);
+  }
   // Measured from the nearer end, so that both ends are exact.
   const auto point = [](Expr i, Expr first, Expr last, Expr gaps) {
     const Expr step = (last - first) / gaps;

@@ -106,7 +106,7 @@ Term contract(Term a, Term b, const Labels& needed) {
   const auto as_matrices = [&](const Term& term, const Labels& down, const Labels& across) {
     Shape shape = {term.sizes_of(down).numel(), term.sizes_of(across).numel()};
     if (!batch.empty()) shape.insert(0, term.sizes_of(batch).numel());
-    return reshape(term.arranged(batch + down + across), shape);
+    return reshape_for_reading(term.arranged(batch + down + across), shape);
   };
   const Tensor left = as_matrices(a, rows, inner), right = as_matrices(b, inner, columns);
   Shape shape = a.sizes_of(batch + rows);

@@ -7,6 +7,7 @@
 #include "mezzo/core/map.h"
 #include "mezzo/core/origin.h"
 #include "mezzo/ops/convert.h"
+#include "mezzo/ops/require.h"
 
 namespace mezzo {
 namespace {
@@ -17,6 +18,12 @@ double rounded_to_half(double value, DType dtype) {
   const int last_place =
       dtype == kFloat16 ? std::max(std::ilogb(value), -14) - 10 : std::ilogb(value) - 7;
   return std::ldexp(std::nearbyint(std::ldexp(value, -last_place)), last_place);
+}
+
+void check_divisor(const Operand& divisor) {
+  constexpr const char* kMessage = "ZeroDivisionError: an integer was divided by zero";
+  if (divisor.is_tensor()) return require_all(cast(divisor.tensor, kBool), kMessage);
+  MEZZO_CHECK(divisor.scalar.to<int64_t>() != 0, kMessage);
 }
 
 /// The device of the operands. As in PyTorch, a scalar tensor on the CPU goes with any device.
@@ -53,16 +60,24 @@ Elementwise::Elementwise(const char* name, amp::Rule rule, Domain domain,
 
 Elementwise::Call Elementwise::prepare(Operands operands) const {
   const Device device = common_device(name, operands);
-  // Under autocast, a float32 gain or shift of one element must not widen a 16-bit activation.
-  DType dtype = result_type(operands, amp::is_autocast_enabled(device.type));
-  MEZZO_CHECK(dtype != kBool || domain_ != Domain::kNumbers, name, ": is not defined for bool");
+  // A learned gain or shift of one element does not widen bfloat16, as a layer's bias does not.
+  // That costs one rounding; float16 would lose its range, and so is widened.
+  DType dtype = result_type(operands);
+  if (dtype == kFloat32 && modes().autocast_on(device.type) == kBFloat16 &&
+      result_type(operands, /*weak_gains=*/true) == kBFloat16)
+    dtype = kBFloat16;
+  MEZZO_CHECK(dtype != kBool || (domain_ != Domain::kNumbers && domain_ != Domain::kDivision), name,
+              ": is not defined for bool");
+  if (domain_ == Domain::kDivision && !is_floating(dtype)) check_divisor(operands[1]);
   MEZZO_CHECK(!is_floating(dtype) || domain_ != Domain::kIntegers, name, ": is not defined for ",
               dtype);
-  if (domain_ == Domain::kReals && !is_floating(dtype)) dtype = kFloat32;
+  const bool is_precise = domain_ == Domain::kPreciseReals;
+  if ((domain_ == Domain::kReals || is_precise) && !is_floating(dtype)) dtype = kFloat32;
   if (domain_ == Domain::kLikeFirst) dtype = operands[0].tensor.dtype();
   dtype = dtype_for(dtype, device);
 
-  Call call{{forward_, compute_type(dtype), {}}, domain_ == Domain::kPredicate ? kBool : dtype};
+  Call call{{forward_, is_precise ? kFloat64 : compute_type(dtype), {}},
+            domain_ == Domain::kPredicate ? kBool : dtype};
   bool taped = false;
   for (size_t i = 0; i < gradients_.size(); ++i) {
     taped |= operands[i].is_tensor() && operands[i].tensor.requires_grad();

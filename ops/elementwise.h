@@ -11,10 +11,14 @@ enum class Domain : uint8_t {
   kAny,
   /// As kAny, but not bool.
   kNumbers,
+  /// As kNumbers, and among integers the second operand must not be zero.
+  kDivision,
   /// As kAny, but not floats.
   kIntegers,
   /// Any; integers give float32.
   kReals,
+  /// As kReals, but always calculated in float64, for a formula that cancels.
+  kPreciseReals,
   /// Any, and bool.
   kPredicate,
   /// Any, and that of the first operand.

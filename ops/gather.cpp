@@ -1,9 +1,12 @@
 #include "mezzo/ops/gather.h"
 
+#include "mezzo/autograd/tape.h"
+#include "mezzo/core/copy.h"
 #include "mezzo/core/lookup.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/keeping_op.h"
+#include "mezzo/ops/logic.h"
 #include "mezzo/ops/picking.h"
 #include "mezzo/ops/view.h"
 
@@ -103,6 +106,7 @@ Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index) {
 
 const Tensor& index_add_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source,
                          Scalar alpha) {
+  if (!is_floating(x.dtype())) alpha = alpha.to<int64_t>();
   return put_slices(kIndexAdd, x, dim, index, alpha.to<double>() == 1 ? source : mul(source, alpha),
                     /*accumulate=*/true);
 }
@@ -116,7 +120,11 @@ const Tensor& index_fill_(const Tensor& x, int64_t dim, const Tensor& index, con
               "index_fill: the value must be a scalar, but has shape ", value.tensor.shape());
   prim::Lookup lookup = slices_at(kIndexFill, x, dim, index);
   lookup.allow_negative = true;
-  return put_(x, lookup, value, /*accumulate=*/false);
+  if (!needs_tape({value.tensor})) return put_(x, lookup, value, /*accumulate=*/false);
+  // Through a mask, so that a position which is named twice counts once in the value's gradient.
+  const Shape along = Shape::filled(x.dim(), 1).with(lookup.dim, x.size(lookup.dim));
+  return masked_fill_(x, index_fill_(filled(along, false, kBool, x.device()), dim, index, true),
+                      value);
 }
 
 }  // namespace mezzo

@@ -133,7 +133,9 @@ Tensor in_shape(const Tensor& x, const Shape& shape) {
 
 Tensor index(const Tensor& x, const Tensors& indices) {
   const Plan plan(kIndex, x, covers_of(kIndex, x, indices));
-  return in_shape(pick(in_shape(plan.permuted(x), plan.merged), plan.lookup), plan.result);
+  Tensor merged = plan.permuted(x);
+  if (merged.shape() != plan.merged) merged = reshape_for_reading(merged, plan.merged);
+  return in_shape(pick(merged, plan.lookup), plan.result);
 }
 
 const Tensor& index_put_(const Tensor& x, const Tensors& indices, const Operand& values,

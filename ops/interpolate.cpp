@@ -6,6 +6,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/keeping_op.h"
+#include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/windowed.h"
 
 namespace mezzo {
@@ -92,7 +93,7 @@ Tensor shuffle(const Op& op, const Tensor& x, int64_t factor, bool spreads) {
                       : x.size(-2) % factor == 0 && x.size(-1) % factor == 0,
               op.name, ": the ", spreads ? "channels" : "height and width", " of input ", x.shape(),
               " must be divisible by ", factor, spreads ? " squared" : "");
-  return record(op.name, shuffled(x, factor, spreads), {x},
+  return record(op.name, in_format_of(shuffled(x, factor, spreads), x), {x},
                 [=](const Tensor& grad) { return shuffled(grad, factor, !spreads); });
 }
 
@@ -109,14 +110,17 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
     const int64_t size = options.size
                              ? per_axis(kInterpolate.name, "size", *options.size, axes)[given]
                              : static_cast<int64_t>(inputs * factor);
-    if (size == call.input_size(a)) continue;
-
+    const bool follows_factor = !options.size && options.recompute_scale_factor != true;
+    // In PyTorch, these two modes follow a scale_factor even where it leaves the size as it was.
+    const bool shifts =
+        follows_factor && factor != 1 && (mode.name == "bicubic" || mode.name == "nearest-exact");
+    if (size == call.input_size(a) && !shifts) continue;
     const auto outputs = static_cast<double>(size);
     Window window{.kind = mode.kind, .scale = inputs / outputs, .centred = mode.centred};
     if (options.align_corners == true) {
       window.scale = size > 1 ? (inputs - 1) / (outputs - 1) : 0;
       window.centred = false;
-    } else if (!options.size && options.recompute_scale_factor != true) {
+    } else if (follows_factor) {
       window.scale = 1 / factor;
     }
     call.set_axis(a, window, size);

@@ -2,6 +2,7 @@
 
 #include "mezzo/autograd/aliasing.h"
 #include "mezzo/core/dispatch.h"
+#include "mezzo/core/nominal_layout.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/memory_format.h"
@@ -33,6 +34,10 @@ bool coincide(const Tensor& a, const Tensor& b) {
 /// `cut` divides any tensor of the shape of `x` into views that cover it.
 Tensors record_pieces(const Op& op, const Tensor& x, std::function<Tensors(const Tensor&)> cut) {
   Tensors pieces = cut(x);
+  if (has_nominal_layout(x)) {
+    const Tensors nominal = cut(x.alias(nominal_layout(x)));
+    for (size_t i = 0; i < pieces.size(); ++i) set_nominal_view(pieces[i], x, nominal[i].layout());
+  }
   const auto join = [layout = x.layout(), cut = std::move(cut)](const Tensors& grads,
                                                                 const Needs& /*needs*/) {
     const auto some = std::ranges::find_if(grads, &Tensor::defined);
@@ -83,6 +88,8 @@ Tensor cat(const Tensors& tensors, int64_t dim) {
   const Tensor& longest = *std::ranges::max_element(tensors, {}, &Tensor::numel);
   const Layout& order = (longest.numel() > 0 ? longest : model).layout();
   const Tensor result = empty_strided(shape, strides_in_order(shape, order), dtype, model.device());
+  std::ranges::all_of(tensors, suggests_channels_last) ? in_format_of(result, longest)
+                                                       : nominally_contiguous(result);
   prim::MapEach copies;
   Needs has_elements;
   for (size_t i = 0; i < tensors.size(); ++i) {

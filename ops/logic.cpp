@@ -1,6 +1,7 @@
 #include "mezzo/ops/logic.h"
 
 #include "mezzo/ops/elementwise.h"
+#include "mezzo/ops/memory_format.h"
 
 namespace mezzo {
 namespace {
@@ -91,7 +92,7 @@ Tensor where(const Tensor& condition, const Operand& if_true, const Operand& if_
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
-  return kMaskedFill(x, value, checked_mask(kMaskedFill, mask));
+  return nominally_contiguous(kMaskedFill(x, value, checked_mask(kMaskedFill, mask)));
 }
 
 const Tensor& masked_fill_(const Tensor& x, const Tensor& mask, const Operand& value) {

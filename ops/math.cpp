@@ -1,6 +1,7 @@
 #include "mezzo/ops/math.h"
 
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "mezzo/ops/elementwise.h"
@@ -16,8 +17,11 @@ Expr inverse_erf(const Expr& x) {
   constexpr double kFit = 0.147;
   const Expr tail = log((1 - x) * (1 + x)), offset = 2 / (std::numbers::pi * kFit) + tail / 2;
   Expr y = sign(x) * sqrt(maximum(sqrt(offset * offset - tail / kFit) - offset, 0));
+  const Expr rest = 1 - abs(x);
   for (int step = 0; step < 2; ++step) {
-    const Expr excess = erf(y) - x;
+    // Near 1, erf has no digits left to tell its arguments apart, but the normal tail has.
+    const Expr far = sign(x) * (rest - 2 * normal_cdf(-std::numbers::sqrt2 * abs(y)));
+    const Expr excess = where(rest < 1e-7, far, erf(y) - x);
     y = y - excess / (2 * inv_sqrtpi * exp(-y * y) + y * excess);
   }
   return where(abs(x) == 1, x / 0, y);
@@ -99,8 +103,19 @@ const Elementwise kErf(
     "erf", Domain::kReals, [](Expr x) { return erf(x); },
     [](Expr g, Expr x) { return g * (2 * inv_sqrtpi) * exp(-x * x); });
 const Elementwise kErfinv(
-    "erfinv", Domain::kReals, inverse_erf,
+    "erfinv", Domain::kPreciseReals, inverse_erf,
     [](Expr g, Expr, Expr y) { return g * exp(y * y) / (2 * inv_sqrtpi); }, amp::Rule::kFloat32);
+const Elementwise kLogit(
+    "logit", Domain::kReals,
+    [](Expr x, Expr low, Expr high) {
+      const Expr p = where(x < low, low, where(x > high, high, x));
+      return log(p / (1 - p));
+    },
+    [](Expr g, Expr x, Expr low, Expr high) {
+      const Expr slope =
+          where(x < 0 || x > 1, std::numeric_limits<double>::quiet_NaN(), g / (x * (1 - x)));
+      return where(x < low || x > high, 0, slope);
+    });
 const Elementwise kExp2(
     "exp2", Domain::kReals, [](Expr x) { return pow(2, x); },
     [](Expr g, Expr, Expr y) { return g * y * ln2; }, amp::Rule::kFloat32);
@@ -167,6 +182,10 @@ Tensor tanh(const Tensor& x) { return kTanh(x); }
 Tensor sigmoid(const Tensor& x) { return kSigmoid(x); }
 Tensor erf(const Tensor& x) { return kErf(x); }
 Tensor erfinv(const Tensor& x) { return kErfinv(x); }
+Tensor logit(const Tensor& x, std::optional<double> eps) {
+  const double low = eps && *eps >= 0 ? *eps : -std::numeric_limits<double>::infinity();
+  return kLogit(x, low, 1 - low);
+}
 Tensor exp2(const Tensor& x) { return kExp2(x); }
 Tensor asinh(const Tensor& x) { return kAsinh(x); }
 Tensor acosh(const Tensor& x) { return kAcosh(x); }

@@ -29,6 +29,8 @@ Tensor tanh(const Tensor& x);
 Tensor sigmoid(const Tensor& x);
 Tensor erf(const Tensor& x);
 Tensor erfinv(const Tensor& x);
+/// The inverse of the sigmoid, of an input that is first clamped to [eps, 1 - eps].
+Tensor logit(const Tensor& x, std::optional<double> eps = {});
 Tensor exp2(const Tensor& x);
 Tensor asinh(const Tensor& x);
 Tensor acosh(const Tensor& x);

@@ -41,12 +41,14 @@ Shape joined(Shape leading, const Shape& trailing) {
 Tensor batched_gemm(const Tensor& a, const Tensor& b, DType dtype) {
   const int64_t m = a.size(-2), k = a.size(-1), n = b.size(-1);
   if (a.dim() == 2 && b.dim() == 2) return matrix_gemm(a, b, dtype);
-  if (b.dim() == 2)
-    return view(matrix_gemm(flatten(a, 0, -2), b, dtype), a.shape().with(a.dim() - 1, n));
+  if (b.dim() == 2) {
+    const Tensor rows = reshape_for_reading(a, {batch_of(a).numel() * m, k});
+    return view(matrix_gemm(rows, b, dtype), a.shape().with(a.dim() - 1, n));
+  }
   const Shape batch = broadcast_shapes(kMatmul.name, batch_of(a), batch_of(b));
   const auto as_batch = [&](const Tensor& x, const Shape& matrix) {
     const Shape flat = joined({batch.numel()}, matrix);
-    return x.shape() == flat ? x : reshape(expand(x, joined(batch, matrix)), flat);
+    return x.shape() == flat ? x : reshape_for_reading(expand(x, joined(batch, matrix)), flat);
   };
   const Tensor result = matrix_gemm(as_batch(a, {m, k}), as_batch(b, {k, n}), dtype);
   return batch.size() == 1 ? result : view(result, joined(batch, {m, n}));

@@ -2,6 +2,7 @@
 
 #include "mezzo/autograd/engine.h"
 #include "mezzo/ops/convert.h"
+#include "mezzo/ops/index.h"
 #include "mezzo/ops/reduction.h"
 #include "mezzo/ops/view.h"
 
@@ -10,6 +11,15 @@ namespace mezzo {
 void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
   autograd::backward({*this}, {gradient}, retain_graph);
 }
+Tensor& Tensor::operator=(const Tensor& source) && {
+  mezzo::copy_(*this, without_leading_ones(source, dim()));
+  return *this;
+}
+Tensor& Tensor::operator=(Scalar value) && {
+  fill_(*this, value);
+  return *this;
+}
+
 Tensor Tensor::to(DType dtype) const { return mezzo::to(*this, dtype); }
 Tensor Tensor::to(Device device) const { return mezzo::to(*this, device); }
 Tensor Tensor::clone() const { return mezzo::clone(*this); }

@@ -15,10 +15,10 @@ const KeepingOp kPad("pad");
 
 /// Writes each element once: the margins, slab by slab, and what they leave in the middle.
 Tensor pad_with_constant(const Tensor& x, const Shape& before, const Shape& after,
-                         const Layout& model, Scalar value) {
+                         const Tensor& model, Scalar value) {
   Shape shape = x.shape();
   for (int d = 0; d < x.dim(); ++d) shape[d] += before[d] + after[d];
-  const Tensor result = empty_in_order(shape, model, x);
+  const Tensor result = in_format_of(empty_in_order(shape, model.layout(), x), model);
   Formula constant = value_of(value);
   if (is_floating(x.dtype())) constant.compute = compute_type(x.dtype());
 
@@ -55,7 +55,7 @@ Tensor pad_with_own_entries(const Tensor& x, int dim, int64_t before, int64_t af
   const Tensor positions = empty({before + size + after}, kInt64, x.device());
   store(positions, formula(source, Operand::coordinate(0), before, size, mode == PadMode::kReflect,
                            mode == PadMode::kCircular));
-  return index_select(x, dim, positions);
+  return in_format_of(index_select(x, dim, positions), x);
 }
 
 }  // namespace
@@ -94,7 +94,7 @@ Tensor pad(const Tensor& x, const Shape& amounts, PadMode mode, Scalar value) {
       result = pad_with_own_entries(result, d, before[d], after[d], mode);
   }
   const bool is_new = result.storage() != x.storage();
-  return is_new ? result : pad_with_constant(result, before, after, x.layout(), value);
+  return is_new ? result : pad_with_constant(result, before, after, x, value);
 }
 
 }  // namespace mezzo

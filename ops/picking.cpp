@@ -45,7 +45,7 @@ Tensor record_picked(const Tensor& values, const Tensor& x, const prim::Lookup& 
 
 Tensor pick(const Tensor& x, const prim::Lookup& lookup) {
   check_same_device(lookup.op, {x, lookup.index});
-  const Tensor values = empty_in_order(lookup.index.shape(), x.layout(), x);
+  const Tensor values = nominally_contiguous(empty_in_order(lookup.index.shape(), x.layout(), x));
   dispatch(prim::Gather{x, lookup, values});
   return record_picked(values, x, lookup);
 }

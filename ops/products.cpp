@@ -32,6 +32,9 @@ Tensor add_product(const char* op, const Tensor& x, const Tensor& product, Scala
                    Scalar alpha) {
   MEZZO_CHECK(broadcasts_to(x.shape(), product.shape()), op, ": input ", x.shape(),
               " does not broadcast to the product ", product.shape());
+  if (!is_floating(product.dtype())) {
+    for (Scalar* factor : {&beta, &alpha}) *factor = factor->to<int64_t>();
+  }
   Tensor addend = to(x, product.dtype());
   if (beta.to<double>() == 0) {
     addend = masked_fill(addend, logical_or(addend, true), 0);

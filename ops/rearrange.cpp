@@ -2,6 +2,7 @@
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/nominal_layout.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/convert.h"
 #include "mezzo/ops/creation.h"
@@ -51,7 +52,7 @@ Tensor flip(const Tensor& x, const Shape& dims) {
     for (int d = 0; d < source.dim(); ++d) {
       if (chosen.contains(d)) reversed = views::flip(reversed, d);
     }
-    return copy_of(reversed);
+    return Tensor(inherit_nominal_strides(copy_of(reversed), source));
   };
   return record(kFlip.name, flipped(x), {x}, flipped);
 }

@@ -5,6 +5,7 @@
 
 #include "mezzo/core/views.h"
 #include "mezzo/ops/arithmetic.h"
+#include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/reduction.h"
 #include "mezzo/ops/rows.h"
@@ -91,7 +92,7 @@ Tensor row_norm(const Op& op, const Tensor& x, const Shape& shape, const Tensor&
                             const Tensor& grad, const Needs& needs) {
     return statistics.gradients(x.get(), grad, weight.get(), shape, needs);
   };
-  return record(op.name, y, {weight, bias, x}, backward);
+  return record(op.name, nominally_contiguous(y), {weight, bias, x}, backward);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "mezzo/ops/softmax.h"
 
 #include "mezzo/ops/convert.h"
+#include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/rows.h"
 #include "mezzo/ops/view.h"
@@ -8,7 +9,8 @@
 namespace mezzo {
 namespace {
 
-const Op kSoftmax("softmax"), kLogSoftmax("log_softmax", amp::Rule::kFloat32);
+const Op kSoftmax("softmax", amp::Rule::kWideRange),
+    kLogSoftmax("log_softmax", amp::Rule::kFloat32);
 
 Tensor softmax_gradient(const Tensor& y, const Tensor& grad, int dim, DType dtype) {
   Rows rows(y, dim);
@@ -46,7 +48,7 @@ Tensor normalized_exponentials(const Op& op, const Tensor& input, int64_t dim,
           : formula([](Expr v, Expr m, Expr s) { return exp(v - m) * (1 / s); }, x, peak, total),
       result);
   return record(
-      op.name, y, {x},
+      op.name, nominally_contiguous(y), {x},
       [gradient = logarithm ? log_softmax_gradient : softmax_gradient, y = save(y), along,
        x_type = x.dtype()](const Tensor& grad) { return gradient(y.get(), grad, along, x_type); });
 }

@@ -1,6 +1,7 @@
 #include "mezzo/ops/sync_batch_norm.h"
 
 #include "mezzo/core/views.h"
+#include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/rows.h"
 
@@ -92,7 +93,7 @@ Tensor sync_batch_norm(const Tensor& x, const RunningStatistics& running, const 
   }
   const Tensor gain = map([](Expr r, Expr w) { return r * w; }, used.inverse_deviation,
                           per_channel(weight, channel, 1));
-  const Tensor y = empty_like(x, op.dtype_for(x));
+  const Tensor y = in_format_of(empty_like(x, op.dtype_for(x)), x);
   store(y, formula([](Expr v, Expr m, Expr k, Expr b) { return (v - m) * k + b; }, x, used.mean,
                    gain, per_channel(bias, channel, 0)));
   return record(op.name, y, {x, weight, bias},

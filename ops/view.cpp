@@ -4,10 +4,9 @@
 
 #include "mezzo/autograd/aliasing.h"
 #include "mezzo/core/copy.h"
+#include "mezzo/core/nominal_layout.h"
 #include "mezzo/core/primitives/basic.h"
 #include "mezzo/core/views.h"
-#include "mezzo/ops/creation.h"
-#include "mezzo/ops/gather.h"
 #include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/memory_format.h"
 
@@ -15,7 +14,8 @@ namespace mezzo {
 namespace {
 
 const KeepingOp kView("view"), kReshape("reshape"), kPermute("permute"), kExpand("expand"),
-    kSlice("slice"), kSelect("select"), kDiagonal("diagonal"), kUnfold("unfold");
+    kSlice("slice"), kSelect("select"), kDiagonal("diagonal"), kUnfold("unfold"),
+    kAsStrided("as_strided");
 
 template <class Backward>
 Tensor record_view(const Op& op, const Tensor& result, const Tensor& x, Backward backward) {
@@ -27,10 +27,10 @@ Tensor record_view(const Op& op, const Tensor& result, const Tensor& x, Backward
 /// For a view of a part of `x`. `pick` takes the same part of any tensor of that shape.
 template <class Pick>
 Tensor record_part(const Op& op, const Tensor& x, Pick pick) {
-  return record_view(op, pick(x), x, [layout = x.layout(), pick](const Tensor& grad) {
+  return record_view(op, nominal_view(x, pick), x, [layout = x.layout(), pick](const Tensor& grad) {
     Tensor whole = empty_in_order(layout.shape, layout, grad);
     fill(whole, 0);
-    copy(pick(whole), grad);
+    autograd::spread_into(pick(whole), grad);
     return whole;
   });
 }
@@ -55,10 +55,31 @@ Shape resolved(const char* op, const Shape& old, const Shape& wanted) {
   return shape;
 }
 
-Tensor reshaped(const Op& op, const Tensor& x, const Shape& shape) {
-  const Tensor result = views::reshape(x, resolved(op.name, x.shape(), shape));
-  if (result.storage() == x.storage()) return record_view(op, result, x, reshape_back(x));
-  return record(op.name, result, {x}, reshape_back(x));
+/// A view if the nominal strides allow one, and else a copy, whatever the stored strides allow.
+Tensor reshaped(const Op& op, const Tensor& x, const Shape& wanted) {
+  const Shape shape = resolved(op.name, x.shape(), wanted);
+  std::optional<Tensor> view = views::try_reshape(x, shape);
+  if (has_nominal_layout(x)) {
+    const std::optional<Tensor> nominal = views::try_reshape(x.alias(nominal_layout(x)), shape);
+    if (nominal && !view) {
+      materialize_layout(x);
+      return reshaped(op, x, shape);
+    }
+    nominal ? set_nominal_view(*view, x, nominal->layout()) : view.reset();
+  }
+  if (view) return record_view(op, *view, x, reshape_back(x));
+  const Tensor copied = empty(x.shape(), x.dtype(), x.device());
+  copy(copied, x);
+  return record(op.name, views::reshape(copied, shape), {x}, reshape_back(x));
+}
+
+bool lies_within(const Layout& part, const Layout& whole) {
+  // In floating point, as the sizes are a user's and their products may overflow.
+  auto last = static_cast<long double>(part.offset);
+  for (int d = 0; d < part.shape.size(); ++d)
+    last += static_cast<long double>(part.shape[d] - 1) * part.strides[d];
+  return whole.shape.numel() > 0 && part.offset >= whole.offset &&
+         last <= whole.offset + whole.span();
 }
 
 int dim_to_index(const Op& op, const Tensor& x, int64_t dim) {
@@ -70,11 +91,15 @@ int dim_to_index(const Op& op, const Tensor& x, int64_t dim) {
 
 Tensor view(const Tensor& x, const Shape& shape) {
   Tensor result = reshaped(kView, x, shape);
-  if (result.storage() != x.storage()) result.storage()->seal();
+  if (result.storage() != x.storage()) result.storage()->seal(x.storage());
   return result;
 }
 
 Tensor reshape(const Tensor& x, const Shape& shape) { return reshaped(kReshape, x, shape); }
+
+Tensor reshape_for_reading(const Tensor& x, const Shape& shape) {
+  return record(kReshape.name, views::reshape(x, shape), {x}, reshape_back(x));
+}
 
 Tensor flatten(const Tensor& x, int64_t start_dim, int64_t end_dim) {
   const int first = wrap_dim("flatten", start_dim, x.dim()),
@@ -98,8 +123,9 @@ Tensor unflatten(const Tensor& x, int64_t dim, const Shape& sizes) {
 }
 
 Tensor unsqueeze(const Tensor& x, int64_t dim) {
-  return record_view(kView, views::unsqueeze(x, wrap_dim("unsqueeze", dim, x.dim() + 1)), x,
-                     reshape_back(x));
+  const int d = wrap_dim("unsqueeze", dim, x.dim() + 1);
+  const auto widen = [d](const Tensor& whole) { return views::unsqueeze(whole, d); };
+  return record_view(kView, nominal_view(x, widen), x, reshape_back(x));
 }
 
 Tensor squeeze(const Tensor& x, const std::optional<Shape>& dims) {
@@ -117,7 +143,8 @@ Tensor permute(const Tensor& x, const Shape& dims) {
   const Shape order = wrap_dims(kPermute.name, dims, x.dim());
   Shape inverse = order;
   for (int d = 0; d < order.size(); ++d) inverse[order[d]] = d;
-  return record_view(kPermute, views::permute(x, order), x,
+  const auto reorder = [&](const Tensor& whole) { return views::permute(whole, order); };
+  return record_view(kPermute, nominal_view(x, reorder), x,
                      [inverse](const Tensor& grad) { return views::permute(grad, inverse); });
 }
 
@@ -153,7 +180,8 @@ Tensor expand(const Tensor& x, const Shape& shape) {
   const bool valid = std::all_of(target.begin(), target.end(), [](int64_t n) { return n >= 0; });
   MEZZO_CHECK(valid && broadcasts_to(x.shape(), target), "expand: shape ", x.shape(),
               " cannot be expanded to ", shape);
-  return record_view(kExpand, views::expand(x, target), x, [](const Tensor& grad) { return grad; });
+  const auto spread = [&](const Tensor& whole) { return views::expand(whole, target); };
+  return record_view(kExpand, nominal_view(x, spread), x, [](const Tensor& grad) { return grad; });
 }
 
 Tensor slice(const Tensor& x, int64_t dim, int64_t start, int64_t end, int64_t step) {
@@ -214,19 +242,34 @@ Tensor unfold(const Tensor& x, int64_t dim, int64_t size, int64_t step) {
   MEZZO_CHECK(size >= 0 && size <= x.size(d) && step > 0, "unfold: windows of ", size, " every ",
               step, " do not fit dimension ", d, " of shape ", x.shape());
   const int64_t count = (x.size(d) - size) / step + 1;
-  const auto windows = [=](const Tensor& whole, int along) {
-    Layout layout = views::slice(whole, along, 0, count, step).layout();
+  return record_part(kUnfold, x, [=](const Tensor& whole) {
+    Layout layout = views::slice(whole, d, 0, count, step).layout();
     layout.shape.push_back(size);
-    layout.strides.push_back(whole.stride(along));
+    layout.strides.push_back(whole.stride(d));
     return whole.alias(layout);
-  };
-  if (step >= size || count == 1)
-    return record_part(kUnfold, x, [=](const Tensor& whole) { return windows(whole, d); });
-  // The tape cannot follow a view whose elements overlap.
-  const Tensor positions = windows(arange(0, x.size(d), 1, {}, x.device()), 0);
-  const Tensor copied = index_select(x, d, views::reshape(positions, {count * size}));
-  copied.storage()->seal();
-  return movedim(unflatten(copied, d, {count, size}), {d + 1}, {-1});
+  });
+}
+
+Tensor as_strided(const Tensor& x, const Shape& shape, const Shape& strides,
+                  std::optional<int64_t> offset) {
+  materialize_layout(x);
+  const Layout layout{shape, strides, offset.value_or(x.layout().offset)};
+  const auto is_negative = [](int64_t value) { return value < 0; };
+  MEZZO_CHECK(shape.size() == strides.size() && layout.offset >= 0 &&
+                  std::ranges::none_of(shape, is_negative) &&
+                  std::ranges::none_of(strides, is_negative),
+              "as_strided: size ", shape, " and stride ", strides,
+              " must have one length, and neither they nor the offset may be negative");
+  Tensor result = x.alias(layout);
+  // The tape derives the gradient from where the view lies in its base.
+  autograd::mark_view(result, x);
+  const Layout bounds = result.requires_grad()
+                            ? autograd::history_of(result).base.layout()
+                            : Layout{{x.storage()->bytes() / size_of(x.dtype())}, {1}};
+  MEZZO_CHECK(shape.contains(0) || lies_within(layout, bounds), "as_strided: size ", shape,
+              " and stride ", strides, " from offset ", layout.offset,
+              " reach outside the tensor's memory");
+  return result;
 }
 
 const Tensor& become_view(const Tensor& x, const std::function<Tensor(const Tensor&)>& view_of) {
@@ -236,6 +279,7 @@ const Tensor& become_view(const Tensor& x, const std::function<Tensor(const Tens
   const Tensor result = view_of(x);
   TensorImpl& self = x.impl();
   self.layout = result.layout();
+  set_nominal_view(x, result, nominal_layout(result));
   if (self.history && self.history->base.defined()) {
     autograd::set_producer(x, autograd::edge_of(result));
   } else {

@@ -4,6 +4,7 @@
 
 #include "mezzo/core/channels_last.h"
 #include "mezzo/core/dispatch.h"
+#include "mezzo/ops/memory_format.h"
 
 namespace mezzo {
 namespace {
@@ -62,7 +63,7 @@ Tensor Windowed::resampled(int64_t divisor) const {
     return volumes.restore(target_of(prim::Resample{
         windows, volumes.of(grad), order.empty(shape, grad.dtype()), divisor, true}));
   };
-  return record(name_, volumes_.restore(y), {x_}, backward);
+  return record(name_, in_format_of(volumes_.restore(y), x_), {x_}, backward);
 }
 
 std::pair<Tensor, Tensor> Windowed::maxima(bool with_positions) const {
@@ -78,8 +79,8 @@ std::pair<Tensor, Tensor> Windowed::maxima(bool with_positions) const {
     return volumes.restore(target_of(prim::MaxPool{
         windows, volumes.of(grad), order.empty(shape, grad.dtype()), positions.get(), true}));
   };
-  return {record(name_, volumes_.restore(y), {x_}, backward),
-          with_positions ? volumes_.restore(positions) : Tensor()};
+  return {record(name_, in_format_of(volumes_.restore(y), x_), {x_}, backward),
+          with_positions ? in_format_of(volumes_.restore(positions), x_) : Tensor()};
 }
 
 }  // namespace mezzo

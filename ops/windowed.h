@@ -7,8 +7,8 @@
 namespace mezzo {
 
 /// One call of an op that reads a window of its input for each position of its output. The op sets
-/// each axis, and then asks for one result, which goes on the tape. A result is channels-last if
-/// the input is, and else contiguous.
+/// each axis, and then asks for one result, which goes on the tape. A result is stored
+/// channels-last if the input is, and else contiguous.
 class Windowed {
  public:
   Windowed(const Op& op, const Tensor& x, int axes);

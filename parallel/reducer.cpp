@@ -2,6 +2,7 @@
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
+#include "mezzo/core/nominal_layout.h"
 #include "mezzo/core/views.h"
 #include "mezzo/parallel/flat.h"
 #include "mezzo/parallel/stream_order.h"
@@ -10,6 +11,12 @@ namespace mezzo::parallel {
 namespace {
 
 int64_t bytes_of(const Tensor& x) { return x.numel() * size_of(x.dtype()); }
+
+/// A place in a bucket, as the `.grad` of `parameter`.
+Tensor gradient_at(const Tensor& place, const Tensor& parameter) {
+  const Shape strides = strides_like(place.shape(), nominal_layout(parameter).strides);
+  return set_nominal_strides(place.detach(), strides);
+}
 
 }  // namespace
 
@@ -47,7 +54,8 @@ void Reducer::add_bucket(const Tensors& parameters, bool is_last) {
   buckets_.push_back({flat.vectors[0], slots_.size(), end});
   for (size_t i = 0; i < parameters.size(); ++i) {
     slot_by_leaf_[&parameters[i].impl()] = slots_.size();
-    slots_.push_back({parameters[i], flat.parts[i], flat.parts[i].detach(), buckets_.size() - 1});
+    slots_.push_back({parameters[i], flat.parts[i], gradient_at(flat.parts[i], parameters[i]),
+                      buckets_.size() - 1});
   }
 }
 
@@ -112,8 +120,9 @@ std::optional<Formula> Reducer::new_contents(Slot& slot) {
 }
 
 void Reducer::publish(Slot& slot) {
-  // Assigning to `.grad.data` leads the handle away from the bucket.
-  if (slot.grad.storage() != slot.place.storage()) slot.grad = slot.place.detach();
+  // Assigning to `.grad.data`, or a view that needs the nominal layout, leads it out of the bucket.
+  if (slot.grad.storage() != slot.place.storage())
+    slot.grad = gradient_at(slot.place, slot.parameter);
   slot.parameter.set_grad(slot.grad);
 }
 

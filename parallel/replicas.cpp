@@ -2,6 +2,7 @@
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
+#include "mezzo/core/nominal_layout.h"
 #include "mezzo/nn/norm.h"
 #include "mezzo/profiler/record_function.h"
 
@@ -15,6 +16,7 @@ void point_at(const Tensor& tensor, const Tensor& data) {
   self.storage = data.storage();
   self.dtype = data.dtype();
   self.layout = data.layout();
+  set_nominal_view(tensor, data, nominal_layout(data));
 }
 
 void follow_modes(const nn::Module& module, nn::Module& replica) {

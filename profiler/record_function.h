@@ -8,7 +8,8 @@ namespace mezzo::profiler {
 /// remembers the name.
 class RecordFunction : ActivityScope {
  public:
-  explicit RecordFunction(std::string_view name) : ActivityScope(Activity::kRange, name) {}
+  [[nodiscard]] explicit RecordFunction(std::string_view name)
+      : ActivityScope(Activity::kRange, name) {}
 };
 
 }  // namespace mezzo::profiler

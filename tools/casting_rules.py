@@ -6,6 +6,7 @@ from mezzo.amp import Rule
 MEANINGS = {
     Rule.LOW: "These run in the region's 16-bit type.",
     Rule.FLOAT32: "These return float32.",
+    Rule.WIDE_RANGE: "These return float32 in place of float16, whose range is too small.",
     Rule.FOLLOW: "These keep the dtype of their inputs, or take the widest.",
 }
 

@@ -40,7 +40,8 @@ void bind_policies(py::module_& root) {
   py::enum_<Rule>(root, "Rule", "What an op does with floating-point inputs under autocast.")
       .value("FOLLOW", Rule::kFollow, "Keeps their dtype, or takes the widest.")
       .value("LOW", Rule::kLow, "Runs in the region's 16-bit type.")
-      .value("FLOAT32", Rule::kFloat32, "Returns float32.");
+      .value("FLOAT32", Rule::kFloat32, "Returns float32.")
+      .value("WIDE_RANGE", Rule::kWideRange, "As FOLLOW, but float16 becomes float32.");
   const auto overrides_of = [](const Policy& self) {
     return RuleMap(self.overrides().begin(), self.overrides().end());
   };

@@ -5,10 +5,15 @@
 namespace mezzo::python {
 namespace {
 
+/// Python cannot see the stored layout, so a tensor that is nominally in `format` stays as it is.
+Tensor in_format(const Tensor& x, MemoryFormat format) {
+  return is_contiguous(x, format) ? x : contiguous(x, format);
+}
+
 Tensor converted(const Tensor& x, OptionalDevice device, OptionalDType dtype, bool /*non_blocking*/,
                  bool copy, OptionalFormat format) {
   Tensor result = to(to(x, device.value_or(x.device())), dtype.value_or(x.dtype()));
-  if (format && format != MemoryFormat::kPreserve) result = contiguous(result, *format);
+  if (format && format != MemoryFormat::kPreserve) result = in_format(result, *format);
   return copy && result.is(x) ? clone(x) : result;
 }
 
@@ -37,7 +42,12 @@ const Binding kConvertBinding([](Scopes& scopes) {
                                     {"int", kInt32},
                                     {"byte", kUInt8},
                                     {"bool", kBool}}) {
-    scopes.method(name, [dtype = dtype](const Tensor& x) { return to(x, dtype); });
+    scopes.method(
+        name,
+        [dtype = dtype](const Tensor& x, OptionalFormat order) {
+          return converted(x, {}, dtype, false, false, order);
+        },
+        format);
   }
   scopes.method("cpu", +[](const Tensor& x) { return to(x, kCPU); });
   scopes.method(
@@ -53,7 +63,7 @@ const Binding kConvertBinding([](Scopes& scopes) {
   scopes.method(
       "contiguous",
       [](const Tensor& x, OptionalFormat order) {
-        return contiguous(x, order.value_or(MemoryFormat::kContiguous));
+        return in_format(x, order.value_or(MemoryFormat::kContiguous));
       },
       format);
   scopes.function_and_method(

@@ -4,6 +4,7 @@
 #include "mezzo/ops/index.h"
 #include "mezzo/ops/join.h"
 #include "mezzo/ops/logic.h"
+#include "mezzo/ops/view.h"
 #include "mezzo/python/bindings/synonyms.h"
 
 namespace mezzo::python {
@@ -142,6 +143,7 @@ void bind_with_options(Scopes& scopes) {
       "nan"_a = 0.0, "posinf"_a = py::none(), "neginf"_a = py::none());
   scopes.function_and_method("round", static_cast<Tensor (*)(const Tensor&, int)>(&round),
                              py::kw_only(), "decimals"_a);
+  scopes.function_and_method("logit", &logit, "eps"_a = py::none());
   scopes.function_and_method("isclose", &isclose, "other"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8,
                              "equal_nan"_a = false);
 }
@@ -232,7 +234,10 @@ const Binding kElementwiseBinding([](Scopes& scopes) {
       "condition"_a, "other"_a);
   scopes.function(
       "where",
-      [](const Tensor& condition) { return py::tuple(py::cast(unbind(nonzero(condition), 1))); },
+      [](const Tensor& condition) {
+        const Tensor places = nonzero(condition.dim() > 0 ? condition : unsqueeze(condition, 0));
+        return py::tuple(py::cast(unbind(places, 1)));
+      },
       "condition"_a);
   scopes.function_and_method("masked_fill", &masked_fill, "mask"_a, "value"_a);
   scopes.method("masked_fill_", &masked_fill_, "mask"_a, "value"_a);

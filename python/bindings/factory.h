@@ -20,9 +20,8 @@ void bind_factory(Scopes& scopes, const char* name, Function body, const Extra&.
 /// Uninitialised, with the dtype, device and layout of `model` unless others are given.
 inline Tensor blank_like(const Tensor& model, OptionalFormat format, OptionalDType dtype,
                          OptionalDevice device) {
-  return empty_strided(model.shape(),
-                       strides_for(model.layout(), format.value_or(MemoryFormat::kPreserve)),
-                       dtype.value_or(model.dtype()), device.value_or(model.device()));
+  return empty_in_format(model, format.value_or(MemoryFormat::kPreserve),
+                         dtype.value_or(model.dtype()), device.value_or(model.device()));
 }
 
 }  // namespace mezzo::python

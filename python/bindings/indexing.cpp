@@ -18,6 +18,19 @@ bool is_basic(py::handle item) {
          is_plain_integer(item);
 }
 
+/// As in PyTorch, a short list that holds anything but numbers has an entry for each dimension.
+bool stands_for_tuple(py::handle key) {
+  constexpr size_t kLongestAsTuple = 31;
+  if (PyTuple_Check(key.ptr()) != 0) return true;
+  if (PyList_Check(key.ptr()) == 0 || py::len(key) > kLongestAsTuple) return false;
+  for (const py::handle item : key) {
+    if (is_tensor(item) || PySequence_Check(item.ptr()) != 0 ||
+        (is_basic(item) && !is_plain_integer(item)))
+      return true;
+  }
+  return false;
+}
+
 Tensor index_from(py::handle item) {
   if (is_tensor(item)) return item.cast<Tensor>();
   return py::module_::import("mezzo._creation").attr("index_from")(item).cast<Tensor>();
@@ -27,8 +40,7 @@ Tensor index_from(py::handle item) {
 /// index that view.
 struct Subscript {
   Subscript(const Tensor& x, const py::object& key) : base(x) {
-    const py::tuple items =
-        py::isinstance<py::tuple>(key) ? py::tuple(key) : py::tuple(py::make_tuple(key));
+    const py::tuple items = stands_for_tuple(key) ? py::tuple(key) : py::tuple(py::make_tuple(key));
     Tensors advanced;
     int skipped = x.dim();
     for (const py::handle item : items) {

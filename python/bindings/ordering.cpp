@@ -27,10 +27,12 @@ using Between = Tensor (*)(const Operand&, const Operand&);
 void bind_selection(Scopes& scopes, const char* name, Whole whole, Along along,
                     Between between = nullptr) {
   scopes.function_and_method(name, whole);
+  // Before the form with a dimension, which would take an integer tensor of one element for one.
+  if (between != nullptr) {
+    scopes.function_and_method(
+        name, [between](const Tensor& a, const Tensor& b) { return between(a, b); }, "other"_a);
+  }
   scopes.function_and_method(name, along, "dim"_a, "keepdim"_a = false);
-  if (between == nullptr) return;
-  scopes.function_and_method(
-      name, [between](const Tensor& a, const Tensor& b) { return between(a, b); }, "other"_a);
 }
 
 const Binding kOrderingBinding([](Scopes& scopes) {

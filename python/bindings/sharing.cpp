@@ -1,6 +1,7 @@
 #include <pybind11/numpy.h>
 
 #include "mezzo/core/copy.h"
+#include "mezzo/core/nominal_layout.h"
 #include "mezzo/core/pinned.h"
 #include "mezzo/core/recorder.h"
 #include "mezzo/io/dlpack.h"
@@ -43,6 +44,7 @@ py::array shared_array(const Tensor& x) {
   if (!x.device().is_cpu()) throw py::type_error("numpy: the tensor is on a GPU; call cpu() first");
   MEZZO_CHECK(!x.requires_grad(), "numpy: the tensor requires grad; call detach() first");
   abandon_recording("reads a tensor's value on the host");
+  materialize_layout(x);
   expose(*x.storage());
   return as_array(x);
 }

@@ -1,6 +1,7 @@
 #include <pybind11/native_enum.h>
 
 #include "mezzo/autograd/tape.h"
+#include "mezzo/core/nominal_layout.h"
 #include "mezzo/nn/module.h"
 #include "mezzo/python/bindings/factory.h"
 #include "mezzo/python/bindings/synonyms.h"
@@ -49,9 +50,11 @@ void bind_geometry(Scopes& scopes) {
                   return x.device().is_cpu() ? -1 : x.device().index;
                 }});
   scopes.method("element_size", Count{[](const Tensor& x) { return size_of(x.dtype()); }});
-  scopes.method("storage_offset", Count{[](const Tensor& x) { return x.layout().offset; }});
-  scopes.method("data_ptr",
-                Count{[](const Tensor& x) { return reinterpret_cast<int64_t>(x.data()); }});
+  scopes.method("storage_offset", Count{[](const Tensor& x) { return nominal_layout(x).offset; }});
+  scopes.method("data_ptr", Count{[](const Tensor& x) {
+                  materialize_layout(x);
+                  return reinterpret_cast<int64_t>(x.data());
+                }});
   scopes.method("__len__", Count{[](const Tensor& x) {
                   if (x.dim() == 0) throw py::type_error("a scalar tensor has no length");
                   return x.size(0);
@@ -60,14 +63,18 @@ void bind_geometry(Scopes& scopes) {
   add_synonym(scopes, "nelement", "numel");
   scopes.method("size", [](const Tensor& x, int64_t dim) { return x.size(dim); }, "dim"_a);
   scopes.method("size", [](const Tensor& x) { return x.shape(); });
-  scopes.method("stride", [](const Tensor& x, int64_t dim) { return x.stride(dim); }, "dim"_a);
-  scopes.method("stride", [](const Tensor& x) { return py::tuple(to_python(x.strides())); });
+  scopes.method(
+      "stride", [](const Tensor& x, int64_t dim) { return x.alias(nominal_layout(x)).stride(dim); },
+      "dim"_a);
+  scopes.method("stride",
+                [](const Tensor& x) { return py::tuple(to_python(nominal_layout(x).strides)); });
   scopes.method(
       "is_contiguous",
       [](const Tensor& x, OptionalFormat format) {
         return is_contiguous(x, format.value_or(MemoryFormat::kContiguous));
       },
       "memory_format"_a = py::none());
+  scopes.root.def("stored_strides", [](const Tensor& x) { return x.strides(); });
   scopes.root.def("broadcast_shapes", [](const std::vector<Shape>& shapes) {
     Shape common;
     for (const Shape& shape : shapes) common = broadcast_shapes("broadcast_shapes", common, shape);

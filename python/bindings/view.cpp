@@ -81,6 +81,8 @@ const Binding kViewBinding([](Scopes& scopes) {
   scopes.function_and_method("movedim", &movedim, "source"_a, "destination"_a);
   scopes.function_and_method("diagonal", &diagonal, "offset"_a = 0, "dim1"_a = 0, "dim2"_a = 1);
   scopes.method("unfold", &unfold, "dimension"_a, "size"_a, "step"_a);
+  scopes.function_and_method("as_strided", &as_strided, "size"_a, "stride"_a,
+                             "storage_offset"_a = py::none());
   scopes.function_and_method("flatten", &flatten, "start_dim"_a = 0, "end_dim"_a = -1);
   scopes.function_and_method("unsqueeze", &unsqueeze, "dim"_a);
   scopes.function_and_method("squeeze", &squeeze, "dim"_a = py::none());

@@ -15,7 +15,7 @@ from mezzo.linalg import Dims
 
 __all__ = [
     "allclose", "argwhere", "broadcast_shapes", "broadcast_tensors", "bucketize", "cdist", "diff",
-    "einsum", "equal", "fliplr", "flipud", "hstack", "linalg", "logit", "meshgrid", "nonzero",
+    "einsum", "equal", "fliplr", "flipud", "hstack", "linalg", "meshgrid", "nonzero",
     "norm", "ravel", "set_printoptions", "std_mean", "tensor_split", "tensordot", "trace", "unique",
     "var_mean", "vstack",
 ]  # fmt: skip
@@ -45,7 +45,9 @@ def allclose(
 @method_of(Tensor)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> typing.Any:
     """The coordinates of the elements that are not zero: as rows, or as a vector per dimension."""
-    return _C.nonzero(input).unbind(1) if as_tuple else _C.nonzero(input)
+    if not as_tuple:
+        return _C.nonzero(input)
+    return _C.nonzero(input if input.ndim else input.view(1)).unbind(1)
 
 
 @method_of(Tensor)
@@ -109,6 +111,8 @@ def trace(input: Tensor) -> Tensor:
 @method_of(Tensor)
 def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
     """The `n`th differences of neighbours along `dim`."""
+    if n < 0:
+        raise RuntimeError(f"diff: the order must not be negative, but is {n}")
     for _ in range(min(n, input.size(dim))):
         count = input.size(dim) - 1
         later, earlier = input.narrow(dim, -count, count), input.narrow(dim, 0, count)
@@ -117,16 +121,9 @@ def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
 
 
 @method_of(Tensor)
-def logit(input: Tensor, eps: float | None = None) -> Tensor:
-    """The inverse of the sigmoid, of an input that is first clamped to [eps, 1 - eps]."""
-    p = input if eps is None else input.clamp(eps, 1 - eps)
-    return (p / (1 - p)).log()
-
-
-@method_of(Tensor)
 def ravel(input: Tensor) -> Tensor:
     """All elements, as a vector."""
-    return input.flatten()
+    return input.contiguous().view(-1)
 
 
 @method_of(Tensor)

@@ -24,7 +24,7 @@ def test_each_rule(low, device):
         assert nn.LSTM(8, 8, device=device)(x)[0].dtype == low
         loss = F.cross_entropy(y[0], mezzo.zeros(3, dtype=mezzo.long, device=device))
         assert [loss.dtype, y.sum().dtype, y.exp().dtype, (y + x).dtype] == [mezzo.float32] * 4
-        assert (y * mezzo.ones(1, device=device)).dtype == low
+        assert (y * mezzo.ones((), device=device)).dtype == low
         assert (x.double() @ x[0].t().double()).dtype == mezzo.float64
         with mezzo.autocast(device, enabled=False):
             assert (x @ x[0].t()).dtype == mezzo.float32
@@ -210,3 +210,35 @@ def test_a_cast_under_no_grad_changes_no_gradient_behind_a_norm(device):
         gradients.append(model[0].weight.grad)
     assert gradients[0].abs().sum() > 0
     assert_close(*gradients, 0)
+
+
+@pytest.mark.parametrize("dtype", [mezzo.float16, mezzo.bfloat16])
+def test_a_float32_tensor_of_one_element_widens(dtype, device):
+    x, large = mezzo.tensor([2.0, 3.0], device=device).to(dtype), mezzo.tensor([1e5], device=device)
+    with mezzo.autocast(device, dtype):
+        assert (x * large).tolist() == [2e5, 3e5]
+        learned = x * mezzo.nn.Parameter(large)
+    assert learned.dtype is (mezzo.float32 if dtype is mezzo.float16 else dtype)
+    assert learned.tolist() == pytest.approx([2e5, 3e5], rel=2**-8)
+
+
+def test_softmax_keeps_small_probabilities_under_float16(device):
+    logits = mezzo.tensor([0.0, -30.0], device=device).half()
+    with mezzo.autocast(device, mezzo.float16):
+        assert logits.softmax(0).log().tolist() == pytest.approx([0, -30], abs=1e-4)
+
+
+@pytest.mark.parametrize("share", [mezzo.Tensor.numpy, mezzo.from_dlpack])
+@pytest.mark.parametrize("kind", [mezzo.nn.Linear, lambda *sizes: mezzo.nn.Conv1d(*sizes, 3, 1, 1)])
+def test_a_shared_weight_can_be_used_twice_in_a_step(kind, share):
+    layer, x = kind(4, 4), mezzo.randn(2, 4, 4)
+
+    def gradient():
+        with mezzo.autocast("cpu", mezzo.bfloat16):
+            return mezzo.autograd.grad(layer(layer(layer(x))).sum(), layer.weight)[0]
+
+    expected = gradient()
+    shared = share(layer.weight.detach())
+    assert mezzo.equal(gradient(), expected)
+    shared[...] = 0
+    assert not mezzo.equal(gradient(), expected)

@@ -90,7 +90,7 @@ def test_volumes_stay_channels_last_between_layers(device):
     layers = [nn.Conv2d(4, 8, 1), nn.MaxPool2d(2), nn.Upsample(8), nn.PixelShuffle(2)]
     for layer in [*layers, nn.AvgPool2d(2), nn.ConvTranspose2d(2, 3, 2)]:
         x = layer.to(device)(x)
-        assert x.permute(0, 2, 3, 1).is_contiguous()
+        assert x.is_contiguous() and mezzo._C.stored_strides(x)[1] == 1
 
 
 def test_a_captured_step_trains_as_an_eager_one(device):

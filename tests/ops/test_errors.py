@@ -43,7 +43,12 @@ CASES = [
         "cat: shapes [2, 3] and [2, 4] differ outside dimension 0",
     ),
     case(lambda z: z(2, 3).T.view(-1)[1:].add_(1), "`view` had to copy it"),
-    case(lambda z: z(5).unfold(0, 3, 1).zero_(), "cannot write in place"),
+    case(lambda z: z(5).unfold(0, 3, 1).zero_(), "whose elements overlap in memory"),
+    case(lambda z: z(6).as_strided((3, 3), (2, 1)), "reach outside the tensor's memory"),
+    case(lambda z: z(3).diff(-1), "diff: the order must not be negative"),
+    case(
+        lambda z: F.batch_norm(z(2, 3), z(3), z(3), eps=-1), "eps must not be negative", ValueError
+    ),
     case(lambda z: z(2, 3)[[0, 2]], "index: index 2 is out of range for size 2", IndexError),
     case(lambda z: z(2, 3)[[0], [3]], "index: index 3 is out of range for size 3", IndexError),
     case(lambda z: z(2, 3)[[0, 1], [0, 1, 2]], "[2] and [3] do not broadcast", IndexError),

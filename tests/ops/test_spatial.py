@@ -169,7 +169,7 @@ def test_tiled_and_tuned_convolutions_are_exact_on_small_integers(case, dtype, d
     with mezzo.autocast(device, mezzo.bfloat16, enabled=dtype == "bfloat16"):
         actual = getattr(F, name)(*ours, **options)
     assert actual.dtype == getattr(mezzo, dtype)
-    assert actual.stride(1) == 1
+    assert mezzo._C.stored_strides(actual)[1] == 1
     assert_close(actual, expected, 0)
     seed = sparse(expected.shape)
     expected.backward(seed)

@@ -108,6 +108,7 @@ ROWS = [
     ),
     *(unary(name) for name in ("exp2", "asinh")),
     *(unary(name, UNIT) for name in ("erfinv", "atanh")),
+    Row("logit", lambda t, x: (x.logit(), x.logit(0.25)), [In(N, 4, low=0.05, high=0.95)]),
     unary("acosh", In(N, 5, low=1.1, high=9), FLOATS),
     unary("frac", dtypes=FLOATS),
     Row(

@@ -78,6 +78,13 @@ ROWS = [
         [In(3, 4)],
         ("float64", "float32", "int64"),
     ),
+    Row(
+        "as_strided",
+        lambda t, x: [x.contiguous().as_strided((3, 4), s, 2) for s in ((4, 1), (1, 2), (0, 3))],
+        [In(4, 5)],
+        EVERY,
+        roundings=2,
+    ),
     Row("unfold", lambda t, x: (x.unfold(2, 2, 3), x.unfold(1, 3, 1)), [X], EVERY, roundings=2),
     Row(
         "split",
