@@ -1,6 +1,8 @@
 #include "mezzo/models/bert.h"
 
 #include "mezzo/models/bert_parts.h"
+#include "mezzo/nn/linear.h"
+#include "mezzo/nn/module_list.h"
 #include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/creation.h"
 #include "mezzo/ops/gather.h"
@@ -57,26 +59,32 @@ void check_inputs(const BertInputs& inputs, const BertConfig& config) {
 
 BertLayer::BertLayer(const BertConfig& config) : config(config.checked()) {
   const int64_t width = config.hidden_size;
-  // These three run as one GEMM, so they are parameters and not layers.
-  for (const char* name : kProjections) {
-    nn::Module& projection = group(group(*this, "attention.self"), name);
-    projection.register_parameter("weight", random_weight({width, width}, config));
-    projection.register_parameter("bias", zeros({width}));
-  }
+  for (const char* name : kProjections)
+    add_linear(group(*this, "attention.self"), name, width, width, config);
   add_output(group(*this, "attention.output"), width, config);
   add_linear(group(*this, "intermediate"), "dense", width, config.intermediate_size, config);
   add_output(group(*this, "output"), config.intermediate_size, config);
 }
 
-Tensor BertLayer::attend(const Tensor& x, const Tensor& visible, const Packing& packing) {
+/// Queries, keys and values side by side: from one GEMM, unless a layer is hooked or replaced.
+Tensor BertLayer::project(const Tensor& x) {
+  nn::Module& layers = get_submodule("attention.self");
   Tensors weights, biases;
   for (const char* name : kProjections) {
-    nn::Module& projection = get_submodule("attention.self").get_submodule(name);
-    weights.push_back(projection.get_parameter("weight"));
-    biases.push_back(projection.get_parameter("bias"));
+    const auto* layer = dynamic_cast<const nn::Linear*>(&layers.get_submodule(name));
+    if (layer == nullptr || !layer->is_plain() || !layer->bias.defined()) break;
+    weights.push_back(layer->weight);
+    biases.push_back(layer->bias);
   }
-  const Tensor all = unflatten(stacked_linear(x, weights, biases, /*stay_stacked=*/true), -1,
-                               {3, config.num_attention_heads, -1});
+  if (weights.size() == kProjections.size())
+    return stacked_linear(x, weights, biases, /*stay_stacked=*/true);
+  Tensors parts;
+  for (const char* name : kProjections) parts.push_back(run(layers, name, x));
+  return cat(parts, -1);
+}
+
+Tensor BertLayer::attend(const Tensor& x, const Tensor& visible, const Packing& packing) {
+  const Tensor all = unflatten(project(x), -1, {3, config.num_attention_heads, -1});
   const AttentionOptions options{visible, is_training() ? config.attention_probs_dropout_prob : 0,
                                  config.is_decoder};
   if (packing.starts.defined()) {
@@ -103,9 +111,8 @@ BertModel::BertModel(const BertConfig& config, bool add_pooling_layer) : config(
   add_embedding(embeddings, "token_type_embeddings", config.type_vocab_size, {}, config);
   add_norm(embeddings, config);
   add_dropout(embeddings, config.hidden_dropout_prob);
-  const auto layers = group(*this, "encoder").add<BertLayers>("layer");
-  for (int64_t i = 0; i < config.num_hidden_layers; ++i)
-    layers->add<BertLayer>(std::to_string(i), config);
+  const auto layers = group(*this, "encoder").add<nn::ModuleList>("layer");
+  for (int64_t i = 0; i < config.num_hidden_layers; ++i) layers->append<BertLayer>(config);
   if (add_pooling_layer)
     add_linear(group(*this, "pooler"), "dense", config.hidden_size, config.hidden_size, config);
 }
@@ -135,7 +142,15 @@ BertOutput BertModel::forward(const BertInputs& inputs, const Tensor& rows) {
   for (const nn::Member& member : layers) {
     auto* layer = dynamic_cast<BertLayer*>(member.child.get());
     MEZZO_CHECK(layer != nullptr, "BERT: encoder.layer.", member.name, " is no BertLayer");
-    x = nn::call(*layer, x, visible, inputs.packing, &member == &layers.back() ? rows : Tensor());
+    const Tensor wanted = &member == &layers.back() ? rows : Tensor();
+    if (layer->is_plain()) {
+      x = nn::call(*layer, x, visible, inputs.packing, wanted);
+    } else {
+      // A hook or a replacement sees every token.
+      x = pick(inputs.is_packed() ? nn::call(*layer, x, visible, inputs.packing)
+                                  : nn::call(*layer, x, visible),
+               wanted);
+    }
   }
   if (!has_pooler()) return {x, {}};
   return {x, tanh(run(*this, "pooler.dense", rows.defined() ? x : pick(x, first_tokens(inputs))))};

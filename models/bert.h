@@ -13,17 +13,15 @@ class BertLayer : public nn::Module {
 
   /// Either `visible` or `packing` may be given. With `rows`, the result is [rows, hidden], for
   /// those tokens alone, which spares the others three quarters of the work.
-  Tensor forward(const Tensor& x, const Tensor& visible, const Packing& packing,
-                 const Tensor& rows);
+  Tensor forward(const Tensor& x, const Tensor& visible = {}, const Packing& packing = {},
+                 const Tensor& rows = {});
 
   const BertConfig config;
 
  private:
+  Tensor project(const Tensor& x);
   Tensor attend(const Tensor& x, const Tensor& visible, const Packing& packing);
 };
-
-/// The layers, named by their positions.
-class BertLayers : public nn::Module {};
 
 struct BertOutput {
   Tensor last_hidden_state;

@@ -4,7 +4,6 @@
 #include "mezzo/ops/cross_entropy.h"
 #include "mezzo/ops/gather.h"
 #include "mezzo/ops/logic.h"
-#include "mezzo/ops/matmul.h"
 #include "mezzo/ops/ordering.h"
 #include "mezzo/ops/require.h"
 
@@ -54,18 +53,17 @@ BertForMaskedLM::BertForMaskedLM(const BertConfig& config)
   const Tensor bias = head.register_parameter("bias", zeros({config.vocab_size}));
   add_linear(group(head, "transform"), "dense", config.hidden_size, config.hidden_size, config);
   add_norm(group(head, "transform"), config);
-  const Tensor words = bert->get_parameter("embeddings.word_embeddings.weight");
-  nn::Module& decoder = group(head, "decoder");
-  decoder.register_parameter(
-      "weight", config.tie_word_embeddings ? words : random_weight(words.shape(), config));
+  add_linear(head, "decoder", config.hidden_size, config.vocab_size, config);
+  nn::Module& decoder = head.get_submodule("decoder");
+  if (config.tie_word_embeddings)
+    decoder.register_parameter("weight", bert->get_parameter("embeddings.word_embeddings.weight"));
   decoder.register_parameter("bias", bias);
 }
 
 Tensor BertForMaskedLM::score(const Tensor& hidden) {
-  nn::Module &transform = get_submodule("cls.predictions.transform"),
-             &decoder = get_submodule("cls.predictions.decoder");
-  return linear(run(transform, "LayerNorm", config.activate(run(transform, "dense", hidden))),
-                decoder.get_parameter("weight"), decoder.get_parameter("bias"));
+  nn::Module &head = get_submodule("cls.predictions"), &transform = head.get_submodule("transform");
+  return run(head, "decoder",
+             run(transform, "LayerNorm", config.activate(run(transform, "dense", hidden))));
 }
 
 HeadOutput BertForMaskedLM::forward(const BertInputs& inputs, const Tensor& labels) {

@@ -14,18 +14,6 @@
 namespace mezzo::nn {
 namespace {
 
-MultiheadAttentionOptions completed(MultiheadAttentionOptions options) {
-  MEZZO_CHECK_AS(
-      ValueError,
-      options.embed_dim > 0 && options.num_heads > 0 && options.embed_dim % options.num_heads == 0,
-      "MultiheadAttention: embed_dim ", options.embed_dim, " does not divide into ",
-      options.num_heads, " heads");
-  check_probability("MultiheadAttention", options.dropout);
-  options.kdim = options.kdim.value_or(options.embed_dim);
-  options.vdim = options.vdim.value_or(options.embed_dim);
-  return options;
-}
-
 bool is_stacked(const MultiheadAttentionOptions& options) {
   return options.kdim == options.embed_dim && options.vdim == options.embed_dim;
 }
@@ -62,10 +50,33 @@ Tensor merged(const AttentionMasks& masks, const Shape& scores, bool batched) {
   return mask.defined() ? mask + padding : padding;
 }
 
+Tensors project(const AttentionProjections& by, const Tensor& query, const Tensor& key,
+                const Tensor& value) {
+  if (by.stacked.defined() && query.is(key) && key.is(value))
+    return chunk(linear(query, by.stacked, by.bias), 3, -1);
+  const Tensors weights =
+      by.stacked.defined() ? chunk(by.stacked, 3) : Tensors{by.query, by.key, by.value};
+  const Tensors biases = by.bias.defined() ? chunk(by.bias, 3) : Tensors(3);
+  return {linear(query, weights.at(0), biases.at(0)), linear(key, weights.at(1), biases.at(1)),
+          linear(value, weights.at(2), biases.at(2))};
+}
+
 }  // namespace
 
+MultiheadAttentionOptions checked_attention_options(MultiheadAttentionOptions options) {
+  MEZZO_CHECK_AS(
+      ValueError,
+      options.embed_dim > 0 && options.num_heads > 0 && options.embed_dim % options.num_heads == 0,
+      "MultiheadAttention: embed_dim ", options.embed_dim, " does not divide into ",
+      options.num_heads, " heads");
+  check_probability("MultiheadAttention", options.dropout);
+  options.kdim = options.kdim.value_or(options.embed_dim);
+  options.vdim = options.vdim.value_or(options.embed_dim);
+  return options;
+}
+
 MultiheadAttention::MultiheadAttention(const MultiheadAttentionOptions& given)
-    : options(completed(given)),
+    : options(checked_attention_options(given)),
       in_proj_weight(register_parameter(
           "in_proj_weight",
           is_stacked(options) ? empty({3 * options.embed_dim, options.embed_dim}) : Tensor())),
@@ -88,21 +99,21 @@ void MultiheadAttention::reset_parameters() {
   }
 }
 
-Tensors MultiheadAttention::project(const Tensor& query, const Tensor& key,
-                                    const Tensor& value) const {
-  if (in_proj_weight.defined() && query.is(key) && key.is(value))
-    return chunk(linear(query, in_proj_weight, in_proj_bias), 3, -1);
-  const Tensors weights = in_proj_weight.defined()
-                              ? chunk(in_proj_weight, 3)
-                              : Tensors{q_proj_weight, k_proj_weight, v_proj_weight};
-  const Tensors biases = in_proj_bias.defined() ? chunk(in_proj_bias, 3) : Tensors(3);
-  return {linear(query, weights.at(0), biases.at(0)), linear(key, weights.at(1), biases.at(1)),
-          linear(value, weights.at(2), biases.at(2))};
-}
-
 AttentionResult MultiheadAttention::forward(const Tensor& query, const Tensor& key,
                                             const Tensor& value, const AttentionMasks& masks,
                                             bool need_weights) {
+  MultiheadAttentionOptions now = options;
+  if (!is_training()) now.dropout = 0;
+  const auto [mixed, weights] =
+      attend_in_heads({in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight, in_proj_bias},
+                      now, query, key, value, masks, need_weights);
+  return {out_proj(mixed), weights};
+}
+
+AttentionResult attend_in_heads(const AttentionProjections& projections,
+                                const MultiheadAttentionOptions& options, const Tensor& query,
+                                const Tensor& key, const Tensor& value, const AttentionMasks& masks,
+                                bool need_weights) {
   const bool batched = query.dim() == 3, batch_first = options.batch_first || !batched;
   const int batch_dim = batch_first ? 0 : 1;
   MEZZO_CHECK((batched || query.dim() == 2) && key.dim() == query.dim() &&
@@ -111,21 +122,20 @@ AttentionResult MultiheadAttention::forward(const Tensor& query, const Tensor& k
                                 value.size(batch_dim) == query.size(batch_dim))),
               "MultiheadAttention: expected three sequences, or three equal batches of them, but ",
               "got ", query.shape(), ", ", key.shape(), " and ", value.shape());
-  Tensors heads = project(query, key, value);
+  Tensors heads = project(projections, query, key, value);
   for (Tensor& x : heads) {
     x = unflatten(batched ? x : unsqueeze(x, 0), -1,
-                  {options.num_heads, options.embed_dim / std::max<int64_t>(options.num_heads, 1)});
+                  {options.num_heads, x.size(-1) / std::max<int64_t>(options.num_heads, 1)});
     x = permute(x, {batch_dim, 2, 1 - batch_dim, 3});
   }
   const Shape scores = heads.at(0).shape().with(3, heads.at(1).size(2));
-  const AttentionOptions how{merged(masks, scores, batched), is_training() ? options.dropout : 0,
-                             masks.is_causal};
+  const AttentionOptions how{merged(masks, scores, batched), options.dropout, masks.is_causal};
   const auto [mixed, weights] =
       need_weights
           ? attend(heads[0], heads[1], heads.at(2), how)
           : AttentionResult{scaled_dot_product_attention(heads[0], heads[1], heads.at(2), how)};
   const Tensor output =
-      out_proj(flatten(permute(mixed, batch_first ? Shape{0, 2, 1, 3} : Shape{2, 0, 1, 3}), 2));
+      flatten(permute(mixed, batch_first ? Shape{0, 2, 1, 3} : Shape{2, 0, 1, 3}), 2);
   if (batched) return {output, weights};
   return {select(output, 0, 0), need_weights ? select(weights, 0, 0) : weights};
 }

@@ -24,6 +24,20 @@ struct AttentionMasks {
   bool is_causal = false;
 };
 
+/// The input projections: either `stacked`, or the three separate weights. `bias` is optional.
+struct AttentionProjections {
+  Tensor stacked, query, key, value, bias;
+};
+
+/// The options with `kdim` and `vdim` filled in. Raises for those that make no sense.
+MultiheadAttentionOptions checked_attention_options(MultiheadAttentionOptions options);
+
+/// All of MultiheadAttention but its output projection. It applies `options.dropout` as it is.
+AttentionResult attend_in_heads(const AttentionProjections& projections,
+                                const MultiheadAttentionOptions& options, const Tensor& query,
+                                const Tensor& key, const Tensor& value, const AttentionMasks& masks,
+                                bool need_weights);
+
 class MultiheadAttention : public Module {
  public:
   explicit MultiheadAttention(const MultiheadAttentionOptions& options);
@@ -44,9 +58,6 @@ class MultiheadAttention : public Module {
   const Tensor& v_proj_weight;
   const Tensor& in_proj_bias;
   Child<Linear> out_proj;
-
- private:
-  Tensors project(const Tensor& query, const Tensor& key, const Tensor& value) const;
 };
 
 }  // namespace mezzo::nn

@@ -3,44 +3,43 @@
 namespace mezzo::nn {
 namespace {
 
-/// The modules that are running while paths are wanted, outermost first, with their paths.
-thread_local std::vector<std::pair<const Module*, std::string>> running;
+struct RunningModule {
+  const void* module;
+  CallScope::FindPath find_path;
+  std::string path;
+};
 
-std::string joined(const std::string& head, const std::string& tail) {
-  return head.empty() || tail.empty() ? head + tail : head + '.' + tail;
-}
-
-std::optional<std::string> path_to(const Module& wanted, const Module& from) {
-  if (&wanted == &from) return "";
-  for (const Member& member : from.members()) {
-    if (!member.child) continue;
-    if (const auto rest = path_to(wanted, *member.child)) return joined(member.name, *rest);
-  }
-  return std::nullopt;
-}
+/// The modules that are running while paths are wanted, outermost first.
+thread_local std::vector<RunningModule> running;
 
 /// Through the nearest caller that holds the module; failing that, the caller's own path.
-std::string path_of(const Module& module) {
+std::string path_of(const void* module, CallScope::FindPath find_path) {
   for (auto caller = running.rbegin(); caller != running.rend(); ++caller) {
-    if (const auto rest = path_to(module, *caller->first)) return joined(caller->second, *rest);
+    if (caller->find_path != find_path) continue;
+    if (const auto rest = find_path(module, caller->module)) return join_path(caller->path, *rest);
   }
-  return running.empty() ? "" : running.back().second;
+  return running.empty() ? "" : running.back().path;
 }
 
 }  // namespace
+
+std::string join_path(const std::string& head, const std::string& tail) {
+  return head.empty() || tail.empty() ? head + tail : head + '.' + tail;
+}
 
 bool CallScope::paths_are_wanted() {
   return autograd::Observer::current() != nullptr || origins_are_tracked();
 }
 
-CallScope::CallScope(const Module& module, const amp::Policy* policy)
-    : observer_(autograd::Observer::current()) {
+CallScope::CallScope(const void* module, FindPath find_path, const amp::Policy* policy) {
   if (policy != nullptr) {
     region_.emplace(*policy);
     widens_ = policy->dtype() == kFloat32;
   }
-  if (!paths_are_wanted()) return;
-  const std::string& path = running.emplace_back(&module, path_of(module)).second;
+  if (module == nullptr || !paths_are_wanted()) return;
+  running.push_back({module, find_path, path_of(module, find_path)});
+  const std::string& path = running.back().path;
+  observer_ = autograd::Observer::current();
   activity_.emplace(Activity::kModule, path);
   if (observer_ != nullptr) observer_->enter_module(path);
 }

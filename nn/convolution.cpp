@@ -1,9 +1,7 @@
 #include "mezzo/nn/convolution.h"
 
-#include <cmath>
-
+#include "mezzo/nn/init.h"
 #include "mezzo/ops/pad.h"
-#include "mezzo/ops/random.h"
 #include "mezzo/ops/volumes.h"
 
 namespace mezzo::nn {
@@ -13,8 +11,21 @@ std::string layer_name(int axes, bool transposed) {
   return concat(transposed ? "ConvTranspose" : "Conv", axes, 'd');
 }
 
-/// With an entry for each axis in every Shape.
-ConvOptions checked(ConvOptions options, int axes, bool transposed) {
+Tensor empty_weight(const ConvOptions& options, bool transposed) {
+  Shape shape = options.kernel_size;
+  shape.insert(0, (transposed ? options.out_channels : options.in_channels) / options.groups);
+  shape.insert(0, transposed ? options.in_channels : options.out_channels);
+  return empty_convolution_weight(shape);
+}
+
+ConvTransposeFunction::Options transposed_options(const ConvOptions& options,
+                                                  const Shape& output_padding) {
+  return {options.stride, options.padding.sizes, output_padding, options.groups, options.dilation};
+}
+
+}  // namespace
+
+ConvOptions checked_conv_options(ConvOptions options, int axes, bool transposed) {
   const std::string name = layer_name(axes, transposed);
   options.kernel_size = per_axis(name, "kernel_size", options.kernel_size, axes);
   options.stride = per_axis(name, "stride", options.stride, axes);
@@ -40,34 +51,47 @@ ConvOptions checked(ConvOptions options, int axes, bool transposed) {
   return options;
 }
 
-Tensor empty_weight(const ConvOptions& options, bool transposed) {
-  Shape shape = options.kernel_size;
-  shape.insert(0, (transposed ? options.out_channels : options.in_channels) / options.groups);
-  shape.insert(0, transposed ? options.in_channels : options.out_channels);
-  return empty_convolution_weight(shape);
+Shape border_padding(const ConvOptions& options) {
+  Shape amounts;
+  for (int a = options.kernel_size.size() - 1; a >= 0; --a) {
+    const auto [before, after] =
+        options.padding.around(a, dilated_span(options.kernel_size[a], options.dilation[a]));
+    amounts.push_back(before);
+    amounts.push_back(after);
+  }
+  return amounts;
 }
 
-ConvTransposeFunction::Options transposed_options(const ConvOptions& options,
-                                                  const Shape& output_padding) {
-  return {options.stride, options.padding.sizes, output_padding, options.groups, options.dilation};
+Shape output_padding_for(const ConvOptions& options, const Shape& input, const Shape& output_size) {
+  const int axes = options.kernel_size.size();
+  const std::string name = layer_name(axes, true);
+  MEZZO_CHECK_AS(
+      ValueError,
+      input.size() > axes && (output_size.size() == axes || output_size.size() == input.size()),
+      name, ": output_size ", output_size, " does not fit input ", input);
+  Shape extra;
+  for (int a = 0; a < axes; ++a) {
+    const int64_t least = transposed_size(input[input.size() - axes + a],
+                                          dilated_span(options.kernel_size[a], options.dilation[a]),
+                                          options.stride[a], options.padding.sizes[a]);
+    extra.push_back(output_size[output_size.size() - axes + a] - least);
+    MEZZO_CHECK_AS(ValueError, extra[a] >= 0 && extra[a] < options.stride[a], name, ": for input ",
+                   input, " axis ", a, " of output_size must be from ", least, " to ",
+                   least + options.stride[a] - 1, ", but output_size is ", output_size);
+  }
+  return extra;
 }
-
-}  // namespace
 
 Convolution::Convolution(int axes, bool transposed, const ConvOptions& options)
     : axes(axes),
       transposed(transposed),
-      options(checked(options, axes, transposed)),
+      options(checked_conv_options(options, axes, transposed)),
       weight(register_parameter("weight", empty_weight(this->options, transposed))),
       bias(register_parameter("bias", options.bias ? empty({options.out_channels}) : Tensor())) {
   reset_parameters();
 }
 
-void Convolution::reset_parameters() {
-  const double bound = weight.numel() > 0 ? 1 / std::sqrt(weight.numel() / weight.size(0)) : 0;
-  uniform_(weight.detach(), -bound, bound);
-  if (bias.defined()) uniform_(bias.detach(), -bound, bound);
-}
+void Convolution::reset_parameters() { init::affine_layer_(weight, bias); }
 
 Tensor Convolution::convolve(const Tensor& input, const Tensor& kernel, const Tensor& shift) const {
   if (transposed) {
@@ -77,37 +101,17 @@ Tensor Convolution::convolve(const Tensor& input, const Tensor& kernel, const Te
   ConvFunction::Options plain{options.stride, options.padding, options.dilation, options.groups};
   if (options.padding_mode == "zeros") return ConvFunction{axes}(input, kernel, shift, plain);
 
-  const ConvOptions all = checked(options, axes, transposed);
-  Shape amounts;
-  for (int a = axes - 1; a >= 0; --a) {
-    const auto [before, after] =
-        all.padding.around(a, dilated_span(kernel.size(a - axes), all.dilation[a]));
-    amounts.push_back(before);
-    amounts.push_back(after);
-  }
+  const Shape amounts = border_padding(checked_conv_options(options, axes, transposed));
   plain.padding = {0};
-  return ConvFunction{axes}(pad(input, amounts, parse_pad_mode(all.padding_mode)), kernel, shift,
-                            plain);
+  return ConvFunction{axes}(pad(input, amounts, parse_pad_mode(options.padding_mode)), kernel,
+                            shift, plain);
 }
 
 Tensor Convolution::forward_to_size(const Tensor& input, const Shape& output_size) const {
-  const std::string name = layer_name(axes, transposed);
-  MEZZO_CHECK(transposed, name, ": output_size is for transposed convolutions");
-  MEZZO_CHECK_AS(
-      ValueError,
-      input.dim() > axes && (output_size.size() == axes || output_size.size() == input.dim()), name,
-      ": output_size ", output_size, " does not fit input ", input.shape());
-  const ConvOptions all = checked(options, axes, transposed);
-  Shape extra;
-  for (int a = 0; a < axes; ++a) {
-    const int64_t least =
-        transposed_size(input.size(a - axes), dilated_span(weight.size(a - axes), all.dilation[a]),
-                        all.stride[a], all.padding.sizes[a]);
-    extra.push_back(output_size[output_size.size() - axes + a] - least);
-    MEZZO_CHECK_AS(ValueError, extra[a] >= 0 && extra[a] < all.stride[a], name, ": for input ",
-                   input.shape(), " axis ", a, " of output_size must be from ", least, " to ",
-                   least + all.stride[a] - 1, ", but output_size is ", output_size);
-  }
+  MEZZO_CHECK(transposed, layer_name(axes, transposed),
+              ": output_size is for transposed convolutions");
+  const ConvOptions all = checked_conv_options(options, axes, transposed);
+  const Shape extra = output_padding_for(all, input.shape(), output_size);
   return ConvTransposeFunction{axes}(input, weight, bias, transposed_options(all, extra));
 }
 

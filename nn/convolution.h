@@ -19,6 +19,13 @@ struct ConvOptions {
   Shape output_padding = {0};
 };
 
+/// The options with an entry for each axis in every Shape, as the next two functions need them.
+ConvOptions checked_conv_options(ConvOptions options, int axes, bool transposed);
+/// The padding, as `pad` takes it.
+Shape border_padding(const ConvOptions& options);
+/// The output padding that gives a transposed layer this spatial or whole size.
+Shape output_padding_for(const ConvOptions& options, const Shape& input, const Shape& output_size);
+
 /// What all the convolution layers share. The weight is channels-last in memory, as kernels want
 /// it, so that neither it nor its gradient is ever rearranged.
 class Convolution : public Layer {

@@ -149,4 +149,15 @@ Tensor orthogonal_(const Tensor& x, double gain, const OptionalGenerator& genera
   return x;
 }
 
+void affine_layer_(const Tensor& weight, const Tensor& bias) {
+  const double bound = weight.numel() > 0 ? 1 / std::sqrt(weight.numel() / weight.size(0)) : 0;
+  init::uniform_(weight, -bound, bound);
+  if (bias.defined()) init::uniform_(bias, -bound, bound);
+}
+
+void recurrent_layer_(const Tensors& parameters, int64_t hidden_size) {
+  const double bound = hidden_size > 0 ? 1 / std::sqrt(hidden_size) : 0;
+  for (const Tensor& parameter : parameters) init::uniform_(parameter, -bound, bound);
+}
+
 }  // namespace mezzo::nn::init

@@ -40,4 +40,9 @@ Tensor kaiming_normal_(const Tensor& x, double slope = 0, std::string_view mode 
 /// Makes the rows, or the columns if they are fewer, orthogonal and of length `gain`.
 Tensor orthogonal_(const Tensor& x, double gain = 1, const OptionalGenerator& generator = {});
 
+/// How linear and convolution layers start: uniform within 1 / sqrt(fan in). `bias` is optional.
+void affine_layer_(const Tensor& weight, const Tensor& bias);
+/// How recurrent layers start: uniform within 1 / sqrt(hidden_size).
+void recurrent_layer_(const Tensors& parameters, int64_t hidden_size);
+
 }  // namespace mezzo::nn::init

@@ -1,9 +1,7 @@
 #include "mezzo/nn/linear.h"
 
-#include <cmath>
-
+#include "mezzo/nn/init.h"
 #include "mezzo/ops/matmul.h"
-#include "mezzo/ops/random.h"
 
 namespace mezzo::nn {
 
@@ -14,11 +12,7 @@ Linear::Linear(const LinearOptions& options)
   reset_parameters();
 }
 
-void Linear::reset_parameters() {
-  const double bound = options.in_features > 0 ? 1 / std::sqrt(options.in_features) : 0;
-  uniform_(weight.detach(), -bound, bound);
-  if (bias.defined()) uniform_(bias.detach(), -bound, bound);
-}
+void Linear::reset_parameters() { init::affine_layer_(weight, bias); }
 
 Tensor Linear::forward(const Tensor& input) { return linear(input, weight, bias); }
 

@@ -17,34 +17,17 @@ std::string listed(const char* label, const std::vector<std::string>& keys) {
   return text;
 }
 
-/// The leading components, each with its dot, that all the keys have in common: "a.", "a.b.".
-std::vector<std::string> shared_prefixes(const Named<Tensor>& state) {
-  std::vector<std::string> prefixes;
-  for (size_t end = 0; !state.empty() && end < state[0].first.size(); ++end) {
-    if (state[0].first[end] != '.') continue;
-    const std::string prefix = state[0].first.substr(0, end + 1);
-    if (std::ranges::all_of(state, [&](const auto& x) { return x.first.starts_with(prefix); }))
-      prefixes.push_back(prefix);
+/// Takes a wrapper's prefix off all keys of `state`, or puts it on, where only one side has it.
+Named<Tensor> with_fitting_prefix(Named<Tensor> state, const Named<Tensor>& own) {
+  const std::string prefix = concat(Wrapper::kChildName, '.');
+  const auto has_prefix = [&](const auto& entry) { return entry.first.starts_with(prefix); };
+  if (std::ranges::all_of(state, has_prefix) && std::ranges::none_of(own, has_prefix)) {
+    for (auto& [name, value] : state) name.erase(0, prefix.size());
+  } else if (std::ranges::none_of(state, has_prefix) && !own.empty() &&
+             std::ranges::all_of(own, has_prefix)) {
+    for (auto& [name, value] : state) name.insert(0, prefix);
   }
-  return prefixes;
-}
-
-/// Takes a prefix off all keys of `state`, or puts one on, if more of them then match `own`.
-Named<Tensor> with_fitting_prefix(const Named<Tensor>& state, const Named<Tensor>& own) {
-  const std::map<std::string, Tensor> wanted(own.begin(), own.end());
-  const auto matches = [&](const Named<Tensor>& candidate) {
-    return std::ranges::count_if(candidate,
-                                 [&](const auto& x) { return wanted.contains(x.first); });
-  };
-  Named<Tensor> best = state;
-  const auto consider = [&](size_t cut, const std::string& added) {
-    Named<Tensor> renamed = state;
-    for (auto& [name, value] : renamed) name.replace(0, cut, added);
-    if (matches(renamed) > matches(best)) best = std::move(renamed);
-  };
-  for (const std::string& prefix : shared_prefixes(state)) consider(prefix.size(), "");
-  for (const std::string& prefix : shared_prefixes(own)) consider(0, prefix);
-  return best;
+  return state;
 }
 
 }  // namespace
@@ -58,12 +41,12 @@ Tensor Parameter(const Tensor& data, bool requires_grad) {
 
 const Tensor& Module::register_parameter(const std::string& name, const Tensor& data) {
   const Tensor parameter = !data.defined() || data.impl().is_parameter ? data : Parameter(data);
-  return set({name, Member::Kind::kParameter, parameter, nullptr, true, true}).tensor;
+  return set_tensor({name, Member::Kind::kParameter, parameter});
 }
 
 const Tensor& Module::register_buffer(const std::string& name, const Tensor& data,
                                       bool persistent) {
-  return set({name, Member::Kind::kBuffer, data, nullptr, persistent, true}).tensor;
+  return set_tensor({name, Member::Kind::kBuffer, data, nullptr, persistent});
 }
 
 const Member* Module::find(const std::string& name) const {
@@ -73,31 +56,40 @@ const Member* Module::find(const std::string& name) const {
   return nullptr;
 }
 
-const Member& Module::set(Member member) {
+const Member& Module::insert(Member member) {
   const std::string& name = member.name;
   MEZZO_CHECK_AS(ValueError, !name.empty() && name.find('.') == std::string::npos,
                  "a member's name must not be empty or contain a dot, but is '", name, "'");
-  auto* slot = const_cast<Member*>(find(name));
-  if (slot == nullptr) return members_.emplace_back(std::move(member));
-  const bool is_child = member.kind == Member::Kind::kChild;
-  const bool fits =
-      slot->accepts != nullptr ? slot->accepts(member.child.get()) : !slot->pinned || !is_child;
-  MEZZO_CHECK(
-      fits, "'", name,
-      "' is used by this module's C++ code, and can be replaced only by one of its own type");
-  if (!slot->tensor.is(member.tensor) || slot->child != member.child) invalidate_recordings();
-  member.pinned |= slot->pinned;
-  if (member.accepts == nullptr) member.accepts = slot->accepts;
-  return *slot = std::move(member);
+  MEZZO_CHECK_AS(ValueError, find(name) == nullptr, "the module has a member '", name,
+                 "' already; give each its own name");
+  const Member& slot = members_.emplace_back(std::move(member));
+  if (delegate_) delegate_->follow_member(slot);
+  return slot;
 }
 
-void Module::remove(const std::string& name) {
-  const Member* slot = find(name);
-  MEZZO_CHECK(slot == nullptr || !slot->pinned, "'", name,
-              "' is used by this module's C++ code, and cannot be removed");
-  members_.remove_if([&](const Member& member) { return &member == slot; });
-  invalidate_recordings();
+const Tensor& Module::set_tensor(Member member) {
+  auto* slot = const_cast<Member*>(find(member.name));
+  if (slot == nullptr || slot->kind == Member::Kind::kChild)
+    return insert(std::move(member)).tensor;
+  if (!slot->tensor.is(member.tensor)) invalidate_recordings();
+  *slot = std::move(member);
+  if (delegate_) delegate_->follow_member(*slot);
+  return slot->tensor;
 }
+
+void Module::replace_module(const std::string& name, std::shared_ptr<Module> child) {
+  auto* slot = const_cast<Member*>(find(name));
+  MEZZO_CHECK(slot != nullptr && slot->kind == Member::Kind::kChild,
+              "replace_module: there is no module '", name, "'");
+  MEZZO_CHECK(slot->accepts(child.get()), "replace_module: '", name,
+              "' can be replaced only by one of its own type");
+  slot->child = std::move(child);
+  invalidate_recordings();
+  if (delegate_) delegate_->follow_member(*slot);
+}
+
+std::list<Member>& Delegate::members_of(Module& module) { return module.members_; }
+bool& Delegate::training_of(Module& module) { return *module.training_; }
 
 void Module::each_tensor(const std::string& prefix, bool recurse, const Visit& visit) const {
   for (const auto kind : {Member::Kind::kParameter, Member::Kind::kBuffer}) {
@@ -131,6 +123,12 @@ Tensors Module::parameters() const {
   Tensors found;
   for (auto& [name, parameter] : named_parameters()) found.push_back(std::move(parameter));
   return found;
+}
+
+bool Module::shares_statistics() const {
+  return std::ranges::any_of(members_, [](const Member& member) {
+    return member.child && member.child->shares_statistics();
+  });
 }
 
 Module& Module::get_submodule(const std::string& path) {
@@ -193,8 +191,9 @@ LoadReport Module::load_state_dict(const Named<Tensor>& state, bool strict) {
   }
   const std::string problems =
       listed("; missing: ", report.missing_keys) + listed("; unexpected: ", report.unexpected_keys);
-  MEZZO_CHECK(problems.empty() || (!strict && !copies.empty()),
-              "load_state_dict: ", strict ? "the keys do not match" : "no key matches", problems);
+  MEZZO_CHECK(problems.empty() || !strict, "load_state_dict: the keys do not match", problems);
+  if (copies.empty() && !problems.empty())
+    warn("load_state_dict: no key matches, so nothing was loaded");
   for (const auto& [own, value] : copies) copy(own, value);
   return report;
 }
@@ -207,6 +206,7 @@ bool Module::is_training() const {
 void Module::set_training(bool training) {
   watch_flag(training_, /*reading=*/false);
   *training_ = training;
+  if (delegate_) delegate_->follow_training(training);
 }
 
 void Module::train(bool training) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "mezzo/autograd/hook_list.h"
+#include "mezzo/nn/delegate.h"
 #include "mezzo/nn/tensor_slots.h"
 
 namespace mezzo::amp {
@@ -33,11 +34,14 @@ struct Member {
   std::shared_ptr<Module> child;
   /// Whether it belongs in the state dictionary.
   bool persistent = true;
-  /// Set if C++ code refers to the slot, which then cannot be removed.
-  bool pinned = false;
-  /// For a child that C++ code calls: whether a replacement has the right type.
+  /// For a child: whether a replacement has the right type.
   bool (*accepts)(const Module*) = nullptr;
 };
+
+template <class M>
+bool is_a(const Module* module) {
+  return dynamic_cast<const M*>(module) != nullptr;
+}
 
 /// Runs a module's `forward` and its hooks.
 template <class M, class... Arguments>
@@ -82,12 +86,10 @@ class Module {
   const Tensor& register_parameter(const std::string& name, const Tensor& data);
   const Tensor& register_buffer(const std::string& name, const Tensor& data,
                                 bool persistent = true);
+  /// Raises if the name is taken.
   template <class M>
   Child<M> register_module(const std::string& name, std::shared_ptr<M> child) {
-    const auto accepts = [](const Module* other) {
-      return dynamic_cast<const M*>(other) != nullptr;
-    };
-    return Child<M>(set({name, Member::Kind::kChild, {}, std::move(child), true, true, accepts}));
+    return Child<M>(insert({name, Member::Kind::kChild, {}, std::move(child), true, &is_a<M>}));
   }
   /// Constructs and registers a submodule.
   template <class M, class... Arguments>
@@ -95,9 +97,8 @@ class Module {
     return register_module(name, std::make_shared<M>(std::forward<Arguments>(arguments)...));
   }
 
-  /// Adds a member, or replaces the contents of the one of that name.
-  const Member& set(Member member);
-  void remove(const std::string& name);
+  /// The new child must have the type under which the old one was registered.
+  void replace_module(const std::string& name, std::shared_ptr<Module> child);
   const Member* find(const std::string& name) const;
   const std::list<Member>& members() const { return members_; }
 
@@ -105,6 +106,8 @@ class Module {
   Named<Tensor> named_parameters(bool recurse = true, bool remove_duplicate = true) const;
   Named<Tensor> named_buffers(bool recurse = true, bool remove_duplicate = true) const;
   Tensors parameters() const;
+  /// Whether any layer here takes statistics over the batches of all its peers, in both passes.
+  virtual bool shares_statistics() const;
 
   /// These take a dotted path, as in "encoder.layers.0".
   Module& get_submodule(const std::string& path);
@@ -115,8 +118,8 @@ class Module {
   /// Parameters and persistent buffers, sharing their memory; with `keep_vars`, the tensors
   /// themselves.
   Named<Tensor> state_dict(const std::string& prefix = "", bool keep_vars = false) const;
-  /// Copies values in. The keys may all have, or all lack, a prefix such as "module.". Raises if
-  /// none matches, even when not `strict`. If it raises, nothing has changed.
+  /// Copies values in. The keys may all have, or all lack, a wrapper's prefix "module.". If it
+  /// raises, nothing has changed.
   LoadReport load_state_dict(const Named<Tensor>& state, bool strict = true);
 
   bool is_training() const;
@@ -147,23 +150,31 @@ class Module {
   /// The module runs under `policy` whenever it is called, whatever region is open around it.
   void set_policy(const amp::Policy& policy);
 
-  using Forward = std::function<Tensors(const Tensors& inputs)>;
-  using Delegate = std::function<Tensors(const Tensors& inputs, const Forward& forward)>;
-  /// Lets another language stand in for `forward`, with hooks or an override of its own.
-  void set_delegate(Delegate delegate);
+  /// Whether a call would do no more than `forward`. If so, a parent may use the module's
+  /// parameters in place of calling it.
+  bool is_plain() const;
+
+  Delegate* delegate() const { return delegate_.get(); }
+  void set_delegate(std::unique_ptr<Delegate> delegate) { delegate_ = std::move(delegate); }
+
+ protected:
+  using Visit = std::function<void(const std::string& name, const Member& member)>;
+  /// Parameters, then buffers, then each child's.
+  virtual void each_tensor(const std::string& prefix, bool recurse, const Visit& visit) const;
 
  private:
+  friend class Delegate;
   template <class M, class... Arguments>
   friend auto call(M& module, Arguments&&... arguments);
   struct Interception;
   Interception& interception();
   /// Whether a call needs more than `forward`.
   bool is_intercepted() const;
-  Tensors call_with_hooks(Tensors inputs, const Forward& forward);
+  Tensors call_with_hooks(const Call& call, Tensors inputs);
 
-  using Visit = std::function<void(const std::string& name, const Member& member)>;
-  /// Parameters, then buffers, then each child's.
-  void each_tensor(const std::string& prefix, bool recurse, const Visit& visit) const;
+  const Member& insert(Member member);
+  /// Adds a parameter or a buffer, or replaces the one of that name.
+  const Tensor& set_tensor(Member member);
   Named<Tensor> named(Member::Kind kind, bool recurse, bool remove_duplicate) const;
 
   std::list<Member> members_;
@@ -171,29 +182,31 @@ class Module {
   std::shared_ptr<bool> training_ = std::make_shared<bool>(true);
   /// Null until a hook is added.
   std::shared_ptr<Interception> interception_;
+  std::unique_ptr<Delegate> delegate_;
 };
 
 template <class M, class... Arguments>
 auto call(M& module, Arguments&&... arguments) {
   Module& base = module;
-  const auto forward = [&](auto&&... given) {
-    return module.forward(std::forward<decltype(given)>(given)...);
-  };
-  if (!base.is_intercepted()) return forward(std::forward<Arguments>(arguments)...);
+  if (!base.is_intercepted()) return module.forward(std::forward<Arguments>(arguments)...);
 
   std::tuple<TensorSlots::Own<Arguments>...> own(arguments...);
-  using Result = decltype(forward(arguments...));
+  using Result = decltype(module.forward(arguments...));
   std::conditional_t<std::is_void_v<Result>, std::tuple<>, Result> result{};
   const TensorSlots inputs(own), outputs(result);
-  outputs.set(base.call_with_hooks(inputs.get(), [&](const Tensors& given) {
+  const auto forward = [&](Module& target, const Tensors& given) {
+    const auto run = [&](auto&... parts) { return dynamic_cast<M&>(target).forward(parts...); };
     inputs.set(given);
     if constexpr (std::is_void_v<Result>) {
-      std::apply(forward, own);
+      std::apply(run, own);
     } else {
-      result = std::apply(forward, own);
+      result = std::apply(run, own);
     }
     return outputs.get();
-  }));
+  };
+  const bool is_all_tensors = inputs.is_all_tensors() && outputs.is_all_tensors();
+  outputs.set(
+      base.call_with_hooks({&is_a<M>, forward, outputs.size(), is_all_tensors}, inputs.get()));
   return static_cast<Result>(result);
 }
 

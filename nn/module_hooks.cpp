@@ -1,7 +1,20 @@
 #include "mezzo/autograd/hooks.h"
 #include "mezzo/nn/call_scope.h"
+#include "mezzo/nn/module.h"
 
 namespace mezzo::nn {
+namespace {
+
+std::optional<std::string> path_to(const void* wanted, const void* from) {
+  if (wanted == from) return "";
+  for (const Member& member : static_cast<const Module*>(from)->members()) {
+    if (!member.child) continue;
+    if (const auto rest = path_to(wanted, member.child.get())) return join_path(member.name, *rest);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 Tensors TensorSlots::get() const {
   Tensors tensors;
@@ -19,7 +32,6 @@ struct Module::Interception {
   HookList<PreHook> before;
   HookList<ForwardHook> after;
   HookList<BackwardHook> backward;
-  Delegate delegate;
   std::optional<amp::Policy> policy;
 };
 
@@ -43,32 +55,32 @@ void Module::set_policy(const amp::Policy& policy) {
   note_changed_hooks();
 }
 
-bool Module::is_intercepted() const { return interception_ || CallScope::paths_are_wanted(); }
+bool Module::is_plain() const { return !interception_ && (!delegate_ || delegate_->is_plain()); }
 
-void Module::set_delegate(Delegate delegate) {
-  interception().delegate = std::move(delegate);
-  note_changed_hooks();
+bool Module::is_intercepted() const {
+  return interception_ || delegate_ || CallScope::paths_are_wanted();
 }
 
-Tensors Module::call_with_hooks(Tensors inputs, const Forward& forward) {
+Tensors Module::call_with_hooks(const Call& call, Tensors inputs) {
+  if (delegate_ && !interception_) return delegate_->call(call, inputs);
   static const Interception kNone;
   const Interception& hooks = interception_ ? *interception_ : kNone;
-  const CallScope scope(*this, hooks.policy ? &*hooks.policy : nullptr);
+  // A delegate names the call itself.
+  const CallScope scope(delegate_ ? nullptr : this, &path_to,
+                        hooks.policy ? &*hooks.policy : nullptr);
   for (Tensor& input : inputs) input = scope.admit(input);
   for (const auto& hook : hooks.before.entries()) (*hook)(inputs);
-  Forward call = [&](const Tensors& given) {
-    // A copy, as the delegate may replace itself.
-    const Delegate delegate = hooks.delegate;
-    Tensors outputs = delegate ? delegate(given, forward) : forward(given);
+  autograd::Forward run = [&](const Tensors& given) {
+    Tensors outputs = delegate_ ? delegate_->call(call, given) : call.forward(*this, given);
     for (const auto& hook : hooks.after.entries()) (*hook)(given, outputs);
     return outputs;
   };
   for (const auto& hook : hooks.backward.entries()) {
-    call = [call, hook](const Tensors& given) {
-      return autograd::call_with_backward_hook(call, given, *hook);
+    run = [run, hook](const Tensors& given) {
+      return autograd::call_with_backward_hook(run, given, *hook);
     };
   }
-  return call(inputs);
+  return run(inputs);
 }
 
 }  // namespace mezzo::nn

@@ -12,6 +12,7 @@
 #include "mezzo/nn/linear.h"
 #include "mezzo/nn/loss.h"
 #include "mezzo/nn/module.h"
+#include "mezzo/nn/module_list.h"
 #include "mezzo/nn/norm.h"
 #include "mezzo/nn/padding.h"
 #include "mezzo/nn/pooling.h"

@@ -59,6 +59,23 @@ Tensor GroupNorm::forward(const Tensor& input) {
   return group_norm(input, options.num_groups, weight, bias, options.eps);
 }
 
+Tensor batch_norm_layer(const Tensor& input, const BatchNormState& state,
+                        const BatchNormOptions& options, bool training, bool synchronized) {
+  const auto& [weight, bias, running_mean, running_var, num_batches_tracked] = state;
+  RunningStatistics running;
+  if (!training || options.track_running_stats)
+    running = {running_mean, running_var, options.momentum.value_or(1)};
+  if (training && options.track_running_stats && num_batches_tracked.defined()) {
+    store(num_batches_tracked, formula([](Expr n) { return n + 1; }, num_batches_tracked));
+    if (!options.momentum) running.batches = num_batches_tracked;
+  }
+  if (synchronized && training) {
+    if (const auto peers = Peers::current() ? Peers::current() : Peers::world())
+      return sync_batch_norm(input, running, weight, bias, options.eps, peers);
+  }
+  return batch_norm(input, running, weight, bias, training || !running_mean.defined(), options.eps);
+}
+
 TrackingNorm::TrackingNorm(int64_t features, bool affine, bool tracks)
     : Norm({features}, affine, affine),
       running_mean(register_buffer("running_mean", empty_if(tracks, {features}))),
@@ -82,19 +99,8 @@ Tensor TrackingNorm::normalize(const Tensor& input, int dims, const BatchNormOpt
   MEZZO_CHECK_AS(ValueError, input.dim() == dims + 2 || (dims == 1 && input.dim() == 2),
                  "BatchNorm", dims, "d: expected ", dims == 1 ? "2 or " : "", dims + 2,
                  " dimensions, but the input is ", input.shape());
-  const bool training = is_training();
-  RunningStatistics running;
-  if (!training || options.track_running_stats)
-    running = {running_mean, running_var, options.momentum.value_or(1)};
-  if (training && options.track_running_stats && num_batches_tracked.defined()) {
-    store(num_batches_tracked, formula([](Expr n) { return n + 1; }, num_batches_tracked));
-    if (!options.momentum) running.batches = num_batches_tracked;
-  }
-  if (synchronized && training) {
-    if (const auto peers = Peers::current() ? Peers::current() : Peers::world())
-      return sync_batch_norm(input, running, weight, bias, options.eps, peers);
-  }
-  return batch_norm(input, running, weight, bias, training || !running_mean.defined(), options.eps);
+  return batch_norm_layer(input, {weight, bias, running_mean, running_var, num_batches_tracked},
+                          options, is_training(), synchronized);
 }
 
 Tensor TrackingNorm::normalize(const Tensor& input, int dims, const InstanceNormOptions& options) {

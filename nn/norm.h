@@ -77,11 +77,21 @@ struct TrackingNormOptions {
 using BatchNormOptions = TrackingNormOptions<true>;
 using InstanceNormOptions = TrackingNormOptions<false>;
 
+/// The tensors of a batch norm, any of which may be undefined.
+struct BatchNormState {
+  Tensor weight, bias, running_mean, running_var, num_batches_tracked;
+};
+
+/// All that a batch norm layer does with an input of any rank, its running statistics included.
+Tensor batch_norm_layer(const Tensor& input, const BatchNormState& state,
+                        const BatchNormOptions& options, bool training, bool synchronized);
+
 /// A norm of channels that may keep running statistics for evaluation.
 class TrackingNorm : public Norm {
  public:
   void reset_running_stats();
   void reset_parameters() override;
+  bool shares_statistics() const override { return synchronized; }
 
   const Tensor& running_mean;
   const Tensor& running_var;

@@ -9,7 +9,7 @@ struct MaxPoolLayerOptions : MaxPoolOptions {
   bool return_indices = false;
 };
 
-/// `forward` gives the maxima alone. Python's returns indices too if `return_indices` is set.
+/// `forward` gives the maxima alone.
 template <int kAxes>
 class MaxPool : public Layer {
  public:

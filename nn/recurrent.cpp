@@ -1,7 +1,6 @@
 #include "mezzo/nn/recurrent.h"
 
-#include <cmath>
-
+#include "mezzo/nn/init.h"
 #include "mezzo/ops/random.h"
 #include "mezzo/ops/view.h"
 
@@ -20,8 +19,7 @@ RecurrentState without_dim(const RecurrentState& state, int64_t dim) {
 
 }  // namespace
 
-RecurrentBase::RecurrentBase(std::optional<CellKind> gated, const RecurrentOptions& options)
-    : options(options), gated_(gated) {
+void check_recurrent_options(const RecurrentOptions& options) {
   MEZZO_CHECK_AS(ValueError,
                  options.input_size > 0 && options.hidden_size > 0 && options.num_layers > 0,
                  "input_size, hidden_size and num_layers must be positive, but are ",
@@ -31,92 +29,112 @@ RecurrentBase::RecurrentBase(std::optional<CellKind> gated, const RecurrentOptio
   check_probability("dropout", options.dropout);
 }
 
-CellKind RecurrentBase::kind() const {
-  if (gated_) return *gated_;
-  MEZZO_CHECK_AS(ValueError, options.nonlinearity == "tanh" || options.nonlinearity == "relu",
-                 "nonlinearity must be 'tanh' or 'relu', but is '", options.nonlinearity, "'");
-  return options.nonlinearity == "tanh" ? CellKind::kTanh : CellKind::kRelu;
+CellKind elman_cell(const std::string& nonlinearity) {
+  MEZZO_CHECK_AS(ValueError, nonlinearity == "tanh" || nonlinearity == "relu",
+                 "nonlinearity must be 'tanh' or 'relu', but is '", nonlinearity, "'");
+  return nonlinearity == "tanh" ? CellKind::kTanh : CellKind::kRelu;
 }
 
-void RecurrentBase::add_weights(int64_t input_size, const std::string& suffix,
-                                bool list_absent_biases) {
-  const int64_t rows = gates_of(kind()) * options.hidden_size;
-  slots_.push_back(&register_parameter("weight_ih" + suffix, empty({rows, input_size})));
-  slots_.push_back(&register_parameter("weight_hh" + suffix, empty({rows, options.hidden_size})));
+std::array<Shape, 4> recurrent_shapes(CellKind kind, const RecurrentOptions& options,
+                                      int64_t layer) {
+  const int64_t hidden = options.hidden_size, rows = gates_of(kind) * hidden;
+  const int64_t inputs = layer == 0 ? options.input_size : hidden * (options.bidirectional ? 2 : 1);
+  return {Shape{rows, inputs}, Shape{rows, hidden}, Shape{rows}, Shape{rows}};
+}
+
+RecurrentResult RecurrentFunction::on_padded(const Tensor& input, const RecurrentState& state,
+                                             const Tensor& lengths) const {
+  const RecurrentSettings settings{dropout, bidirectional, {}, lengths};
+  if (input.dim() == 2) {
+    const RecurrentResult result =
+        recurrent_layers(kind, unsqueeze(input, 1), with_dim(state, 1), weights, settings);
+    return {select(result.output, 1, 0), without_dim(result.state, 1)};
+  }
+  const auto by_steps = [&](const Tensor& x) {
+    return batch_first && x.dim() == 3 ? transpose(x, 0, 1) : x;
+  };
+  RecurrentResult result = recurrent_layers(kind, by_steps(input), state, weights, settings);
+  result.output = by_steps(result.output);
+  return result;
+}
+
+PackedResult RecurrentFunction::on_packed(const PackedSequence& input,
+                                          const RecurrentState& state) const {
+  PaddedSequences padded = pad_packed_sequence(input);
+  const RecurrentResult result = recurrent_layers(
+      kind, padded.data, state, weights, {dropout, bidirectional, std::move(padded.lengths)});
+  return {pack_like(result.output, input), result.state};
+}
+
+RecurrentState RecurrentFunction::on_step(const Tensor& input, const RecurrentState& state) const {
+  const int64_t inputs = weights.at(0).size(-1), hidden = weights.at(1).size(-1);
+  MEZZO_CHECK((input.dim() == 1 || input.dim() == 2) && input.size(-1) == inputs,
+              "cell: expected input [batch, ", inputs, "] or [", inputs, "], but got ",
+              input.shape());
+  check_state_shape("cell", state, input.shape().with(input.dim() - 1, hidden));
+  if (input.dim() == 1) return without_dim(on_step(unsqueeze(input, 0), with_dim(state, 0)), 0);
+  return without_dim(recurrent_layers(kind, unsqueeze(input, 0), with_dim(state, 0), weights).state,
+                     0);
+}
+
+RecurrentBase::RecurrentBase(std::optional<CellKind> gated, const RecurrentOptions& options)
+    : options(options), gated_(gated) {
+  check_recurrent_options(options);
+}
+
+CellKind RecurrentBase::kind() const { return gated_ ? *gated_ : elman_cell(options.nonlinearity); }
+
+void RecurrentBase::add_weights(int64_t layer, const std::string& suffix, bool list_absent_biases) {
+  const std::array<Shape, 4> shapes = recurrent_shapes(kind(), options, layer);
+  slots_.push_back(&register_parameter("weight_ih" + suffix, empty(shapes[0])));
+  slots_.push_back(&register_parameter("weight_hh" + suffix, empty(shapes[1])));
   for (const char* name : {"bias_ih", "bias_hh"}) {
-    const Tensor bias = options.bias ? empty({rows}) : Tensor();
+    const Tensor bias = options.bias ? empty(shapes[2]) : Tensor();
     slots_.push_back(options.bias || list_absent_biases ? &register_parameter(name + suffix, bias)
                                                         : nullptr);
   }
 }
 
 void RecurrentBase::reset_parameters() {
-  const double bound = 1 / std::sqrt(options.hidden_size);
-  for (const Tensor& parameter : parameters()) uniform_(parameter.detach(), -bound, bound);
+  init::recurrent_layer_(parameters(), options.hidden_size);
 }
 
-Tensors RecurrentBase::weights() const {
-  Tensors found;
-  for (const Tensor* slot : slots_) found.push_back(slot != nullptr ? *slot : Tensor());
-  return found;
+RecurrentFunction RecurrentBase::function() const {
+  Tensors weights;
+  for (const Tensor* slot : slots_) weights.push_back(slot != nullptr ? *slot : Tensor());
+  return {kind(), std::move(weights), options.dropout > 0 && is_training() ? options.dropout : 0,
+          options.bidirectional, options.batch_first};
 }
 
 Recurrent::Recurrent(std::optional<CellKind> gated, const RecurrentOptions& options)
     : RecurrentBase(gated, options) {
-  const int64_t output_size = options.hidden_size * (options.bidirectional ? 2 : 1);
   for (int64_t layer = 0; layer < options.num_layers; ++layer) {
-    const int64_t input_size = layer == 0 ? options.input_size : output_size;
-    add_weights(input_size, concat("_l", layer), /*list_absent_biases=*/false);
+    add_weights(layer, concat("_l", layer), /*list_absent_biases=*/false);
     if (options.bidirectional)
-      add_weights(input_size, concat("_l", layer, "_reverse"), /*list_absent_biases=*/false);
+      add_weights(layer, concat("_l", layer, "_reverse"), /*list_absent_biases=*/false);
   }
   reset_parameters();
 }
 
-RecurrentResult Recurrent::run(const Tensor& input, const RecurrentState& state,
-                               RecurrentSettings settings) {
-  settings.dropout = options.dropout > 0 && is_training() ? options.dropout : 0;
-  settings.bidirectional = options.bidirectional;
-  return recurrent_layers(kind(), input, state, weights(), settings);
-}
-
 RecurrentResult Recurrent::forward(const Tensor& input, const RecurrentState& state,
                                    const Tensor& lengths) {
-  if (input.dim() == 2) {
-    const RecurrentResult result =
-        run(unsqueeze(input, 1), with_dim(state, 1), {.device_lengths = lengths});
-    return {select(result.output, 1, 0), without_dim(result.state, 1)};
-  }
-  const auto by_steps = [&](const Tensor& x) {
-    return options.batch_first && x.dim() == 3 ? transpose(x, 0, 1) : x;
-  };
-  RecurrentResult result = run(by_steps(input), state, {.device_lengths = lengths});
-  result.output = by_steps(result.output);
-  return result;
+  return function().on_padded(input, state, lengths);
 }
 
 PackedResult Recurrent::forward(const PackedSequence& input, const RecurrentState& state) {
-  PaddedSequences padded = pad_packed_sequence(input);
-  const RecurrentResult result = run(padded.data, state, {.lengths = std::move(padded.lengths)});
-  return {pack_like(result.output, input), result.state};
+  return function().on_packed(input, state);
 }
 
 RecurrentCell::RecurrentCell(std::optional<CellKind> gated, const RecurrentOptions& options)
     : RecurrentBase(gated, options) {
   MEZZO_CHECK_AS(ValueError, options.num_layers == 1 && !options.bidirectional,
                  "a cell has one layer and one direction");
-  add_weights(options.input_size, "", /*list_absent_biases=*/true);
+  add_weights(0, "", /*list_absent_biases=*/true);
   reset_parameters();
 }
 
 RecurrentState RecurrentCell::forward(const Tensor& input, const RecurrentState& state) {
-  MEZZO_CHECK((input.dim() == 1 || input.dim() == 2) && input.size(-1) == options.input_size,
-              "cell: expected input [batch, ", options.input_size, "] or [", options.input_size,
-              "], but got ", input.shape());
-  check_state_shape("cell", state, input.shape().with(input.dim() - 1, options.hidden_size));
-  if (input.dim() == 1) return without_dim(forward(unsqueeze(input, 0), with_dim(state, 0)), 0);
-  return without_dim(
-      recurrent_layers(kind(), unsqueeze(input, 0), with_dim(state, 0), weights()).state, 0);
+  return function().on_step(input, state);
 }
 
 }  // namespace mezzo::nn

@@ -18,10 +18,41 @@ struct RecurrentOptions {
   std::string nonlinearity = "tanh";
 };
 
+struct PackedResult {
+  PackedSequence output;
+  RecurrentState state;
+
+  auto tensors() { return std::tie(output.data, state); }
+};
+
+/// Raises for options that make no sense.
+void check_recurrent_options(const RecurrentOptions& options);
+/// Elman's cell with "tanh" or "relu".
+CellKind elman_cell(const std::string& nonlinearity);
+/// Of weight_ih, weight_hh, bias_ih and bias_hh in one layer.
+std::array<Shape, 4> recurrent_shapes(CellKind kind, const RecurrentOptions& options,
+                                      int64_t layer);
+
+/// What recurrent layers or a cell calculate from their weights, as Recurrent and RecurrentCell
+/// describe it.
+struct RecurrentFunction {
+  RecurrentResult on_padded(const Tensor& input, const RecurrentState& state,
+                            const Tensor& lengths) const;
+  PackedResult on_packed(const PackedSequence& input, const RecurrentState& state) const;
+  RecurrentState on_step(const Tensor& input, const RecurrentState& state) const;
+
+  CellKind kind;
+  /// As `recurrent_layers` takes them.
+  Tensors weights;
+  double dropout = 0;
+  bool bidirectional = false, batch_first = false;
+};
+
 /// The parameters of recurrent layers or of a cell.
 class RecurrentBase : public Module {
  public:
   void reset_parameters();
+  CellKind kind() const;
 
   RecurrentOptions options;
 
@@ -29,21 +60,13 @@ class RecurrentBase : public Module {
   /// Without `gated`, the cell is Elman's.
   RecurrentBase(std::optional<CellKind> gated, const RecurrentOptions& options);
   /// Registers the parameters of one layer and direction, with `suffix` after their names.
-  void add_weights(int64_t input_size, const std::string& suffix, bool list_absent_biases);
-  CellKind kind() const;
-  Tensors weights() const;
+  void add_weights(int64_t layer, const std::string& suffix, bool list_absent_biases);
+  RecurrentFunction function() const;
 
  private:
   std::optional<CellKind> gated_;
   /// In the order that `recurrent_layers` takes them; null for a bias that is off.
   std::vector<const Tensor*> slots_;
-};
-
-struct PackedResult {
-  PackedSequence output;
-  RecurrentState state;
-
-  auto tensors() { return std::tie(output.data, state); }
 };
 
 /// What LSTM, GRU and RNN share. States are [layers * directions, batch, hidden].
@@ -58,9 +81,6 @@ class Recurrent : public RecurrentBase {
 
  protected:
   Recurrent(std::optional<CellKind> gated, const RecurrentOptions& options);
-
- private:
-  RecurrentResult run(const Tensor& input, const RecurrentState& state, RecurrentSettings settings);
 };
 
 /// What LSTMCell, GRUCell and RNNCell share.

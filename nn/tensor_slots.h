@@ -29,6 +29,9 @@ class TensorSlots {
     find(value);
   }
 
+  size_t size() const { return slots_.size(); }
+  /// Whether the value holds nothing else.
+  bool is_all_tensors() const { return is_all_tensors_; }
   Tensors get() const;
   /// Raises unless there is one for each slot.
   void set(const Tensors& tensors) const;
@@ -40,17 +43,22 @@ class TensorSlots {
       slots_.push_back(&value);
     } else if constexpr (HasTensors<T>) {
       auto parts = value.tensors();
+      const size_t before = size();
       find(parts);
+      if (sizeof(T) != (size() - before) * sizeof(Tensor)) is_all_tensors_ = false;
     } else if constexpr (TwoTensors<T>) {
       auto& [first, second] = value;
       find(first);
       find(second);
     } else if constexpr (requires { std::tuple_size<T>::value; }) {
       std::apply([this](auto&... parts) { (this->find(parts), ...); }, value);
+    } else {
+      is_all_tensors_ = false;
     }
   }
 
   std::vector<Tensor*> slots_;
+  bool is_all_tensors_ = true;
 };
 
 }  // namespace mezzo::nn

@@ -105,6 +105,7 @@ struct Optimizer::Group {
   };
 
   Definition definition;
+  Options defaults;
   ParamGroup settings;
   /// The rule, and the options that it was made from.
   UpdateRule rule;
@@ -114,6 +115,10 @@ struct Optimizer::Group {
 
   void follow_options() {
     if (programs.update != nullptr && rule_options == settings.options.values()) return;
+    for (const auto& [name, value] : settings.options.values()) {
+      MEZZO_CHECK_AS(ValueError, defaults.values().contains(name) || name == "initial_lr",
+                     "the optimizer has no option '", name, "'");
+    }
     UpdateRule fresh;
     programs = fresh.compile(definition(settings.options, fresh));
     rule = std::move(fresh);
@@ -139,6 +144,8 @@ struct Optimizer::Group {
     Bindings bound{.parameter = parameter,
                    .gradient = parameter.grad(),
                    .coefficients = coefficients_on(launches.device)};
+    if (const Tensor& rate = settings.rate; rate.defined())
+      bound.coefficients[rule.rate_index()] = rate.alias({{}, {}, rate.layout().offset});
     if (programs.count != nullptr) {
       for (size_t i = 0; i < rule.factor_count(); ++i)
         bound.factors.push_back(empty({}, wide, launches.device));
@@ -199,12 +206,18 @@ void Optimizer::add_param_group(ParamGroup group) {
   // A tied parameter that is listed twice is still updated once.
   std::erase_if(group.params, [&](const Tensor& x) { return !seen.insert(&x.impl()).second; });
   group.options.complete(defaults_);
-  const auto added = std::make_shared<Group>(Group{definition_, std::move(group)});
+  const auto added = std::make_shared<Group>(Group{definition_, defaults_, std::move(group)});
   added->follow_options();
   for (const TensorImpl* parameter : seen) states_[parameter];
   if (!groups_.empty()) invalidate_recordings();
   groups_.push_back(added);
   if (sharding_) sharding_->assign(added->settings.params);
+}
+
+void Optimizer::clear_groups() {
+  if (!groups_.empty()) invalidate_recordings();
+  groups_.clear();
+  states_.clear();
 }
 
 ParamGroup& Optimizer::group(size_t index) {
@@ -227,6 +240,15 @@ Optimizer::State& Optimizer::state(const Tensor& parameter) {
   MEZZO_CHECK_AS(ValueError, found != states_.end(),
                  "this tensor is not one of the optimizer's parameters");
   return found->second;
+}
+
+std::vector<std::string> Optimizer::state_names(size_t group) {
+  Group& own = *groups_.at(group);
+  own.follow_options();
+  std::vector<std::string> names;
+  if (own.programs.count != nullptr) names.emplace_back("step");
+  for (const auto& [name, initial] : own.rule.states()) names.push_back(name);
+  return names;
 }
 
 void Optimizer::set_state(const Tensor& parameter, State state) {

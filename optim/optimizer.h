@@ -12,6 +12,8 @@ struct ParamGroup {
   Tensors params;
   /// Those that are left out take the optimizer's defaults.
   Options options;
+  /// Optional: one element beside the parameters, which the device reads in place of "lr".
+  Tensor rate;
 };
 
 /// Divides the parameters among processes, each of which keeps state for its own and updates them.
@@ -38,7 +40,10 @@ class Optimizer : public amp::Steppable {
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
 
+  /// Raises for an option that the optimizer does not have.
   void add_param_group(ParamGroup group);
+  /// Drops every group, with its state.
+  void clear_groups();
   size_t group_count() const { return groups_.size(); }
   ParamGroup& group(size_t index);
   const Options& defaults() const { return defaults_; }
@@ -50,12 +55,15 @@ class Optimizer : public amp::Steppable {
                             double total_steps = std::numeric_limits<double>::infinity());
 
   State& state(const Tensor& parameter);
+  /// What a step keeps for each parameter of a group, under its present options.
+  std::vector<std::string> state_names(size_t group);
   /// Replaces a state, in a way that captured steps notice.
   void set_state(const Tensor& parameter, State state);
   Tensors parameters() const override;
   /// Drops the state of the parameters that others own, now and whenever it is set.
   void set_sharding(std::shared_ptr<Sharding> sharding);
   bool is_sharded() const { return sharding_ != nullptr; }
+  bool owns(const Tensor& parameter) const { return !sharding_ || sharding_->owns(parameter); }
 
   void zero_grad(bool set_to_none = true);
   void step() { step_unless({}); }
@@ -65,8 +73,6 @@ class Optimizer : public amp::Steppable {
  private:
   struct Group;
   class Watch;
-
-  bool owns(const Tensor& parameter) const { return !sharding_ || sharding_->owns(parameter); }
 
   Definition definition_;
   Options defaults_;

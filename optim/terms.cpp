@@ -8,7 +8,7 @@
 namespace mezzo::optim {
 
 Expr learning_rate(const Options& options, UpdateRule& rule) {
-  Expr lr = rule.coefficient(options.number("lr"));
+  Expr lr = rule.rate(options.number("lr"));
   const std::array<double, 2> steps = options.pair("applied_schedule");
   MEZZO_CHECK_AS(ValueError, steps[0] >= 0 && steps[1] > steps[0],
                  "follow_applied_steps: a warm-up of ", steps[0], " steps does not fit in ",

@@ -18,6 +18,11 @@ Expr UpdateRule::coefficient(double value) {
   return symbol(Symbol::Kind::kCoefficient, coefficients_.size() - 1);
 }
 
+Expr UpdateRule::rate(double value) {
+  rate_index_ = coefficients_.size();
+  return coefficient(value);
+}
+
 Expr UpdateRule::state(const std::string& name, const std::function<Expr(Expr)>& next,
                        double initial) {
   new_states_.push_back(next(symbol(Symbol::Kind::kState, states_.size())));

@@ -35,6 +35,8 @@ class UpdateRule {
   Expr gradient() { return symbol(Symbol::Kind::kGradient); }
   /// A number that lives on the device, so that a captured step follows changes to it.
   Expr coefficient(double value);
+  /// The coefficient that is the learning rate, for which a group may have a tensor.
+  Expr rate(double value);
 
   /// Keeps a tensor of each parameter's shape, filled with `initial` at first. Returns its new
   /// value.
@@ -53,6 +55,7 @@ class UpdateRule {
 
   const std::vector<Symbol>& symbols() const { return symbols_; }
   const std::vector<double>& coefficients() const { return coefficients_; }
+  size_t rate_index() const { return rate_index_; }
   /// Names and initial values.
   const std::vector<std::pair<std::string, double>>& states() const { return states_; }
   size_t sum_count() const { return terms_.size(); }
@@ -63,6 +66,7 @@ class UpdateRule {
 
   std::vector<Symbol> symbols_;
   std::vector<double> coefficients_;
+  size_t rate_index_ = 0;
   std::vector<std::pair<std::string, double>> states_;
   std::vector<Expr> new_states_, terms_;
   /// The new step count, then the factors.

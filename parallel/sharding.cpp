@@ -16,6 +16,7 @@ class RankSharding : public optim::Sharding {
   /// The largest first, each to the rank that has least.
   void assign(const Tensors& parameters) override {
     Tensors sorted = parameters;
+    std::erase_if(sorted, [&](const Tensor& x) { return !assigned_.insert(&x.impl()).second; });
     std::ranges::stable_sort(sorted, std::greater(), &Tensor::numel);
     for (const Tensor& parameter : sorted) {
       const auto lightest = std::ranges::min_element(shards_, {}, &Shard::elements);
@@ -43,7 +44,7 @@ class RankSharding : public optim::Sharding {
 
   std::shared_ptr<ProcessGroup> group_;
   std::vector<Shard> shards_;
-  std::set<const TensorImpl*> own_;
+  std::set<const TensorImpl*> assigned_, own_;
 };
 
 }  // namespace

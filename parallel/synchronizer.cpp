@@ -1,7 +1,6 @@
 #include "mezzo/parallel/synchronizer.h"
 
 #include "mezzo/core/flag_watch.h"
-#include "mezzo/nn/norm.h"
 #include "mezzo/optim/state_dict.h"
 #include "mezzo/parallel/broadcast.h"
 
@@ -30,15 +29,6 @@ std::string inventory_of(const nn::Module& module) {
     }
   }
   return lines.str();
-}
-
-bool communicates_in_backward(nn::Module& module) {
-  bool found = false;
-  module.apply([&](nn::Module& layer) {
-    const auto* norm = dynamic_cast<const nn::TrackingNorm*>(&layer);
-    found |= norm != nullptr && norm->synchronized;
-  });
-  return found;
 }
 
 amp::GradScalerState broadcast_state(ProcessGroup& group, const amp::GradScalerState& own,
@@ -87,13 +77,19 @@ void Synchronizer::adopt_module(int root) {
 }
 
 void Synchronizer::follow_parameters() {
-  epoch_ = recording_epoch();
   Tensors trained = module_->parameters();
+  const bool overlaps = !module_->shares_statistics();
+  std::vector<uint64_t> stamps = {uint64_t{overlaps}};
+  for (const Tensor& x : trained) {
+    stamps.insert(stamps.end(), {reinterpret_cast<uintptr_t>(&x.impl()), x.storage()->id(),
+                                 uint64_t{x.requires_grad()}});
+  }
+  if (stamps == stamps_) return;
+  adopt_new_parameters(trained);
   std::erase_if(trained, [](const Tensor& x) { return !x.requires_grad(); });
   // A module that is frozen for a while, as a GAN's critic is, keeps its buckets.
   if (trained.empty() && reducer_) return;
   MEZZO_CHECK_AS(ValueError, !trained.empty(), kName, ": the module has no parameter to train");
-  const bool overlaps = !communicates_in_backward(*module_);
   std::string description = concat(overlaps);
   for (const Tensor& x : trained) {
     description += concat(&x.impl(), describe(x), x.strides());
@@ -101,7 +97,10 @@ void Synchronizer::follow_parameters() {
                    ": the parameters must be on one device, but are on ", trained[0].device(),
                    " and ", x.device());
   }
-  if (description == bucketed_) return;
+  if (description == bucketed_) {
+    stamps_ = std::move(stamps);
+    return;
+  }
   const Device device = trained[0].device();
   MEZZO_CHECK_AS(ValueError,
                  device.is_cpu() || group_.device().is_cpu() || device == group_.device(), kName,
@@ -120,11 +119,20 @@ void Synchronizer::follow_parameters() {
                              {static_cast<int64_t>(options_.bucket_cap_mb * (1 << 20)),
                               options_.communication_dtype, overlaps, should_reduce, after_pass});
   bucketed_ = description;
+  stamps_ = std::move(stamps);
+}
+
+void Synchronizer::adopt_new_parameters(const Tensors& parameters) {
+  std::set<const TensorImpl*> known;
+  for (const Tensor& x : known_) known.insert(&x.impl());
+  Tensors added = parameters;
+  std::erase_if(added, [&](const Tensor& x) { return known.contains(&x.impl()); });
+  if (reducer_ && options_.init_sync) broadcast_each(group_, added, 0, "new parameters");
+  known_ = parameters;
 }
 
 void Synchronizer::run(const std::function<void()>& forward) {
-  // A change that is made inside a recorded step starts no epoch.
-  if (epoch_ != recording_epoch() || Recorder::current() != nullptr) follow_parameters();
+  follow_parameters();
   if (group_.size() == 1) return forward();
   const Peers::Scope scope(options_.process_group);
   buffers_.watch(forward);

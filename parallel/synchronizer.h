@@ -46,6 +46,8 @@ class Synchronizer {
   void adopt_module(int root);
   /// Makes new buckets if parameters have been frozen, thawed, replaced or converted.
   void follow_parameters();
+  /// Gives parameters that were added or replaced after wrapping the values of rank 0.
+  void adopt_new_parameters(const Tensors& parameters);
 
   std::shared_ptr<nn::Module> module_;
   DistributedOptions options_;
@@ -54,9 +56,11 @@ class Synchronizer {
   /// Shared with the recordings that depend on it.
   std::shared_ptr<bool> syncing_ = std::make_shared<bool>(true);
   std::shared_ptr<Reducer> reducer_;
-  /// What `reducer_` was made for, and when that was last compared with the module.
+  /// What `reducer_` was made for.
   std::string bucketed_;
-  uint64_t epoch_ = 0;
+  /// The parameters as they were last seen, and a summary that is quick to compare.
+  Tensors known_;
+  std::vector<uint64_t> stamps_;
 };
 
 }  // namespace mezzo::parallel

@@ -1,6 +1,5 @@
 #include "mezzo/amp/opt_level.h"
 #include "mezzo/amp/overflow_finder.h"
-#include "mezzo/optim/optimizer.h"
 #include "mezzo/python/bindings/bindings.h"
 
 namespace mezzo::python {
@@ -8,29 +7,30 @@ namespace {
 
 using namespace mezzo::amp;
 
-/// An optimizer that is written in Python. Only the host can skip its step, so it must wait.
+/// Stands for an optimizer of Python's, which takes its step itself once it has the overflow flag.
 class PythonSteppable : public Steppable {
  public:
-  PythonSteppable(py::function list_parameters, py::function step)
-      : list_parameters_(std::move(list_parameters)), step_(std::move(step)) {}
+  explicit PythonSteppable(py::function list_parameters)
+      : list_parameters_(std::move(list_parameters)) {}
 
   Tensors parameters() const override { return list_parameters_().cast<Tensors>(); }
-  void step_unless(const Tensor& overflow) override {
-    if (!overflow.defined() || overflow.item<double>() == 0) step_();
+  void step_unless(const Tensor& overflow) override { overflow_ = overflow; }
+
+  /// What `owner` would have the step depend on. Undefined if the step is certain.
+  template <class Owner>
+  static OptionalTensor overflow_for(Owner& owner, PythonSteppable& optimizer) {
+    owner.step(optimizer);
+    return std::exchange(optimizer.overflow_, {});
   }
 
  private:
-  py::function list_parameters_, step_;
+  py::function list_parameters_;
+  Tensor overflow_;
 };
-
-Steppable& steppable(const py::handle& object) {
-  if (py::isinstance<optim::Optimizer>(object)) return object.cast<optim::Optimizer&>();
-  return object.cast<PythonSteppable&>();
-}
 
 std::vector<Steppable*> steppables(const py::list& objects) {
   std::vector<Steppable*> found;
-  for (const py::handle object : objects) found.push_back(&steppable(object));
+  for (const py::handle object : objects) found.push_back(&object.cast<PythonSteppable&>());
   return found;
 }
 
@@ -88,14 +88,13 @@ void bind_scaling(py::module_& root) {
     return std::apply([](auto... x) { return GradScalerOptions{x...}; }, values);
   };
 
-  py::class_<PythonSteppable>(root, "PythonSteppable").def(py::init<py::function, py::function>());
+  py::class_<PythonSteppable>(root, "PythonSteppable").def(py::init<py::function>());
   py::class_<GradScaler>(root, "GradScaler")
       .def(py::init([](const OptionValues& values) { return GradScaler(kAsOptions(values)); }))
       .def("scale", &GradScaler::scale)
-      .def("unscale_", [](GradScaler& self,
-                          const py::object& optimizer) { self.unscale_(steppable(optimizer)); })
-      .def("step",
-           [](GradScaler& self, const py::object& optimizer) { self.step(steppable(optimizer)); })
+      .def("unscale_",
+           [](GradScaler& self, PythonSteppable& optimizer) { self.unscale_(optimizer); })
+      .def("overflow_for", &PythonSteppable::overflow_for<GradScaler>)
       .def("update", &GradScaler::update)
       .def("options",
            [](const GradScaler& self) {
@@ -128,8 +127,7 @@ void bind_scaling(py::module_& root) {
            [](MixedPrecision& self, const py::list& optimizers, int64_t id, bool succeeded) {
              self.end_backward(steppables(optimizers), id, succeeded);
            })
-      .def("step", [](MixedPrecision& self,
-                      const py::object& optimizer) { self.step(steppable(optimizer)); })
+      .def("overflow_for", &PythonSteppable::overflow_for<MixedPrecision>)
       .def("scaler", &MixedPrecision::scaler, py::return_value_policy::reference_internal);
 }
 

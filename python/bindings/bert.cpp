@@ -64,9 +64,9 @@ void bind_config(Scopes& scopes) {
 }
 
 template <class Model>
-auto bind_model(Scopes& scopes, const char* name, const char* doc) {
-  py::class_<Model, nn::Module, std::shared_ptr<Model>> bound(scopes.models, name, doc);
-  bound.def_readonly("config", &Model::config);
+auto bind_model(Scopes& scopes, const char* name) {
+  py::class_<Model, nn::Module, std::shared_ptr<Model>> bound(scopes.models, name);
+  bound.def_property_readonly("config", [](const Model& self) { return self.config; });
   return bound;
 }
 
@@ -84,20 +84,21 @@ std::pair<Tensor, Tensor> run(Model& model, const std::vector<OptionalTensor>& i
 
 const Binding kBertBinding([](Scopes& scopes) {
   bind_config(scopes);
-  py::class_<BertLayers, nn::Module, std::shared_ptr<BertLayers>>(scopes.models, "BertLayers",
-                                                                  "The layers of a BERT.")
-      .def(py::init<>());
-  bind_model<BertLayer>(scopes, "BertLayer", "Self-attention and a feed-forward network.")
-      .def(py::init<const BertConfig&>(), "config"_a);
-  bind_model<BertModel>(scopes, BertModel::kName, "BERT's encoder.")
+  bind_model<BertLayer>(scopes, "BertLayer")
+      .def(py::init<const BertConfig&>(), "config"_a)
+      .def(
+          "forward",
+          [](BertLayer& self, const Tensor& x, const OptionalTensor& visible) {
+            return self.forward(x, or_undefined(visible));
+          },
+          "hidden_states"_a, "visible"_a = py::none());
+  bind_model<BertModel>(scopes, BertModel::kName)
       .def(py::init<const BertConfig&, bool>(), "config"_a, "add_pooling_layer"_a = true)
       .def("_run", &run<BertModel>);
-  bind_model<BertForSequenceClassification>(scopes, BertForSequenceClassification::kName,
-                                            "BERT with a head that labels a text or a pair.")
+  bind_model<BertForSequenceClassification>(scopes, BertForSequenceClassification::kName)
       .def(py::init<const BertConfig&>(), "config"_a)
       .def("_run", &run<BertForSequenceClassification>);
-  bind_model<BertForMaskedLM>(scopes, BertForMaskedLM::kName,
-                              "BERT with a head that predicts hidden words.")
+  bind_model<BertForMaskedLM>(scopes, BertForMaskedLM::kName)
       .def(py::init<const BertConfig&>(), "config"_a)
       .def("_run", &run<BertForMaskedLM>)
       .def("_loss", [](BertForMaskedLM& self, const std::vector<OptionalTensor>& inputs,

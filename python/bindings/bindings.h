@@ -73,7 +73,4 @@ Shape shape_of(const py::args& arguments);
 /// Keeps `object` alive for C++ code, which may let go of it without holding the interpreter lock.
 std::shared_ptr<py::object> keep_alive(py::object object);
 
-/// Whether an instance of a bound class has been through its `__init__`.
-bool is_constructed(py::handle instance);
-
 }  // namespace mezzo::python

@@ -21,39 +21,24 @@ struct pybind11::detail::type_caster<mezzo::ConvPadding> {
 namespace mezzo::python {
 namespace {
 
-using nn::Convolution;
-using nn::ConvOptions;
-
-std::vector<Field> fields_of(bool transposed) {
-  const auto tuple = [](Field sizes) { return per_axis(std::move(sizes), Single::kAsTuple); };
-  std::vector<Field> fields = {required("in_channels", &ConvOptions::in_channels),
-                               required("out_channels", &ConvOptions::out_channels),
-                               tuple(required("kernel_size", &ConvOptions::kernel_size)),
-                               tuple(field("stride", &ConvOptions::stride)),
-                               tuple(field("padding", &ConvOptions::padding))};
-  const Field dilation = tuple(field("dilation", &ConvOptions::dilation));
-  fields.push_back(transposed ? tuple(field("output_padding", &ConvOptions::output_padding))
-                              : dilation);
-  fields.push_back(field("groups", &ConvOptions::groups));
-  fields.push_back(field("bias", &ConvOptions::bias));
-  if (transposed) fields.push_back(dilation);
-  fields.push_back(field("padding_mode", &ConvOptions::padding_mode));
-  return fields;
-}
-
-Tensor transposed_forward(Convolution& self, const Tensor& x, const std::optional<Shape>& size) {
-  return size ? self.forward_to_size(x, *size) : self.forward(x);
-}
-
-template <int kAxes>
-void bind_convolution_layers(Scopes& scopes) {
-  bind_module<nn::Conv<kAxes, false>, Convolution>(scopes.nn, name_with_axes("Conv", kAxes),
-                                                   "A convolution with learnt filters.",
-                                                   fields_of(false));
-  bind_module<nn::Conv<kAxes, true>, Convolution>(
-      scopes.nn, name_with_axes("ConvTranspose", kAxes),
-      "The transpose of a convolution, which upsamples by its stride.", fields_of(true))
-      .def("forward", &transposed_forward, "input"_a, "output_size"_a = py::none());
+/// The rules of the layers in mezzo/nn/modules/conv.py.
+void bind_convolution_rules(py::module_& scope) {
+  scope.def("checked_border_padding", [](bool transposed, int64_t inputs, int64_t outputs,
+                                         const Shape& kernel, const Shape& stride,
+                                         const ConvPadding& padding, const Shape& dilation,
+                                         const Shape& output_padding, int64_t groups,
+                                         const std::string& mode) {
+    return nn::border_padding(nn::checked_conv_options(
+        {inputs, outputs, kernel, stride, padding, dilation, groups, true, mode, output_padding},
+        kernel.size(), transposed));
+  });
+  scope.def("output_padding_for",
+            [](const Shape& input, const Shape& output_size, int axes, const Shape& kernel,
+               const Shape& stride, const Shape& padding, const Shape& dilation) {
+              return nn::output_padding_for(
+                  nn::checked_conv_options({0, 0, kernel, stride, padding, dilation}, axes, true),
+                  input, output_size);
+            });
 }
 
 void bind_convolution_functions(Scopes& scopes, int axes) {
@@ -80,18 +65,7 @@ void bind_convolution_functions(Scopes& scopes, int axes) {
 }
 
 const Binding kConvolutionBinding([](Scopes& scopes) {
-  py::class_<Convolution, nn::Layer, std::shared_ptr<Convolution>>(
-      scopes.root, "Convolution", "What all the convolution layers share.")
-      .def("reset_parameters", &Convolution::reset_parameters)
-      .def_readonly("transposed", &Convolution::transposed)
-      .def(
-          "_conv_forward",
-          [](const Convolution& self, const Tensor& x, const Tensor& weight,
-             const OptionalTensor& bias) { return self.convolve(x, weight, or_undefined(bias)); },
-          "input"_a, "weight"_a, "bias"_a);
-  bind_convolution_layers<1>(scopes);
-  bind_convolution_layers<2>(scopes);
-  bind_convolution_layers<3>(scopes);
+  bind_convolution_rules(scopes.nn);
   for (int axes : {1, 2, 3}) bind_convolution_functions(scopes, axes);
 });
 

@@ -76,12 +76,6 @@ std::shared_ptr<py::object> keep_alive(py::object object) {
           }};
 }
 
-bool is_constructed(py::handle instance) {
-  return reinterpret_cast<py::detail::instance*>(instance.ptr())
-      ->get_value_and_holder()
-      .holder_constructed();
-}
-
 }  // namespace mezzo::python
 
 PYBIND11_MODULE(_C, extension) {

@@ -27,6 +27,11 @@ const Binding kInitBinding([](Scopes& scopes) {
       },
       tensor);
 
+  scopes.nn.def("reset_affine_layer", [](const Tensor& weight, const OptionalTensor& bias) {
+    init::affine_layer_(weight, or_undefined(bias));
+  });
+  scopes.nn.def("reset_recurrent_layer", &init::recurrent_layer_);
+
   scope.def("constant_", &init::constant_, tensor, "val"_a, "Fills with one value.");
   scope.def("zeros_", &init::zeros_, tensor, "Fills with zeros.");
   scope.def("ones_", &init::ones_, tensor, "Fills with ones.");

@@ -1,121 +1,125 @@
+// What C++ does for Python's modules: it names their calls, and lists their tensors.
+
+#include <deque>
+#include <unordered_set>
+
 #include "mezzo/nn/call_scope.h"
 #include "mezzo/nn/clip.h"
 #include "mezzo/nn/layer.h"
-#include "mezzo/python/bindings/callbacks.h"
+#include "mezzo/python/bindings/attributes.h"
 
 namespace mezzo::python {
 namespace {
 
 using nn::Member;
-using nn::Module;
 
-constexpr std::array<std::string_view, 3> kKindNames = {"parameter", "buffer", "module"};
-
-std::string_view kind_of(const Member& member) {
-  return kKindNames[static_cast<size_t>(member.kind)];
+/// Breadth first, since a module mostly calls its own children.
+std::optional<std::string> path_in_python(const void* wanted, const void* from) {
+  if (wanted == from) return "";
+  std::deque<std::pair<py::handle, std::string>> waiting;
+  waiting.emplace_back(static_cast<PyObject*>(const_cast<void*>(from)), "");
+  std::unordered_set<const void*> seen;
+  for (; !waiting.empty(); waiting.pop_front()) {
+    const py::handle children = ModuleParts(waiting.front().first).children;
+    const auto path_of = [&](py::handle name) {
+      return nn::join_path(waiting.front().second, name.cast<std::string>());
+    };
+    py::handle found;
+    each_entry(children, [&](py::handle name, py::handle child) {
+      if (!found && child.ptr() == wanted) found = name;
+    });
+    if (found) return path_of(found);
+    each_entry(children, [&](py::handle name, py::handle child) {
+      if (seen.insert(child.ptr()).second) waiting.emplace_back(child, path_of(name));
+    });
+  }
+  return std::nullopt;
 }
 
-/// What mezzo/nn/module.py builds attribute access from.
-void bind_members(py::class_<Module, std::shared_ptr<Module>>& bound) {
-  bound.def("_is_constructed", [](const py::object& self) { return is_constructed(self); })
-      .def("_kind_of",
-           [](const Module& self, const std::string& name) {
-             const Member* member = self.find(name);
-             return member != nullptr ? std::optional(kind_of(*member)) : std::nullopt;
-           })
-      .def("_member",
-           [](const Module& self, const std::string& name) {
-             const Member* member = self.find(name);
-             if (member == nullptr) throw py::key_error(name);
-             return member->child ? py::cast(member->child) : py::cast(member->tensor);
-           })
-      .def("_names",
-           [](const Module& self, std::string_view kind) {
-             std::vector<std::string> names;
-             for (const Member& member : self.members()) {
-               if (kind_of(member) == kind) names.push_back(member.name);
-             }
-             return names;
-           })
-      .def("_is_persistent",
-           [](const Module& self, const std::string& name) {
-             const Member* member = self.find(name);
-             return member == nullptr || member->persistent;
-           })
-      .def("_set_tensor",
-           [](Module& self, const std::string& name, const OptionalTensor& tensor,
-              bool is_parameter, bool persistent) {
-             self.set({name, is_parameter ? Member::Kind::kParameter : Member::Kind::kBuffer,
-                       or_undefined(tensor), nullptr, persistent});
-           })
-      .def("_set_child",
-           [](Module& self, const std::string& name,
-              const std::optional<std::shared_ptr<Module>>& child) {
-             self.set({name, Member::Kind::kChild, {}, child.value_or(nullptr)});
-           })
-      .def("_is_called_by_cpp",
-           [](const Module& self, const std::string& name) {
-             const Member* member = self.find(name);
-             return member != nullptr && member->pinned;
-           })
-      .def("_remove", &Module::remove)
-      .def("_options", [](const Module& /*self*/) { return py::dict(); });
+py::object call_in_scope(py::handle module, const std::optional<amp::Policy>& policy,
+                         py::handle work, const py::tuple& arguments, const py::dict& keywords) {
+  const nn::CallScope scope(module.ptr(), &path_in_python, policy ? &*policy : nullptr);
+  PyObject* result = PyObject_Call(work.ptr(), arguments.ptr(), keywords.ptr());
+  if (result == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
 }
 
-/// Sends calls from C++ to the Python object's `_call_from_cpp`, for as long as that object lives.
-void delegate_to_python(const py::object& self, bool enabled) {
-  auto& module = self.cast<Module&>();
-  if (!enabled) return module.set_delegate(nullptr);
-  module.set_delegate([owner = keep_alive(py::weakref(self))](const Tensors& inputs,
-                                                              const Module::Forward& forward) {
+/// Shows the tensors of a Python module, as they are at each moment, to C++ code that takes one of
+/// its own modules.
+class ModuleView : public nn::Module {
+ public:
+  explicit ModuleView(py::handle module) : module_(module) {}
+
+  bool shares_statistics() const override {
     const py::gil_scoped_acquire lock;
-    const py::object found = (*owner)();
-    if (found.is_none()) return forward(inputs);
-    const py::cpp_function inner(
-        [&forward](const py::object& given) { return forward(tensors_from(given)); });
-    return tensors_from(found.attr("_call_from_cpp")(inputs, inner));
-  });
-}
+    static const py::handle kShares = interned("_shares_statistics");
+    bool found = false;
+    each_module([&](const std::string* /*prefix*/, const ModuleParts& parts) {
+      found |= entry_of(parts.attributes, kShares).ptr() == Py_True;
+    });
+    return found;
+  }
 
-/// `work` gets a function that admits an input.
-py::object call_in_scope(const Module& module, const std::optional<amp::Policy>& policy,
-                         const py::function& work) {
-  const nn::CallScope scope(module, policy ? &*policy : nullptr);
-  return work(
-      policy ? py::object(py::cpp_function([&scope](const Tensor& x) { return scope.admit(x); }))
-             : py::none());
-}
+ private:
+  void each_tensor(const std::string& prefix, bool /*recurse*/, const Visit& visit) const override {
+    const py::gil_scoped_acquire lock;
+    static const py::handle kTransient = interned("_non_persistent_buffers_set");
+    const auto visit_module = [&](const std::string* path, const ModuleParts& parts) {
+      const py::handle transient = entry_of(parts.attributes, kTransient);
+      for (const auto kind : {Member::Kind::kParameter, Member::Kind::kBuffer}) {
+        const bool is_buffer = kind == Member::Kind::kBuffer;
+        each_entry(
+            is_buffer ? parts.buffers : parts.parameters, [&](py::handle name, py::handle x) {
+              if (!is_tensor(x)) return;
+              const bool persistent =
+                  !is_buffer || PySequence_Contains(transient.ptr(), name.ptr()) == 0;
+              visit(*path + name.cast<std::string>(), {{}, kind, x.cast<Tensor>(), {}, persistent});
+            });
+      }
+    };
+    each_module(visit_module, &prefix);
+  }
+
+  using VisitModule = std::function<void(const std::string* prefix, const ModuleParts& parts)>;
+
+  /// Without a `prefix`, it spares the cost of the paths.
+  void each_module(const VisitModule& visit, const std::string* prefix = nullptr) const {
+    std::vector<PyObject*> above;
+    descend(module_.get(), prefix, visit, above);
+  }
+
+  static void descend(py::handle module, const std::string* prefix, const VisitModule& visit,
+                      std::vector<PyObject*>& above) {
+    if (module.is_none() || std::ranges::count(above, module.ptr()) > 0) return;
+    const ModuleParts parts(module);
+    visit(prefix, parts);
+    above.push_back(module.ptr());
+    each_entry(parts.children, [&](py::handle name, py::handle child) {
+      const std::string path = prefix != nullptr ? *prefix + name.cast<std::string>() + '.' : "";
+      descend(child, prefix != nullptr ? &path : nullptr, visit, above);
+    });
+    above.pop_back();
+  }
+
+  WeakObject module_;
+};
 
 const Binding kModuleBinding(
     [](Scopes& scopes) {
-      py::class_<Module, std::shared_ptr<Module>> bound(
-          scopes.nn, "Module", py::dynamic_attr(),
-          "The base class of all models and layers, in C++ and Python.");
-      bind_members(bound);
-      bound.def(py::init<>())
-          .def_property("training", &Module::is_training, &Module::set_training)
-          .def("zero_grad", &Module::zero_grad, "set_to_none"_a = true)
-          .def("_delegate_to_python", &delegate_to_python)
-          .def("_named_parameters", &Module::named_parameters)
-          .def("_named_buffers", &Module::named_buffers)
-          .def("_state_dict", &Module::state_dict)
-          .def("_load_state_dict",
-               [](Module& self, const nn::Named<Tensor>& state, bool strict) {
-                 const nn::LoadReport report = self.load_state_dict(state, strict);
-                 return std::pair(report.missing_keys, report.unexpected_keys);
-               })
-          .def("_to", [](Module& self, std::optional<Device> device, std::optional<DType> dtype) {
-            if (dtype) self.to(*dtype);
-            if (device) self.to(*device);
-          });
-      py::class_<nn::Layer, Module, std::shared_ptr<nn::Layer>>(scopes.nn, "_Layer")
+      py::class_<nn::Module, std::shared_ptr<nn::Module>>(scopes.nn, "Core", "A module of C++.")
+          .def("_options", [](const nn::Module& /*self*/) { return py::dict(); });
+      py::class_<nn::Layer, nn::Module, std::shared_ptr<nn::Layer>>(scopes.nn, "LayerCore")
           .def("forward", &nn::Layer::forward, "input"_a);
+      py::class_<ModuleView, nn::Module, std::shared_ptr<ModuleView>>(
+          scopes.nn, "View", "A Python module, as C++ takes it. It does not keep the module alive.")
+          .def(py::init<py::handle>());
       scopes.root.def("clip_grad_norm_", &nn::clip_grad_norm_);
       scopes.root.def("clip_grad_value_", &nn::clip_grad_value_);
     },
     Stage::kBaseClasses);
 const Binding kLaterBinding([](Scopes& scopes) {
   scopes.root.def("call_in_scope", &call_in_scope);
+  scopes.root.def("invalidate_recordings", &note_changed_hooks);
 });
 
 }  // namespace

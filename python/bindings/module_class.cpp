@@ -1,11 +1,7 @@
 #include "mezzo/python/bindings/module_class.h"
 
-#include "mezzo/core/recorder.h"
-
 namespace mezzo::python {
 namespace {
-
-bool is_placement(std::string_view keyword) { return keyword == "device" || keyword == "dtype"; }
 
 /// pybind11 writes a type that differs between arguments and results as @argument@result@.
 std::string argument_type(const std::string& descriptor) {
@@ -30,11 +26,6 @@ void Constructor::set(void* options, const std::string& name, py::handle value) 
   throw py::type_error(concat(name_, ": the argument '", name, "' is not supported"));
 }
 
-void Constructor::change(void* options, const std::string& name, py::handle value) const {
-  set(options, name, value);
-  invalidate_recordings();
-}
-
 void Constructor::parse(void* options, const py::args& arguments,
                         const py::kwargs& keywords) const {
   if (arguments.size() > fields_.size()) {
@@ -49,17 +40,7 @@ void Constructor::parse(void* options, const py::args& arguments,
     if (!by_position && !by_name && fields_[i].required)
       throw py::type_error(concat(name_, ": the argument ", name, " is missing"));
   }
-  for (const auto& [keyword, value] : keywords) {
-    const auto name = keyword.cast<std::string>();
-    if (!is_placement(name)) set(options, name, value);
-  }
-}
-
-void Constructor::place(nn::Module& module, const py::kwargs& keywords) {
-  if (const auto dtype = keywords.attr("get")("dtype").cast<std::optional<DType>>())
-    module.to(*dtype);
-  if (const auto device = keywords.attr("get")("device").cast<std::optional<Device>>())
-    module.to(*device);
+  for (const auto& [keyword, value] : keywords) set(options, keyword.cast<std::string>(), value);
 }
 
 py::dict Constructor::values(const void* options) const {
@@ -68,15 +49,13 @@ py::dict Constructor::values(const void* options) const {
   return values;
 }
 
-std::string Constructor::signature(const void* defaults) const {
-  std::string text = "__init__(self";
+py::list Constructor::signature(const void* defaults) const {
+  py::list arguments;
   for (const Field& field : fields_) {
-    text += concat(", ", field.name, ": ", argument_type(field.type));
-    if (!field.required) text += " = " + std::string(py::repr(field.get(defaults)));
+    arguments.append(
+        py::make_tuple(field.name, argument_type(field.type), field.required, field.get(defaults)));
   }
-  return text +
-         ", *, device: mezzo._C.device | str | int | None = None, dtype: mezzo._C.dtype | None = "
-         "None) -> None";
+  return arguments;
 }
 
 }  // namespace mezzo::python

@@ -32,55 +32,102 @@ Field required(const char* name, T Options::* member) {
   return field(name, member, true);
 }
 
-/// The constructor arguments of one class, in PyTorch's order.
+/// The constructor arguments of one class, in order.
 class Constructor {
  public:
   Constructor(const char* name, std::vector<Field> fields)
       : name_(name), fields_(std::move(fields)) {}
 
   void parse(void* options, const py::args& arguments, const py::kwargs& keywords) const;
-  /// Applies the `device` and `dtype` arguments, which every class takes.
-  static void place(nn::Module& module, const py::kwargs& keywords);
-
+  void set(void* options, const std::string& name, py::handle value) const;
   py::dict values(const void* options) const;
-  /// Sets an option of a module that exists already.
-  void change(void* options, const std::string& name, py::handle value) const;
-  std::string signature(const void* defaults) const;
+  /// For each argument: its name, its type, whether it is required, and its default.
+  py::list signature(const void* defaults) const;
 
  private:
-  void set(void* options, const std::string& name, py::handle value) const;
-
   const char* name_;
   std::vector<Field> fields_;
 };
 
-/// Binds a module that is made from, and keeps, an `options` struct. Its fields become the
-/// constructor's arguments, attributes and the module's printed form.
-template <class M, class Base = nn::Layer>
+/// A result of `forward` for Python, in which a struct of tensors becomes a tuple.
+template <class T>
+py::object result_for_python(T result) {
+  const auto as_tuple = [](const auto&... parts) -> py::object {
+    return py::make_tuple(result_for_python(parts)...);
+  };
+  if constexpr (nn::HasTensors<T>) {
+    return std::apply(as_tuple, result.tensors());
+  } else if constexpr (nn::TwoTensors<T> && !std::ranges::range<T>) {
+    const auto& [first, second] = result;
+    return as_tuple(first, second);
+  } else {
+    return py::cast(std::move(result));
+  }
+}
+
+/// Binds each way of calling `forward` with up to six tensors, where all but the first may be None.
+template <class Class, class... Optional>
+void bind_tensor_forwards(Class& core) {
+  using M = typename Class::type;
+  if constexpr (requires(M& m, const Tensor& x) {
+                  result_for_python(m.forward(x, std::declval<Optional>().value_or(x)...));
+                }) {
+    core.def("forward", [](M& self, const Tensor& first, const Optional&... rest) {
+      return result_for_python(self.forward(first, or_undefined(rest)...));
+    });
+  }
+  if constexpr (sizeof...(Optional) < 5)
+    bind_tensor_forwards<Class, OptionalTensor, Optional...>(core);
+}
+
+/// The C++ half of a class that mezzo/nn/_native.py completes, for a module that is made from, and
+/// keeps, an `options` struct.
+template <class M, class Base = nn::Module>
+auto bind_core(const py::module_& scope, const char* name, std::vector<Field> fields) {
+  using Options = decltype(M::options);
+  using Bound =
+      std::conditional_t<std::is_same_v<Base, nn::Module> && std::is_base_of_v<nn::Layer, M>,
+                         nn::Layer, Base>;
+  const auto constructor = std::make_shared<Constructor>(name, std::move(fields));
+  py::class_<M, Bound, std::shared_ptr<M>> core(scope, name);
+  core.def(py::init([constructor](const py::args& arguments, const py::kwargs& keywords) {
+    std::remove_const_t<Options> options{};
+    constructor->parse(&options, arguments, keywords);
+    return std::make_shared<M>(options);
+  }));
+  core.def_static("_signature", [constructor] {
+    const Options defaults{};
+    return constructor->signature(&defaults);
+  });
+  core.def("_options", [constructor](const M& self) { return constructor->values(&self.options); });
+  if constexpr (!std::is_const_v<Options>) {
+    core.def("_set_option", [constructor](M& self, const std::string& option, py::handle value) {
+      constructor->set(&self.options, option, value);
+    });
+  }
+  return core;
+}
+
+/// Makes an `nn.Module` subclass of a module that is made from, and keeps, an `options` struct. The
+/// fields become the constructor's arguments, attributes and the module's printed form. Methods
+/// that are defined on the result become the class's too.
+template <class M, class Base = nn::Module>
 auto bind_module(const py::module_& scope, const char* name, const char* doc,
                  std::vector<Field> fields) {
-  using Options = decltype(M::options);
-  const auto constructor = std::make_shared<Constructor>(name, std::move(fields));
-  py::class_<M, Base, std::shared_ptr<M>> bound(scope, name, doc);
-  bound.def("_options",
-            [constructor](const M& self) { return constructor->values(&self.options); });
-  bound.def("_set_option",
-            [constructor](M& self, const std::string& option, const py::object& value) {
-              constructor->change(&self.options, option, value);
-            });
-
-  py::options written_by_hand;
-  written_by_hand.disable_function_signatures();
-  const Options defaults{};
-  bound.def(py::init([constructor](const py::args& arguments, const py::kwargs& keywords) {
-              Options options{};
-              constructor->parse(&options, arguments, keywords);
-              auto made = std::make_shared<M>(options);
-              Constructor::place(*made, keywords);
-              return made;
-            }),
-            constructor->signature(&defaults).c_str());
-  return bound;
+  const py::module_ native = py::module_::import("mezzo.nn._native");
+  auto core = bind_core<M, Base>(scope, name, std::move(fields));
+  if constexpr (std::is_base_of_v<nn::Layer, M>) {
+    core.def(
+        "forward",
+        [](M& self, const Tensor& x) { return static_cast<nn::Layer&>(self).forward(x); },
+        "input"_a);
+  } else {
+    bind_tensor_forwards(core);
+    // Arguments of other types convert as pybind11 converts them.
+    if constexpr (requires { &M::forward; }) core.def("forward", &M::forward);
+  }
+  scope.attr(name) = native.attr("class_for")(core, name, doc);
+  return core;
 }
 
 }  // namespace mezzo::python

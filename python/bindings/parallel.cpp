@@ -1,10 +1,7 @@
 #include "mezzo/parallel/data_parallel.h"
-#include "mezzo/parallel/sharding.h"
 #include "mezzo/parallel/supervisor.h"
-#include "mezzo/parallel/sync_batch_norm.h"
 #include "mezzo/parallel/synchronizer.h"
 #include "mezzo/python/bindings/callbacks.h"
-#include "mezzo/python/bindings/module_class.h"
 
 namespace mezzo::python {
 namespace {
@@ -63,7 +60,6 @@ void bind_groups(py::module_& root) {
       WithoutLock());
   root.def("default_group", []() -> std::optional<Group> { return default_group(); });
   root.def("destroy_process_group", &destroy_process_group, WithoutLock());
-  root.def("shard_state", &shard_state);
 }
 
 void bind_wrappers(py::module_& root) {
@@ -110,20 +106,10 @@ void bind_wrappers(py::module_& root) {
 const Binding kParallelBinding([](Scopes& scopes) {
   bind_groups(scopes.root);
   bind_wrappers(scopes.root);
-  py::class_<nn::Wrapper, nn::Module, std::shared_ptr<nn::Wrapper>>(scopes.nn, "_Wrapper")
-      .def(py::init<>());
-  using Options = nn::BatchNormOptions;
-  bind_module<SyncBatchNorm, nn::TrackingNorm>(
-      scopes.nn, "_SyncBatchNorm", "",
-      {required("num_features", &Options::num_features), field("eps", &Options::eps),
-       field("momentum", &Options::momentum), field("affine", &Options::affine),
-       field("track_running_stats", &Options::track_running_stats)});
   scopes.root.def("unrecorded", [](const py::function& work) {
     const Recorder::Scope unrecorded(nullptr);
     return work();
   });
-  scopes.root.def("recording_epoch", &recording_epoch);
-  scopes.root.def("convert_sync_batchnorm", &convert_sync_batchnorm);
 });
 
 }  // namespace

@@ -1,11 +1,10 @@
-#include "mezzo/nn/pooling.h"
+#include "mezzo/ops/pooling.h"
 
 #include "mezzo/python/bindings/per_axis.h"
 
 namespace mezzo::python {
 namespace {
 
-using namespace mezzo::nn;
 using OutputSize = OneOrMany<std::optional<int64_t>>;
 using OptionalShape = std::optional<Shape>;
 
@@ -14,57 +13,10 @@ py::object maxima(const std::pair<Tensor, Tensor>& found) {
   return found.second.defined() ? py::cast(found) : py::cast(found.first);
 }
 
-template <class Pool>
-void bind_max_pool(Scopes& scopes, const char* name, const char* doc, std::vector<Field> fields) {
-  bind_module<Pool>(scopes.nn, name, doc, std::move(fields))
-      .def(
-          "forward",
-          [](Pool& self, const Tensor& x) {
-            return maxima(self.options.return_indices ? self.forward_with_indices(x)
-                                                      : std::pair(self.forward(x), Tensor()));
-          },
-          "input"_a);
-}
-
-std::vector<Field> max_pool_fields() {
-  using Options = MaxPoolLayerOptions;
-  return {per_axis(required<Options, Shape>("kernel_size", &Options::kernel_size)),
-          per_axis(field<Options, OptionalShape>("stride", &Options::stride)),
-          per_axis(field<Options, Shape>("padding", &Options::padding)),
-          per_axis(field<Options, Shape>("dilation", &Options::dilation)),
-          field("return_indices", &Options::return_indices),
-          field<Options, bool>("ceil_mode", &Options::ceil_mode)};
-}
-
-std::vector<Field> avg_pool_fields() {
-  using Options = AvgPoolOptions;
-  return {per_axis(required("kernel_size", &Options::kernel_size)),
-          per_axis(field("stride", &Options::stride)),
-          per_axis(field("padding", &Options::padding)),
-          field("ceil_mode", &Options::ceil_mode),
-          field("count_include_pad", &Options::count_include_pad),
-          field("divisor_override", &Options::divisor_override)};
-}
-
 constexpr const char *kMaxDoc = "The largest value in each sliding window.",
                      *kAvgDoc = "The mean of each sliding window.",
                      *kAdaptiveMaxDoc = "The largest value in each of a given number of windows.",
                      *kAdaptiveAvgDoc = "The mean of each of a given number of windows.";
-
-template <int kAxes>
-void bind_pooling_layers(Scopes& scopes) {
-  bind_max_pool<MaxPool<kAxes>>(scopes, name_with_axes("MaxPool", kAxes), kMaxDoc,
-                                max_pool_fields());
-  bind_module<AvgPool<kAxes>>(scopes.nn, name_with_axes("AvgPool", kAxes), kAvgDoc,
-                              avg_pool_fields());
-  bind_max_pool<AdaptiveMaxPool<kAxes>>(
-      scopes, name_with_axes("AdaptiveMaxPool", kAxes), kAdaptiveMaxDoc,
-      {per_axis(required("output_size", &AdaptiveMaxPoolOptions::output_size)),
-       field("return_indices", &AdaptiveMaxPoolOptions::return_indices)});
-  bind_module<AdaptiveAvgPool<kAxes>>(
-      scopes.nn, name_with_axes("AdaptiveAvgPool", kAxes), kAdaptiveAvgDoc,
-      {per_axis(required("output_size", &AdaptiveAvgPoolOptions::output_size))});
-}
 
 void bind_pooling_functions(Scopes& scopes, int axes) {
   scopes.nn_function(
@@ -101,9 +53,6 @@ void bind_pooling_functions(Scopes& scopes, int axes) {
 }
 
 const Binding kPoolingBinding([](Scopes& scopes) {
-  bind_pooling_layers<1>(scopes);
-  bind_pooling_layers<2>(scopes);
-  bind_pooling_layers<3>(scopes);
   for (int axes : {1, 2, 3}) bind_pooling_functions(scopes, axes);
 });
 

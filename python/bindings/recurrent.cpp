@@ -1,13 +1,11 @@
 #include "mezzo/nn/recurrent.h"
 
 #include "mezzo/core/copy.h"
-#include "mezzo/python/bindings/module_class.h"
+#include "mezzo/python/bindings/callbacks.h"
 
 namespace mezzo::python {
 namespace {
 
-using nn::Recurrent, nn::RecurrentBase, nn::RecurrentCell;
-using nn::RecurrentOptions;
 using Integers = std::vector<int64_t>;
 
 /// A PackedSequence, as mezzo/nn/utils/rnn.py passes and takes it.
@@ -17,62 +15,52 @@ PackedSequence from_parts(const Packed& parts) {
   return {std::get<0>(parts), std::get<1>(parts), std::get<2>(parts)};
 }
 
-/// mezzo/nn/_recurrent.py builds each `forward` on these.
-void bind_bases(const py::module_& scope) {
-  py::class_<RecurrentBase, nn::Module, std::shared_ptr<RecurrentBase>>(scope, "_RecurrentBase")
-      .def("reset_parameters", &RecurrentBase::reset_parameters);
-  py::class_<Recurrent, RecurrentBase, std::shared_ptr<Recurrent>>(
-      scope, "RNNBase", "The base class of LSTM, GRU and RNN.")
-      .def("_run",
-           [](Recurrent& self, const Tensor& x, const OptionalTensor& h, const OptionalTensor& c,
-              const OptionalTensor& lengths) {
-             const auto [output, state] =
-                 self.forward(x, {or_undefined(h), or_undefined(c)}, or_undefined(lengths));
-             return py::make_tuple(output, state.hidden, state.cell);
-           })
-      .def("_run_packed",
-           [](Recurrent& self, const Packed& x, const OptionalTensor& h, const OptionalTensor& c) {
-             const auto [output, state] =
-                 self.forward(from_parts(x), {or_undefined(h), or_undefined(c)});
-             return py::make_tuple(output.data, state.hidden, state.cell);
-           });
-  py::class_<RecurrentCell, RecurrentBase, std::shared_ptr<RecurrentCell>>(
-      scope, "RNNCellBase", "The base class of LSTMCell, GRUCell and RNNCell.")
-      .def("_run", [](RecurrentCell& self, const Tensor& x, const OptionalTensor& h,
-                      const OptionalTensor& c) {
-        const RecurrentState state = self.forward(x, {or_undefined(h), or_undefined(c)});
-        return py::make_tuple(state.hidden, state.cell);
-      });
+/// From PyTorch's name for it.
+CellKind cell_named(const std::string& mode) {
+  if (mode == "LSTM") return CellKind::kLstm;
+  if (mode == "GRU") return CellKind::kGru;
+  if (mode == "RNN_TANH") return CellKind::kTanh;
+  return mode == "RNN_RELU" ? CellKind::kRelu : nn::elman_cell(mode);
 }
 
-void bind_recurrent_layers(const py::module_& scope) {
-  const Field input = required("input_size", &RecurrentOptions::input_size),
-              hidden = required("hidden_size", &RecurrentOptions::hidden_size),
-              layers = field("num_layers", &RecurrentOptions::num_layers),
-              nonlinearity = field("nonlinearity", &RecurrentOptions::nonlinearity),
-              bias = field("bias", &RecurrentOptions::bias),
-              batch_first = field("batch_first", &RecurrentOptions::batch_first),
-              dropout = field("dropout", &RecurrentOptions::dropout),
-              both = field("bidirectional", &RecurrentOptions::bidirectional),
-              projection = field("proj_size", &RecurrentOptions::proj_size);
-  bind_module<nn::LSTM, Recurrent>(
-      scope, "LSTM", "Stacked long short-term memory layers.",
-      {input, hidden, layers, bias, batch_first, dropout, both, projection});
-  bind_module<nn::GRU, Recurrent>(scope, "GRU", "Stacked gated recurrent layers.",
-                                  {input, hidden, layers, bias, batch_first, dropout, both});
-  bind_module<nn::RNN, Recurrent>(
-      scope, "RNN", "Stacked Elman layers, with tanh or ReLU.",
-      {input, hidden, layers, nonlinearity, bias, batch_first, dropout, both});
-  bind_module<nn::LSTMCell, RecurrentCell>(scope, "LSTMCell", "One step of an LSTM.",
-                                           {input, hidden, bias});
-  bind_module<nn::GRUCell, RecurrentCell>(scope, "GRUCell", "One step of a GRU.",
-                                          {input, hidden, bias});
-  bind_module<nn::RNNCell, RecurrentCell>(scope, "RNNCell", "One step of an RNN.",
-                                          {input, hidden, bias, nonlinearity});
+/// What mezzo/nn/modules/rnn.py builds its layers and cells on.
+void bind_recurrent_layers(py::module_& scope) {
+  scope.def("recurrent_shapes", [](const std::string& mode, int64_t inputs, int64_t hidden,
+                                   int64_t layers, double dropout, bool both, int64_t projection) {
+    const nn::RecurrentOptions options{inputs, hidden,  layers, true,
+                                       false,  dropout, both,   projection};
+    nn::check_recurrent_options(options);
+    std::vector<std::array<Shape, 4>> shapes(layers);
+    for (int64_t layer = 0; layer < layers; ++layer)
+      shapes[layer] = nn::recurrent_shapes(cell_named(mode), options, layer);
+    return shapes;
+  });
+  scope.def("run_recurrent",
+            [](const std::string& mode, py::handle weights, double dropout, bool both,
+               bool batch_first, const Tensor& x, const OptionalTensor& h, const OptionalTensor& c,
+               const OptionalTensor& lengths) {
+              const nn::RecurrentFunction layers{cell_named(mode), tensors_from(weights), dropout,
+                                                 both, batch_first};
+              const auto [output, state] =
+                  layers.on_padded(x, {or_undefined(h), or_undefined(c)}, or_undefined(lengths));
+              return std::tuple(output, state.hidden, state.cell);
+            });
+  scope.def("run_packed", [](const std::string& mode, py::handle weights, double dropout, bool both,
+                             const Packed& x, const OptionalTensor& h, const OptionalTensor& c) {
+    const nn::RecurrentFunction layers{cell_named(mode), tensors_from(weights), dropout, both};
+    const auto [output, state] =
+        layers.on_packed(from_parts(x), {or_undefined(h), or_undefined(c)});
+    return std::tuple(output.data, state.hidden, state.cell);
+  });
+  scope.def("run_cell", [](const std::string& mode, py::handle weights, const Tensor& x,
+                           const OptionalTensor& h, const OptionalTensor& c) {
+    const nn::RecurrentFunction cell{cell_named(mode), tensors_from(weights)};
+    const RecurrentState state = cell.on_step(x, {or_undefined(h), or_undefined(c)});
+    return std::pair(state.hidden, state.cell);
+  });
 }
 
 const Binding kRecurrentBinding([](Scopes& scopes) {
-  bind_bases(scopes.nn);
   bind_recurrent_layers(scopes.nn);
   scopes.root.def("pad_sequence", &pad_sequence);
   scopes.root.def("pack_padded_sequence",

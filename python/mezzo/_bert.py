@@ -1,21 +1,13 @@
 """The arguments and results of transformers, for the BERT classes that C++ defines."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mezzo import _C
+from mezzo import _C, _pretrained
 from mezzo._C import Tensor
-from mezzo._C.models import (
-    BertConfig,
-    BertForMaskedLM,
-    BertForSequenceClassification,
-    BertLayer,
-    BertLayers,
-    BertModel,
-)
-from mezzo._C.nn import Module
+from mezzo._C.models import BertConfig
 from mezzo._support import method_of, named
+from mezzo.nn._native import Native
 
 NO_LABEL = -100
 
@@ -39,67 +31,92 @@ class HeadOutput(_Output):
     logits: Tensor | None
 
 
-@method_of(BertModel)
-@named("forward")
-def _encode(
-    self: BertModel,
-    input_ids: Tensor,
-    attention_mask: Tensor | None = None,
-    token_type_ids: Tensor | None = None,
-    position_ids: Tensor | None = None,
-    *,
-    starts: Tensor | None = None,
-    longest: int = 0,
-) -> BertOutput:
-    """Takes tensors of [batch, length], or what `pack` returns."""
-    inputs = [input_ids, attention_mask, token_type_ids, position_ids, starts]
-    return BertOutput(*self._run(inputs, longest, None))
+class _Configured(Native):
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__(config)
+
+    @property
+    def config(self) -> BertConfig:
+        config: BertConfig = self._cpp_module.config
+        return config
 
 
-@method_of(BertForSequenceClassification)
-@named("forward")
-def _classify(
-    self: BertForSequenceClassification,
-    input_ids: Tensor,
-    attention_mask: Tensor | None = None,
-    token_type_ids: Tensor | None = None,
-    position_ids: Tensor | None = None,
-    *,
-    labels: Tensor | None = None,
-    starts: Tensor | None = None,
-    longest: int = 0,
-) -> HeadOutput:
-    """Takes tensors of [batch, length], or what `pack` returns. Labels give a loss."""
-    inputs = [input_ids, attention_mask, token_type_ids, position_ids, starts]
-    return HeadOutput(*self._run(inputs, longest, labels))
+class BertLayer(_Configured, cpp_class=_C.models.BertLayer):
+    """Self-attention and a feed-forward network."""
 
 
-@method_of(BertForMaskedLM)
-@named("forward")
-def _fill_in(
-    self: BertForMaskedLM,
-    input_ids: Tensor,
-    attention_mask: Tensor | None = None,
-    token_type_ids: Tensor | None = None,
-    position_ids: Tensor | None = None,
-    *,
-    labels: Tensor | None = None,
-    return_logits: bool = True,
-    max_labels: int | None = None,
-    starts: Tensor | None = None,
-    longest: int = 0,
-) -> HeadOutput:
-    """Takes tensors of [batch, length], or what `pack` returns. A label of -100 is passed over.
+class _Pretrained(_Configured):
+    from_pretrained: Any = classmethod(_pretrained.from_pretrained)
+    save_pretrained = _pretrained.save_pretrained
 
-    Without `return_logits`, only the labelled tokens are scored. A captured step then needs
-    `max_labels`, a bound on their number in a batch.
-    """
-    inputs = [input_ids, attention_mask, token_type_ids, position_ids, starts]
-    if return_logits:
-        return HeadOutput(*self._run(inputs, longest, labels))
-    if labels is None:
-        raise ValueError("BertForMaskedLM: return_logits=False needs labels")
-    return HeadOutput(self._loss(inputs, longest, labels, max_labels), None)
+
+class BertModel(_Pretrained, cpp_class=_C.models.BertModel):
+    """BERT's encoder."""
+
+    def __init__(self, config: BertConfig, add_pooling_layer: bool = True) -> None:
+        Native.__init__(self, config, add_pooling_layer)
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        *,
+        starts: Tensor | None = None,
+        longest: int = 0,
+    ) -> BertOutput:
+        """Takes tensors of [batch, length], or what `pack` returns."""
+        inputs = [input_ids, attention_mask, token_type_ids, position_ids, starts]
+        return BertOutput(*self._in_cpp()._run(inputs, longest, None))
+
+
+class BertForSequenceClassification(_Pretrained, cpp_class=_C.models.BertForSequenceClassification):
+    """BERT with a head that labels a text or a pair."""
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        *,
+        labels: Tensor | None = None,
+        starts: Tensor | None = None,
+        longest: int = 0,
+    ) -> HeadOutput:
+        """Takes tensors of [batch, length], or what `pack` returns. Labels give a loss."""
+        inputs = [input_ids, attention_mask, token_type_ids, position_ids, starts]
+        return HeadOutput(*self._in_cpp()._run(inputs, longest, labels))
+
+
+class BertForMaskedLM(_Pretrained, cpp_class=_C.models.BertForMaskedLM):
+    """BERT with a head that predicts hidden words."""
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        *,
+        labels: Tensor | None = None,
+        return_logits: bool = True,
+        max_labels: int | None = None,
+        starts: Tensor | None = None,
+        longest: int = 0,
+    ) -> HeadOutput:
+        """Takes tensors of [batch, length], or what `pack` returns. A label of -100 is passed over.
+
+        Without `return_logits`, only the labelled tokens are scored. A captured step then needs
+        `max_labels`, a bound on their number in a batch.
+        """
+        inputs = [input_ids, attention_mask, token_type_ids, position_ids, starts]
+        if return_logits:
+            return HeadOutput(*self._in_cpp()._run(inputs, longest, labels))
+        if labels is None:
+            raise ValueError("BertForMaskedLM: return_logits=False needs labels")
+        return HeadOutput(self._in_cpp()._loss(inputs, longest, labels, max_labels), None)
 
 
 def _as_lists(values: Any) -> list[Any]:
@@ -147,38 +164,6 @@ def pack(
             "max_labels": _C.bucket_for(count),
         }
     return batch
-
-
-@method_of(BertLayers)
-def __iter__(self: BertLayers) -> Iterator[Module]:
-    return self.children()
-
-
-@method_of(BertLayers)
-def __len__(self: BertLayers) -> int:
-    return len(list(self.children()))
-
-
-@method_of(BertLayers)
-def __getitem__(self: BertLayers, index: int | slice) -> Any:
-    return list(self.children())[index]
-
-
-def _options(self: Any) -> dict[str, Any]:
-    """The constructor's arguments, from which a module is copied."""
-    pooling = (
-        {"add_pooling_layer": bool(self._kind_of("pooler"))} if isinstance(self, BertModel) else {}
-    )
-    return {"config": self.config} | pooling
-
-
-def _no_extra_repr(self: Module) -> str:
-    return ""
-
-
-_model: Any
-for _model in (BertLayer, BertModel, BertForSequenceClassification, BertForMaskedLM):
-    _model._options, _model.extra_repr = _options, _no_extra_repr
 
 
 def _config_from(settings: dict[str, Any]) -> BertConfig:

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from mezzo import _C
-from mezzo._C.models import BertConfig, BertForMaskedLM, BertForSequenceClassification, BertModel
+from mezzo._C.models import BertConfig
 from mezzo._optional import require
 from mezzo._support import warn
 
 CONFIG = "config.json"
 WEIGHT_FILES = (CONFIG, "model.safetensors", "model-*.safetensors", "model.safetensors.index.json")
-_MODELS = (BertModel, BertForSequenceClassification, BertForMaskedLM)
 
 Source = str | os.PathLike[str]
 
@@ -73,7 +72,7 @@ def from_pretrained(
     folder = str(model_folder(source, WEIGHT_FILES, revision))
     own = {k: settings.pop(k) for k in ["add_pooling_layer"] if k in settings}
     model = cls((config or BertConfig._read(folder)).replace(**settings), **own).eval()
-    missing, unexpected = _C.load_bert_weights(model, folder, ignore_mismatched_sizes)
+    missing, unexpected = _C.load_bert_weights(_C.nn.View(model), folder, ignore_mismatched_sizes)
     info = {"missing_keys": missing, "unexpected_keys": unexpected}
     if output_loading_info:
         return model, info
@@ -84,11 +83,8 @@ def from_pretrained(
 
 def save_pretrained(self: Any, folder: Source) -> None:
     """Writes config.json and model.safetensors, as transformers reads them."""
-    architecture = next(model.__name__ for model in _MODELS if isinstance(self, model))
-    _C.save_bert(self, self.config, architecture, os.fspath(folder))
+    _C.save_bert(_C.nn.View(self), self.config, self._cpp_class.__name__, os.fspath(folder))
 
 
 _class: Any = BertConfig
 _class.from_pretrained = staticmethod(_config_from_pretrained)
-for _class in _MODELS:
-    _class.from_pretrained, _class.save_pretrained = classmethod(from_pretrained), save_pretrained

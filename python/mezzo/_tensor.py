@@ -89,8 +89,8 @@ def __repr__(self: Tensor) -> str:
 def _as_kind(kind: type[Tensor], data: Tensor, requires_grad: bool) -> Tensor:
     if not issubclass(kind, Parameter):
         return data.requires_grad_(requires_grad)
-    parameter = kind.__new__(kind)
-    Parameter.__init__(parameter, data, requires_grad)
+    new: typing.Any = Parameter.__new__
+    parameter: Tensor = new(kind, data, requires_grad)
     return parameter
 
 

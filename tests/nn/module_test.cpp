@@ -45,6 +45,25 @@ TEST(Module, AFailedLoadChangesNothing) {
   EXPECT_EQ(model.gain.item<float>(), 1);
 }
 
+TEST(Module, LoadingDropsNoPrefixButAWrappers) {
+  Tied model;
+  const nn::LoadReport report =
+      model.load_state_dict({{"head.gain", zeros({})}, {"head.calls", zeros({}, kInt64)}}, false);
+  EXPECT_EQ(report.unexpected_keys.size(), 2);
+  EXPECT_EQ(model.gain.item<float>(), 1);
+  model.load_state_dict({{"module.gain", zeros({})}}, false);
+  EXPECT_EQ(model.gain.item<float>(), 0);
+}
+
+TEST(Module, ANameServesOneChild) {
+  Tied model;
+  EXPECT_EQ(message_of([&] { model.add<nn::Linear>("out", 4, 4); }),
+            "the module has a member 'out' already; give each its own name");
+  model.replace_module("out", std::make_shared<nn::Linear>(3, 2));
+  EXPECT_EQ(model.forward(arange(0, 5)).size(1), 2);
+  EXPECT_THROW(model.replace_module("out", std::make_shared<nn::ReLU>()), Error);
+}
+
 TEST(Module, HooksRunAroundAChildUntilRemoved) {
   nn::Sequential net;
   net.append<nn::Linear>(2, 2, false).append<nn::Dropout>(0.0);

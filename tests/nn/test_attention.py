@@ -7,7 +7,6 @@ import torch
 import mezzo
 import mezzo.nn.functional as F
 from mezzo import nn
-from mezzo.nn import transformer
 from tests.nn.twins import compare_step, make, twins
 from tests.support import assert_close, to_mezzo, to_torch
 
@@ -100,11 +99,7 @@ def test_decoder_layer(device):
 
 
 def test_whole_transformer(device):
-    def build(t):
-        kind = transformer.Transformer if t is mezzo else torch.nn.Transformer
-        return kind(8, 2, 2, 2, 16, 0.0, batch_first=True)
-
-    module, reference = twins(build, device)
+    module, reference = twins(make("Transformer", 8, 2, 2, 2, 16, 0.0, batch_first=True), device)
     mask = reference.generate_square_subsequent_mask(5)
     assert_close(module.generate_square_subsequent_mask(5, device), mask)
     masks = {"tgt_mask": mask, "src_key_padding_mask": padding(3, 7)}
@@ -125,8 +120,6 @@ def test_mistakes_are_explained():
         nn.MultiheadAttention(8, 3)
     with pytest.raises(ValueError, match="add_bias_kv=True is not supported"):
         nn.MultiheadAttention(8, 2, add_bias_kv=True)
-    with pytest.raises(ValueError, match="activation with parameters"):
-        nn.TransformerEncoderLayer(8, 2, activation=nn.PReLU())
     with pytest.raises(RuntimeError, match=r"key_padding_mask is \[5, 3\], but must be \[3, 5\]"):
         layer(x, x, x, key_padding_mask=mezzo.zeros(5, 3))
     with pytest.raises(RuntimeError, match="does not broadcast to the scores"):

@@ -54,6 +54,7 @@ def with_weights(name, key="weight", **options):
 
 LOSSES = {
     "MSELoss": make("MSELoss"),
+    "MSELoss by its old arguments": make("MSELoss", size_average=False),
     "L1Loss": make("L1Loss", reduction="sum"),
     "SmoothL1Loss": make("SmoothL1Loss", None, None, "none", 0.2),
     "HuberLoss": make("HuberLoss", "sum", 0.2),
@@ -65,6 +66,7 @@ LOSSES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:size_average")
 @pytest.mark.parametrize("name", LOSSES)
 def test_losses_match(name, device):
     of_classes = name in ("NLLLoss", "CrossEntropyLoss")
@@ -171,14 +173,13 @@ def test_pretrained_embeddings_share_their_table():
     assert frozen(mezzo.tensor([1])).tolist() == [[2, 2, 2]]
     assert not frozen.weight.requires_grad
     assert nn.Embedding(5, 3, _weight=table).weight.requires_grad
-    assert repr(frozen) == "Embedding(num_embeddings=5, embedding_dim=3, padding_idx=1)"
+    assert repr(frozen) == "Embedding(5, 3, padding_idx=1)"
 
 
 MISTAKES = [
-    (lambda z: nn.Embedding(3, 2, max_norm=1.0), ValueError, "max_norm=1.0 is not supported"),
-    (lambda z: nn.Embedding(3, 2, sparse=True), ValueError, "sparse=True is not supported"),
+    (lambda z: nn.Embedding(3, 2, max_norm=1.0)(z(1).long()), ValueError, "max_norm=1.0 is not"),
+    (lambda z: nn.Embedding(3, 2, sparse=True)(z(1).long()), ValueError, "sparse=True is not"),
     (lambda z: nn.Embedding(3, 2, _weight=z(2, 3)), RuntimeError, r"is \[2, 3\], not \[3, 2\]"),
-    (lambda z: nn.MSELoss(size_average=False), ValueError, "size_average=False"),
     (lambda z: nn.MSELoss(reduction="median"), ValueError, "median"),
     (lambda z: F.mse_loss(z(2), z(2), reduction="batchmean"), ValueError, "only for kl_div"),
     (lambda z: F.binary_cross_entropy(z(2) + 2, z(2)), RuntimeError, "from 0 to 1"),

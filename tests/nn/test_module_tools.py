@@ -105,7 +105,7 @@ def test_containers_and_listings(t, device):
     )
 
 
-def test_a_uniform_prefix_is_accepted_in_both_directions():
+def test_a_wrapper_s_prefix_is_accepted_in_both_directions():
     bare, other = nn.Sequential(nn.Linear(2, 2)), nn.Sequential(nn.Linear(2, 2))
     wrapped = nn.ModuleDict({"module": other})
     for source, target in ((wrapped, bare), (bare, wrapped)):
@@ -114,9 +114,8 @@ def test_a_uniform_prefix_is_accepted_in_both_directions():
         assert_close(bare[0].weight, other[0].weight, 0)
     partial = {"module.0.bias": mezzo.ones(2), "module.head": mezzo.ones(1)}
     assert bare.load_state_dict(partial, strict=False) == (["0.weight"], ["head"])
-    for state in ({"head": mezzo.ones(1)}, {}):
-        with pytest.raises(RuntimeError, match="no key matches"):
-            bare.load_state_dict(state, strict=False)
+    with pytest.warns(UserWarning, match="no key matches"):
+        bare.load_state_dict({"head": mezzo.ones(1)}, strict=False)
 
 
 @like_pytorch

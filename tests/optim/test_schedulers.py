@@ -30,6 +30,12 @@ ALL = SIMPLE | {
     "sequential": lambda s, o: s.SequentialLR(
         o, [SIMPLE[x](s, o) for x in ("linear", "cosine", "constant")], [4, 12]
     ),
+    **{
+        f"exponential_then_{name}": lambda s, o, name=name: s.SequentialLR(
+            o, [SIMPLE[x](s, o) for x in ("exponential", name)], [4]
+        )
+        for name in ("multiplicative", "lambda", "step", "restarts", "polynomial")
+    },
     "chained": lambda s, o: s.ChainedScheduler(
         [SIMPLE[x](s, o) for x in ("constant", "cosine", "step")]
     ),
@@ -115,3 +121,12 @@ def test_resumes_from_a_file(name, source):
     assert trace(second, range(7, STEPS)) == (
         expected if source is mezzo else pytest.approx(expected)
     )
+
+
+def test_a_multiplicative_part_of_a_sequence_carries_on_from_the_last_rate():
+    s, optimizer = mezzo.optim.lr_scheduler, mezzo.optim.SGD([mezzo.ones(1)], lr=1.0)
+    parts = [s.ExponentialLR(optimizer, 0.5), s.MultiplicativeLR(optimizer, lambda _: 0.9)]
+    scheduler = s.SequentialLR(optimizer, parts, [4])
+    for _ in range(4):
+        scheduler.step()
+    assert scheduler.get_last_lr() == [pytest.approx(0.1125)]

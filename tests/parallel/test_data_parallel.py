@@ -172,7 +172,7 @@ def test_wrappers_save_bare_names_and_load_prefixed_ones():
         source = Branching()
         target.load_state_dict({f"module.{name}": x for name, x in source.state_dict().items()})
         assert_same_state(target, source, 0)
-    with pytest.raises(RuntimeError, match="no key matches"):
+    with pytest.warns(UserWarning, match="no key matches"):
         model.load_state_dict({"other": mezzo.ones(1)}, strict=False)
 
 

@@ -5,21 +5,16 @@ from typing import Any
 
 from mezzo import _C, _followers
 from mezzo._structure import map_tensors
-from mezzo.optim.optimizer import FusedOptimizer, Optimizer
+from mezzo.optim.optimizer import Optimizer, parameters_of, step_unless
 
 _adapters: weakref.WeakKeyDictionary[Optimizer, _C.PythonSteppable] = weakref.WeakKeyDictionary()
 
 
-def steppable(optimizer: Optimizer) -> Any:
-    """What C++ steps. Only an optimizer with a `step` in Python makes the host wait to skip it."""
-    if isinstance(optimizer, FusedOptimizer) and type(optimizer).step is FusedOptimizer.step:
-        return optimizer.kernel
+def steppable(optimizer: Optimizer) -> _C.PythonSteppable:
+    """What stands for the optimizer in C++, which tells optimizers apart by it."""
     if optimizer not in _adapters:
         weak = weakref.proxy(optimizer)
-        _adapters[optimizer] = _C.PythonSteppable(
-            lambda: [p for group in weak.param_groups for p in group["params"]],
-            lambda: weak.__class__.step(weak),
-        )
+        _adapters[optimizer] = _C.PythonSteppable(lambda: parameters_of(weak))
     return _adapters[optimizer]
 
 
@@ -95,9 +90,12 @@ class GradScaler:
         """Divides the gradients by the scale and checks them. Call it before clipping."""
         self._scaler.unscale_(steppable(optimizer))
 
-    def step(self, optimizer: Optimizer) -> None:
-        """Steps, unless a gradient is not finite."""
-        self._scaler.step(steppable(optimizer))
+    def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        """Steps, unless a gradient is not finite. Further arguments are the step's."""
+        if self._enabled and "closure" in kwargs:
+            raise RuntimeError("GradScaler: a closure would make gradients that are not unscaled")
+        overflow = self._scaler.overflow_for(steppable(optimizer))
+        return step_unless(optimizer, optimizer.step, overflow, *args, **kwargs)
 
     def update(self, new_scale: float | None = None) -> None:
         self._scaler.update()

@@ -8,11 +8,11 @@ from typing import Any
 
 from mezzo import _C
 from mezzo._C import Tensor
-from mezzo._C.nn import Module
 from mezzo._structure import map_tensors
 from mezzo.amp.grad_scaler import load_state, state_of, steppable
 from mezzo.nn._hooks import set_policy
-from mezzo.optim.optimizer import Optimizer
+from mezzo.nn.modules.module import Module
+from mezzo.optim.optimizer import Optimizer, step_unless
 
 __all__ = ["initialize", "load_state_dict", "master_params", "scale_loss", "state_dict"]
 
@@ -41,6 +41,11 @@ def _convert_inputs(dtype: _C.dtype, _: Module, args: Any, kwargs: Any) -> Any:
 
 def _convert_outputs(dtype: _C.dtype, _: Module, args: Any, outputs: Any) -> Any:
     return _convert(dtype, outputs)
+
+
+def _step(optimizer: Any, step: Any, *args: Any, **kwargs: Any) -> Any:
+    overflow = optimizer._mixed_precision.overflow_for(steppable(optimizer))
+    return step_unless(optimizer, step, overflow, *args, **kwargs)
 
 
 def initialize(
@@ -85,7 +90,7 @@ def initialize(
         model.register_forward_hook(functools.partial(_convert_outputs, cast_model_outputs))
     for optimizer in _listed(optimizers):
         optimizer._mixed_precision = mixed
-        optimizer.step = functools.partial(mixed.step, steppable(optimizer))
+        optimizer.step = functools.partial(_step, optimizer, optimizer.step)
     return models if optimizers is None else (models, optimizers)
 
 

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from mezzo import _C
 from mezzo._C import ProcessGroup
 from mezzo._structure import map_tensors
 from mezzo.distributed._collectives import broadcast_object
 from mezzo.distributed._group import resolved
-from mezzo.optim.optimizer import FusedOptimizer, Params
+from mezzo.optim.optimizer import FusedOptimizer, Params, parameters_of
 
 
 class ZeroRedundancyOptimizer(FusedOptimizer):
@@ -29,15 +28,14 @@ class ZeroRedundancyOptimizer(FusedOptimizer):
             )
         make: Any = optimizer_class
         plain: FusedOptimizer = make(params, **defaults)
-        super().__init__(
-            plain._algorithm, [dict(group) for group in plain.param_groups], plain.defaults
-        )
+        self._algorithm, self._state_names = plain._algorithm, plain._state_names
+        super().__init__(plain.param_groups, plain.defaults)
         self._group = resolved(process_group)
-        _C.shard_state(self.kernel, self._group)
+        self._kernel.shard(self._group)
         self._consolidated: tuple[list[int], dict[int, Any]] | None = None
 
     def _versions(self) -> list[int]:
-        return [parameter._version for parameter in self._parameters()]
+        return [parameter._version for parameter in parameters_of(self)]
 
     def consolidate_state_dict(self, to: int = 0) -> None:
         """Brings all state to the CPU of rank `to`, for `state_dict`. Every rank must call it."""
@@ -60,4 +58,8 @@ class ZeroRedundancyOptimizer(FusedOptimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
+        self._kernel.follow()
+        for parameter in parameters_of(self):
+            if not self._kernel.owns(parameter):
+                self.state.pop(parameter, None)
         self._consolidated = None

@@ -7,7 +7,7 @@ only implementation is all three.
 from typing import Any
 
 from mezzo._C.functions import ones
-from mezzo.optim.optimizer import FusedOptimizer, Params
+from mezzo.optim.optimizer import FusedOptimizer, Params, Rate
 
 __all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "Lamb", "RMSprop"]
 
@@ -15,10 +15,12 @@ __all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "Lamb", "RMSprop"]
 class SGD(FusedOptimizer):
     """Stochastic gradient descent, with optional momentum."""
 
+    _algorithm, _state_names = "sgd", ("momentum_buffer",)
+
     def __init__(
         self,
         params: Params,
-        lr: float = 1e-3,
+        lr: Rate = 1e-3,
         momentum: float = 0,
         dampening: float = 0,
         weight_decay: float = 0,
@@ -26,6 +28,7 @@ class SGD(FusedOptimizer):
         *,
         maximize: bool = False,
         foreach: bool | None = None,
+        differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
         defaults = dict(
@@ -35,25 +38,30 @@ class SGD(FusedOptimizer):
             weight_decay=weight_decay,
             nesterov=nesterov,
             maximize=maximize,
+            foreach=foreach,
+            differentiable=differentiable,
+            fused=fused,
         )
-        super().__init__("sgd", params, defaults)
+        super().__init__(params, defaults)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         # PyTorch knows the first step, which is not dampened, by its lack of a buffer.
         for group in self.param_groups:
             for parameter in group["params"] if group["dampening"] else []:
-                if "momentum_buffer" in self.state[parameter]:
+                if self.state.get(parameter, {}).get("momentum_buffer") is not None:
                     self.state[parameter].setdefault("step", ones((), device=parameter.device))
 
 
 class Adam(FusedOptimizer):
     """Adam (Kingma and Ba, 2015)."""
 
+    _algorithm, _state_names = "adam", ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+
     def __init__(
         self,
         params: Params,
-        lr: float = 1e-3,
+        lr: Rate = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0,
@@ -62,6 +70,7 @@ class Adam(FusedOptimizer):
         foreach: bool | None = None,
         maximize: bool = False,
         capturable: bool = False,
+        differentiable: bool = False,
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
@@ -72,9 +81,13 @@ class Adam(FusedOptimizer):
             weight_decay=weight_decay,
             amsgrad=amsgrad,
             maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
             decoupled_weight_decay=decoupled_weight_decay,
         )
-        super().__init__("adam", params, defaults)
+        super().__init__(params, defaults)
 
 
 class AdamW(Adam):
@@ -83,7 +96,7 @@ class AdamW(Adam):
     def __init__(
         self,
         params: Params,
-        lr: float = 1e-3,
+        lr: Rate = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
@@ -92,6 +105,7 @@ class AdamW(Adam):
         maximize: bool = False,
         foreach: bool | None = None,
         capturable: bool = False,
+        differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
         super().__init__(
@@ -102,17 +116,29 @@ class AdamW(Adam):
             weight_decay,
             amsgrad,
             maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
             decoupled_weight_decay=True,
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # The state may be Adam's.
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True
 
 
 class RMSprop(FusedOptimizer):
     """Divides the gradient by a moving root mean square, or if `centered` by its deviation."""
 
+    _algorithm, _state_names = "rmsprop", ("square_avg", "grad_avg", "momentum_buffer")
+
     def __init__(
         self,
         params: Params,
-        lr: float = 1e-2,
+        lr: Rate = 1e-2,
         alpha: float = 0.99,
         eps: float = 1e-8,
         weight_decay: float = 0,
@@ -121,6 +147,7 @@ class RMSprop(FusedOptimizer):
         capturable: bool = False,
         foreach: bool | None = None,
         maximize: bool = False,
+        differentiable: bool = False,
     ) -> None:
         defaults = dict(
             lr=lr,
@@ -130,17 +157,22 @@ class RMSprop(FusedOptimizer):
             momentum=momentum,
             centered=centered,
             maximize=maximize,
+            capturable=capturable,
+            foreach=foreach,
+            differentiable=differentiable,
         )
-        super().__init__("rmsprop", params, defaults)
+        super().__init__(params, defaults)
 
 
 class Adagrad(FusedOptimizer):
     """Divides the gradient by the root of its summed squares (Duchi et al., 2011)."""
 
+    _algorithm, _state_names = "adagrad", ("sum",)
+
     def __init__(
         self,
         params: Params,
-        lr: float = 1e-2,
+        lr: Rate = 1e-2,
         lr_decay: float = 0,
         weight_decay: float = 0,
         initial_accumulator_value: float = 0,
@@ -148,6 +180,7 @@ class Adagrad(FusedOptimizer):
         foreach: bool | None = None,
         *,
         maximize: bool = False,
+        differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
         defaults = dict(
@@ -157,17 +190,22 @@ class Adagrad(FusedOptimizer):
             initial_accumulator_value=initial_accumulator_value,
             eps=eps,
             maximize=maximize,
+            foreach=foreach,
+            differentiable=differentiable,
+            fused=fused,
         )
-        super().__init__("adagrad", params, defaults)
+        super().__init__(params, defaults)
 
 
 class LAMB(FusedOptimizer):
     """AdamW whose step is scaled to the norm of each parameter (You et al., 2020)."""
 
+    _algorithm, _state_names = "lamb", ("exp_avg", "exp_avg_sq")
+
     def __init__(
         self,
         params: Params,
-        lr: float = 1e-3,
+        lr: Rate = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-6,
         weight_decay: float = 1e-2,
@@ -175,7 +213,7 @@ class LAMB(FusedOptimizer):
         maximize: bool = False,
     ) -> None:
         defaults = dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, maximize=maximize)
-        super().__init__("lamb", params, defaults)
+        super().__init__(params, defaults)
 
 
 Lamb = LAMB

@@ -2,4 +2,3 @@
 
 from mezzo.nn.parallel.data_parallel import DataParallel as DataParallel
 from mezzo.nn.parallel.distributed import DistributedDataParallel as DistributedDataParallel
-from mezzo.nn.parallel.sync_batch_norm import SyncBatchNorm as SyncBatchNorm

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 
 from mezzo import _C
 from mezzo._C import Tensor
-from mezzo._C.nn import Module, Parameter, _Wrapper
 from mezzo._structure import Rebuild, map_tensors, take_apart
+from mezzo.nn.modules.module import Module
+from mezzo.nn.parameter import Parameter
 
 Device = _C.device | str | int
 
 _CONTAINERS = (list, tuple, dict)
+# Each replica has its own of these, and shares the module's dictionaries of hooks.
+_OWN = {"_parameters", "_buffers", "_modules", "_cpp_module", "_cpp_blueprint"}
+_HOOKS = {name for name in vars(Module()) if "hooks" in name}
 
 
 def _structure_of(module: Module) -> list[typing.Any]:
@@ -19,10 +23,10 @@ def _structure_of(module: Module) -> list[typing.Any]:
     return [
         (
             part,
-            part._options(),
-            part._hooks,
-            part._names("buffer"),
-            {id(x): x for x in part.parameters(recurse=False)},
+            type(part),
+            list(part._modules.items()),
+            [(name, x is None) for name, x in part._buffers.items()],
+            {(name, id(x)): x for name, x in part._parameters.items()},
         )
         for part in module.modules()
     ]
@@ -40,7 +44,9 @@ def _attributes_of(module: Module, known: dict[str, typing.Any]) -> dict[str, ty
     return {
         name: value
         for name, value in vars(module).items()
-        if known.get(name, known) is not value and not module._kind_of(name) and _is_shared(value)
+        if known.get(name, known) is not value
+        and name not in _OWN
+        and (name in _HOOKS or _is_shared(value))
     }
 
 
@@ -56,7 +62,7 @@ def _replicate(module: Module) -> Module:
     return copy.deepcopy(module, memo)
 
 
-class DataParallel(_Wrapper):
+class DataParallel(Module):
     """Divides each batch among lasting replicas of a module, each with its own thread and stream.
 
     `device_ids` defaults to all GPUs, or without any to the module's own device. It may list a
@@ -64,6 +70,7 @@ class DataParallel(_Wrapper):
     """
 
     module: typing.Any
+    _is_wrapper = True
 
     def __init__(
         self,
@@ -111,21 +118,19 @@ class DataParallel(_Wrapper):
 class _Replicas:
     def __init__(self, module: Module, devices: Sequence[Device]) -> None:
         self.modules = [module, *(_replicate(module) for _ in devices[1:])]
-        self.runner = _C.Replicas(self.modules, list(devices))
-        self._structure, self._epoch = _structure_of(module), _C.recording_epoch()
-        self._twins = [
-            (part, twins)
-            for part, *twins in zip(*(x.modules() for x in self.modules), strict=True)
-            if not type(part).__module__.startswith("mezzo._C")
-        ]
+        self.runner = _C.Replicas([_C.nn.View(x) for x in self.modules], list(devices))
+        self._structure = _structure_of(module)
+        self._twins = list(zip(*(x.modules() for x in self.modules), strict=True))
 
     def follow(self, module: Module) -> bool:
         """Passes the module's plain attributes on. False if it needs new replicas."""
-        if self._epoch != (epoch := _C.recording_epoch()):
-            if _structure_of(module) != self._structure:
-                return False
-            self._epoch = epoch
-        for part, twins in self._twins:
+        if _structure_of(module) != self._structure:
+            return False
+        for part, *twins in self._twins:
             for twin in twins:
-                vars(twin).update(_attributes_of(part, vars(twin)))
+                for name, value in _attributes_of(part, vars(twin)).items():
+                    if name in vars(twin).get("_cpp_options", ()):
+                        setattr(twin, name, value)
+                    else:
+                        vars(twin)[name] = value
         return True

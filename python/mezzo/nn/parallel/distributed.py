@@ -1,15 +1,17 @@
 """One copy of a module in each process."""
 
 import typing
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from mezzo import _C, _followers
-from mezzo._C.nn import Module, _Wrapper
 from mezzo._structure import map_tensors
 from mezzo.amp import opt_level
 from mezzo.distributed._collectives import broadcast_object
 from mezzo.distributed._group import resolved
+from mezzo.nn.modules.module import Module
+from mezzo.optim.optimizer import parameters_of
 
 Device = _C.device | str | int
 
@@ -23,7 +25,7 @@ def _declared_rules(module: Module) -> dict[str, _C.BufferRule]:
     }
 
 
-class DistributedDataParallel(_Wrapper):
+class DistributedDataParallel(Module):
     """Averages gradients across the ranks while the backward pass runs.
 
     All ranks so take the same steps, and a scaler skips the same ones. `communication_dtype` may be
@@ -34,6 +36,7 @@ class DistributedDataParallel(_Wrapper):
     """
 
     module: typing.Any
+    _is_wrapper = True
 
     def __init__(
         self,
@@ -72,10 +75,13 @@ class DistributedDataParallel(_Wrapper):
         rules = _declared_rules(self.module)
         self.process_group = group
         self._synchronizer = _C.Synchronizer(
-            self.module, group, megabytes, dtype, rules, broadcast_buffers, init_sync
+            _C.nn.View(self.module), group, megabytes, dtype, rules, broadcast_buffers, init_sync
         )
+        self._connected = weakref.ref(self.module)
 
     def forward(self, *args: typing.Any, **kwargs: typing.Any) -> typing.Any:
+        if self._connected() is not self.module:
+            self._connect(self.process_group, init_sync=True)
         if ids := self.device_ids:
             args, kwargs = map_tensors(lambda x: x.to(ids[0]), (args, kwargs))
         return self._synchronizer.run(lambda: self.module(*args, **kwargs))
@@ -118,7 +124,7 @@ class DistributedDataParallel(_Wrapper):
 
         def follows(kind: str, follower: typing.Any) -> bool:
             optimizer = follower.optimizer if kind == "scheduler" else follower
-            return kind == "scaler" or any(id(x) in own for x in optimizer._parameters())
+            return kind == "scaler" or any(id(x) in own for x in parameters_of(optimizer))
 
         found = {name: x for name, x in _followers.living.items() if follows(name[0], x)}
         states = {name: follower.state_dict() for name, follower in found.items()}
@@ -136,7 +142,8 @@ class DistributedDataParallel(_Wrapper):
 
     def __getstate__(self) -> dict[str, typing.Any]:
         state = super().__getstate__()
-        return {k: v for k, v in state.items() if k not in ("process_group", "_synchronizer")}
+        tied = "process_group", "_synchronizer", "_connected"
+        return {name: value for name, value in state.items() if name not in tied}
 
     def __setstate__(self, state: dict[str, typing.Any]) -> None:
         super().__setstate__(state)

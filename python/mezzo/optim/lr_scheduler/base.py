@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from mezzo import _followers
+from mezzo._C import Tensor
 from mezzo.optim.optimizer import Optimizer
 
 
@@ -21,11 +22,20 @@ def per_group(optimizer: Optimizer, name: str, value: Any) -> list[Any]:
     return values
 
 
+def set_rate(group: dict[str, Any], rate: Any) -> None:
+    """A rate that is a tensor stays that tensor, which others may hold."""
+    if isinstance(group["lr"], Tensor):
+        group["lr"].fill_(float(rate))
+    else:
+        group["lr"] = rate
+
+
 class LRScheduler:
     """The base of all schedulers. A subclass defines `get_lr`."""
 
     # True during the step that a constructor takes.
     _is_initial = False
+    _get_lr_called_within_step = False
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
@@ -38,7 +48,7 @@ class LRScheduler:
                 )
         self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
         self.last_epoch = last_epoch
-        self._start()
+        self._initial_step()
 
     def _attach(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
@@ -47,16 +57,20 @@ class LRScheduler:
         _followers.enrol("scheduler", self)
         self._last_lr = self._rates()
 
-    def _start(self) -> None:
+    def _initial_step(self) -> None:
         self._step_count = 0
         self._is_initial = True
         self.step()
         self._is_initial = False
 
     def _restart(self) -> None:
-        """Takes the first step again, as a part of a sequence whose turn has come."""
+        """Takes the first step again, as the first part of a sequence."""
         self.last_epoch = -1
-        self._start()
+        self._initial_step()
+
+    def _take_over(self) -> None:
+        """Starts as a later part of a sequence."""
+        self._update_lr(0)
 
     def _rates(self) -> list[float]:
         return [float(group["lr"]) for group in self.optimizer.param_groups]
@@ -64,7 +78,7 @@ class LRScheduler:
     def _set_rates(self, rates: Iterable[float]) -> None:
         # Groups that were added after the scheduler was made may keep their rate.
         for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
-            group["lr"] = rate
+            set_rate(group, rate)
         self._last_lr = self._rates()
 
     def get_lr(self) -> list[float]:
@@ -82,8 +96,15 @@ class LRScheduler:
     def step(self, epoch: int | None = None) -> None:
         """Moves on by one step, or to `epoch`."""
         self._step_count += 1
+        self._update_lr(epoch)
+
+    def _update_lr(self, epoch: int | None = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
+        self._get_lr_called_within_step = True
+        try:
+            self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
+        finally:
+            self._get_lr_called_within_step = False
 
     def state_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "optimizer"}

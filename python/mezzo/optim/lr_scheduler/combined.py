@@ -23,6 +23,15 @@ class _Combined(LRScheduler):
             require(not isinstance(part, ReduceLROnPlateau), f"{name} cannot pass on a metric")
         self._schedulers = list(schedulers)
 
+    def _reset_rates(self) -> None:
+        self._set_rates(
+            group.get("initial_lr", group["lr"]) for group in self.optimizer.param_groups
+        )
+
+    def _take_over(self) -> None:
+        self._reset_rates()
+        self._restart()
+
     def state_dict(self) -> dict[str, Any]:
         parts = [part.state_dict() for part in self._schedulers]
         return super().state_dict() | {"_schedulers": parts}
@@ -72,11 +81,6 @@ class SequentialLR(_Combined):
         self.last_epoch = last_epoch + 1
         self._restart()
 
-    def _reset_rates(self) -> None:
-        self._set_rates(
-            group.get("initial_lr", group["lr"]) for group in self.optimizer.param_groups
-        )
-
     def _restart(self) -> None:
         self._reset_rates()
         self._schedulers[bisect_right(self._milestones, 0)]._restart()
@@ -90,8 +94,7 @@ class SequentialLR(_Combined):
         if epoch is not None:
             part.step(own_step)
         elif own_step == 0:
-            self._reset_rates()
-            part._restart()
+            part._take_over()
         else:
             part.step()
         self._last_lr = self._rates()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import SupportsFloat
 
-from mezzo.optim.lr_scheduler.base import LRScheduler, per_group, require
+from mezzo.optim.lr_scheduler.base import LRScheduler, per_group, require, set_rate
 from mezzo.optim.optimizer import Optimizer
 
 
@@ -50,7 +50,7 @@ class ReduceLROnPlateau(LRScheduler):
         for group, floor in zip(self.optimizer.param_groups, self.min_lrs, strict=True):
             lower = max(float(group["lr"]) * self.factor, floor)
             if float(group["lr"]) - lower > self.eps:
-                group["lr"] = lower
+                set_rate(group, lower)
 
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
         metric = float(metrics)

@@ -1,0 +1,3 @@
+"""Where PyTorch programs import this from."""
+
+from mezzo._handles import RemovableHandle as RemovableHandle
