@@ -60,3 +60,4 @@ def test_an_extension_builds_against_the_package(tmp_path):
     output = run(sys.executable, source / "train.py", PYTHONPATH=path)
     assert "Highway(" in output
     assert last_figure(output) < 0.02
+    run(sys.executable, ROOT / "tests" / "extension_checks.py", PYTHONPATH=path)

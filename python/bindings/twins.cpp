@@ -205,7 +205,9 @@ class Twin : public nn::Delegate {
         "' cannot be replaced, since C++ code keeps a handle to it; let that code keep the ",
         "reference that register_parameter returns");
     const Tensor view = member.tensor.view(member.tensor.shape());
-    kept->second.impl() = view.impl();
+    if (kept->second.storage() != view.storage()) kept->second.set_data(view);
+    kept->second.impl().history = view.impl().history;
+    kept->second.impl().is_parameter = false;
   }
 
   nn::Module& module_;

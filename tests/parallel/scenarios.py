@@ -181,6 +181,15 @@ def no_sync_is_decided_by_the_backward_pass(device, rank, size):
 
 
 @scenario
+def a_layer_may_be_replaced_after_wrapping(device, rank, size):
+    model = wrapped(Branching, device)
+    head = model.module.head
+    model.module.head = made(nn.Linear, device, head.in_features, head.out_features, seed=rank)
+    trainer(model, momentum(model))(mine(batch(0, device)))
+    assert_equal_on_all_ranks(listed(model))
+
+
+@scenario
 def the_model_may_be_called_twice(device, rank, size):
     model, reference = (wrapped(Masked, device, nn.SyncBatchNorm), made(Masked, device))
     first, second = batch(0, device), batch(1, device)

@@ -8,6 +8,7 @@ from mezzo._C import Tensor
 from mezzo.nn import functional as F
 from mezzo.nn.modules.module import Module
 from mezzo.nn.modules.utils import Sizes, _ntuple, blank_parameter, joined, settings
+from mezzo.nn.parameter import Parameter
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 
@@ -46,7 +47,7 @@ class _ConvNd(Module):
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding = sizes
         self.transposed, self.padding_mode = transposed, padding_mode
-        self.register_parameter("weight", blank_parameter(self._weight_shape(), device, dtype))
+        self.weight = Parameter(_C.nn.empty_convolution_weight(self._weight_shape(), device, dtype))
         self.register_parameter("bias", blank_parameter(out_channels, device, dtype, bias))
         self.reset_parameters()
 
