@@ -10,6 +10,7 @@
 #include "mezzo/io/json.h"
 #include "mezzo/io/safetensors.h"
 #include "mezzo/io/structure.h"
+#include "mezzo/io/torch/archive.h"
 
 namespace mezzo::io {
 namespace {
@@ -31,12 +32,6 @@ std::string checksum_of(const Header& header, const Checksums& tensors) {
   uint32_t crc = crc32_of(std::as_bytes(std::span(header.metadata.at(kStructureKey))));
   for (const auto& entry : tensors) crc = crc32_of(std::as_bytes(std::span(&entry.second, 1)), crc);
   return std::to_string(crc);
-}
-
-std::span<const std::byte> bytes_in(const Tensor& host) {
-  if (host.numel() == 0) return {};
-  return {static_cast<const std::byte*>(host.data()),
-          static_cast<size_t>(host.numel() * size_of(host.dtype()))};
 }
 
 class Reader {
@@ -101,14 +96,10 @@ class Reader {
 
   /// Says what a file is that does not start as safetensors does.
   [[noreturn]] void refuse_foreign(std::string_view start) const {
-    const char* const advice =
-        ". Loading one can run code, so Mezzo never does; convert it with the safetensors package";
-    if (start.starts_with("PK\3\4"))
-      refuse("is a zip archive, such as the pickles that torch.save writes", advice);
     const bool binary_pickle = start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
     if (binary_pickle || start.starts_with("(dp") || start.starts_with("(lp") ||
         start.starts_with("}q") || start.starts_with("]q")) {
-      refuse("is a pickle", advice);
+      refuse("is a pickle, but not one of torch.save's, which are the only ones that Mezzo reads");
     }
     if (start.starts_with("version h")) refuse("is a Git LFS pointer; fetch the file itself");
     refuse("is malformed: it does not start as a safetensors file does");
@@ -250,6 +241,10 @@ Checksums write_tensors(const Structure& structure, const Sink& sink) {
 void save(const Value& value, const Sink& sink, const SaveOptions& options) {
   abandon_recording("saves a checkpoint");
   Structure structure = as_bad_value([&] { return encode_structure(value); });
+  if (options.format == Format::kTorch) {
+    torch::save(value, sink, options);
+    return;
+  }
   Header header = as_bad_value([&] { return header_for(structure, options); });
   // The checksum comes first in the file, and a sink cannot go back, so this takes two passes.
   const Checksums checksums = write_tensors(structure, [](auto) {});
@@ -259,8 +254,7 @@ void save(const Value& value, const Sink& sink, const SaveOptions& options) {
   sink(std::as_bytes(std::span(&length, 1)));
   sink(std::as_bytes(std::span(json)));
   for (const auto& [name, written] : write_tensors(structure, sink)) {
-    MEZZO_CHECK(written == checksums.at(name), "save: '", name,
-                "' changed while it was being saved; while training goes on, save a clone");
+    MEZZO_CHECK(written == checksums.at(name), "save: '", name, "'", kChangedWhileSaved);
   }
 }
 
@@ -274,6 +268,9 @@ Tensor restore_device(const Tensor& tensor, Device saved_on) {
 
 Value load(const Source& source, const Placement& place, const RoleRestorer& restore_role) {
   abandon_recording("loads a checkpoint");
+  if (source.seek) {
+    if (auto value = torch::try_load(source, place, restore_role)) return std::move(*value);
+  }
   return Reader(source).run(place, restore_role);
 }
 

@@ -3,7 +3,7 @@
 #include "mezzo/io/files.h"
 #include "mezzo/io/value.h"
 
-/// Nested values as safetensors files. See docs/checkpoints.md.
+/// Nested values as safetensors files, or as those of `torch.save`. See docs/checkpoints.md.
 namespace mezzo::io {
 
 /// Raised whenever older readers would misread a file. Every earlier version stays readable.
@@ -21,7 +21,10 @@ struct Role {
   friend bool operator==(const Role&, const Role&) = default;
 };
 
+enum class Format : uint8_t { kSafetensors, kTorch };
+
 struct SaveOptions {
+  Format format = Format::kSafetensors;
   /// By default no tensor has a role.
   std::function<Role(const Tensor&)> role_of;
 };
@@ -38,7 +41,8 @@ Tensor restore_device(const Tensor& tensor, Device saved_on);
 /// Gives a placed tensor the role that it was saved with, if it had one.
 using RoleRestorer = std::function<Tensor(const Tensor& tensor, Role role)>;
 
-/// A safetensors file from elsewhere gives a dictionary of its tensors.
+/// Knows the format by the contents. A safetensors file from elsewhere gives a dictionary of its
+/// tensors. For a file of `torch.save`, `place` is given whole storages, as vectors.
 Value load(const Source& source, const Placement& place = restore_device,
            const RoleRestorer& restore_role = {});
 Value load(const std::filesystem::path& path, std::optional<Device> map_location = {});

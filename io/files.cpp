@@ -40,6 +40,10 @@ class File {
     return checked(blamed_, [&] { return ::read(descriptor_, buffer.data(), buffer.size()); });
   }
 
+  void seek(int64_t position) const {
+    checked(blamed_, [&] { return lseek(descriptor_, position, SEEK_SET); });
+  }
+
   Sink sink() const {
     return [this](std::span<const std::byte> rest) {
       while (!rest.empty()) {
@@ -73,16 +77,20 @@ Source open_file(const fs::path& path) {
   checked(path, [&] { return fstat(file->descriptor(), &status); });
   if (!S_ISREG(status.st_mode)) throw FileError(S_ISDIR(status.st_mode) ? EISDIR : ESPIPE, path);
   return {concat(path), status.st_size,
-          [file](std::span<std::byte> buffer) { return file->read(buffer); }};
+          [file](std::span<std::byte> buffer) { return file->read(buffer); },
+          [file](int64_t position) { file->seek(position); }};
 }
 
 Source open_memory(std::span<const std::byte> bytes) {
-  return {"the buffer", std::ssize(bytes), [bytes](std::span<std::byte> buffer) mutable {
-            const size_t count = std::min(bytes.size(), buffer.size());
-            std::copy_n(bytes.begin(), count, buffer.begin());
-            bytes = bytes.subspan(count);
-            return count;
-          }};
+  const auto rest = std::make_shared<std::span<const std::byte>>(bytes);
+  const auto read = [rest](std::span<std::byte> buffer) {
+    const size_t count = std::min(rest->size(), buffer.size());
+    std::copy_n(rest->begin(), count, buffer.begin());
+    *rest = rest->subspan(count);
+    return count;
+  };
+  return {"the buffer", std::ssize(bytes), read,
+          [rest, bytes](int64_t position) { *rest = bytes.subspan(position); }};
 }
 
 void write_atomically(const fs::path& path, const std::function<void(const Sink&)>& produce) {

@@ -18,13 +18,15 @@ struct FileError : Error {
 /// Takes all the bytes, or raises.
 using Sink = std::function<void(std::span<const std::byte>)>;
 
-/// Bytes that are read once, in order.
+/// Bytes to read.
 struct Source {
   /// For messages.
   std::string name;
   int64_t size = 0;
   /// Fills a leading part of the buffer and returns its length, which is 0 only at the end.
   std::function<size_t(std::span<std::byte>)> read;
+  /// Moves to a distance from the start. Only the files of `torch.save` need it.
+  std::function<void(int64_t)> seek;
 };
 
 Source open_file(const std::filesystem::path& path);

@@ -35,6 +35,8 @@ class Encoder {
     if (const auto* dict = value.get_if<Dict>()) return tagged("dict", encode_entries(*dict));
     if (const auto* number = value.get_if<double>(); number != nullptr && !std::isfinite(*number))
       return tagged("float", std::isnan(*number) ? "nan" : *number > 0 ? "inf" : "-inf");
+    MEZZO_CHECK_AS(ValueError, !value.get_if<Bytes>() && !value.get_if<Object>(), "the value at '",
+                   path(), "' is of a kind that can be loaded, but not saved");
     if (const auto* big = value.get_if<BigInt>()) {
       MEZZO_CHECK_AS(ValueError, big->digits.size() <= kMostIntegerDigits, "the integer at '",
                      path(), "' has more than ", kMostIntegerDigits, " digits");

@@ -4,9 +4,9 @@ namespace mezzo::io {
 
 void Value::fail_to_be(const Value& wanted) const {
   constexpr std::array<const char*, std::variant_size_v<Variant>> kKinds = {
-      "None",    "a boolean",   "an integer", "an integer beyond 64 bits",
-      "a float", "a string",    "a tensor",   "a list",
-      "a tuple", "a dictionary"};
+      "None",    "a boolean",    "an integer",        "an integer beyond 64 bits",
+      "a float", "a string",     "a tensor",          "a list",
+      "a tuple", "a dictionary", "a string of bytes", "an object"};
   fail(kKinds[held_.index()], " stands where ", kKinds[wanted.held_.index()], " is needed");
 }
 

@@ -23,12 +23,22 @@ struct Tuple {
 using Key = std::variant<std::string, int64_t>;
 /// Keeps its order.
 using Dict = std::vector<std::pair<Key, Value>>;
+/// Python's bytes. Like an Object, it comes only from a file of `torch.save`, and cannot be saved.
+struct Bytes {
+  std::string data;
+};
+/// Another of Python's values, such as a "set" or a "numpy.ndarray". docs/checkpoints.md lists
+/// them.
+struct Object {
+  std::string type;
+  List fields;
+};
 
 /// What a checkpoint holds: tensors and plain values, nested.
 class Value {
  public:
-  using Variant =
-      std::variant<None, bool, int64_t, BigInt, double, std::string, Tensor, List, Tuple, Dict>;
+  using Variant = std::variant<None, bool, int64_t, BigInt, double, std::string, Tensor, List,
+                               Tuple, Dict, Bytes, Object>;
 
   Value() = default;
   template <class T>

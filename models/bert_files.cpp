@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char *kConfig = "config.json", *kWeights = "model.safetensors",
-                     *kShards = "model.safetensors.index.json";
+                     *kTorchWeights = "pytorch_model.bin";
 constexpr std::string_view kPrefix = "bert.";
 
 /// Runs `read` on the contents of a JSON file, and names that file in any error.
@@ -106,20 +106,24 @@ std::string json_of(const BertConfig& config, const std::string& architecture) {
   return io::to_json(json) + '\n';
 }
 
+std::set<fs::path> shards_in(const fs::path& index_file) {
+  return read_json(index_file, [&](const io::Value& index) {
+    std::set<fs::path> files;
+    for (const auto& entry : index["weight_map"].as<io::Dict>())
+      files.insert(index_file.parent_path() / fs::path(entry.second.as<std::string>()).filename());
+    return files;
+  });
+}
+
 std::set<fs::path> weight_files(const fs::path& folder) {
   MEZZO_CHECK_AS(ValueError, !fs::exists(folder / "adapter_config.json"), folder.string(),
                  " holds an adapter, which Mezzo does not apply; merge it into the weights first");
-  if (fs::exists(folder / kWeights)) return {folder / kWeights};
-  MEZZO_CHECK_AS(ValueError, fs::exists(folder / kShards), folder.string(), " has no ", kWeights,
-                 fs::exists(folder / "pytorch_model.bin")
-                     ? "; to convert pytorch_model.bin, load and save it with transformers"
-                     : "");
-  return read_json(folder / kShards, [&](const io::Value& index) {
-    std::set<fs::path> files;
-    for (const auto& entry : index["weight_map"].as<io::Dict>())
-      files.insert(folder / fs::path(entry.second.as<std::string>()).filename());
-    return files;
-  });
+  for (const std::string name : {kWeights, kTorchWeights}) {
+    if (fs::exists(folder / name)) return {folder / name};
+    if (const fs::path index = folder / (name + ".index.json"); fs::exists(index))
+      return shards_in(index);
+  }
+  fail<ValueError>(folder.string(), " has no ", kWeights, " and no ", kTorchWeights);
 }
 
 /// One name for a weight, however a model or a file spells it.

@@ -4,7 +4,7 @@
 
 #include "mezzo/models/bert.h"
 
-/// BERT in the folders of Hugging Face's transformers: `config.json` and safetensors weights.
+/// BERT in the folders of Hugging Face's transformers: `config.json`, and weights in either format.
 namespace mezzo::models {
 
 /// Raises for a file that describes another kind of model, or something that these do not do.

@@ -95,21 +95,29 @@ class Converter {
   std::vector<py::handle> path_;
 };
 
-py::object object_from(const Value& value) {
+/// `rebuild` makes an Object of its type and its fields.
+py::object object_from(const Value& value, const py::object& rebuild) {
+  const auto list_of = [&](const List& items) {
+    py::list list;
+    for (const Value& item : items) list.append(object_from(item, rebuild));
+    return list;
+  };
   if (const auto* flag = value.get_if<bool>()) return py::bool_(*flag);
   if (const auto* integer = value.get_if<int64_t>()) return py::int_(*integer);
   if (const auto* big = value.get_if<BigInt>()) return py::int_(py::str(big->digits));
   if (const auto* number = value.get_if<double>()) return py::float_(*number);
   if (const auto* text = value.get_if<std::string>()) return py::str(*text);
+  if (const auto* bytes = value.get_if<Bytes>()) return py::bytes(bytes->data);
   if (const auto* tensor = value.get_if<Tensor>()) return py::cast(*tensor);
+  if (const auto* object = value.get_if<Object>())
+    return rebuild(object->type, list_of(object->fields));
   if (value.get_if<None>() != nullptr) return py::none();
   if (const auto* entries = value.get_if<Dict>()) {
     py::dict dict;
-    for (const auto& [key, item] : *entries) dict[py::cast(key)] = object_from(item);
+    for (const auto& [key, item] : *entries) dict[py::cast(key)] = object_from(item, rebuild);
     return dict;
   }
-  py::list list;
-  for (const Value& item : value.items()) list.append(object_from(item));
+  const py::list list = list_of(value.items());
   return value.get_if<Tuple>() != nullptr ? py::object(py::tuple(list)) : py::object(list);
 }
 
@@ -126,9 +134,9 @@ Tensor with_role(const Tensor& tensor, Role role) {
 }
 
 /// `target` is an encoded path, or a function that writes all the bytes that it is given.
-void save_object(const py::object& object, const py::object& target) {
+void save_object(const py::object& object, const py::object& target, bool for_torch) {
   const Value value = Converter().convert(object);
-  const SaveOptions options{.role_of = role_of};
+  const SaveOptions options{for_torch ? Format::kTorch : Format::kSafetensors, role_of};
   if (py::isinstance<py::bytes>(target)) {
     const std::filesystem::path path = target.cast<std::string>();
     const py::gil_scoped_release unlocked;
@@ -143,21 +151,31 @@ void save_object(const py::object& object, const py::object& target) {
       options);
 }
 
-/// `origin` is an encoded path, or a function that reads at most as many bytes as it is asked to.
-py::object load_object(const py::object& origin, int64_t size, const py::object& place) {
-  const auto read = [&](std::span<std::byte> buffer) {
-    const py::bytes chunk = origin(buffer.size());
+/// The rest of a binary file that can seek. Knowing its size, a reader can refuse false claims
+/// before it allocates for them.
+Source open_file_object(const py::object& file) {
+  const auto start = file.attr("tell")().cast<int64_t>();
+  const auto seek = [file, start](int64_t position) { file.attr("seek")(start + position); };
+  const auto read = [file](std::span<std::byte> buffer) {
+    const py::bytes chunk = file.attr("read")(buffer.size());
     return open_memory(std::as_bytes(std::span(std::string_view(chunk)))).read(buffer);
   };
+  file.attr("seek")(0, SEEK_END);
+  const int64_t size = std::max<int64_t>(file.attr("tell")().cast<int64_t>() - start, 0);
+  seek(0);
+  return {"the file", size, read, seek};
+}
+
+/// `origin` is an encoded path, or a file.
+py::object load_object(const py::object& origin, const py::object& place,
+                       const py::object& rebuild) {
   const Source source = py::isinstance<py::bytes>(origin) ? open_file(origin.cast<std::string>())
-                                                          : Source{"the file", size, read};
-  return object_from(load(
-      source,
-      [&](const Tensor& tensor, Device saved_on) {
-        const py::object placed = place(tensor, concat(saved_on));
-        return placed.is_none() ? restore_device(tensor, saved_on) : placed.cast<Tensor>();
-      },
-      with_role));
+                                                          : open_file_object(origin);
+  const auto placement = [&](const Tensor& tensor, Device saved_on) {
+    const py::object placed = place(tensor, concat(saved_on));
+    return placed.is_none() ? restore_device(tensor, saved_on) : placed.cast<Tensor>();
+  };
+  return object_from(load(source, placement, with_role), rebuild);
 }
 
 const Binding kCheckpointBinding([](Scopes& scopes) {

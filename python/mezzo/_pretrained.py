@@ -12,12 +12,16 @@ from mezzo._support import warn
 
 CONFIG = "config.json"
 WEIGHT_FILES = (CONFIG, "model.safetensors", "model-*.safetensors", "model.safetensors.index.json")
+_TORCH_FILES = ("pytorch_model.bin", "pytorch_model-*.bin", "pytorch_model.bin.index.json")
 
 Source = str | os.PathLike[str]
 
 
 def model_folder(source: Source, files: Sequence[str], revision: str | None = None) -> Path:
-    """A folder as it is, or the cached `files` of a model on the Hugging Face Hub."""
+    """A folder as it is, or the cached `files` of a model on the Hugging Face Hub.
+
+    If safetensors weights are wanted and the model has none, PyTorch's are fetched.
+    """
     path = Path(source)
     if path.is_dir():
         if revision is not None:
@@ -29,7 +33,10 @@ def model_folder(source: Source, files: Sequence[str], revision: str | None = No
         raise FileNotFoundError(f"the model folder {path} does not exist")
     hub = require("huggingface_hub", "downloading a model by name")
     try:
-        return Path(hub.snapshot_download(source, revision=revision, allow_patterns=list(files)))
+        folder = Path(hub.snapshot_download(source, revision=revision, allow_patterns=list(files)))
+        if "model.safetensors" in files and not any(folder.glob("model.safetensors*")):
+            hub.snapshot_download(source, revision=folder.name, allow_patterns=list(_TORCH_FILES))
+        return folder
     except (OSError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise OSError(f"{source} is no folder, and could not be downloaded: {reason}") from error

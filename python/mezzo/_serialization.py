@@ -1,12 +1,17 @@
 """Saving and loading."""
 
+import argparse
 import io
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import IO, Any
+from typing import IO, Any, Literal
+
+import numpy as np
 
 from mezzo import _C
 from mezzo._C import Tensor
+from mezzo._support import Size
 
 __all__ = ["load", "save"]
 
@@ -26,11 +31,14 @@ def _path_of(f: File, method: str) -> bytes | None:
     return None
 
 
-def save(obj: object, f: File) -> None:
-    """Stores tensors and plain values, in nested dictionaries, lists and tuples, as safetensors.
+def save(obj: object, f: File, *, format: Literal["safetensors", "torch"] = "safetensors") -> None:
+    """Stores tensors and plain values, in nested dictionaries, lists and tuples.
 
+    The "torch" format is for `torch.load`, which reads it with `weights_only=True`.
     Saving to a path is atomic: after any failure, the old file is whole.
     """
+    if format not in ("safetensors", "torch"):
+        raise ValueError(f"save: format must be 'safetensors' or 'torch', but is {format!r}")
     file: Any = f
 
     def write(data: bytes) -> None:
@@ -40,7 +48,7 @@ def save(obj: object, f: File) -> None:
             rest = rest[len(rest) if written is None else written :]
 
     path = _path_of(f, "write")
-    _C.save(obj, write if path is None else path)
+    _C.save(obj, write if path is None else path, format == "torch")
     if hasattr(f, "flush"):
         f.flush()
 
@@ -62,20 +70,45 @@ def _placement(map_location: MapLocation) -> Placement:
     return lambda tensor, saved_on: tensor.to(device)
 
 
+def _array(dtype: str, shape: tuple[int, ...], is_fortran: bool, data: bytes) -> Any:
+    return np.ndarray(shape, dtype, bytearray(data), order="F" if is_fortran else "C")
+
+
+def _device(name: str) -> _C.device | str:
+    """One that Mezzo lacks, such as "mps", stays a name."""
+    return _C.device(name) if name.partition(":")[0] in ("cpu", "cuda") else name
+
+
+# The reader has checked the fields, and the file has no say in what is called.
+_REBUILDERS: dict[str, Callable[..., Any]] = {
+    "argparse.Namespace": lambda attributes: argparse.Namespace(**attributes),
+    "bytearray": bytearray,
+    "collections.Counter": Counter,
+    "complex": complex,
+    "dict": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
+    "frozenset": lambda *items: frozenset(items),
+    "numpy.dtype": np.dtype,
+    "numpy.generic": lambda *fields: _array(*fields)[()],
+    "numpy.ndarray": _array,
+    "set": lambda *items: set(items),
+    "torch.Size": lambda *sizes: Size(sizes),
+    "torch.device": _device,
+    "torch.dtype": lambda name: getattr(_C, name),
+}
+
+
+def _rebuild(kind: str, fields: list[Any]) -> Any:
+    return _REBUILDERS[kind](*fields)
+
+
 def load(f: File, map_location: MapLocation = None, *, weights_only: bool | None = None) -> Any:
-    """Reads what `save` wrote, or any safetensors file. It never runs code from a file.
+    """Reads what `save` or `torch.save` wrote, or any safetensors file. It never runs code.
 
     Tensors return to the device they were saved on if this machine has it, and else to the CPU.
     """
     place = _placement(map_location)
     if (path := _path_of(f, "read")) is not None:
-        return _C.load(path, 0, place)
+        return _C.load(path, place, _rebuild)
     file: Any = f
-    # Knowing the size, the reader can refuse false claims before it allocates for them.
-    if not (hasattr(file, "seekable") and file.seekable()):
-        file = io.BytesIO(file.read())
-    start = file.tell()
-    file.seek(0, os.SEEK_END)
-    size = max(file.tell() - start, 0)
-    file.seek(start)
-    return _C.load(file.read, size, place)
+    can_seek = hasattr(file, "seekable") and file.seekable()
+    return _C.load(file if can_seek else io.BytesIO(file.read()), place, _rebuild)

@@ -56,6 +56,19 @@ TEST_P(Checkpoint, ResumesTrainingExactly) {
   EXPECT_EQ(message_of([&] { saved["epoch"]; }), "the key 'epoch' is missing");
 }
 
+TEST_P(Checkpoint, KeepsValuesInPyTorchsFormat) {
+  const Tensor weight = randn({4, 3}).to(device()).transpose(0, 1);
+  std::vector<std::byte> file;
+  io::save(io::Dict{{"weight", weight}, {"step", -300}},
+           [&](auto bytes) { file.insert(file.end(), bytes.begin(), bytes.end()); },
+           {.format = io::Format::kTorch});
+  EXPECT_EQ(file.at(0), std::byte{'P'});
+  const io::Value saved = io::load(io::open_memory(file));
+  EXPECT_EQ(saved["step"].as<int64_t>(), -300);
+  EXPECT_EQ(saved["weight"].as<Tensor>().device(), device());
+  EXPECT_TRUE(close(saved["weight"].as<Tensor>(), weight));
+}
+
 TEST(Save, RefusesWhatCouldNotBeLoaded) {
   const auto message = [](const io::Value& value) {
     return message_of<ValueError>([&] { io::save(value, [](auto) { ADD_FAILURE(); }); });

@@ -198,14 +198,10 @@ def test_malformed_files_are_explained(message):
         mezzo.load(io.BytesIO(MALFORMED[message]))
 
 
-def test_pickles_are_named(tmp_path):
+def test_pickles_are_named():
     for protocol in range(pickle.HIGHEST_PROTOCOL + 1):
         with pytest.raises(RuntimeError, match="is a pickle"):
             mezzo.load(io.BytesIO(pickle.dumps({"step": 1}, protocol)), weights_only=False)
-    for zipped in (True, False):
-        torch.save(torch.ones(1), tmp_path / "a.pt", _use_new_zipfile_serialization=zipped)
-        with pytest.raises(RuntimeError, match=r'a\.pt" is a (zip.*torch\.save|pickle)'):
-            mezzo.load(tmp_path / "a.pt")
 
 
 def test_unsupported_values_name_their_place():

@@ -2,9 +2,11 @@ import json
 
 import pytest
 import safetensors.torch
+import torch
 import transformers
 
 import mezzo
+from mezzo._pretrained import WEIGHT_FILES, model_folder
 from mezzo.models import BertConfig, BertForMaskedLM, BertForSequenceClassification, BertModel
 from tests.models.bert_support import TINY, tiny, uneven_batch
 from tests.support import assert_close, to_mezzo
@@ -102,6 +104,34 @@ def test_missing_files_are_named(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"config\.json"):
         BertModel.from_pretrained(tmp_path)
     tiny(tmp_path)
-    (tmp_path / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
-    with pytest.raises(ValueError, match=r"no model\.safetensors; to convert pytorch_model\.bin"):
+    (tmp_path / "model.safetensors").unlink()
+    with pytest.raises(ValueError, match=r"no model\.safetensors and no pytorch_model\.bin"):
         BertModel.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_bin_weights_load(tmp_path, shards):
+    reference = tiny(tmp_path, "BertForMaskedLM")
+    (tmp_path / "model.safetensors").unlink()
+    state = reference.state_dict()
+    files = {name: f"pytorch_model-{i % 2}.bin" for i, name in enumerate(state)}
+    if shards == 1:
+        torch.save(state, tmp_path / "pytorch_model.bin", _use_new_zipfile_serialization=False)
+    else:
+        for file in set(files.values()):
+            torch.save({k: x for k, x in state.items() if files[k] == file}, tmp_path / file)
+        (tmp_path / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": files}))
+    model, info = BertForMaskedLM.from_pretrained(tmp_path, output_loading_info=True)
+    assert info == {"missing_keys": [], "unexpected_keys": []}
+    assert_same_outputs(model, reference)
+
+
+@pytest.mark.parametrize("weights", ["model.safetensors", "pytorch_model.bin"])
+def test_bin_weights_are_fetched_only_where_there_are_no_others(weights, tmp_path, monkeypatch):
+    def download(name, revision, allow_patterns):
+        for file in {weights, "pytorch_model.bin"}.intersection(allow_patterns):
+            (tmp_path / file).touch()
+        return tmp_path
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    assert [path.name for path in model_folder("a/b", WEIGHT_FILES).iterdir()] == [weights]

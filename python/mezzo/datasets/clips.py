@@ -86,7 +86,8 @@ def _uneven_moments(video: Any, path: Path, count: int) -> list[float] | None:
 def _by_time(
     frames: Iterator[Any], moments: list[float], cut: Callable[[Any], Array]
 ) -> list[Array]:
-    kept, shown = [], None
+    kept: list[Array] = []
+    shown = None
     for frame in frames:
         while shown is not None and len(kept) < len(moments) and moments[len(kept)] < frame.pts:
             kept.append(cut(shown))

@@ -46,7 +46,7 @@ def _storable(option: Any) -> Any:
 
 def _command_of(checkpoint: Path) -> str | None:
     """None for a file that `mezzo train` did not save."""
-    contents = mezzo.load(checkpoint, lambda tensor, _: tensor.new_empty(0))
+    contents = mezzo.load(checkpoint, "cpu")
     is_run = isinstance(contents, dict) and {"command", "options", "state"} <= set(contents)
     return str(contents["command"]) if is_run else None
 

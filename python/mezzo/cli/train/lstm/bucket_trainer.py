@@ -64,7 +64,7 @@ class BucketTrainer(LanguageTrainer):
         return batches_by_length(lengths, self._bucket_for, self._batch_size, random)
 
     def _columns(self, sentences: Sentences, examples: Examples) -> Tensor:
-        steps = self._bucket_for(sentences.lengths[examples[0]]) + 1
+        steps = self._bucket_for(int(sentences.lengths[examples[0]])) + 1
         return sentences.columns(examples, steps, _IGNORED, self._device)
 
     def plan(self, random: Random) -> Sequence[Examples]:

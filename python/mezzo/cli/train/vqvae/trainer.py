@@ -40,7 +40,7 @@ class Recipe:
 
 def window_for(volumes: Sequence[Array], device: str) -> list[int]:
     """Large enough for any of the volumes, up to what suits the device."""
-    sides = np.max([volume.shape for volume in volumes], axis=0).tolist()
+    sides = map(max, zip(*(volume.shape for volume in volumes), strict=True))
     return [
         min(math.ceil(side / COARSEST_STEP) * COARSEST_STEP, most)
         for side, most in zip(sides, LARGEST_WINDOW[device], strict=True)
