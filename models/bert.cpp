@@ -25,8 +25,21 @@ void add_output(nn::Module& output, int64_t inputs, const BertConfig& config) {
   add_dropout(output, config.hidden_dropout_prob);
 }
 
-Tensor run_output(nn::Module& output, const Tensor& x, const Tensor& residual) {
-  return run(output, "LayerNorm", residual + run(output, "dropout", run(output, "dense", x)));
+Tensor run_output(nn::Module& layer, const std::string& path, const Tensor& input,
+                  const Tensor& skipped) {
+  return within(layer, path, input, skipped, [&](const Tensor& x, const Tensor& residual) {
+    nn::Module& output = layer.get_submodule(path);
+    return run(output, "LayerNorm", residual + run(output, "dropout", run(output, "dense", x)));
+  });
+}
+
+/// Where transformers gives a tuple, hooks expect one.
+std::tuple<Tensor, Tensor> as_first(const Tensor& x) { return {x, {}}; }
+
+bool is_plain_throughout(nn::Module& root) {
+  bool is_plain = true;
+  root.apply([&](const nn::Module& part) { is_plain = is_plain && part.is_plain(); });
+  return is_plain;
 }
 
 Tensor pick(const Tensor& x, const Tensor& rows) {
@@ -98,10 +111,15 @@ Tensor BertLayer::attend(const Tensor& x, const Tensor& visible, const Packing& 
 
 Tensor BertLayer::forward(const Tensor& x, const Tensor& visible, const Packing& packing,
                           const Tensor& rows) {
-  const Tensor mixed = run_output(get_submodule("attention.output"),
-                                  pick(attend(x, visible, packing), rows), pick(x, rows));
-  return run_output(get_submodule("output"),
-                    config.activate(run(*this, "intermediate.dense", mixed)), mixed);
+  const auto attend_to = [&](const Tensor& all) { return as_first(attend(all, visible, packing)); };
+  const Tensor mixed = std::get<0>(within(*this, "attention", x, [&](const Tensor& all) {
+    const Tensor attended = std::get<0>(within(*this, "attention.self", all, attend_to));
+    return as_first(run_output(*this, "attention.output", pick(attended, rows), pick(all, rows)));
+  }));
+  const Tensor widened = within(*this, "intermediate", mixed, [&](const Tensor& given) {
+    return config.activate(run(*this, "intermediate.dense", given));
+  });
+  return run_output(*this, "output", widened, mixed);
 }
 
 BertModel::BertModel(const BertConfig& config, bool add_pooling_layer) : config(config.checked()) {
@@ -117,9 +135,8 @@ BertModel::BertModel(const BertConfig& config, bool add_pooling_layer) : config(
     add_linear(group(*this, "pooler"), "dense", config.hidden_size, config.hidden_size, config);
 }
 
-Tensor BertModel::embed(const BertInputs& inputs) {
+Tensor BertModel::embed(const Tensor& ids, const BertInputs& inputs) {
   nn::Module& embeddings = get_submodule("embeddings");
-  const Tensor& ids = inputs.input_ids;
   const Tensor types =
       inputs.token_type_ids.defined() ? inputs.token_type_ids : zeros({1}, kInt64, ids.device());
   const Tensor positions = inputs.position_ids.defined()
@@ -131,19 +148,17 @@ Tensor BertModel::embed(const BertInputs& inputs) {
   return run(embeddings, "dropout", run(embeddings, "LayerNorm", placed));
 }
 
-BertOutput BertModel::forward(const BertInputs& inputs, const Tensor& rows) {
-  check_inputs(inputs, config);
+Tensor BertModel::encode(Tensor x, const BertInputs& inputs, const Tensor& rows) {
   Tensor visible;
   if (const Tensor& mask = inputs.attention_mask; mask.defined())
     visible = (mask != 0).reshape({-1, 1, 1, mask.size(-1)});
-  Tensor x = embed(inputs);
   const auto& layers = get_submodule("encoder.layer").members();
   MEZZO_CHECK(!layers.empty(), "BERT: encoder.layer is empty");
   for (const nn::Member& member : layers) {
     auto* layer = dynamic_cast<BertLayer*>(member.child.get());
     MEZZO_CHECK(layer != nullptr, "BERT: encoder.layer.", member.name, " is no BertLayer");
     const Tensor wanted = &member == &layers.back() ? rows : Tensor();
-    if (layer->is_plain()) {
+    if (wanted.defined() ? is_plain_throughout(*layer) : layer->is_plain()) {
       x = nn::call(*layer, x, visible, inputs.packing, wanted);
     } else {
       // A hook or a replacement sees every token.
@@ -152,8 +167,23 @@ BertOutput BertModel::forward(const BertInputs& inputs, const Tensor& rows) {
                wanted);
     }
   }
+  return x;
+}
+
+BertOutput BertModel::forward(const BertInputs& inputs, const Tensor& rows) {
+  check_inputs(inputs, config);
+  const Tensor embedded = within(*this, "embeddings", inputs.input_ids,
+                                 [&](const Tensor& ids) { return embed(ids, inputs); });
+  const bool picks_early = get_submodule("encoder").is_plain();
+  const Tensor encoded = std::get<0>(within(*this, "encoder", embedded, [&](const Tensor& given) {
+    return as_first(encode(given, inputs, picks_early ? rows : Tensor()));
+  }));
+  const Tensor x = picks_early ? encoded : pick(encoded, rows);
   if (!has_pooler()) return {x, {}};
-  return {x, tanh(run(*this, "pooler.dense", rows.defined() ? x : pick(x, first_tokens(inputs))))};
+  return {x, within(*this, "pooler", x, [&](const Tensor& given) {
+            const Tensor first = rows.defined() ? given : pick(given, first_tokens(inputs));
+            return tanh(run(*this, "pooler.dense", first));
+          })};
 }
 
 Tensor first_tokens(const BertInputs& inputs) {

@@ -43,7 +43,8 @@ class BertModel : public nn::Module {
   const BertConfig config;
 
  private:
-  Tensor embed(const BertInputs& inputs);
+  Tensor embed(const Tensor& ids, const BertInputs& inputs);
+  Tensor encode(Tensor x, const BertInputs& inputs, const Tensor& rows);
 };
 
 /// The first token of each sentence, counted through all tokens.

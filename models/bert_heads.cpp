@@ -62,8 +62,14 @@ BertForMaskedLM::BertForMaskedLM(const BertConfig& config)
 
 Tensor BertForMaskedLM::score(const Tensor& hidden) {
   nn::Module &head = get_submodule("cls.predictions"), &transform = head.get_submodule("transform");
-  return run(head, "decoder",
-             run(transform, "LayerNorm", config.activate(run(transform, "dense", hidden))));
+  const auto transformed = [&](const Tensor& x) {
+    return run(transform, "LayerNorm", config.activate(run(transform, "dense", x)));
+  };
+  return within(*this, "cls", hidden, [&](const Tensor& given) {
+    return within(*this, "cls.predictions", given, [&](const Tensor& x) {
+      return run(head, "decoder", within(head, "transform", x, transformed));
+    });
+  });
 }
 
 HeadOutput BertForMaskedLM::forward(const BertInputs& inputs, const Tensor& labels) {

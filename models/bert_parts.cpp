@@ -12,7 +12,7 @@ nn::Module& group(nn::Module& root, const std::string& path) {
   const size_t dot = path.find('.');
   const std::string name = path.substr(0, dot);
   nn::Module& next =
-      root.find(name) != nullptr ? root.get_submodule(name) : *root.add<nn::Module>(name);
+      root.find(name) != nullptr ? root.get_submodule(name) : *root.add<BertGroup>(name);
   return dot == std::string::npos ? next : group(next, path.substr(dot + 1));
 }
 

@@ -1,12 +1,13 @@
 import copy
 import pickle
+import re
 
 import pytest
 import torch
 import transformers
 
 import mezzo
-from mezzo.models import BertConfig, BertForMaskedLM, BertModel, pack
+from mezzo.models import BertConfig, BertForMaskedLM, BertForSequenceClassification, BertModel, pack
 from tests.models.bert_support import (
     TINY,
     assert_same_gradients,
@@ -142,6 +143,30 @@ def test_layers_can_be_picked_hooked_and_copied():
     layers[0].requires_grad_(False)
     model(**batch).logits.sum().backward()
     assert [layer.attention.self.query.weight.grad is None for layer in layers] == [True, False]
+
+
+@pytest.mark.parametrize("kind", [BertForSequenceClassification, BertForMaskedLM])
+def test_a_hook_on_any_part_acts_as_in_transformers(kind, device, tmp_path):
+    def bend(module, args, output):
+        is_tensor = hasattr(output, "shape")
+        x = output if is_tensor else output[0]
+        shapes.append(tuple(x.shape))
+        bent = x + x.sin()
+        if hasattr(output, "last_hidden_state"):
+            return type(output)(last_hidden_state=bent)
+        return bent if is_tensor else (bent, *output[1:])
+
+    reference, batch = tiny(tmp_path, kind.__name__), uneven_batch((5, 5))
+    model = kind.from_pretrained(tmp_path).to(device)
+    parts = r"embeddings|encoder|pooler|cls|predictions|transform|1\.\w+(\.(self|output|dense))?"
+    for name, _ in model.named_modules():
+        if re.fullmatch(rf"(.*\.)?({parts})", name):
+            shapes = []
+            with model.get_submodule(name).register_forward_hook(bend):
+                logits = model(**on(device, batch)).logits
+            with reference.get_submodule(name).register_forward_hook(bend):
+                assert_close(logits, reference(**batch).logits, 1e-4)
+            assert shapes == [shapes[0]] * 2, name
 
 
 def test_mistakes_are_named(device):
