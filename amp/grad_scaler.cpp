@@ -1,5 +1,6 @@
 #include "mezzo/amp/grad_scaler.h"
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
@@ -56,8 +57,8 @@ void GradScaler::ensure_state(Device device) {
 Tensor GradScaler::scale(const Tensor& loss) {
   if (!options_.enabled) return loss;
   ensure_state(loss.device());
-  return record(kOpName, product(loss, scale_), {loss},
-                [scale = save(scale_)](const Tensor& grad) { return product(grad, scale.get()); });
+  const auto scaled = [scale = save(scale_)](const Tensor& x) { return product(x, scale.get()); };
+  return record(kOpName, scaled(loss), {loss}, autograd::linear_backward(scaled, scaled));
 }
 
 GradScaler::Check& GradScaler::check_of(Steppable& optimizer) {

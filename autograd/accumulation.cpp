@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "mezzo/autograd/grad_mode.h"
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
@@ -41,6 +43,10 @@ void add_gradient(Tensor& total, Tensor gradient, DType dtype) {
     total = std::move(gradient);
     return;
   }
+  if (is_grad_enabled()) {
+    total = taped_sum(total.shape(), total.shape(), sum_of(total, gradient), dtype);
+    return;
+  }
   const auto can_hold_sum = [&](const Tensor& x) { return x.dtype() == dtype && is_exclusive(x); };
   // A small part of a storage would have to be copied in the end.
   const bool is_better =
@@ -54,8 +60,19 @@ void add_gradient(Tensor& total, Tensor gradient, DType dtype) {
 }
 
 void add_to_grad(const Tensor& leaf, const Tensor& gradient, bool is_own_part) {
+  if (is_grad_enabled()) {
+    // The pass creates a graph, which may read the old `.grad`.
+    const Formula terms =
+        leaf.grad().defined() ? sum_of(leaf.grad(), gradient) : value_of(gradient);
+    const Tensor total = taped_sum(leaf.shape(), leaf.shape(), terms, leaf.dtype());
+    const Tensor own = empty_like(leaf);
+    copy(own, total);
+    leaf.set_grad(with_producer(own, edge_of(total)));
+    return;
+  }
   if (const Tensor& total = leaf.grad(); total.defined()) {
     store(total, sum_of(total, gradient));
+    if (total.requires_grad()) leaf.set_grad(total.detach());
     return;
   }
   // Laid out like the leaf, so that the optimizer's loop is flat.
@@ -97,6 +114,8 @@ void Accumulation::expect(const Tensors& leaves) {
   for (const Tensor& leaf : leaves) {
     const auto sink = leaf.requires_grad() ? gradient_sink_of(leaf) : nullptr;
     if (!sink) continue;
+    MEZZO_CHECK(!is_grad_enabled(), "backward: create_graph=True cannot fill the grad of a ",
+                "distributed model's parameters; use autograd.grad");
     const size_t index = std::ranges::find(sinks_, sink) - sinks_.begin();
     if (index == sinks_.size()) {
       sinks_.push_back(sink);

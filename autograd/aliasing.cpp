@@ -1,5 +1,6 @@
 #include "mezzo/autograd/aliasing.h"
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/autograd/hooks.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/lookup.h"
@@ -96,11 +97,20 @@ void adopt_history(const Tensor& target, const Tensor& result) {
   const Tensor& base = history.base;
   const auto backward = [window = Window::of(target, base)](const Tensor& grad,
                                                             const Needs& needs) {
-    const Tensor outside = window.new_base(grad);
-    copy(outside, grad);
-    const Tensor inside = copy_of(outside.alias(window.view));
-    if (needs[0]) fill(outside.alias(window.view), 0);
-    return Tensors{outside, inside};
+    const auto cut = [window, clears = bool{needs[0]}](const Tensors& whole) {
+      const Tensor outside = window.new_base(whole[0]);
+      copy(outside, whole[0]);
+      const Tensor inside = copy_of(outside.alias(window.view));
+      if (clears) fill(outside.alias(window.view), 0);
+      return Tensors{outside, inside};
+    };
+    const auto join = [window](const Tensors& parts) {
+      const Tensor whole = window.new_base(parts[parts[0].defined() ? 0 : 1]);
+      store(whole, value_of(Operand::optional(parts[0], 0)));
+      store(whole.alias(window.view), value_of(Operand::optional(parts[1], 0)));
+      return Tensors{whole};
+    };
+    return tape_backward() ? taped_linear({grad}, cut, join) : cut({grad});
   };
   adopt_history(base, record("write_through_view", base.detach(), {base, result}, backward));
 }
@@ -116,7 +126,13 @@ void refresh_view(const Tensor& view) {
   const uint64_t rewrites = history_of(base).rewrites;
   if (history.producer.node && history.rewrites == rewrites) return;
   history.rewrites = rewrites;
-  const auto backward = [window = Window::of(view, base)](const Tensor& grad) {
+  const Window window = Window::of(view, base);
+  const auto pick = [window](const Tensor& like_base) {
+    const Tensor whole = window.new_base(like_base);
+    copy(whole, like_base);
+    return whole.alias(window.view);
+  };
+  const auto spread = [window](const Tensor& grad) {
     Tensor whole = window.new_base(grad);
     fill(whole.alias({{window.base.span() + 1}, {1}}), 0);
     const Tensor part = views::distinct(whole.alias(window.view));
@@ -124,7 +140,8 @@ void refresh_view(const Tensor& view) {
     return whole;
   };
   change_producer(view, [&] {
-    attach("view", {&view, 1}, {&base, 1}, as_backward(backward), /*reusable=*/true);
+    attach("view", {&view, 1}, {&base, 1}, as_backward(linear_backward(spread, pick)),
+           /*reusable=*/true);
   });
 }
 

@@ -37,7 +37,8 @@ struct Rerun {
       outputs.push_back(again[i]);
       seeds.push_back(grads[i]);
     }
-    return grad_up_to(exits, outputs, seeds, "checkpoint");
+    const bool taped = tape_backward();
+    return grad_up_to(exits, outputs, seeds, "checkpoint", taped, taped);
   }
 };
 

@@ -5,6 +5,8 @@
 #include <unordered_set>
 
 #include "mezzo/autograd/accumulation.h"
+#include "mezzo/autograd/grad_mode.h"
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/autograd/observer.h"
 #include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
@@ -17,11 +19,16 @@ namespace {
 /// A leaf's gradient may stay in 16 bits, for Accumulation.
 Tensor conform(Tensor gradient, const Edge& edge, const char* op) {
   const Node::Output& wanted = edge.node->outputs[edge.output];
-  if (gradient.shape() != wanted.shape) {
-    MEZZO_CHECK(broadcasts_to(wanted.shape, gradient.shape()), op, ": a gradient of shape ",
-                gradient.shape(), " does not fit a tensor of shape ", wanted.shape);
-    gradient = sum_to(wanted.shape, value_of(gradient), wanted.dtype);
+  const bool fits = gradient.shape() == wanted.shape;
+  MEZZO_CHECK(fits || broadcasts_to(wanted.shape, gradient.shape()), op, ": a gradient of shape ",
+              gradient.shape(), " does not fit a tensor of shape ", wanted.shape);
+  if (is_grad_enabled()) {
+    if (!fits || gradient.dtype() != wanted.dtype)
+      gradient = taped_sum(gradient.shape(), wanted.shape, value_of(gradient), wanted.dtype);
+    if (gradient.device() == wanted.device) return gradient;
+    return with_producer(on_device(gradient, wanted.device), edge_of(gradient));
   }
+  if (!fits) gradient = sum_to(wanted.shape, value_of(gradient), wanted.dtype);
   const bool stays_narrow =
       edge.node->leaf.defined() && wanted.dtype == kFloat32 && is_half(gradient.dtype());
   return on_device(stays_narrow ? gradient : cast(gradient, wanted.dtype), wanted.device);
@@ -32,18 +39,38 @@ void show_in_order(Tensor& gradient, const Node::Output& output) {
   if (!output.is_contiguous || !gradient.defined() || nominal_layout(gradient).is_contiguous() ||
       !gradient.layout().is_dense())
     return;
-  gradient =
-      set_nominal_strides(gradient.alias(gradient.layout()), contiguous_strides(output.shape));
+  gradient = with_producer(
+      set_nominal_strides(gradient.alias(gradient.layout()), contiguous_strides(output.shape)),
+      edge_of(gradient));
+}
+
+/// Makes it an error to differentiate the `results` that `node` has made of `grads` off the tape.
+void refuse_derivatives(const Node& node, const Tensors& grads, Tensors& results) {
+  // Handing gradients on as they are needs no tape.
+  const auto is_handed_on = [&](const Tensor& x) {
+    return !x.defined() || std::ranges::any_of(grads, [&](const Tensor& y) { return x.is(y); });
+  };
+  if (std::ranges::all_of(results, is_handed_on)) return;
+  std::vector<Edge> sources = node.inputs;
+  for (const Tensor& grad : grads) sources.push_back(edge_of(grad));
+  const auto refusal = std::make_shared<Node>(node.name, std::move(sources), results);
+  refusal->backward = [name = node.name](const Tensors&, const Needs&) -> Tensors {
+    fail(name, ": second derivatives are not supported for this op");
+  };
+  for (int i = 0; i < std::ssize(results); ++i)
+    results[i] = with_producer(results[i], {refusal, i});
 }
 
 /// One walk down the tape, from the newest node that has a gradient to the oldest.
 class Pass {
  public:
-  static thread_local const Pass* current;
+  static thread_local Pass* current;
 
-  explicit Pass(bool retain_graph)
-      : retain_graph_(retain_graph), outer_(std::exchange(current, this)) {
-    modes() = {.grad_enabled = false};
+  Pass(bool retain_graph, bool create_graph)
+      : retain_graph_(retain_graph),
+        create_graph_(create_graph),
+        outer_(std::exchange(current, this)) {
+    modes() = {.grad_enabled = create_graph};
   }
   Pass(const Pass&) = delete;
   Pass& operator=(const Pass&) = delete;
@@ -63,6 +90,7 @@ class Pass {
       const Edge edge = edge_of(output);
       Tensor first =
           given ? seeds[i].detach() : filled(output.shape(), 1, output.dtype(), output.device());
+      if (given && create_graph_) first = with_producer(first, edge_of(seeds[i]));
       send(edge, conform(std::move(first), edge, "backward"));
     }
   }
@@ -120,7 +148,7 @@ class Pass {
       if (accumulates) {
         accumulation_.add(node.leaf, std::move(next.grads[0]), next.is_own_part);
       } else if (!node.leaf.defined()) {
-        differentiate(node, std::move(next.grads));
+        differentiate(next.node, std::move(next.grads));
       } else if (nested_in_ != nullptr) {
         MEZZO_CHECK(!node.leaf.impl().is_parameter, nested_in_,
                     ": the function used other parameters when it ran again");
@@ -132,6 +160,11 @@ class Pass {
 
   bool retains_graph() const { return retain_graph_; }
   const char* node_name() const { return node_name_; }
+  const std::shared_ptr<Node>& node() const { return *node_; }
+  bool tape_backward() {
+    if (create_graph_) modes().grad_enabled = true;
+    return is_taped_ = create_graph_;
+  }
 
  private:
   struct Pending {
@@ -171,7 +204,7 @@ class Pass {
       hooks->filter(next.grads[i]);
       // Through a second handle, so that `.grad` does not take memory that the pass still uses.
       if (const Tensor kept(hooks->retained.lock()); kept.defined() && !useful_)
-        add_to_grad(kept, next.grads[i].detach());
+        add_to_grad(kept, with_producer(next.grads[i].detach(), edge_of(next.grads[i])));
     }
   }
 
@@ -209,17 +242,31 @@ class Pass {
                  edge.node->outputs[edge.output].dtype);
   }
 
-  void differentiate(Node& node, Tensors grads) {
+  Tensors run_for_graph(const Node& node, const Tensors& grads, const Needs& needs) {
+    Tensors results;
+    {
+      const NoGradGuard until_asked;
+      is_taped_ = false;
+      results = node.backward(grads, needs);
+    }
+    if (!is_taped_) refuse_derivatives(node, grads, results);
+    return results;
+  }
+
+  void differentiate(const std::shared_ptr<Node>& running, Tensors grads) {
+    Node& node = *running;
     const Needs needs = needs_of(node);
     if (!leads_somewhere(needs)) return;
     MEZZO_CHECK(
         node.backward, node.name, ": an earlier backward pass has freed what this one ",
         "needs; pass retain_graph=True to the first, or detach the tensors that carry over");
     node_name_ = node.name;
+    node_ = &running;
     for (size_t i = 0; node.runs_user_code && i < grads.size(); ++i)
       show_in_order(grads[i], node.outputs[i]);
     const ActivityScope activity(node.name, origin_of(node));
-    Tensors results = node.backward(grads, needs);
+    Tensors results =
+        create_graph_ ? run_for_graph(node, grads, needs) : node.backward(grads, needs);
     grads.clear();
     if (!retain_graph_ && !node.reusable) node.backward = nullptr;
     Needs to_leaves;
@@ -237,8 +284,11 @@ class Pass {
 
   ActivityScope activity_{Activity::kGradient, "backward"};
   ModesGuard restore_modes_;
-  bool retain_graph_;
-  const Pass* outer_;
+  bool retain_graph_, create_graph_;
+  /// Whether the running backward function has put its work on the tape.
+  bool is_taped_ = false;
+  const std::shared_ptr<Node>* node_ = nullptr;
+  Pass* outer_;
   const char* node_name_ = "backward";
   const char* nested_in_ = nullptr;
   std::map<Place, Pending> pending_;
@@ -250,13 +300,13 @@ class Pass {
   std::optional<std::unordered_set<const Node*>> useful_;
 };
 
-thread_local const Pass* Pass::current = nullptr;
+thread_local Pass* Pass::current = nullptr;
 
 }  // namespace
 
 void backward(const Tensors& outputs, const Tensors& seeds, bool retain_graph,
-              const Tensors& inputs) {
-  Pass pass(retain_graph);
+              const Tensors& inputs, bool create_graph) {
+  Pass pass(retain_graph, create_graph);
   pass.seed(outputs, seeds);
   if (inputs.empty()) {
     if (gradient_sinks_are_used()) pass.hurry_to_sinks();
@@ -278,17 +328,17 @@ void backward(const Tensors& outputs, const Tensors& seeds, bool retain_graph,
   accumulation.finish();
 }
 
-Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& seeds,
-             bool retain_graph) {
-  Pass pass(retain_graph);
+Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& seeds, bool retain_graph,
+             bool create_graph) {
+  Pass pass(retain_graph, create_graph);
   pass.seed(outputs, seeds);
   pass.aim_at(inputs);
   return pass.run();
 }
 
 Tensors grad_up_to(const std::vector<Edge>& exits, const Tensors& outputs, const Tensors& seeds,
-                   const char* op, bool retain_graph) {
-  Pass pass(retain_graph);
+                   const char* op, bool retain_graph, bool create_graph) {
+  Pass pass(retain_graph, create_graph);
   pass.seed(outputs, seeds);
   pass.stop_at(exits, op);
   return pass.run();
@@ -299,6 +349,7 @@ void zero_grad(const Tensors& leaves, bool set_to_none) {
     if (set_to_none) {
       leaf.set_grad({});
     } else if (leaf.grad().defined()) {
+      if (leaf.grad().requires_grad()) leaf.set_grad(leaf.grad().detach());
       fill(leaf.grad(), 0);
     }
   }
@@ -307,6 +358,10 @@ void zero_grad(const Tensors& leaves, bool set_to_none) {
 const char* running_node_name() {
   return Pass::current != nullptr ? Pass::current->node_name() : "backward";
 }
+
+const std::shared_ptr<Node>& running_node() { return Pass::current->node(); }
+
+bool tape_backward() { return Pass::current != nullptr && Pass::current->tape_backward(); }
 
 bool graph_is_retained() { return Pass::current != nullptr && Pass::current->retains_graph(); }
 

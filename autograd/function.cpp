@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "mezzo/autograd/aliasing.h"
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
 
 namespace mezzo::autograd {
@@ -32,7 +33,16 @@ Tensors Function::backward(const Tensors& /*grads*/) {
 
 Tensors Function::saved_tensors() const {
   Tensors tensors;
-  for (const Saved& saved : saved_) tensors.push_back(saved.get());
+  for (const auto& [saved, producer, is_output] : saved_) {
+    const Tensor values = saved.get();
+    const Tensor leaf = producer.node ? producer.node->leaf : Tensor();
+    if (leaf.defined() && leaf.storage() == values.storage() && leaf.layout() == values.layout()) {
+      tensors.push_back(leaf);
+    } else {
+      tensors.push_back(is_output ? as_output(producer.output, values)
+                                  : with_producer(values, producer));
+    }
+  }
   return tensors;
 }
 
@@ -53,7 +63,15 @@ Tensors Function::run(const std::shared_ptr<Function>& function, const Tensors& 
     // The write may have gone through memory that Mezzo does not watch.
     x.storage()->bump_version();
   }
-  for (const Tensor& x : std::exchange(self.to_save_, {})) self.saved_.emplace_back(x);
+  for (const Tensor& x : std::exchange(self.to_save_, {})) {
+    const auto output = std::ranges::find(outputs, x.handle(), &Tensor::handle);
+    const bool is_new = !contains(inputs, x) || contains(dirty, x);
+    if (x.defined() && output != outputs.end() && is_new && !contains(constant, x)) {
+      self.saved_.push_back({save(x), {nullptr, static_cast<int>(output - outputs.begin())}, true});
+    } else {
+      self.saved_.push_back({save(x), taped ? edge_of(x) : Edge()});
+    }
+  }
 
   // New handles, as `forward` may return tensors that have a history already, or one tensor twice.
   Tensors results(outputs.size());
@@ -89,11 +107,12 @@ Tensors Function::differentiate(Tensors grads, const Needs& needs) {
       grads[i] = filled(output->shape, 0, output->dtype, output->device);
   }
   needs_ = needs;
+  const bool taped = tape_backward();
   Tensors results = backward(grads);
   MEZZO_CHECK(results.size() == needs.size(), name, ": backward returned ", results.size(),
               " gradients, but forward took ", needs.size(), " arguments");
   for (Tensor& result : results) {
-    if (result.defined()) result = result.detach();
+    if (result.defined()) result = with_producer(result.detach(), taped ? edge_of(result) : Edge());
   }
   return results;
 }

@@ -25,12 +25,12 @@ class Function {
   /// Runs with the tape off.
   virtual Tensors forward(const Tensors& inputs) = 0;
   /// Takes a gradient for each output, and returns one, or an undefined tensor, for each input.
-  /// Raises unless it is overridden.
+  /// Raises unless it is overridden. The tape is on if the pass creates a graph.
   virtual Tensors backward(const Tensors& grads);
 
   const Needs& needs_input_grad() const { return needs_; }
   void save_for_backward(Tensors tensors) { to_save_ = std::move(tensors); }
-  /// Raises if one of them has been written since `forward` returned.
+  /// With their history. Raises if one of them has been written since `forward` returned.
   Tensors saved_tensors() const;
   /// Declares inputs that `forward` writes in place. It must return them.
   void mark_dirty(Tensors inputs) { dirty_ = std::move(inputs); }
@@ -44,7 +44,13 @@ class Function {
   Tensors differentiate(Tensors grads, const Needs& needs);
 
   Needs needs_;
-  std::vector<Saved> saved_;
+  struct Kept {
+    Saved values;
+    /// For an output, only its position, as its producer holds this object.
+    Edge producer;
+    bool is_output = false;
+  };
+  std::vector<Kept> saved_;
   std::vector<std::optional<Node::Output>> outputs_;
   /// Held only while `forward` runs, as they may lead back to this object.
   Tensors to_save_, dirty_, constant_;

@@ -1,6 +1,8 @@
 #include "mezzo/autograd/hooks.h"
 
 #include "mezzo/autograd/aliasing.h"
+#include "mezzo/autograd/grad_mode.h"
+#include "mezzo/autograd/higher_order.h"
 
 namespace mezzo::autograd {
 namespace {
@@ -42,7 +44,8 @@ void Hooks::filter(Tensor& gradient) const {
                     replacement.device() == gradient.device(),
                 "register_hook: a hook was given ", describe(gradient), ", but returned ",
                 describe(replacement));
-    gradient = replacement.detach();
+    gradient =
+        with_producer(replacement.detach(), is_grad_enabled() ? edge_of(replacement) : Edge());
   }
 }
 
@@ -95,6 +98,7 @@ Tensors call_with_backward_hook(const Forward& forward, const Tensors& inputs, B
   const auto output_grads = std::make_shared<Tensors>();
   const auto finish = [output_grads, hook = std::move(hook), count = inputs.size()](
                           Tensors input_grads, const Needs& /*needs*/) {
+    tape_backward();
     input_grads.resize(count);
     hook(input_grads, std::exchange(*output_grads, {}));
     MEZZO_CHECK(input_grads.size() == count, "a backward hook was given ", count,

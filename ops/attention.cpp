@@ -3,9 +3,11 @@
 #include <cmath>
 #include <limits>
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/gemm.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/attention_gradient.h"
 #include "mezzo/ops/fused_attention.h"
 #include "mezzo/ops/gather.h"
 #include "mezzo/ops/gemm_operands.h"
@@ -274,6 +276,15 @@ AttentionResult attend(const Tensor& query, const Tensor& key, const Tensor& val
                          whole = save(flattened(weights.whole)),
                          dropped = save(dropped)](const Tensors& grads, const Needs& needs) {
     const Weights used{whole.get(), dropped.get()};
+    if (autograd::tape_backward()) {
+      Tensors inputs{q.get(), k.get(), v.get(), Tensor()};
+      for (int i = 0; i < 3; ++i) inputs[i] = autograd::as_input(i, unflattened(inputs[i], batch));
+      const Tensor before = unflattened(used.whole, batch);
+      if (autograd::running_node()->inputs[3].node)
+        inputs[3] = autograd::as_input(3, filled(before.shape(), 0, wide, before.device()));
+      return taped_attention_gradients(inputs, before, unflattened(used.dropped, batch), scale,
+                                       grads);
+    }
     const auto gemm = [&](bool needed, const Tensor& a, const Tensor& b) {
       return needed ? unflattened(multiply(a, b, dtype), batch) : Tensor();
     };

@@ -1,10 +1,13 @@
 #include "mezzo/ops/channel_norm.h"
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/limits.h"
 #include "mezzo/ops/memory_format.h"
+#include "mezzo/ops/norm_gradient.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/rows.h"
+#include "mezzo/ops/view.h"
 
 namespace mezzo {
 namespace {
@@ -191,6 +194,27 @@ Tensors gradients(const Tensor& input, const Tensor& grad, const Tensor& weight,
   return grads;
 }
 
+/// The same, for a pass that creates a graph.
+Tensors taped_gradients(const Tensor& input, const Tensor& grad, const Tensor& weight,
+                        const Grouping& grouping, const Coefficients& used, bool from_input,
+                        double eps) {
+  using autograd::as_input, autograd::taped_map;
+  const Tensor x = reshape_for_reading(as_input(0, input), grouping.split),
+               g = reshape_for_reading(grad, grouping.split);
+  const Operand gain =
+      weight.defined() ? Operand(reshape_for_reading(as_input(1, weight), grouping.channel)) : 1;
+  const auto scaled = [](Expr v, Expr m, Expr d, Expr r) { return (v - m) * d * r; };
+  const auto [of_input, of_weight] =
+      from_input ? taped_norm_gradients(x, g, gain, grouping.group, eps)
+                 : TapedNormGradients{taped_map(scaled, g, 0, gain, used.inverse_deviation),
+                                      taped_map(scaled, x, used.mean, g, used.inverse_deviation)};
+  const auto by_channel = [&](const Tensor& terms) {
+    return reshape_for_reading(autograd::taped_sum(grouping.channel, value_of(terms)),
+                               {input.size(1)});
+  };
+  return {reshape_for_reading(of_input, input.shape()), by_channel(of_weight), by_channel(g)};
+}
+
 Tensor channel_norm(const Op& op, const Tensor& x, const Grouping& grouping,
                     const RunningStatistics& running, const Tensor& weight, const Tensor& bias,
                     bool from_input, double eps) {
@@ -203,6 +227,9 @@ Tensor channel_norm(const Op& op, const Tensor& x, const Grouping& grouping,
         formula([](Expr v, Expr k, Expr b) { return v * k + b; }, volume, used.gain, used.offset));
   return record(op.name, y, {x, weight, bias},
                 [=, x = save(x), weight = save(weight)](const Tensor& grad, const Needs& needs) {
+                  if (autograd::tape_backward())
+                    return taped_gradients(x.get(), grad, weight.get(), grouping, used, from_input,
+                                           eps);
                   return gradients(x.get(), grad, weight.get(), grouping, used, from_input, needs);
                 });
 }

@@ -1,6 +1,7 @@
 #include "mezzo/ops/convert.h"
 
 #include "mezzo/autograd/aliasing.h"
+#include "mezzo/autograd/engine.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/nominal_layout.h"
@@ -32,6 +33,7 @@ const Tensor& replace_contents(const char* op, const Tensor& target, const Tenso
   autograd::check_writable(op, target, is_floating(target.dtype()) && needs_tape({target, source}));
   write();
   const auto backward = [](const Tensor& grad, const Needs& needs) {
+    autograd::tape_backward();
     // Zeros, so that what produced the old contents still gets a gradient, as in PyTorch.
     return Tensors{needs[0]
                        ? views::expand(filled({}, 0, grad.dtype(), grad.device()), grad.shape())

@@ -1,6 +1,7 @@
 #include "mezzo/ops/convolution.h"
 
 #include "mezzo/amp/half_copy.h"
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/backend.h"
 #include "mezzo/core/channels_last.h"
 #include "mezzo/core/copy.h"
@@ -10,6 +11,7 @@
 #include "mezzo/core/views.h"
 #include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/op.h"
+#include "mezzo/ops/view.h"
 #include "mezzo/ops/volumes.h"
 
 namespace mezzo {
@@ -86,6 +88,58 @@ struct Call {
     return compute<Pass::kWeightGradient>(from, result, to, geometry);
   }
 
+  /// `x`, the weight and the result, as the caller has them.
+  using Parts = std::array<Tensor, 3>;
+  enum Part : uint8_t { kInput, kWeight, kResult };
+
+  /// Makes one part from the other two, which for `x` or the weight is its gradient. Each of the
+  /// three is linear in both others, so they are all each other's gradients, to any order.
+  Tensor taped(int wanted, Parts parts) const {
+    parts[wanted] = {};
+    const auto ready = [&](Part part, const Shape& shape) {
+      return channels_last::zero_padded(volumes.of(parts[part]), shape, dtype);
+    };
+    Tensor made;
+    if (wanted == kResult) {
+      made = apply(transposed, ready(kInput, extended), ready(kWeight, weight_shape), y_shape);
+    } else if (wanted == kInput) {
+      made = apply(!transposed, ready(kResult, y_shape), ready(kWeight, weight_shape), extended);
+      made = channels_last::packed(views::corner(made, x_shape), dtype);
+    } else {
+      made = weight_gradient(ready(kInput, extended), ready(kResult, y_shape), dtype);
+    }
+    made = wanted == kWeight ? volumes.restore(made, true) : volumes.restore(made);
+    const auto backward = [call = *this, wanted,
+                           saved = std::array{save(parts[0]), save(parts[1]), save(parts[2])}](
+                              const Tensor& grad, const Needs& needs) {
+      autograd::tape_backward();
+      Parts known;
+      for (int i = 0; i < 3; ++i)
+        known[i] = i == wanted ? grad : autograd::as_input(i, saved[i].get());
+      Tensors grads(3);
+      for (int i = 0; i < 3; ++i) grads[i] = needs[i] ? call.taped(i, known) : Tensor();
+      return grads;
+    };
+    return record(name, nominally_contiguous(made), parts, backward);
+  }
+
+  /// The gradients of `run`, from what it has saved, for a pass that creates a graph.
+  Tensors taped_gradients(const Tensor& input, const Tensor& kernel, const Tensor& grad,
+                          const Needs& needs) const {
+    Parts parts{Tensor(), Tensor(), grad};
+    if (needs[1])
+      parts[kInput] = autograd::as_input(0, volumes.restore(views::corner(input, x_shape)));
+    if (needs[0]) parts[kWeight] = autograd::as_input(1, volumes.restore(kernel, true));
+    Tensors grads(3);
+    for (const int i : {kInput, kWeight}) grads[i] = needs[i] ? taped(i, parts) : Tensor();
+    if (needs[2]) {
+      const Shape by_channel =
+          Shape::filled(prim::kVolumeAxes - volumes.first_axis() + 1, 1).with(0, y_shape[1]);
+      grads[2] = reshape_for_reading(autograd::taped_sum(by_channel, value_of(grad)), {y_shape[1]});
+    }
+    return grads;
+  }
+
   Tensor run(const Tensor& x, const Tensor& weight, const Tensor& bias) const {
     const Tensor input = channels_last::zero_padded(volumes.of(x), extended, dtype);
     const Tensor kernel = volumes.of(amp::channels_last_operand_for(weight, dtype));
@@ -100,6 +154,8 @@ struct Call {
                            kernel = x.requires_grad() ? save(kernel) : Saved(),
                            weight_type = weight.dtype() == kFloat32 ? kFloat32 : dtype](
                               const Tensor& given, const Needs& needs) {
+      if (autograd::tape_backward())
+        return call.taped_gradients(input.get(), kernel.get(), given, needs);
       const Tensor grad = channels_last::packed(call.volumes.of(given), call.dtype);
       Tensors grads(3);
       if (needs[0]) {

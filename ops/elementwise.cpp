@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "mezzo/autograd/aliasing.h"
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/origin.h"
@@ -24,6 +25,23 @@ void check_divisor(const Operand& divisor) {
   constexpr const char* kMessage = "ZeroDivisionError: an integer was divided by zero";
   if (divisor.is_tensor()) return require_all(cast(divisor.tensor, kBool), kMessage);
   MEZZO_CHECK(divisor.scalar.to<int64_t>() != 0, kMessage);
+}
+
+/// Sums a gradient's formula on the tape. Its operands are the result's gradient, those of the op,
+/// and the result.
+Tensor taped_gradient(Formula formula, const Shape& shape, DType dtype) {
+  Operands& operands = formula.operands;
+  const Tensor grad = operands[0].tensor;
+  const std::vector<autograd::Edge>& inputs = autograd::running_node()->inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Operand& operand = operands[i + 1];
+    if (!inputs[i].node || !formula.program->reads(i + 1)) continue;
+    // A scalar tensor on the CPU has become a number by now.
+    if (!operand.is_tensor()) operand = filled({}, operand.scalar, formula.compute, grad.device());
+    operand.tensor = autograd::as_input(i, operand.tensor);
+  }
+  operands.back().tensor = autograd::as_output(0, operands.back().tensor);
+  return autograd::taped_sum(grad.shape(), shape, std::move(formula), dtype);
 }
 
 /// The device of the operands. As in PyTorch, a scalar tensor on the CPU goes with any device.
@@ -123,6 +141,7 @@ void Elementwise::tape(const Call& call, const Operands& values, const Tensor& r
 
   auto backward = [this, compute = call.formula.compute, kept = std::move(kept),
                    wanted = std::move(wanted)](const Tensors& grads, const Needs& needs) {
+    const bool taped = autograd::tape_backward();
     Tensors results(needs.size());
     for (size_t i = 0; i < needs.size(); ++i) {
       if (!needs[i]) continue;
@@ -137,7 +156,8 @@ void Elementwise::tape(const Call& call, const Operands& values, const Tensor& r
         formula.operands.push_back(
             program->reads(k + 1) ? Operand(operand.kind, saved.get(), operand.scalar) : Operand());
       }
-      results[i] = sum_to(wanted[i].first, std::move(formula), wanted[i].second);
+      results[i] = taped ? taped_gradient(std::move(formula), wanted[i].first, wanted[i].second)
+                         : sum_to(wanted[i].first, std::move(formula), wanted[i].second);
     }
     return results;
   };

@@ -1,5 +1,6 @@
 #include "mezzo/ops/embedding.h"
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/lookup.h"
@@ -39,8 +40,13 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int6
     if (padding_idx) fill(views::select(sums, 0, *padding_idx), 0);
     return sums;
   };
+  const auto transposed = [=, positions = save(positions)](const Tensor& sums) {
+    const Tensor rows = padding_idx ? copy_of(sums) : sums;
+    if (padding_idx) fill(views::select(rows, 0, *padding_idx), 0);
+    return views::reshape(gathered(rows, rows_at(positions.get())), shape);
+  };
   return record(kEmbedding.name, views::reshape(gathered(weight, rows_at(positions)), shape),
-                {weight}, backward);
+                {weight}, autograd::linear_backward(backward, transposed));
 }
 
 }  // namespace mezzo

@@ -1,5 +1,6 @@
 #include "mezzo/ops/fused_attention.h"
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
@@ -8,6 +9,9 @@
 #include "mezzo/core/services/service.h"
 #include "mezzo/core/views.h"
 #include "mezzo/lowering/distinct_rows.h"
+#include "mezzo/ops/attention_gradient.h"
+#include "mezzo/ops/creation.h"
+#include "mezzo/ops/ordering.h"
 
 namespace mezzo {
 namespace {
@@ -60,6 +64,30 @@ Tensor levelled(const Tensor& mask) {
   return views::expand(map(level, rows, peaks), mask.shape());
 }
 
+/// Which tokens of packed sequences see each other.
+Tensor visible_pairs(const Tensor& starts, int64_t tokens) {
+  const Tensor sequences =
+      searchsorted(starts, arange(0, tokens, 1, kInt32, starts.device()), true);
+  const auto are_together = [](Expr a, Expr b, Expr none) { return a == b && a != none; };
+  return evaluate(formula(are_together, views::unsqueeze(sequences, 1), sequences, starts.numel()),
+                  kBool);
+}
+
+/// For a pass that creates a graph, which has to store the weights after all.
+Tensors taped_fused_gradients(const prim::AttentionInputs& used, const Tensor& grad) {
+  const Tensor mask = used.is_packed() ? visible_pairs(used.starts, used.query.size(2)) : used.mask;
+  const Tensor weights =
+      attend(used.query, used.key, used.value,
+             {.attn_mask = mask, .is_causal = used.is_causal, .scale = used.scale})
+          .weights;
+  using autograd::as_input;
+  Tensors grads = taped_attention_gradients(
+      {as_input(0, used.query), as_input(1, used.key), as_input(2, used.value), {}}, weights,
+      weights, used.scale, {grad, {}});
+  grads.pop_back();
+  return grads;
+}
+
 }  // namespace
 
 bool can_fuse(const prim::AttentionInputs& inputs) {
@@ -88,6 +116,10 @@ Tensor fused_attention(const char* op, prim::AttentionInputs inputs) {
                 [inputs, saved, log_sums, output = save(output)](const Tensor& grad) {
                   prim::AttentionInputs used = inputs;
                   for (size_t i = 0; i < saved.size(); ++i) used.*kSaved[i] = saved[i].get();
+                  // Which weights a kernel has dropped is its own affair, so they cannot be made
+                  // again.
+                  if (used.dropout_p == 0 && autograd::tape_backward())
+                    return taped_fused_gradients(used, grad);
                   Tensors grads = empty_gradients(used.query, used.key, used.value);
                   dispatch(prim::AttentionBackward{std::move(used), output.get(), log_sums, grad,
                                                    grads[0], grads[1], grads[2]});

@@ -52,6 +52,11 @@ void check_source_dtype(const Op& op, const Tensor& x, const Tensor& source) {
 
 const Tensor& put_elements(const Op& op, const Tensor& x, int64_t dim, const Tensor& index,
                            Operand source, bool accumulate) {
+  if (x.dim() == 0) {
+    if (source.is_tensor()) source = flatten(source.tensor);
+    put_elements(op, flatten(x), dim, flatten(index), source, accumulate);
+    return x;
+  }
   const prim::Lookup lookup = elements_at(op, x, dim, index);
   if (Tensor& values = source.tensor; values.defined() && values.dim() > 0) {
     check_source_dtype(op, x, values);
@@ -66,6 +71,10 @@ const Tensor& put_elements(const Op& op, const Tensor& x, int64_t dim, const Ten
 
 const Tensor& put_slices(const Op& op, const Tensor& x, int64_t dim, const Tensor& index,
                          const Tensor& source, bool accumulate) {
+  if (x.dim() == 0) {
+    put_slices(op, flatten(x), dim, index, flatten(source), accumulate);
+    return x;
+  }
   const prim::Lookup lookup = slices_at(op, x, dim, index);
   check_source_dtype(op, x, source);
   MEZZO_CHECK(source.shape() == lookup.index.shape(), op.name, ": expected a source of shape ",
@@ -76,6 +85,8 @@ const Tensor& put_slices(const Op& op, const Tensor& x, int64_t dim, const Tenso
 }  // namespace
 
 Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
+  if (x.dim() <= 1 && index.dim() <= 1 && x.dim() * index.dim() == 0)
+    return view(gather(flatten(x), dim, flatten(index)), index.shape());
   return pick(x, elements_at(kGather, x, dim, index));
 }
 
@@ -101,6 +112,7 @@ const Tensor& scatter_add_(const Tensor& x, int64_t dim, const Tensor& index,
 }
 
 Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index) {
+  if (x.dim() == 0) return view(index_select(flatten(x), dim, index), {});
   return pick(x, slices_at(kIndexSelect, x, dim, index));
 }
 

@@ -2,11 +2,18 @@
 
 #include <cmath>
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/channels_last.h"
 #include "mezzo/core/copy.h"
+#include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/arithmetic.h"
+#include "mezzo/ops/convert.h"
 #include "mezzo/ops/keeping_op.h"
+#include "mezzo/ops/matmul.h"
 #include "mezzo/ops/memory_format.h"
+#include "mezzo/ops/reduction.h"
+#include "mezzo/ops/view.h"
 #include "mezzo/ops/windowed.h"
 
 namespace mezzo {
@@ -51,6 +58,8 @@ const Mode& checked_mode(const Tensor& x, const InterpolateOptions& options) {
                  "interpolate: give either size or scale_factor");
   MEZZO_CHECK_AS(ValueError, !options.size || options.recompute_scale_factor != true,
                  "interpolate: recompute_scale_factor has no meaning with a size");
+  MEZZO_CHECK_AS(ValueError, !options.antialias || mode->axes == 2,
+                 "interpolate: antialias is for the modes 'bilinear' and 'bicubic'");
   if (x.dtype() != kUInt8 || mode->kind != Kind::kNearest) kInterpolate.check_floating(x);
   return *mode;
 }
@@ -64,6 +73,25 @@ double factor_of(const std::vector<double>& factors, int axis, int axes) {
   MEZZO_CHECK_AS(ValueError, factor > 0 && factor <= kMostFactor,
                  "interpolate: scale_factor must be positive and at most 2^24, but is ", factor);
   return factor;
+}
+
+/// Resizes one dimension with a filter that is as wide as `window` shrinks it. The filter may span
+/// much of the input, so it is applied as a matrix.
+Tensor antialiased(const Tensor& x, int dim, const Window& window, int64_t size) {
+  const auto filter = [](Expr to, Expr from, Expr scale, Expr is_cubic) {
+    const Expr d = abs(from + 0.5 - scale * (to + 0.5)) / maximum(scale, 1);
+    const Expr cubic = where(d < 1, (1.5 * d - 2.5) * d * d + 1,
+                             where(d < 2, -0.5 * (((d - 5) * d + 8) * d - 4), 0));
+    return where(is_cubic, cubic, maximum(1 - d, 0));
+  };
+  const Tensor weights = empty({size, x.size(dim)}, x.dtype(), x.device());
+  Formula values = formula(filter, Operand::coordinate(0), Operand::coordinate(1), window.scale,
+                           window.kind == Kind::kCubic);
+  values.compute = x.dtype();
+  store(weights, std::move(values));
+  const ModesGuard restore;
+  modes().autocast = {};
+  return transpose(linear(transpose(x, dim, -1), weights / sum(weights, {1}, true)), dim, -1);
 }
 
 /// Moves each pixel's channels out into a square of pixels, or back. Keeps `x` channels-last.
@@ -94,7 +122,9 @@ Tensor shuffle(const Op& op, const Tensor& x, int64_t factor, bool spreads) {
               op.name, ": the ", spreads ? "channels" : "height and width", " of input ", x.shape(),
               " must be divisible by ", factor, spreads ? " squared" : "");
   return record(op.name, in_format_of(shuffled(x, factor, spreads), x), {x},
-                [=](const Tensor& grad) { return shuffled(grad, factor, !spreads); });
+                autograd::linear_backward(
+                    [=](const Tensor& grad) { return shuffled(grad, factor, !spreads); },
+                    [=](const Tensor& y) { return shuffled(y, factor, spreads); }));
 }
 
 }  // namespace
@@ -103,6 +133,7 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   const Mode& mode = checked_mode(x, options);
   const int axes = x.dim() - 2;
   Windowed call(kInterpolate, x, axes);
+  Tensor filtered = options.antialias ? x.to(compute_type(x.dtype())) : x;
   for (int given = 0; given < axes; ++given) {
     const int a = call.volumes().first_axis() + given;
     const auto inputs = static_cast<double>(call.input_size(a));
@@ -124,8 +155,13 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
       window.scale = 1 / factor;
     }
     call.set_axis(a, window, size);
+    if (options.antialias && size != call.input_size(a))
+      filtered = antialiased(filtered, given + 2, window, size);
   }
-  return call.resampled();
+  if (!options.antialias) return call.resampled();
+  const MemoryFormat format =
+      suggests_channels_last(x) ? MemoryFormat::kChannelsLast : MemoryFormat::kContiguous;
+  return clone(filtered.to(kInterpolate.dtype_for(x)), format);
 }
 
 Tensor pixel_shuffle(const Tensor& x, int64_t factor) {

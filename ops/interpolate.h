@@ -15,6 +15,9 @@ struct InterpolateOptions {
   std::optional<bool> align_corners;
   /// Whether coordinates follow from the rounded output size, rather than from `scale_factor`.
   std::optional<bool> recompute_scale_factor;
+  /// For "bilinear" and "bicubic": widens the filter by as much as the image shrinks, as Pillow
+  /// does.
+  bool antialias = false;
 };
 
 /// Resizes the 1 to 3 spatial axes of [batch, channels, ...].

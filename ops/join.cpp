@@ -1,6 +1,7 @@
 #include "mezzo/ops/join.h"
 
 #include "mezzo/autograd/aliasing.h"
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/nominal_layout.h"
 #include "mezzo/core/views.h"
@@ -38,8 +39,7 @@ Tensors record_pieces(const Op& op, const Tensor& x, std::function<Tensors(const
     const Tensors nominal = cut(x.alias(nominal_layout(x)));
     for (size_t i = 0; i < pieces.size(); ++i) set_nominal_view(pieces[i], x, nominal[i].layout());
   }
-  const auto join = [layout = x.layout(), cut = std::move(cut)](const Tensors& grads,
-                                                                const Needs& /*needs*/) {
+  const auto join = [layout = x.layout(), cut](const Tensors& grads) {
     const auto some = std::ranges::find_if(grads, &Tensor::defined);
     if (some == grads.end()) return Tensors(1);
     // A kernel that makes all the gradients, as attention does, may have put them together.
@@ -55,7 +55,12 @@ Tensors record_pieces(const Op& op, const Tensor& x, std::function<Tensors(const
     dispatch(std::move(copies));
     return Tensors{whole};
   };
-  if (needs_tape({x})) autograd::attach(op.name, pieces, {&x, 1}, join, /*reusable=*/true);
+  const auto backward = [join, cut = std::move(cut)](const Tensors& grads, const Needs& /*needs*/) {
+    if (!autograd::tape_backward()) return join(grads);
+    return autograd::taped_linear(grads, join,
+                                  [cut](const Tensors& whole) { return cut(whole[0]); });
+  };
+  if (needs_tape({x})) autograd::attach(op.name, pieces, {&x, 1}, backward, /*reusable=*/true);
   for (const Tensor& piece : pieces) autograd::mark_view(piece, x);
   return pieces;
 }
@@ -98,10 +103,14 @@ Tensor cat(const Tensors& tensors, int64_t dim) {
   }
   dispatch(std::move(copies));
   return record(kCat.name, result, tensors,
-                [part, has_elements](const Tensor& grad, const Needs& needs) {
+                [d, starts, has_elements](const Tensor& grad, const Needs& needs) {
+                  const bool taped = autograd::tape_backward();
                   Tensors parts(needs.size());
                   for (size_t i = 0; i < parts.size(); ++i) {
-                    if (needs[i] && has_elements[i]) parts[i] = part(grad, i);
+                    if (!needs[i] || !has_elements[i]) continue;
+                    const int64_t length = starts[i + 1] - starts[i];
+                    parts[i] = taped ? narrow(grad, d, starts[i], length)
+                                     : views::slice(grad, d, starts[i], length);
                   }
                   return parts;
                 });

@@ -1,5 +1,6 @@
 #include "mezzo/ops/loss.h"
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/ops/op.h"
@@ -39,8 +40,9 @@ class PointwiseLoss : public Op {
                            saved =
                                std::array{save(x), save(y), save(setting.tensor), save(weight)}](
                               const Tensor& grad, const Needs& needs) {
-      const Operands operands{saved[0].get(),
-                              saved[1].get(),
+      const bool taped = autograd::tape_backward();
+      const Operands operands{taped ? autograd::as_input(0, saved[0].get()) : saved[0].get(),
+                              taped ? autograd::as_input(1, saved[1].get()) : saved[1].get(),
                               Operand::optional(saved[2].get(), number),
                               Operand::optional(saved[3].get(), 1),
                               grad,
@@ -48,8 +50,10 @@ class PointwiseLoss : public Op {
       Tensors grads(2);
       for (int i : {0, 1}) {
         const Tensor& input = operands[i].tensor;
-        if (needs[i])
-          grads[i] = sum_to(input.shape(), {programs_[i + 1], wide, operands}, input.dtype());
+        if (!needs[i]) continue;
+        const Formula slopes{programs_[i + 1], wide, operands};
+        grads[i] = taped ? autograd::taped_sum(input.shape(), slopes)
+                         : sum_to(input.shape(), slopes, input.dtype());
       }
       return grads;
     };

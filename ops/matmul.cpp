@@ -1,6 +1,7 @@
 #include "mezzo/ops/matmul.h"
 
 #include "mezzo/amp/half_copy.h"
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/gemm.h"
 #include "mezzo/core/map.h"
@@ -27,6 +28,12 @@ Tensor matrix_gemm(const Tensor& a, const Tensor& b, DType dtype) {
   const auto backward = [left = save_for(b, left), right = save_for(a, right),
                          a_type = gradient_type(a, dtype),
                          b_type = gradient_type(b, dtype)](const Tensor& grad, const Needs& needs) {
+    if (autograd::tape_backward()) {
+      using autograd::as_input;
+      return Tensors{
+          needs[0] ? matmul(grad, transpose(as_input(1, right.get()), -1, -2)) : Tensor(),
+          needs[1] ? matmul(transpose(as_input(0, left.get()), -1, -2), grad) : Tensor()};
+    }
     return Tensors{needs[0] ? multiply(grad, transposed(right.get()), a_type) : Tensor(),
                    needs[1] ? multiply(transposed(left.get()), grad, b_type) : Tensor()};
   };
@@ -105,8 +112,19 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
                          shape = x.shape(), x_type = gradient_type(x, dtype),
                          weight_type = gradient_type(weight, dtype)](const Tensor& grad,
                                                                      const Needs& needs) {
-    const Tensor padded = zero_padded(views::as_rows(grad), {m, padded_n}, dtype);
     Tensors grads(3);
+    if (autograd::tape_backward()) {
+      using autograd::as_input;
+      if (needs[0]) grads[0] = matmul(grad, as_input(1, views::corner(matrix.get(), {n, k})));
+      if (needs[1]) {
+        const Tensor given = as_input(0, views::reshape(views::corner(input.get(), {m, k}), shape));
+        grads[1] = matmul(transpose(reshape_for_reading(grad, {m, n}), 0, 1),
+                          reshape_for_reading(given, {m, k}));
+      }
+      grads[2] = grad;
+      return grads;
+    }
+    const Tensor padded = zero_padded(views::as_rows(grad), {m, padded_n}, dtype);
     if (needs[0])
       grads[0] =
           views::reshape(views::corner(multiply(padded, matrix.get(), x_type), {m, k}), shape);

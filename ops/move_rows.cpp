@@ -1,5 +1,6 @@
 #include "mezzo/ops/move_rows.h"
 
+#include "mezzo/autograd/engine.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/lookup.h"
@@ -20,6 +21,7 @@ prim::Lookup rows_at(const Op& op, const Tensor& x, const Tensor& positions) {
 Tensor take_rows(const Tensor& x, const Tensor& positions) {
   return record(kTakeRows.name, gathered(x, rows_at(kTakeRows, x, positions)), {x},
                 [count = x.size(0), positions = save(positions)](const Tensor& grad) {
+                  autograd::tape_backward();
                   return place_rows(grad, positions.get(), count);
                 });
 }
@@ -30,6 +32,7 @@ Tensor place_rows(const Tensor& x, const Tensor& positions, int64_t count, Scala
   const Tensor result = filled(x.shape().with(0, count), padding, x.dtype(), x.device());
   dispatch(prim::Scatter{result, rows_at(kPlaceRows, x, positions), x});
   return record(kPlaceRows.name, result, {x}, [positions = save(positions)](const Tensor& grad) {
+    autograd::tape_backward();
     return take_rows(grad, positions.get());
   });
 }

@@ -1,5 +1,6 @@
 #include "mezzo/ops/pad.h"
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
@@ -34,8 +35,11 @@ Tensor pad_with_constant(const Tensor& x, const Shape& before, const Shape& afte
   dispatch(std::move(margins));
   store(middle, value_of(x));
   return record(kPad.name, result, {x}, [before, inner = x.shape()](const Tensor& grad) {
+    const bool taped = autograd::tape_backward();
     Tensor part = grad;
-    for (int d = 0; d < inner.size(); ++d) part = views::slice(part, d, before[d], inner[d]);
+    for (int d = 0; d < inner.size(); ++d)
+      part =
+          taped ? narrow(part, d, before[d], inner[d]) : views::slice(part, d, before[d], inner[d]);
     return part;
   });
 }

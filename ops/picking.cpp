@@ -1,11 +1,13 @@
 #include "mezzo/ops/picking.h"
 
 #include "mezzo/autograd/aliasing.h"
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/lookup.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/convert.h"
 #include "mezzo/ops/memory_format.h"
 
 namespace mezzo {
@@ -40,7 +42,10 @@ Tensor record_picked(const Tensor& values, const Tensor& x, const prim::Lookup& 
     scatter_add_into(sums, places, views::reshape(grad, places.index.shape()));
     return sums;
   };
-  return record(lookup.op, values, {x}, backward);
+  const auto forward = [shape = values.shape(), saved = SavedLookup(lookup)](const Tensor& whole) {
+    return views::reshape(gathered(whole, saved.get()), shape);
+  };
+  return record(lookup.op, values, {x}, autograd::linear_backward(backward, forward));
 }
 
 Tensor pick(const Tensor& x, const prim::Lookup& lookup) {
@@ -71,6 +76,8 @@ const Tensor& put_(const Tensor& target, prim::Lookup lookup, const Operand& sou
   const auto backward = [accumulate, saved = SavedLookup(lookup)](const Tensor& grad,
                                                                   const Needs& needs) {
     const prim::Lookup places = saved.get();
+    if (autograd::tape_backward())
+      return Tensors{accumulate ? grad : put_(clone(grad), places, 0, false), pick(grad, places)};
     Tensors grads{grad, needs[1] ? gathered(grad, places) : Tensor()};
     if (needs[0] && !accumulate) {
       grads[0] = copy_of(grad);

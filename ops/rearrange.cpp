@@ -1,5 +1,6 @@
 #include "mezzo/ops/rearrange.h"
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/nominal_layout.h"
@@ -54,7 +55,7 @@ Tensor flip(const Tensor& x, const Shape& dims) {
     }
     return Tensor(inherit_nominal_strides(copy_of(reversed), source));
   };
-  return record(kFlip.name, flipped(x), {x}, flipped);
+  return record(kFlip.name, flipped(x), {x}, autograd::linear_backward(flipped, flipped));
 }
 
 Tensor rot90(const Tensor& x, int64_t quarters, const Shape& dims) {
@@ -118,14 +119,14 @@ Tensor repeat_interleave(const Tensor& x, const Operand& counts, std::optional<i
 Tensor tril(const Tensor& x, int64_t offset) { return triangle("tril", x, offset, false); }
 Tensor triu(const Tensor& x, int64_t offset) { return triangle("triu", x, offset, true); }
 
-Tensor diag_embed(const Tensor& x, int64_t offset) {
+Tensor diag_embed(const Tensor& x, int64_t offset, int64_t dim1, int64_t dim2) {
   MEZZO_CHECK(x.dim() > 0, "diag_embed: a scalar tensor is no diagonal");
   Shape shape = x.shape();
   shape.back() += std::abs(offset);
   shape.push_back(shape.back());
   Tensor result = zeros(shape, x.dtype(), x.device());
   copy_(diagonal(result, offset, -2, -1), x);
-  return result;
+  return dim1 == -2 && dim2 == -1 ? result : contiguous(movedim(result, {-2, -1}, {dim1, dim2}));
 }
 
 Tensor diag(const Tensor& x, int64_t offset) {

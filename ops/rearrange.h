@@ -22,7 +22,7 @@ Tensor repeat_interleave(const Tensor& x, const Operand& counts, std::optional<i
 Tensor tril(const Tensor& x, int64_t offset = 0);
 Tensor triu(const Tensor& x, int64_t offset = 0);
 /// The matrices that have the last dimension of `x` as a diagonal.
-Tensor diag_embed(const Tensor& x, int64_t offset = 0);
+Tensor diag_embed(const Tensor& x, int64_t offset = 0, int64_t dim1 = -2, int64_t dim2 = -1);
 /// A matrix from a vector, or a vector from a matrix.
 Tensor diag(const Tensor& x, int64_t offset = 0);
 

@@ -1,11 +1,17 @@
 #include "mezzo/ops/reduction.h"
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/arithmetic.h"
+#include "mezzo/ops/join.h"
 #include "mezzo/ops/keeping_op.h"
+#include "mezzo/ops/rearrange.h"
 #include "mezzo/ops/reduced_shape.h"
+#include "mezzo/ops/scan.h"
+#include "mezzo/ops/view.h"
 
 namespace mezzo {
 namespace {
@@ -23,6 +29,8 @@ Tensor scaled_sum(const Op& op, const Tensor& x, const ReducedShape& shape, DTyp
   const Tensor sums = reduce_to(shape.kept, Reduction::kSum, std::move(values), dtype, scale);
   return record(op.name, views::reshape(sums, shape.result), {x},
                 [shape, scale, input_dtype = x.dtype()](const Tensor& grad) {
+                  if (autograd::tape_backward())
+                    return expand(reshape_for_reading(grad, shape.kept) * scale, shape.input);
                   // Scaled and converted before it is spread, which costs nothing.
                   const Tensor small = views::reshape(grad, shape.kept);
                   const Tensor share =
@@ -48,8 +56,14 @@ Tensor extreme(const Op& op, Reduction reduction, const Tensor& x, const Shape& 
         const Tensor ties = sum_to(
             shape.kept, formula([](Expr a, Expr b) { return attains(a, b); }, x.get(), best.get()),
             kInt64);
-        return map([](Expr a, Expr b, Expr g, Expr n) { return where(attains(a, b), g / n, 0); },
-                   x.get(), best.get(), views::reshape(grad, shape.kept), ties);
+        autograd::tape_backward();
+        const auto share = [](Expr a, Expr b, Expr g, Expr n) {
+          return where(attains(a, b), g / n, 0);
+        };
+        return autograd::taped_sum(
+            shape.input, shape.input,
+            formula(share, x.get(), best.get(), reshape_for_reading(grad, shape.kept), ties),
+            grad.dtype());
       });
 }
 
@@ -63,6 +77,22 @@ Tensor position_of_extreme(const Op& op, Reduction reduction, const Tensor& x,
   dispatch(prim::Reduce{
       reduction, value_of(source), source.shape(), {empty_like(positions, x.dtype()), positions}});
   return views::reshape(positions, shape.result);
+}
+
+/// For each element, the product of all others that are reduced with it. It divides by none, so
+/// its derivatives hold at zeros too.
+Tensor products_of_others(Tensor x, const Shape& kept) {
+  Tensor others = expand(filled({}, 1, x.dtype(), x.device()), x.shape());
+  for (int d = 0; d < x.dim(); ++d) {
+    if (x.size(d) <= kept[d]) continue;
+    const auto products_before = [d](const Tensor& factors) {
+      const Tensor first = filled(factors.shape().with(d, 1), 1, factors.dtype(), factors.device());
+      return cumprod(cat({first, narrow(factors, d, 0, factors.size(d) - 1)}, d), d);
+    };
+    others = others * products_before(x) * flip(products_before(flip(x, {d})), {d});
+    x = prod(x, {d}, true);
+  }
+  return others;
 }
 
 DType truth_type(const Tensor& x) { return x.dtype() == kUInt8 ? kUInt8 : kBool; }
@@ -89,6 +119,9 @@ Tensor prod(const Tensor& x, const Shape& dims, bool keepdim, std::optional<DTyp
   factors.compute = compute_type(result);
   const Tensor product = reduce_to(shape.kept, Reduction::kProduct, std::move(factors), result);
   const auto backward = [kept = shape.kept, x = save(x)](const Tensor& grad) {
+    if (autograd::tape_backward())
+      return products_of_others(autograd::as_input(0, x.get()), kept) *
+             reshape_for_reading(grad, kept);
     // Dividing a factor out fails for a zero, so zeros are counted and not multiplied.
     const Tensor input = x.get();
     const Tensor zeros = sum_to(kept, formula([](Expr v) { return v == 0; }, input), kInt64);

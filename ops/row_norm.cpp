@@ -3,9 +3,11 @@
 #include <cmath>
 #include <limits>
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/memory_format.h"
+#include "mezzo/ops/norm_gradient.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/reduction.h"
 #include "mezzo/ops/rows.h"
@@ -90,6 +92,13 @@ Tensor row_norm(const Op& op, const Tensor& x, const Shape& shape, const Tensor&
 
   const auto backward = [statistics, shape, x = save(x), weight = save(weight)](
                             const Tensor& grad, const Needs& needs) {
+    if (autograd::tape_backward()) {
+      const auto [of_input, of_weight] = taped_norm_gradients(
+          autograd::as_input(2, x.get()), grad,
+          Operand::optional(autograd::as_input(0, weight.get()), 1), statistics.variance.shape(),
+          statistics.eps, statistics.mean.defined());
+      return Tensors{of_weight, grad, of_input};
+    }
     return statistics.gradients(x.get(), grad, weight.get(), shape, needs);
   };
   return record(op.name, nominally_contiguous(y), {weight, bias, x}, backward);
@@ -116,21 +125,29 @@ Tensor normalize(const Tensor& x, double p, int64_t dim, double eps) {
   const int along = wrap_dim(kNormalize.name, dim, x.dim());
   if (x.dim() == 0) return view(normalize(view(x, {1}), p, 0, eps), {});
 
+  const auto powers_of = [p](const Tensor& values) {
+    return p == 2 ? formula([](Expr v) { return v * v; }, values)
+                  : formula([](Expr v, Expr q) { return pow(abs(v), q); }, values, p);
+  };
   Rows rows(x, along);
-  const Tensor total =
-      rows.sum(p == 2 ? formula([](Expr v) { return v * v; }, x)
-                      : formula([](Expr v, Expr q) { return pow(abs(v), q); }, x, p));
+  const Tensor total = rows.sum(powers_of(x));
   const auto unit = [](Expr v, Expr s, Expr q, Expr e) { return v / maximum(pow(s, 1 / q), e); };
   const Tensor y = rows.finish(formula(unit, x, total, p, eps), kNormalize.dtype_for(x));
   return record(kNormalize.name, y, {x}, [=, saved = save(x)](const Tensor& grad) {
-    const Tensor input = saved.get();
-    Rows back(input, along);
-    const Tensor overlap = back.sum(formula([](Expr v, Expr g) { return v * g; }, input, grad));
+    const bool taped = autograd::tape_backward();
+    const Tensor input = taped ? autograd::as_input(0, saved.get()) : saved.get();
+    const Formula products = formula([](Expr v, Expr g) { return v * g; }, input, grad);
     const auto tangent = [](Expr v, Expr g, Expr dot, Expr s, Expr q, Expr e) {
       const Expr norm = pow(s, 1 / q);
-      const Expr radial = where(norm >= e && v != 0, sign(v) * pow(abs(v), q - 1) * (dot / s), 0);
-      return (g - radial) / maximum(norm, e);
+      const Expr slope = where(q == 2, v, where(v == 0, 0, sign(v) * pow(abs(v), q - 1)));
+      return where(norm < e, g / e, (g - slope * (dot / s)) / norm);
     };
+    if (taped) {
+      return autograd::taped_map(tangent, input, grad, autograd::taped_sum(total.shape(), products),
+                                 autograd::taped_sum(total.shape(), powers_of(input)), p, eps);
+    }
+    Rows back(input, along);
+    const Tensor overlap = back.sum(products);
     return back.finish(formula(tangent, input, grad, overlap, total, p, eps), input.dtype());
   });
 }

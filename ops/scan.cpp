@@ -1,11 +1,14 @@
 #include "mezzo/ops/scan.h"
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/primitives/ordering.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/op.h"
+#include "mezzo/ops/running.h"
 
 namespace mezzo {
 namespace {
@@ -53,13 +56,22 @@ DType result_dtype(const Op& op, const Tensor& x, std::optional<DType> dtype) {
 Tensor cumsum(const Tensor& x, int64_t dim, std::optional<DType> dtype) {
   const int d = wrap_dim(kCumsum.name, dim, x.dim());
   return record(kCumsum.name, scanned(x, d, false, result_dtype(kCumsum, x, dtype)), {x},
-                [d](const Tensor& grad) { return remaining_sums(grad, d); });
+                autograd::linear_backward(
+                    [d](const Tensor& grad) { return remaining_sums(grad, d); },
+                    [d](const Tensor& terms) { return scanned(terms, d, false, terms.dtype()); }));
 }
 
 Tensor cumprod(const Tensor& x, int64_t dim, std::optional<DType> dtype) {
   const int d = wrap_dim(kCumprod.name, dim, x.dim());
   return record(kCumprod.name, scanned(x, d, true, result_dtype(kCumprod, x, dtype)), {x},
-                [d, x = save(x)](const Tensor& grad) { return matmul_gradient(grad, x.get(), d); });
+                [d, x = save(x)](const Tensor& grad) {
+                  if (!autograd::tape_backward()) return matmul_gradient(grad, x.get(), d);
+                  return autograd::composite_gradient(x.get(), grad, [d](const Tensor& factors) {
+                    return scan_by_doubling(
+                        factors, d,
+                        [](const Tensor& a, const Tensor& b, int64_t) { return a * b; });
+                  });
+                });
 }
 
 }  // namespace mezzo

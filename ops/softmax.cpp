@@ -1,5 +1,6 @@
 #include "mezzo/ops/softmax.h"
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/ops/convert.h"
 #include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/op.h"
@@ -27,6 +28,15 @@ Tensor log_softmax_gradient(const Tensor& y, const Tensor& grad, int dim, DType 
       dtype);
 }
 
+/// Either of the two, for a pass that creates a graph.
+Tensor taped_softmax_gradient(const Tensor& y, const Tensor& grad, int dim, bool logarithm) {
+  using autograd::taped_map;
+  const Tensor chances = logarithm ? taped_map([](Expr v) { return exp(v); }, y) : y;
+  const Tensor pulls = logarithm ? grad : taped_map([](Expr p, Expr g) { return p * g; }, y, grad);
+  return taped_map([](Expr pull, Expr p, Expr total) { return pull - p * total; }, pulls, chances,
+                   autograd::taped_sum(y.shape().with(dim, 1), value_of(pulls)));
+}
+
 Tensor normalized_exponentials(const Op& op, const Tensor& input, int64_t dim,
                                std::optional<DType> dtype) {
   const int along = wrap_dim(op.name, dim, input.dim());
@@ -47,10 +57,13 @@ Tensor normalized_exponentials(const Op& op, const Tensor& input, int64_t dim,
           ? formula([](Expr v, Expr m, Expr s) { return v - m - log(s); }, x, peak, total)
           : formula([](Expr v, Expr m, Expr s) { return exp(v - m) * (1 / s); }, x, peak, total),
       result);
-  return record(
-      op.name, nominally_contiguous(y), {x},
-      [gradient = logarithm ? log_softmax_gradient : softmax_gradient, y = save(y), along,
-       x_type = x.dtype()](const Tensor& grad) { return gradient(y.get(), grad, along, x_type); });
+  return record(op.name, nominally_contiguous(y), {x},
+                [gradient = logarithm ? log_softmax_gradient : softmax_gradient, y = save(y), along,
+                 x_type = x.dtype()](const Tensor& grad) {
+                  if (!autograd::tape_backward()) return gradient(y.get(), grad, along, x_type);
+                  return taped_softmax_gradient(autograd::as_output(0, y.get()), grad, along,
+                                                gradient == log_softmax_gradient);
+                });
 }
 
 }  // namespace

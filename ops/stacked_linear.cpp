@@ -1,15 +1,40 @@
 #include "mezzo/ops/stacked_linear.h"
 
 #include "mezzo/amp/half_copy.h"
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/gemm.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/gemm_operands.h"
+#include "mezzo/ops/matmul.h"
 #include "mezzo/ops/op.h"
+#include "mezzo/ops/view.h"
 
 namespace mezzo {
+
+namespace {
+
+/// For a pass that creates a graph: the gradients of the input, each weight and each bias.
+Tensors taped_stacked_gradients(const Tensor& x, const Tensor& matrix, const Tensor& grad,
+                                int64_t count) {
+  const int64_t outputs = matrix.size(0) / count;
+  const Tensor rows = flatten(unsqueeze(autograd::as_input(0, x), 0), 0, -2);
+  Tensors grads(1 + 2 * count);
+  for (int64_t i = 0; i < count; ++i) {
+    const Tensor part = narrow(grad, -1, i * outputs, outputs);
+    const Tensor term =
+        matmul(part, autograd::as_input(1 + i, views::slice(matrix, 0, i * outputs, outputs)));
+    grads[0] = i == 0 ? term : grads[0] + term;
+    grads[1 + i] = matmul(transpose(reshape(part, {rows.size(0), outputs}), 0, 1), rows);
+    grads[1 + count + i] = part;
+  }
+  return grads;
+}
+
+}  // namespace
 
 Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& biases,
                       bool stay_stacked) {
@@ -38,6 +63,8 @@ Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& bi
                          x_type = gradient_type(x, dtype),
                          weight_type = gradient_type(weights[0], dtype)](const Tensor& grad,
                                                                          const Needs& needs) {
+    if (autograd::tape_backward())
+      return taped_stacked_gradients(views::reshape(input.get(), shape), matrix.get(), grad, count);
     const Tensor rows = views::as_rows(grad);
     Tensors grads{needs[0] ? views::reshape(multiply(rows, matrix.get(), x_type), shape)
                            : Tensor()};

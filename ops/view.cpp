@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "mezzo/autograd/aliasing.h"
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/nominal_layout.h"
 #include "mezzo/core/primitives/basic.h"
@@ -27,16 +28,20 @@ Tensor record_view(const Op& op, const Tensor& result, const Tensor& x, Backward
 /// For a view of a part of `x`. `pick` takes the same part of any tensor of that shape.
 template <class Pick>
 Tensor record_part(const Op& op, const Tensor& x, Pick pick) {
-  return record_view(op, nominal_view(x, pick), x, [layout = x.layout(), pick](const Tensor& grad) {
+  const auto spread = [layout = x.layout(), pick](const Tensor& grad) {
     Tensor whole = empty_in_order(layout.shape, layout, grad);
     fill(whole, 0);
     autograd::spread_into(pick(whole), grad);
     return whole;
-  });
+  };
+  return record_view(op, nominal_view(x, pick), x, autograd::linear_backward(spread, pick));
 }
 
 auto reshape_back(const Tensor& x) {
-  return [shape = x.shape()](const Tensor& grad) { return views::reshape(grad, shape); };
+  return [shape = x.shape()](const Tensor& grad) {
+    return autograd::tape_backward() ? reshape_for_reading(grad, shape)
+                                     : views::reshape(grad, shape);
+  };
 }
 
 Shape resolved(const char* op, const Shape& old, const Shape& wanted) {
@@ -144,8 +149,9 @@ Tensor permute(const Tensor& x, const Shape& dims) {
   Shape inverse = order;
   for (int d = 0; d < order.size(); ++d) inverse[order[d]] = d;
   const auto reorder = [&](const Tensor& whole) { return views::permute(whole, order); };
-  return record_view(kPermute, nominal_view(x, reorder), x,
-                     [inverse](const Tensor& grad) { return views::permute(grad, inverse); });
+  return record_view(kPermute, nominal_view(x, reorder), x, [inverse](const Tensor& grad) {
+    return autograd::tape_backward() ? permute(grad, inverse) : views::permute(grad, inverse);
+  });
 }
 
 Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1) {

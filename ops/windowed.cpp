@@ -2,8 +2,13 @@
 
 #include <limits>
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/channels_last.h"
+#include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
+#include "mezzo/core/lookup.h"
+#include "mezzo/core/map.h"
+#include "mezzo/core/views.h"
 #include "mezzo/ops/memory_format.h"
 
 namespace mezzo {
@@ -32,6 +37,30 @@ DType narrowest_positions(const prim::Windows& windows, const Tensor& input) {
   return volume <= std::numeric_limits<int32_t>::max() ? kInt32 : kInt64;
 }
 
+/// The elements of `volume` that the `positions` of a prim::MaxPool name.
+Tensor values_at(const Tensor& volume, Tensor positions, const prim::Windows& windows) {
+  const Shape shape = positions.shape();
+  if (positions.dtype() == kUInt8) {
+    const auto add_axis = [](Expr sum, Expr place, Expr o, Expr taps_after, Expr taps, Expr stride,
+                             Expr padding, Expr dilation, Expr size) {
+      return sum * size + o * stride - padding + fmod(place / taps_after, taps) * dilation;
+    };
+    const Tensor flat = filled(shape, 0, kInt64, volume.device());
+    int64_t taps_after = windows[0].size * windows[1].size * windows[2].size;
+    for (int a = 0; a < prim::kVolumeAxes; ++a) {
+      const prim::Window& w = windows[a];
+      taps_after /= w.size;
+      store(flat, formula(add_axis, flat, positions, Operand::coordinate(a + 2), taps_after, w.size,
+                          w.stride, w.padding, w.dilation, volume.size(a + 2)));
+    }
+    positions = flat;
+  }
+  const auto as_lines = [](const Tensor& x) {
+    return views::reshape(x, {x.size(0), x.size(1), x.size(2) * x.size(3) * x.size(4)});
+  };
+  return views::reshape(gathered(as_lines(volume), {"max_pool", 2, as_lines(positions)}), shape);
+}
+
 template <class Primitive>
 Tensor target_of(const Primitive& work) {
   if (work.target.numel() > 0) dispatch(work);
@@ -56,14 +85,15 @@ void Windowed::set_axis(int axis, const prim::Window& window, int64_t output_siz
 
 Tensor Windowed::resampled(int64_t divisor) const {
   const Order order(input_);
-  const Tensor y =
-      target_of(prim::Resample{windows_, input_, order.empty(output_shape_, x_.dtype()), divisor});
-  const auto backward = [order, divisor, volumes = volumes_, windows = windows_,
-                         shape = input_.shape()](const Tensor& grad) {
-    return volumes.restore(target_of(prim::Resample{
-        windows, volumes.of(grad), order.empty(shape, grad.dtype()), divisor, true}));
+  const auto resampler = [&](const Shape& shape, bool backward) {
+    return [=, volumes = volumes_, windows = windows_](const Tensor& from) {
+      return volumes.restore(target_of(prim::Resample{
+          windows, volumes.of(from), order.empty(shape, from.dtype()), divisor, backward}));
+    };
   };
-  return record(name_, in_format_of(volumes_.restore(y), x_), {x_}, backward);
+  const auto forward = resampler(output_shape_, false);
+  return record(name_, in_format_of(forward(x_), x_), {x_},
+                autograd::linear_backward(resampler(input_.shape(), true), forward));
 }
 
 std::pair<Tensor, Tensor> Windowed::maxima(bool with_positions) const {
@@ -79,7 +109,12 @@ std::pair<Tensor, Tensor> Windowed::maxima(bool with_positions) const {
     return volumes.restore(target_of(prim::MaxPool{
         windows, volumes.of(grad), order.empty(shape, grad.dtype()), positions.get(), true}));
   };
-  return {record(name_, in_format_of(volumes_.restore(y), x_), {x_}, backward),
+  const auto forward = [volumes = volumes_, windows = windows_,
+                        positions = save(positions)](const Tensor& x) {
+    return volumes.restore(values_at(volumes.of(x), positions.get(), windows));
+  };
+  return {record(name_, in_format_of(volumes_.restore(y), x_), {x_},
+                 autograd::linear_backward(backward, forward)),
           with_positions ? in_format_of(volumes_.restore(positions), x_) : Tensor()};
 }
 

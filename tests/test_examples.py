@@ -7,9 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import mezzo
-from tests.support import ROOT, built_program
+from tests.support import ROOT, assert_close, built_program, copy_weights, data_set, to_mezzo
 
 EXAMPLES = ROOT / "examples"
 
@@ -37,6 +38,28 @@ def test_a_custom_op_has_the_right_gradients():
 def test_a_ported_script_learns(capsys):
     runpy.run_path(EXAMPLES / "port_from_pytorch.py")
     assert last_figure(capsys.readouterr().out) > 0.95
+
+
+def test_a_critic_with_a_gradient_penalty_learns(capsys, monkeypatch):
+    sizes = ["--steps", "6", "--batch", "8", "--width", "4"]
+    monkeypatch.setattr(sys, "argv", ["wgan_gp.py", "--data", str(data_set("mnist")), *sizes])
+    runpy.run_path(EXAMPLES / "wgan_gp.py", run_name="__main__")
+    first, *_, last = map(last_figure, capsys.readouterr().out.splitlines())
+    assert last < first / 2
+
+
+def test_the_penalty_has_pytorchs_gradients(device):
+    source = (EXAMPLES / "wgan_gp.py").read_text()
+    ours, theirs = {"__name__": "ours"}, {"__name__": "theirs"}
+    exec(source, ours)
+    exec(source.replace("mezzo as torch", "torch").replace("from mezzo ", "from torch "), theirs)
+    critic, reference = ours["make_critic"](4).to(device), theirs["make_critic"](4)
+    copy_weights(critic, reference)
+    batch = [torch.rand(3, 1, 28, 28), torch.rand(3, 1, 28, 28), torch.rand(3, 1, 1, 1)]
+    ours["critic_loss"](critic, *(to_mezzo(x, device) for x in batch)).backward()
+    theirs["critic_loss"](reference, *batch).backward()
+    for got, wanted in zip(critic.parameters(), reference.parameters(), strict=True):
+        assert_close(got.grad, wanted.grad, 2e-4)
 
 
 def test_a_project_builds_against_the_installed_sdk(tmp_path):

@@ -102,14 +102,14 @@ const Binding kAutogradBinding([](Scopes& scopes) {
   scopes.function("is_grad_enabled", &is_grad_enabled);
   root.def("set_grad_enabled", [](bool enabled) { modes().grad_enabled = enabled; });
   root.def("zero_grad", &zero_grad);
-  root.def("backward",
-           [](const Tensors& outputs, py::handle seeds, bool retain, const Tensors& inputs) {
-             backward(outputs, tensors_from(seeds), retain, inputs);
-           });
-  root.def("grad",
-           [](const Tensors& outputs, py::handle seeds, bool retain, const Tensors& inputs) {
-             return grad(outputs, inputs, tensors_from(seeds), retain);
-           });
+  root.def("backward", [](const Tensors& outputs, py::handle seeds, bool retain, bool create,
+                          const Tensors& inputs) {
+    backward(outputs, tensors_from(seeds), retain, inputs, create);
+  });
+  root.def("grad", [](const Tensors& outputs, py::handle seeds, bool retain, bool create,
+                      const Tensors& inputs) {
+    return grad(outputs, inputs, tensors_from(seeds), retain, create);
+  });
   root.def("run_function",
            [](std::string_view name, py::object context, py::object forward, py::handle inputs) {
              return autograd::apply<PythonFunction>(tensors_from(inputs), name, std::move(context),

@@ -143,6 +143,9 @@ void bind_with_options(Scopes& scopes) {
       "nan"_a = 0.0, "posinf"_a = py::none(), "neginf"_a = py::none());
   scopes.function_and_method("round", static_cast<Tensor (*)(const Tensor&, int)>(&round),
                              py::kw_only(), "decimals"_a);
+  scopes.method(
+      "round_", [](const Tensor& x, int decimals) { return x.copy_(round(x, decimals)); },
+      py::kw_only(), "decimals"_a);
   scopes.function_and_method("logit", &logit, "eps"_a = py::none());
   scopes.function_and_method("isclose", &isclose, "other"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8,
                              "equal_nan"_a = false);
@@ -172,11 +175,12 @@ void bind_synonyms(Scopes& scopes) {
 
 const Binding kElementwiseBinding([](Scopes& scopes) {
   for (const char* name :
-       {"abs",      "neg",    "sign",  "square", "reciprocal", "sqrt",        "rsqrt",   "exp",
-        "expm1",    "log",    "log1p", "log2",   "log10",      "sin",         "cos",     "tan",
-        "asin",     "acos",   "atan",  "sinh",   "cosh",       "tanh",        "sigmoid", "erf",
-        "floor",    "ceil",   "round", "trunc",  "relu",       "logical_not", "isnan",   "isinf",
-        "isfinite", "erfinv", "exp2",  "asinh",  "acosh",      "atanh",       "frac"}) {
+       {"abs",   "neg",         "sign",  "square", "reciprocal", "sqrt",    "rsqrt",
+        "exp",   "expm1",       "log",   "log1p",  "log2",       "log10",   "sin",
+        "cos",   "tan",         "asin",  "acos",   "atan",       "sinh",    "cosh",
+        "tanh",  "sigmoid",     "erf",   "floor",  "ceil",       "round",   "trunc",
+        "relu",  "logical_not", "isnan", "isinf",  "isfinite",   "erfinv",  "exp2",
+        "asinh", "acosh",       "atanh", "frac",   "lgamma",     "digamma", "erfc"}) {
     bind_unary(scopes, name);
   }
   for (const char* name : {"mul",

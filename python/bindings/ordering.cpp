@@ -3,6 +3,7 @@
 #include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/counting.h"
 #include "mezzo/ops/reduction.h"
+#include "mezzo/ops/running.h"
 #include "mezzo/ops/view.h"
 #include "mezzo/python/bindings/synonyms.h"
 
@@ -57,8 +58,10 @@ const Binding kOrderingBinding([](Scopes& scopes) {
       },
       "k"_a, last, "largest"_a = true, "sorted"_a = true);
   scopes.function_and_method("kthvalue", &kthvalue, "k"_a, last, "keepdim"_a = false);
-  scopes.function("searchsorted", &searchsorted, "sorted_sequence"_a, "input"_a, py::kw_only(),
-                  "right"_a = false);
+  scopes.root.def("searchsorted", &searchsorted);
+  scopes.function_and_method("cummax", &cummax, "dim"_a);
+  scopes.function_and_method("cummin", &cummin, "dim"_a);
+  scopes.function_and_method("logcumsumexp", &logcumsumexp, "dim"_a);
   scopes.function_and_method("quantile", &quantile, "q"_a, "dim"_a = py::none(),
                              "keepdim"_a = false);
   scopes.function("isin", &isin, "elements"_a, "test_elements"_a);

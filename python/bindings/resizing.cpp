@@ -7,8 +7,7 @@ namespace {
 Tensor resize(const Tensor& x, const std::optional<Shape>& size,
               const std::optional<OneOrMany<double>>& scale_factor, const std::string& mode,
               std::optional<bool> align_corners, std::optional<bool> recompute, bool antialias) {
-  MEZZO_CHECK_AS(ValueError, !antialias, "interpolate: antialias is not supported");
-  InterpolateOptions options{size, {}, mode, align_corners, recompute};
+  InterpolateOptions options{size, {}, mode, align_corners, recompute, antialias};
   if (scale_factor) options.scale_factor = as_many(*scale_factor);
   return interpolate(x, options);
 }

@@ -1,5 +1,6 @@
 #include <pybind11/numpy.h>
 
+#include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/nominal_layout.h"
 #include "mezzo/core/pinned.h"
@@ -42,7 +43,7 @@ py::array as_array(const Tensor& x) {
 
 py::array shared_array(const Tensor& x) {
   if (!x.device().is_cpu()) throw py::type_error("numpy: the tensor is on a GPU; call cpu() first");
-  MEZZO_CHECK(!x.requires_grad(), "numpy: the tensor requires grad; call detach() first");
+  MEZZO_CHECK(!needs_tape({x}), "numpy: the tensor requires grad; call detach() first");
   abandon_recording("reads a tensor's value on the host");
   materialize_layout(x);
   expose(*x.storage());

@@ -54,7 +54,8 @@ void bind_copies(Scopes& scopes) {
                              "dim"_a = py::none(), py::kw_only(), "output_size"_a = py::none());
   for (const auto& [name, op] : {std::pair("tril", &tril), {"triu", &triu}, {"diag", &diag}})
     scopes.function_and_method(name, op, "diagonal"_a = 0);
-  scopes.function_and_method("diag_embed", &diag_embed, "offset"_a = 0);
+  scopes.function_and_method("diag_embed", &diag_embed, "offset"_a = 0, "dim1"_a = -2,
+                             "dim2"_a = -1);
   scopes.nn_function(
       "pad",
       [](const Tensor& x, const Shape& amounts, std::string_view mode,

@@ -1,17 +1,23 @@
 """Mezzo: deep learning with native mixed precision, under PyTorch's names."""
 
-from mezzo import _tensor as _tensor  # Completes the Tensor class.
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from mezzo import _in_place as _in_place  # These two complete the Tensor class.
+from mezzo import _tensor as _tensor
 from mezzo import amp as amp
 from mezzo import autograd as autograd
 from mezzo import backends as backends
 from mezzo import cuda as cuda
 from mezzo import distributed as distributed
+from mezzo import distributions as distributions
 from mezzo import models as models
 from mezzo import nn as nn
 from mezzo import optim as optim
 from mezzo import profiler as profiler
 from mezzo import random as random
+from mezzo import special as special
 from mezzo import utils as utils
+from mezzo._absent import explain_absence as _explain_absence
 from mezzo._C import Generator as Generator
 from mezzo._C import OutOfMemoryError as OutOfMemoryError
 from mezzo._C import Tensor as Tensor
@@ -24,12 +30,19 @@ from mezzo._dtypes import *
 from mezzo._exchange import *
 from mezzo._functions import *
 from mezzo._grad_mode import *
+from mezzo._pointwise import *
+from mezzo._products import *
 from mezzo._serialization import *
+from mezzo._shapes import *
+from mezzo._statistics import *
 from mezzo._support import Size as Size
 from mezzo.amp import autocast as autocast
 from mezzo.amp import get_autocast_dtype as get_autocast_dtype
 from mezzo.amp import is_autocast_enabled as is_autocast_enabled
 from mezzo.backends import get_float32_matmul_precision as get_float32_matmul_precision
 from mezzo.backends import set_float32_matmul_precision as set_float32_matmul_precision
+
+if not _TYPE_CHECKING:
+    __getattr__ = _explain_absence(__name__)
 
 __version__ = "0.1.0"

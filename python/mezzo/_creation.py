@@ -1,6 +1,7 @@
 """Tensors from Python and NumPy data."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,15 @@ import numpy as np
 from mezzo import _C
 from mezzo._C import Tensor
 
-__all__ = ["as_tensor", "is_tensor", "tensor"]
+__all__ = [
+    "as_tensor",
+    "empty_strided",
+    "frombuffer",
+    "is_tensor",
+    "logspace",
+    "scalar_tensor",
+    "tensor",
+]
 
 Device = _C.device | str | int
 
@@ -63,6 +72,45 @@ def as_tensor(data: Any, dtype: _C.dtype | None = None, device: Device | None = 
     if isinstance(data, Tensor):
         return data.to(device, dtype)
     return tensor(data, dtype=dtype, device=device)
+
+
+def scalar_tensor(s: float, *, dtype: _C.dtype | None = None, **options: Any) -> Tensor:
+    """A tensor of no dimensions, by default of float32."""
+    return _C.functions.full((), s, dtype=dtype or _C.float32, **options)
+
+
+def logspace(
+    start: float,
+    end: float,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: _C.dtype | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base` to the powers that `linspace` gives."""
+    if dtype is not None and not dtype.is_floating_point:
+        start, end = int(start), int(end)
+    powers = _C.functions.linspace(start, end, steps, dtype=_C.float64, device=device)
+    return _C.functions.pow(base, powers).to(dtype or _C.float32).requires_grad_(requires_grad)
+
+
+def empty_strided(
+    size: Sequence[int], stride: Sequence[int], *, requires_grad: bool = False, **options: Any
+) -> Tensor:
+    """Uninitialised, with these strides."""
+    span = sum((n - 1) * step for n, step in zip(size, stride, strict=True))
+    memory = _C.functions.empty(0 if 0 in size else span + 1, **options)
+    return memory.as_strided(size, stride).detach().requires_grad_(requires_grad)
+
+
+def frombuffer(
+    buffer: Any, *, dtype: _C.dtype, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Tensor:
+    """A vector that shares the memory of a buffer, or copies it if that is read-only."""
+    array = np.frombuffer(buffer, repr(dtype).removeprefix("mezzo."), count, offset)
+    return as_tensor(array).requires_grad_(requires_grad)
 
 
 def is_tensor(obj: object) -> bool:

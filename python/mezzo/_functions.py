@@ -1,5 +1,6 @@
 """Top-level functions whose arguments only Python can spell."""
 
+import itertools
 import typing
 from collections.abc import Sequence
 
@@ -14,16 +15,16 @@ from mezzo._support import Size, method_of
 from mezzo.linalg import Dims
 
 __all__ = [
-    "allclose", "argwhere", "broadcast_shapes", "broadcast_tensors", "bucketize", "cdist", "diff",
+    "allclose", "argwhere", "broadcast_shapes", "broadcast_tensors", "cdist", "diff",
     "einsum", "equal", "fliplr", "flipud", "hstack", "linalg", "meshgrid", "nonzero",
-    "norm", "ravel", "set_printoptions", "std_mean", "tensor_split", "tensordot", "trace", "unique",
+    "norm", "ravel", "set_printoptions", "std_mean", "tensor_split", "tensordot", "trace",
     "var_mean", "vstack",
 ]  # fmt: skip
 __all__ += _legacy.__all__
 __all__ += _random.__all__
 
 
-def _listed(tensors: tuple[typing.Any, ...]) -> list[Tensor]:
+def listed(tensors: tuple[typing.Any, ...]) -> list[Tensor]:
     """Reads `f(a, b)` and `f([a, b])` alike."""
     return list(tensors[0] if tensors and isinstance(tensors[0], list | tuple) else tensors)
 
@@ -54,16 +55,6 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> typing.Any:
 def argwhere(input: Tensor) -> Tensor:
     """The coordinates of the elements that are not zero, as rows."""
     return _C.nonzero(input)
-
-
-@method_of(Tensor)
-def unique(
-    input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
-) -> typing.Any:
-    """The distinct values, always in ascending order."""
-    values, inverse, counts = _C.unique(input)
-    extras = [inverse] * return_inverse + [counts] * return_counts
-    return (values, *extras) if extras else values
 
 
 @method_of(Tensor)
@@ -109,8 +100,16 @@ def trace(input: Tensor) -> Tensor:
 
 
 @method_of(Tensor)
-def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
-    """The `n`th differences of neighbours along `dim`."""
+def diff(
+    input: Tensor,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """The `n`th differences of neighbours along `dim`, once the two ends are joined on."""
+    if n != 0 and (prepend is not None or append is not None):
+        input = ops.cat([x for x in (prepend, input, append) if x is not None], dim)
     if n < 0:
         raise RuntimeError(f"diff: the order must not be negative, but is {n}")
     for _ in range(min(n, input.size(dim))):
@@ -138,14 +137,9 @@ def fliplr(input: Tensor) -> Tensor:
     return input.flip(1)
 
 
-def bucketize(input: Tensor, boundaries: Tensor, *, right: bool = False) -> Tensor:
-    """The bucket that each element falls in."""
-    return ops.searchsorted(boundaries, input, right=right)
-
-
 def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     """Einstein summation. Operands are contracted from left to right."""
-    return _C.einsum(equation, _listed(operands))
+    return _C.einsum(equation, listed(operands))
 
 
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> Tensor:
@@ -186,7 +180,7 @@ def meshgrid(
     *tensors: Tensor | Sequence[Tensor], indexing: str | None = None
 ) -> tuple[Tensor, ...]:
     """Spreads each vector along its own dimension; "xy" swaps the first two."""
-    vectors = _listed(tensors)
+    vectors = listed(tensors)
     if indexing not in (None, "ij", "xy") or any(x.ndim > 1 for x in vectors):
         raise RuntimeError("meshgrid: expected vectors, and an indexing of 'ij' or 'xy'")
     last = len(vectors) - 1
@@ -207,12 +201,14 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
 
 @method_of(Tensor)
 def tensor_split(
-    input: Tensor, indices_or_sections: int | Sequence[int], dim: int = 0
+    input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0
 ) -> tuple[Tensor, ...]:
-    """Exactly that many pieces of nearly one size, or the pieces between ascending positions."""
+    """Exactly that many pieces of nearly one size, or the pieces between positions."""
     total = input.size(dim)
+    if isinstance(indices_or_sections, Tensor):
+        return tensor_split(input, _C.values_of(indices_or_sections).tolist(), dim)
     if isinstance(indices_or_sections, int):
         size, longer = divmod(total, indices_or_sections)
         return input.split([size + (i < longer) for i in range(indices_or_sections)], dim)
     edges = [0, *(slice(int(i)).indices(total)[1] for i in indices_or_sections), total]
-    return input.split([edges[i + 1] - edges[i] for i in range(len(edges) - 1)], dim)
+    return tuple(input.narrow(dim, a, max(b - a, 0)) for a, b in itertools.pairwise(edges))

@@ -82,3 +82,11 @@ def randint_like(input: Tensor, *bounds: int, **options: typing.Any) -> Tensor:
     options = {"dtype": input.dtype, "device": input.device} | options
     result: Tensor = ops.randint(*bounds, *named, input.shape, **options)  # type: ignore[call-overload]
     return result
+
+
+@method_of(Tensor)
+def log_normal_(
+    self: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None
+) -> Tensor:
+    """Fills it with noise whose logarithm is normal."""
+    return self.normal_(mean, std, generator=generator).exp_()

@@ -13,3 +13,10 @@ class ValuesAndIndices(NamedTuple):
 
     values: Tensor
     indices: Tensor
+
+
+class Extremes(NamedTuple):
+    """The least and the greatest elements."""
+
+    min: Tensor
+    max: Tensor

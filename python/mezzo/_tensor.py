@@ -152,18 +152,24 @@ for _name in ("empty", "zeros", "ones", "full"):
 
 
 @method_of(Tensor)
-def tril_(self: Tensor, diagonal: int = 0) -> Tensor:
-    return self.copy_(self.tril(diagonal))
-
-
-@method_of(Tensor)
-def triu_(self: Tensor, diagonal: int = 0) -> Tensor:
-    return self.copy_(self.triu(diagonal))
-
-
-@method_of(Tensor)
 def fill_diagonal_(self: Tensor, fill_value: float) -> Tensor:
     if self.ndim != 2:
         raise RuntimeError(f"fill_diagonal_: expected a matrix, but got shape {list(self.shape)}")
     self.diagonal().fill_(fill_value)
     return self
+
+
+@method_of(Tensor)
+def t_(self: Tensor) -> Tensor:
+    if self.ndim > 2:
+        raise RuntimeError(f"t_: a tensor of shape {list(self.shape)} is no matrix")
+    return self.transpose_(0, -1)
+
+
+@method_of(Tensor)
+def is_complex(self: Tensor) -> bool:
+    return False
+
+
+for _name, _property in {"H": Tensor.t, "mH": lambda x: x.mT, "real": lambda x: x}.items():
+    setattr(Tensor, _name, property(_property))

@@ -1,13 +1,19 @@
-"""Norms, under the names that `torch.linalg` gives them."""
+"""Norms and products, under the names that `torch.linalg` gives them."""
 
+import functools
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from mezzo import _C
+from mezzo._absent import explain_absence
 from mezzo._C import Tensor
 
-__all__ = ["matrix_norm", "norm", "vector_norm"]
+__all__ = ["cross", "diagonal", "matrix_norm", "multi_dot", "norm", "vecdot", "vector_norm"]
 
 Dims = int | Sequence[int] | None
+
+if not TYPE_CHECKING:
+    __getattr__ = explain_absence(__name__)
 
 
 def vector_norm(
@@ -53,3 +59,30 @@ def norm(
     if len(dims) != 1 or isinstance(ord, str):
         raise RuntimeError(f"linalg.norm: order {ord!r} is not defined for {len(dims)} dimensions")
     return vector_norm(A, ord, dim, keepdim, dtype=dtype)
+
+
+def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """The cross product of vectors of 3 that lie along `dim`."""
+    if input.ndim != other.ndim or input.size(dim) != 3 or other.size(dim) != 3:
+        raise RuntimeError(
+            f"cross: shapes {list(input.shape)} and {list(other.shape)} must have one rank, "
+            f"and size 3 in dimension {dim}"
+        )
+    return input.roll(-1, dim) * other.roll(1, dim) - input.roll(1, dim) * other.roll(-1, dim)
+
+
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    """The dot products of the vectors that lie along `dim`."""
+    return (x * y).sum(dim)
+
+
+def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """The diagonals of a batch of matrices."""
+    return A.diagonal(offset, dim1, dim2)
+
+
+def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    """The product of matrices, from left to right. The first and the last may be vectors."""
+    if len(tensors) < 2:
+        raise RuntimeError(f"multi_dot: expected at least 2 tensors, but got {len(tensors)}")
+    return functools.reduce(_C.functions.matmul, tensors)

@@ -75,8 +75,6 @@ def test_retain_grad_follows_a_view_that_changes_shape():
 
 def test_refusals():
     x = leaf(mezzo, "cpu")
-    with pytest.raises(NotImplementedError, match="no second derivatives"):
-        x.sum().backward(create_graph=True)
     with pytest.raises(RuntimeError, match=r"input 1; pass allow_unused"):
         mezzo.autograd.grad(x.sum(), [x, leaf(mezzo, "cpu")])
     with pytest.raises(RuntimeError, match="does not require grad"):

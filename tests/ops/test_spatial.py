@@ -214,7 +214,7 @@ ERRORS = [
     ("must be positive", lambda x: F.interpolate(x, scale_factor=math.nan)),
     ("needs an input of 5", lambda x: F.interpolate(x, 3, mode="trilinear")),
     ("align_corners", lambda x: F.interpolate(x, 3, align_corners=True)),
-    ("antialias", lambda x: F.interpolate(x, 3, mode="bilinear", antialias=True)),
+    ("antialias", lambda x: F.interpolate(x, 3, antialias=True)),
     ("divisible by 3 squared", lambda x: F.pixel_shuffle(x, 3)),
 ]
 

@@ -143,6 +143,39 @@ def test_finite_differences(row, device):
             assert claimed == pytest.approx(slope, rel=1e-5, abs=1e-6)
 
 
+# Differentiating the gradients of these raises.
+ONLY_FIRST_ORDER = ("lstm", "gru", "ctc_loss", "cross_entropy", "nll_loss")
+
+
+@each_row(is_differentiable)
+def test_second_derivatives(row, device):
+    values = [to_mezzo(draw(spec, "float64"), device) for spec in row.inputs]
+    weights = [to_mezzo(w, device) for w in weights_for(results_of(row, mezzo, values))]
+    variables = [*make_leaves(row, values), *(w.requires_grad_() for w in weights)]
+    probes = [mezzo.randn_like(x) for x in variables[: -len(weights)]]
+
+    def projected_gradient(shifts):
+        moved = {id(x): x + shift for x, shift in zip(variables, shifts, strict=True)}
+        inputs, seeds = ([moved.get(id(x), x) for x in group] for group in (values, weights))
+        loss = weighted_sum(results_of(row, mezzo, inputs), seeds)
+        leaves = list(moved.values())[: len(probes)]
+        grads = mezzo.autograd.grad(loss, leaves, create_graph=True, materialize_grads=True)
+        return weighted_sum(grads, probes)
+
+    here = projected_gradient([0] * len(variables))
+    if row.name.split()[0] in ONLY_FIRST_ORDER and "probabilities" not in row.name:
+        with pytest.raises(RuntimeError, match="second derivatives are not supported"):
+            here.backward()
+        return
+    step, directions = 1e-6, [mezzo.randn_like(x) for x in variables]
+    ahead, behind = (projected_gradient([d * s for d in directions]).item() for s in (step, -step))
+    claimed = 0
+    if here.requires_grad:
+        slopes = mezzo.autograd.grad(here, variables, materialize_grads=True)
+        claimed = weighted_sum(slopes, directions).item()
+    assert claimed == pytest.approx((ahead - behind) / (2 * step), rel=1e-5, abs=1e-6)
+
+
 @each_row(lambda row: row.refuses_others)
 def test_other_dtypes_are_refused(row, device):
     for dtype in set(EVERY) - set(row.dtypes):

@@ -15,6 +15,11 @@ def _values(x: Tensor) -> NDArray[np.float64]:
     return np.array(_C.values_of(x), dtype=np.float64).ravel()
 
 
+def _differentiable(result: Any) -> list[Tensor]:
+    outputs = result if isinstance(result, tuple | list) else (result,)
+    return [y for y in outputs if isinstance(y, Tensor) and y.requires_grad]
+
+
 def gradcheck(
     func: Callable[..., Any],
     inputs: Tensor | Sequence[Any],
@@ -31,9 +36,7 @@ def gradcheck(
         raise ValueError("gradcheck: no input requires grad")
 
     def evaluate() -> Tensor:
-        result = func(*arguments)
-        outputs = result if isinstance(result, tuple | list) else (result,)
-        differentiable = [y for y in outputs if isinstance(y, Tensor) and y.requires_grad]
+        differentiable = _differentiable(func(*arguments))
         if not differentiable:
             raise RuntimeError("gradcheck: no output requires grad")
         return _C.functions.cat([y.reshape(-1) for y in differentiable])
@@ -60,3 +63,33 @@ def gradcheck(
             )
         return False
     return True
+
+
+def gradgradcheck(
+    func: Callable[..., Any],
+    inputs: Tensor | Sequence[Any],
+    grad_outputs: Tensor | Sequence[Tensor] | None = None,
+    *,
+    eps: float = 1e-6,
+    atol: float = 1e-5,
+    rtol: float = 1e-3,
+    raise_exception: bool = True,
+) -> bool:
+    """Applies `gradcheck` to the gradients of `func`, as a function of its inputs and seeds."""
+    arguments = (inputs,) if isinstance(inputs, Tensor) else tuple(inputs)
+    if grad_outputs is None:
+        grad_outputs = [
+            _C.functions.randn_like(y, requires_grad=True)
+            for y in _differentiable(func(*arguments))
+        ]
+    seeds = (grad_outputs,) if isinstance(grad_outputs, Tensor) else tuple(grad_outputs)
+
+    def gradients(*given: Any) -> tuple[Tensor, ...]:
+        own, weights = given[: len(arguments)], given[len(arguments) :]
+        leaves = [x for x in own if isinstance(x, Tensor) and x.requires_grad]
+        outputs = _differentiable(func(*own))
+        return grad(outputs, leaves, weights, create_graph=True, materialize_grads=True)
+
+    return gradcheck(
+        gradients, arguments + seeds, eps=eps, atol=atol, rtol=rtol, raise_exception=raise_exception
+    )

@@ -17,11 +17,8 @@ def _listed(tensors: Seeds) -> list[typing.Any]:
     return [tensors] if isinstance(tensors, Tensor) else list(tensors)
 
 
-def _refuse_second_derivatives(op: str, create_graph: bool) -> None:
-    if create_graph:
-        raise NotImplementedError(
-            f"{op}: create_graph=True is not supported, as Mezzo has no second derivatives"
-        )
+def _retains(retain_graph: bool | None, create_graph: bool) -> bool:
+    return create_graph if retain_graph is None else retain_graph
 
 
 def backward(
@@ -33,11 +30,11 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Adds the gradients of `tensors` to the `grad` of every leaf, or of `inputs` alone."""
-    _refuse_second_derivatives("backward", create_graph)
     targets = _listed(inputs)
     if inputs is not None and not targets:
         raise RuntimeError("backward: inputs must not be empty")
-    _C.backward(_listed(tensors), _listed(grad_tensors), bool(retain_graph), targets)
+    retain = _retains(retain_graph, create_graph)
+    _C.backward(_listed(tensors), _listed(grad_tensors), retain, create_graph, targets)
 
 
 def grad(
@@ -52,14 +49,14 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Tensor, ...]:
     """Returns the gradients of `outputs` with respect to `inputs`, and changes no `grad`."""
-    _refuse_second_derivatives("grad", create_graph)
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported; use backward")
     targets = _listed(inputs)
-    found = _C.grad(_listed(outputs), _listed(grad_outputs), bool(retain_graph), targets)
+    retain = _retains(retain_graph, create_graph)
+    found = _C.grad(_listed(outputs), _listed(grad_outputs), retain, create_graph, targets)
     for position in (i for i, gradient in enumerate(found) if gradient is None):
         if materialize_grads:
-            found[position] = _C.functions.zeros_like(targets[position])
+            found[position] = _C.functions.zeros_like(targets[position], requires_grad=create_graph)
         elif not allow_unused:
             raise RuntimeError(
                 f"grad: the outputs do not depend on input {position}; "

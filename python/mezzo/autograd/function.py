@@ -1,10 +1,12 @@
 """Ops whose gradient is written by hand."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from mezzo import _C
 from mezzo._C import Tensor
+from mezzo._grad_mode import no_grad
 from mezzo.autograd._values import as_tuple, tensors_among, with_tensors
 
 
@@ -96,6 +98,27 @@ class Function:
         return with_tensors(result, taped)
 
 
+class _Refusal(Function):
+    """Passes on the first `count` of its tensors, and raises if they are differentiated."""
+
+    @staticmethod
+    def forward(ctx: Any, count: int, *tensors: Any) -> Any:
+        return tensors[:count]
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        raise RuntimeError("a function that is marked once_differentiable was differentiated twice")
+
+
 def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
-    """Says that `backward` has no gradient itself, which is true of every one in Mezzo."""
-    return backward
+    """Runs `backward` with the tape off, and makes it an error to differentiate its results."""
+
+    @functools.wraps(backward)
+    def untaped(ctx: Any, *grad_outputs: Any) -> Any:
+        with no_grad():
+            results = as_tuple(backward(ctx, *grad_outputs))
+        if not _C.functions.is_grad_enabled():
+            return results
+        return _Refusal.apply(len(results), *results, *grad_outputs, *ctx.saved_tensors)
+
+    return untaped

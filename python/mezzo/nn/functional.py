@@ -1,3 +1,4 @@
 """The functions behind the modules."""
 
 from mezzo._C.functional import *
+from mezzo.nn._functions import *

@@ -16,8 +16,7 @@ def recurrent(kind, gates):
         if t.__name__ == "torch":
             output, final = t.func.functional_call(layer, given, (x, initial))
         else:
-            for name, weight in given.items():
-                layer._set_tensor(name, weight, True, True)
+            layer._parameters.update(given)
             output, final = layer(x, initial)
         return (output, *final) if kind == "LSTM" else (output, final)
 

@@ -1,0 +1,49 @@
+"""Special functions, under the names that `torch.special` gives them."""
+
+import math
+
+from mezzo._C import Tensor
+from mezzo._C import functions as ops
+from mezzo._C.functions import (
+    digamma,
+    erf,
+    erfc,
+    erfinv,
+    exp2,
+    expm1,
+    log1p,
+    log_softmax,
+    logit,
+    logsumexp,
+    softmax,
+    xlogy,
+)
+from mezzo._pointwise import as_real, mvlgamma, sinc
+
+__all__ = [
+    "digamma", "entr", "erf", "erfc", "erfinv", "exp2", "expit", "expm1", "gammaln", "log1p",
+    "log_softmax", "logit", "logsumexp", "multigammaln", "ndtr", "ndtri", "psi", "sinc", "softmax",
+    "xlog1py", "xlogy",
+]  # fmt: skip
+
+expit, gammaln, multigammaln, psi = ops.sigmoid, ops.lgamma, mvlgamma, digamma
+
+
+def entr(input: Tensor) -> Tensor:
+    """-x log(x), which is 0 at 0 and minus infinity below."""
+    return ops.where(input < 0, -math.inf, -xlogy(input, input))
+
+
+def ndtr(input: Tensor) -> Tensor:
+    """The standard normal distribution function."""
+    return erfc(input * -math.sqrt(0.5)) / 2
+
+
+def ndtri(input: Tensor) -> Tensor:
+    """The inverse of `ndtr`. It is infinite within 1e-16 of 0."""
+    return (erfinv(input.double() * 2 - 1) * math.sqrt(2)).to(as_real(input).dtype)
+
+
+def xlog1py(input: Tensor, other: Tensor) -> Tensor:
+    """x log(1 + y), which is 0 where x is."""
+    return input * ops.where(input.eq(0) & (other <= -1), 0, other).log1p()
