@@ -16,6 +16,29 @@ Tensor product(const Tensor& x, const Tensor& factor) {
                   promote_types(x.dtype(), kFloat32));
 }
 
+/// What `unscale_` has found lasts until `update`, so a skipped step has to do both.
+class RoundWatch : public HostState {
+ public:
+  explicit RoundWatch(std::shared_ptr<const bool> is_open) : is_open_(std::move(is_open)) {
+    check();
+  }
+
+  void finish() override { check(); }
+  bool holds() const override { return !*is_open_; }
+
+ private:
+  void check() const {
+    if (*is_open_) forbid_skipping("shares a round of its GradScaler with other code");
+  }
+
+  std::shared_ptr<const bool> is_open_;
+};
+
+void set_round(const std::shared_ptr<bool>& is_open, bool value) {
+  if (Recorder* recorder = Recorder::current()) recorder->watch<RoundWatch>(is_open.get(), is_open);
+  *is_open = value;
+}
+
 }  // namespace
 
 Tensors Steppable::gradients() const {
@@ -62,6 +85,7 @@ Tensor GradScaler::scale(const Tensor& loss) {
 }
 
 GradScaler::Check& GradScaler::check_of(Steppable& optimizer) {
+  set_round(is_round_open_, true);
   for (auto& [owner, check] : checks_) {
     if (owner == &optimizer) return check;
   }
@@ -105,6 +129,7 @@ void GradScaler::step(Steppable& optimizer) {
 void GradScaler::update() {
   if (!options_.enabled) return;
   const ActivityScope activity(Activity::kUpdate, "GradScaler.update");
+  set_round(is_round_open_, false);
   Tensor overflow;
   for (const auto& [owner, check] : std::exchange(checks_, {})) {
     if (!check.overflow.defined()) continue;

@@ -79,6 +79,8 @@ class GradScaler {
   Tensor scale_, growth_tracker_, skips_, skips_at_floor_;
   /// Of this iteration, in the order of their first use.
   std::vector<std::pair<const Steppable*, Check>> checks_;
+  /// Whether there are any.
+  std::shared_ptr<bool> is_round_open_ = std::make_shared<bool>(false);
 };
 
 }  // namespace mezzo::amp

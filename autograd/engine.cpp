@@ -12,6 +12,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/nominal_layout.h"
+#include "mezzo/core/recorder.h"
 
 namespace mezzo::autograd {
 namespace {
@@ -136,7 +137,24 @@ class Pass {
   }
 
   Tensors run() {
+    note_milestone(Milestone::kBackwardBegins);
+    try {
+      walk();
+    } catch (...) {
+      note_milestone(Milestone::kBackwardEnds);
+      throw;
+    }
+    note_milestone(Milestone::kBackwardEnds);
+    return std::move(collected_);
+  }
+
+  /// From the first node that a captured step made, the rest of the pass is captured too.
+  void walk() {
     while (!pending_.empty()) {
+      if (Recorder::current() == nullptr) {
+        const auto tracer = std::prev(pending_.end())->second.node->tracer.lock();
+        if (tracer) return tracer->trace([this] { walk(); });
+      }
       Pending next = std::move(pending_.extract(std::prev(pending_.end())).mapped());
       Node& node = *next.node;
       if (nested_in_ != nullptr && collect(next)) continue;
@@ -155,7 +173,6 @@ class Pass {
       }
     }
     accumulation_.finish();
-    return std::move(collected_);
   }
 
   bool retains_graph() const { return retain_graph_; }
@@ -345,6 +362,7 @@ Tensors grad_up_to(const std::vector<Edge>& exits, const Tensors& outputs, const
 }
 
 void zero_grad(const Tensors& leaves, bool set_to_none) {
+  note_milestone(Milestone::kGradientsCleared);
   for (const Tensor& leaf : leaves) {
     if (set_to_none) {
       leaf.set_grad({});

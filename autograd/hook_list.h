@@ -19,11 +19,6 @@ class HookHandle {
   std::function<void()> remove_;
 };
 
-/// Makes captured steps notice that a hook came or went, unless that is itself part of a step.
-inline void note_changed_hooks() {
-  if (Recorder::current() == nullptr) invalidate_recordings();
-}
-
 /// Callbacks, in the order in which they were added.
 template <class Hook>
 class HookList {
@@ -34,10 +29,10 @@ class HookList {
   HookHandle add(Hook hook, bool lasting = true) {
     const std::weak_ptr<Hook> entry =
         entries_->emplace_back(std::make_shared<Hook>(std::move(hook)));
-    if (lasting) note_changed_hooks();
+    if (lasting) invalidate_recordings();
     return HookHandle([list = std::weak_ptr(entries_), entry, lasting] {
       const auto entries = list.lock();
-      if (entries && std::erase(*entries, entry.lock()) > 0 && lasting) note_changed_hooks();
+      if (entries && std::erase(*entries, entry.lock()) > 0 && lasting) invalidate_recordings();
     });
   }
 

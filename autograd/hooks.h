@@ -32,8 +32,6 @@ class GradientSink {
   virtual void add(const Tensor& leaf, Tensor gradient) = 0;
   /// The pass is over, and every `.grad` must be complete.
   virtual void finish() = 0;
-  /// Where only the device knows whether a leaf really has a gradient: a scalar that is 0 if not.
-  virtual Tensor presence(const Tensor& leaf) const = 0;
 };
 
 /// For as long as `sink` lives. A leaf has at most one.

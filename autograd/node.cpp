@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "mezzo/core/nominal_layout.h"
+#include "mezzo/core/recorder.h"
 
 namespace mezzo::autograd {
 namespace {
@@ -17,6 +18,7 @@ thread_local std::vector<Remains>* remains_to_release = nullptr;
 
 Node::Node(const char* name, std::vector<Edge> inputs, std::span<const Tensor> outputs)
     : name(name), order(++node_count), inputs(std::move(inputs)) {
+  if (Recorder* recorder = Recorder::current()) tracer = recorder->note_tape_entry();
   this->outputs.reserve(outputs.size());
   for (const Tensor& output : outputs) {
     Output& described = this->outputs.emplace_back();

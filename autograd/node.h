@@ -5,6 +5,10 @@
 
 #include "mezzo/core/tensor.h"
 
+namespace mezzo {
+class BackwardTracer;
+}
+
 namespace mezzo::autograd {
 
 class Node;
@@ -59,6 +63,8 @@ class Node {
   bool runs_user_code = false;
   /// For the node that ends a path: the tensor into whose `.grad` it accumulates.
   Tensor leaf;
+  /// Set if a captured step made the node, whose backward pass is then captured too.
+  std::weak_ptr<BackwardTracer> tracer;
 };
 
 /// What autograd knows of a tensor.

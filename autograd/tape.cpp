@@ -40,8 +40,7 @@ const Tensor& Tensor::requires_grad_(bool required) const {
   // From now on a view is a leaf in its own right.
   history.base = {};
   history.follows_base = false;
-  // A change inside a step is part of that step's recording.
-  if (impl().is_parameter && Recorder::current() == nullptr) invalidate_recordings();
+  if (impl().is_parameter) invalidate_recordings();
   return *this;
 }
 

@@ -1,28 +1,21 @@
 #include "mezzo/capture/step_cache.h"
 
-#include "mezzo/capture/record/replay.h"
-#include "mezzo/capture/record/shared_gradients.h"
-#include "mezzo/capture/schedule/arena.h"
-#include "mezzo/core/copy.h"
+#include "mezzo/capture/record/shortcut.h"
 #include "mezzo/core/determinism.h"
+#include "mezzo/core/listener.h"
 #include "mezzo/core/modes.h"
-#include "mezzo/core/origin.h"
+#include "mezzo/core/nominal_layout.h"
 
 namespace mezzo {
 namespace {
 
-/// A step may alternate between a few recordings, as when gradients accumulate across calls.
-constexpr size_t kMostReplaysPerVariant = 4;
-/// After this many different recordings in a row, the step is taken never to repeat itself.
-constexpr size_t kMostAttempts = 8;
+using capturing::Shortcut;
+
+constexpr const char* kActivityName = "captured step";
 
 thread_local int eager_scopes = 0;
 
-/// Parameters and other tensors with history are the step's state, and are used where they are.
-bool is_passed_by_identity(const Tensor& input) {
-  return input.impl().is_parameter || input.requires_grad();
-}
-
+/// All that a pure step can learn of its inputs and modes, but for the inputs' values and offsets.
 std::vector<int64_t> signature_of(const Tensors& inputs) {
   std::vector<int64_t> signature = {modes().grad_enabled,
                                     allow_tf32().matmul,
@@ -30,61 +23,41 @@ std::vector<int64_t> signature_of(const Tensors& inputs) {
                                     deterministic_convolutions(),
                                     are_deterministic_algorithms_enabled(),
                                     std::bit_cast<int64_t>(modes().rule_overrides)};
-  for (const std::optional<DType>& dtype : modes().autocast) {
+  for (const std::optional<DType>& dtype : modes().autocast)
     signature.push_back(dtype ? static_cast<int64_t>(*dtype) : -1);
-  }
   for (const Tensor& input : inputs) {
-    const auto first = std::find_if(inputs.begin(), inputs.end(),
-                                    [&](const Tensor& other) { return other.is(input); });
-    signature.insert(signature.end(),
-                     {first - inputs.begin(), static_cast<int64_t>(input.dtype()),
-                      static_cast<int64_t>(input.device().type), input.device().index, input.dim(),
-                      is_passed_by_identity(input) ? std::bit_cast<int64_t>(&input.impl()) : 0});
-    const Shape order = strides_like(input.shape(), input.strides());
-    signature.insert(signature.end(), input.shape().begin(), input.shape().end());
-    signature.insert(signature.end(), order.begin(), order.end());
+    const auto same = std::ranges::find(inputs, input.handle(), &Tensor::handle);
+    const auto alias = std::ranges::find(inputs, input.storage(), &Tensor::storage);
+    signature.insert(
+        signature.end(),
+        {same - inputs.begin(), alias - inputs.begin(),
+         input.layout().offset - alias->layout().offset, static_cast<int64_t>(input.dtype()),
+         static_cast<int64_t>(input.device().type), input.device().index, input.dim(),
+         input.requires_grad(),
+         input.impl().is_parameter ? std::bit_cast<int64_t>(&input.impl()) : 0});
+    for (const Shape& sizes : {input.shape(), input.strides(), nominal_layout(input).strides})
+      signature.insert(signature.end(), sizes.begin(), sizes.end());
   }
   return signature;
 }
 
-/// The tensors that a recording reads its inputs from.
-Tensors make_slots(const Tensors& inputs) {
-  Tensors slots;
-  for (const Tensor& input : inputs) {
-    size_t first = 0;
-    while (!inputs[first].is(input)) ++first;
-    if (first < slots.size()) {
-      slots.push_back(slots[first]);
-    } else {
-      slots.push_back(is_passed_by_identity(input) ? input : empty_like(input));
-    }
-  }
-  return slots;
+/// Why a call cannot be a model for calls that skip the code, whatever that code is; or nothing.
+std::string obstacle_in(const capturing::Tracer& tracer, const capturing::Tally& tally,
+                        const Tensors& inputs) {
+  if (!tracer.obstacle().empty()) return tracer.obstacle();
+  if (tally.parts != 1) return concat("queues its work in ", tally.parts, " parts");
+  if (tally.new_parts > 0) return "has not repeated its work yet";
+  const auto has_history = [](const Tensor& x) {
+    return x.requires_grad() && !x.impl().is_parameter;
+  };
+  return std::ranges::any_of(inputs, has_history) ? "has an argument that requires grad" : "";
 }
 
-void fill_slots(const Tensors& slots, const Tensors& inputs) {
-  for (size_t i = 0; i < slots.size(); ++i) {
-    if (!slots[i].is(inputs[i])) copy(slots[i], inputs[i]);
-  }
-}
-
-std::vector<uint64_t> versions_of(const Tensors& tensors) {
-  std::vector<uint64_t> versions;
-  for (const Tensor& tensor : tensors) versions.push_back(tensor.storage()->version());
-  return versions;
-}
-
-/// Runs `work` on the slots, and hands what it writes to them on to the caller's tensors.
-template <class Work>
-StepResult through_slots(const Tensors& slots, const Tensors& inputs, const Work& work) {
-  fill_slots(slots, inputs);
-  const std::vector<uint64_t> before = versions_of(slots);
-  StepResult result = work();
-  const std::vector<uint64_t> after = versions_of(slots);
-  for (size_t i = 0; i < slots.size(); ++i) {
-    if (before[i] != after[i] && !slots[i].is(inputs[i])) copy(inputs[i], slots[i]);
-  }
-  for (Tensor& tensor : result.tensors) tensor = copy_of(tensor);
+/// A history that is of no more use would only keep tensors alive, and stop a result, such as a
+/// recurrent state, from being passed in again.
+StepResult run_body(const StepCache::Body& body) {
+  StepResult result = body();
+  for (const Tensor& x : result.tensors) drop_spent_history(x);
   return result;
 }
 
@@ -93,160 +66,147 @@ StepResult through_slots(const Tensors& slots, const Tensors& inputs, const Work
 EagerScope::EagerScope() { ++eager_scopes; }
 EagerScope::~EagerScope() { --eager_scopes; }
 
+/// The calls with one signature. A shortcut for them comes from two watched calls in a row.
 struct StepCache::Variant {
-  struct Compiled {
-    capturing::Replay replay;
-    StepResult result;
-  };
-
   std::vector<int64_t> signature;
   std::string settings;
-  Tensors slots;
-  std::list<Compiled> compiled;
-  /// Fingerprints of the latest recordings that no call has repeated yet.
-  std::list<std::pair<std::vector<int64_t>, std::string>> unconfirmed;
-  size_t attempts_in_a_row = 0;
-  /// Why this variant runs eagerly, if it does.
-  std::optional<std::string> obstacle;
+
+  /// Held for a whole call. Other threads that come meanwhile are simply traced.
+  std::mutex mutex;
+  std::unique_ptr<Shortcut> shortcut, candidate;
+  /// Whether the last call left no obstacle, so that the next may be watched.
+  bool is_promising = false;
+  int64_t skipped = 0, setbacks = 0, calls_to_wait = 0;
+
+  /// Watching a call is slow, so each failure makes the next attempt wait longer.
+  void note_setback() {
+    constexpr int64_t kWorthwhileCalls = 16, kMostDoublings = 12;
+    if (std::exchange(skipped, 0) >= kWorthwhileCalls) setbacks = 0;
+    calls_to_wait = (int64_t{1} << std::min(2 * setbacks++, kMostDoublings)) - 1;
+    shortcut = nullptr;
+    candidate = nullptr;
+  }
 };
 
-StepCache::StepCache(std::set<std::string> disabled_passes)
-    : disabled_passes_(std::move(disabled_passes)),
-      gradients_(std::make_unique<capturing::SharedGradients>()) {
-  const std::vector<std::string> names = pass_names();
-  for (const std::string& name : disabled_passes_) {
-    MEZZO_CHECK_AS(ValueError, std::find(names.begin(), names.end(), name) != names.end(),
-                   "capture: no pass is called '", name, "'");
-  }
-}
+StepCache::StepCache(CaptureOptions options)
+    : may_skip_(options.pure),
+      replays_(std::make_shared<capturing::ReplayCache>(std::move(options.disable))),
+      tier_(may_skip_ ? "traced, because it has not been called yet"
+                      : "traced, because it is not declared pure") {}
 
 StepCache::~StepCache() = default;
 
 std::vector<std::string> StepCache::pass_names() { return capturing::optimization_names(); }
 
-std::shared_ptr<capturing::Arena> StepCache::arena_on(Device device) {
-  std::erase_if(arenas_, [](const auto& arena) { return arena.expired(); });
-  for (const std::weak_ptr<capturing::Arena>& known : arenas_) {
-    if (auto arena = known.lock(); arena->device() == device) return arena;
-  }
-  auto arena = std::make_shared<capturing::Arena>(device);
-  arenas_.push_back(arena);
-  return arena;
-}
-
-StepCache::Variant& StepCache::variant_for(const Tensors& inputs, const std::string& settings) {
+std::shared_ptr<StepCache::Variant> StepCache::variant_for(const Tensors& inputs,
+                                                           const std::string& settings) {
   std::vector<int64_t> signature = signature_of(inputs);
-  const auto found = std::find_if(variants_.begin(), variants_.end(), [&](const Variant& variant) {
-    return variant.signature == signature && variant.settings == settings;
+  std::shared_ptr<Variant> dropped;  // After the lock, as it may hold objects of Python's.
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(variants_, [&](const auto& variant) {
+    return variant->signature == signature && variant->settings == settings;
   });
   if (found != variants_.end()) {
     variants_.splice(variants_.begin(), variants_, found);
     return variants_.front();
   }
-  if (variants_.size() == kCapacity) {
+  if (variants_.size() == capturing::ReplayCache::kCapacity) {
+    dropped = std::move(variants_.back());
     variants_.pop_back();
-    if (!std::exchange(warned_of_variety_, true)) {
-      warn(concat(
-          "capture: the step has seen more than ", kCapacity, " combinations of shapes and ",
-          "arguments, so few calls will replay; pad inputs to a few sizes, and pass numbers ",
-          "that change as tensors"));
-    }
   }
-  return variants_.emplace_front(Variant{std::move(signature), settings, make_slots(inputs)});
+  return variants_.emplace_front(std::make_shared<Variant>(std::move(signature), settings));
 }
 
 StepResult StepCache::call(const Tensors& inputs, const std::string& settings, const Body& body) {
-  // Inside another captured step, this one is simply part of that recording.
-  if (Recorder::current() != nullptr) return body(inputs);
+  // Inside another captured step, this one is simply a part of it.
+  if (Recorder* outer = Recorder::current(); outer != nullptr && !outer->is_automatic())
+    return body();
+  if (eager_scopes > 0) {
+    replays_->count_eager_call();
+    return run_body(body);
+  }
+  if (replays_->takes_a_rest()) return run_body(body);
 
-  Variant& variant = variant_for(inputs, settings);
-  if (variant.obstacle || eager_scopes > 0) {
-    ++stats_.eager;
-    StepResult result = body(inputs);
-    for (Tensor& tensor : result.tensors) tensor = copy_of(tensor);
-    return result;
+  run_queued_work();
+  const Recorder::Scope unrecorded(nullptr);
+  const ActivityScope activity(Activity::kCapturedStep, kActivityName);
+  if (!may_skip_) return trace(nullptr, inputs, body);
+  const std::shared_ptr<Variant> variant = variant_for(inputs, settings);
+  const std::unique_lock lock(variant->mutex, std::try_to_lock);
+  if (!lock) return trace(nullptr, inputs, body);
+  std::optional<StepResult> result = skip(*variant, inputs);
+  return result ? std::move(*result) : trace(variant.get(), inputs, body);
+}
+
+std::optional<StepResult> StepCache::skip(Variant& variant, const Tensors& inputs) {
+  if (!variant.shortcut) return std::nullopt;
+  std::optional<StepResult> result;
+  if (variant.shortcut->holds(inputs)) result = variant.shortcut->run(inputs, *replays_);
+  if (!result) {
+    variant.note_setback();
+    set_tier("traced, because something that it reads has changed");
+  } else if (variant.skipped++ == 0) {
+    set_tier("skipped, because nothing that it reads has changed");
   }
-  const bool outdated = variant.compiled.remove_if(
-                            [](const auto& compiled) { return compiled.replay.is_outdated(); }) > 0;
-  for (Variant::Compiled& compiled : variant.compiled) {
-    if (!compiled.replay.holds()) continue;
-    ++stats_.replayed;
-    variant.attempts_in_a_row = 0;
-    return through_slots(variant.slots, inputs, [&] {
-      compiled.replay.run();
-      return compiled.result;
-    });
+  return result;
+}
+
+StepResult StepCache::trace(Variant* variant, const Tensors& inputs, const Body& body) {
+  // Watching is slow, so it would spoil a profile.
+  const bool watches = variant != nullptr && variant->is_promising && variant->calls_to_wait == 0 &&
+                       Listener::current() == nullptr;
+  const Shortcut::Start start;
+  capturing::Tracer tracer(replays_, watches);
+  StepResult result;
+  tracer.trace([&] {
+    // No origins were tracked when the call began.
+    std::optional<ActivityScope> root;
+    if (watches) root.emplace(Activity::kCapturedStep, kActivityName);
+    result = run_body(body);
+    for (const auto& state : tracer.host_states()) state->finish();
+  });
+  const capturing::Tally tally = tracer.take_tally();
+  replays_->count(tally);
+  if (variant == nullptr) return result;
+
+  std::string obstacle = obstacle_in(tracer, tally, inputs);
+  variant->is_promising = obstacle.empty();
+  if (variant->calls_to_wait > 0) --variant->calls_to_wait;
+  std::unique_ptr<Shortcut> found;
+  if (watches && obstacle.empty() && signature_of(inputs) != variant->signature)
+    obstacle = "changes an argument's shape or a mode";
+  if (watches && obstacle.empty() && tracer.replayed().replay) {
+    found = std::make_unique<Shortcut>(tracer, start, inputs, result);
+    if (found->obstacle() != nullptr) obstacle = found->obstacle();
   }
-  if (outdated) {
-    note_reason("a parameter, a submodule, an option or a hook has changed");
-  } else if (!variant.unconfirmed.empty() && variant.attempts_in_a_row > 0) {
-    note_reason("no call has repeated the last recording yet");
-  } else if (!variant.compiled.empty()) {
-    note_reason("a training mode, a .grad or an optimizer's option is not as it was recorded");
+  if (!obstacle.empty() && (watches || variant->setbacks == 0))
+    set_tier("traced, because it " + obstacle);
+  if (!watches) return result;
+
+  if (obstacle.empty() && found && !variant->candidate) {
+    variant->candidate = std::move(found);
+    set_tier("traced, because it is still being watched");
+  } else if (obstacle.empty() && found && found->confirm(*variant->candidate)) {
+    variant->shortcut = std::move(found);
+    variant->candidate = nullptr;
   } else {
-    note_reason("these shapes, dtypes, plain arguments or modes are new");
+    if (obstacle.empty())
+      set_tier("traced, because its numbers or tensors change from call to call");
+    variant->note_setback();
   }
-  ++stats_.recorded;
-  return through_slots(variant.slots, inputs, [&] { return record(variant, body); });
+  return result;
 }
 
-void StepCache::note_reason(const char* reason) {
-  constexpr size_t kMostReasons = 20;
-  reasons_.push_back(concat("call ", stats_.recorded + stats_.eager + stats_.replayed + 1,
-                            " was recorded: ", reason));
-  if (reasons_.size() > kMostReasons) reasons_.pop_front();
+void StepCache::set_tier(std::string tier) {
+  const std::scoped_lock lock(mutex_);
+  tier_ = std::move(tier);
 }
+
+CaptureStats StepCache::stats() const { return replays_->stats(); }
 
 std::string StepCache::explain() const {
-  std::ostringstream out;
-  for (const std::string& reason : reasons_) out << reason << '\n';
-  for (const Variant& variant : variants_) {
-    out << "\nFor (";
-    for (const Tensor& slot : variant.slots)
-      out << (&slot == variant.slots.data() ? "" : ", ") << describe(slot);
-    out << "):\n";
-    if (variant.obstacle) out << "runs eagerly, because it " << *variant.obstacle << '\n';
-    for (const Variant::Compiled& compiled : variant.compiled) out << compiled.replay.explanation();
-  }
-  return out.str();
-}
-
-StepResult StepCache::record(Variant& variant, const Body& body) {
-  const ActivityScope activity(Activity::kRecording, "record a step");
-  const uint64_t epoch = recording_epoch();
-  capturing::Recording recording;
-  StepResult result;
-  {
-    const Recorder::Scope scope(&recording);
-    result = body(variant.slots);
-    // Dropping the history frees what a forward pass saved, before lifetimes are judged.
-    for (Tensor& tensor : result.tensors) tensor = tensor.detach();
-    recording.finish(result.tensors);
-  }
-
-  std::pair fingerprint(recording.fingerprint(), result.structure_key);
-  auto& seen = variant.unconfirmed;
-  const bool repeatable =
-      !recording.obstacle() && !recording.lost_state() && epoch == recording_epoch();
-  if (repeatable && seen.remove(fingerprint) > 0) {
-    if (variant.compiled.size() == kMostReplaysPerVariant) variant.compiled.pop_back();
-    gradients_->share(recording);
-    variant.compiled.push_front(
-        {capturing::Replay(recording, arena_on(recording.device()), disabled_passes_), result});
-    ++stats_.compiled;
-    variant.attempts_in_a_row = 0;
-    return result;
-  }
-  seen.push_back(std::move(fingerprint));
-  if (seen.size() > kMostAttempts) seen.pop_front();
-  if (++variant.attempts_in_a_row == kMostAttempts) {
-    recording.abandon(
-        "does different work on every call (pass in what changes, and update lasting tensors in "
-        "place)");
-  }
-  variant.obstacle = recording.obstacle();
-  if (variant.obstacle) seen.clear();
-  return result;
+  const std::scoped_lock lock(mutex_);
+  return concat("The step's code is ", tier_, ".\n", replays_->explain());
 }
 
 }  // namespace mezzo

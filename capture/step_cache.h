@@ -3,83 +3,80 @@
 #include <any>
 #include <functional>
 #include <list>
+#include <mutex>
 #include <set>
 #include <string>
 
-#include "mezzo/core/tensor.h"
+#include "mezzo/capture/stats.h"
+#include "mezzo/core/recorder.h"
 
 namespace mezzo {
 namespace capturing {
-class Arena;
-class SharedGradients;
+class ReplayCache;
 }  // namespace capturing
+
+struct CaptureOptions {
+  /// Declares that the step depends on nothing but its arguments, its tensors and Mezzo's own
+  /// objects, and changes nothing else. Replays may then skip its code, which is quicker where the
+  /// host is slower than the device.
+  bool pure = false;
+  /// Passes that are turned off, to find a fault or to measure a gain.
+  std::set<std::string> disable;
+};
 
 /// What a step returns: its tensors, and whatever a caller needs to rebuild the value around them.
 struct StepResult {
   Tensors tensors;
   std::any structure;
-  /// Differs whenever `structure` does.
-  std::string structure_key;
 };
 
-struct CaptureStats {
-  /// Calls that ran the step's code while it was recorded, ran it unrecorded, or replayed it.
-  int64_t recorded = 0, eager = 0, replayed = 0;
-  /// Recordings that were made ready for replay.
-  int64_t compiled = 0;
-};
-
-/// While one lives, captured steps on this thread run eagerly, so that their code can be watched.
+/// While one lives, this thread's work runs as it is dispatched, so that it can be inspected.
 class EagerScope {
  public:
   EagerScope();
   EagerScope(const EagerScope&) = delete;
   EagerScope& operator=(const EagerScope&) = delete;
   ~EagerScope();
+
+ private:
+  Recorder::Scope unrecorded_{nullptr};
 };
 
-/// Decides, for each call of one step, whether to record it, replay it or just run it. Every call
-/// has the effect of exactly one call. A recording is replayed only once a second call has repeated
-/// it, which leaves first-call work, such as making optimizer state, out of it.
+/// Decides, for each call of one step, whether to trace its code or to skip it. Either way, the
+/// call has the effect of an eager one. Threads may share one.
 class StepCache {
  public:
-  using Body = std::function<StepResult(const Tensors& inputs)>;
-
-  /// How many combinations of input shapes, settings and modes are remembered.
-  static constexpr size_t kCapacity = 32;
+  using Body = std::function<StepResult()>;
 
   static std::vector<std::string> pass_names();
 
-  /// Passes are turned off to find a fault or to measure a gain.
-  explicit StepCache(std::set<std::string> disabled_passes = {});
+  explicit StepCache(CaptureOptions options = {});
   StepCache(const StepCache&) = delete;
   StepCache& operator=(const StepCache&) = delete;
   ~StepCache();
 
-  /// `settings` stands for the arguments that are not tensors. The results are copies, without
-  /// history, so they stay valid.
+  /// `inputs` are the tensors among the arguments, and `settings` stands for the others.
   StepResult call(const Tensors& inputs, const std::string& settings, const Body& body);
 
-  const CaptureStats& stats() const { return stats_; }
-  /// Why the latest calls were recorded, and for each recording its work and its memory plan.
+  CaptureStats stats() const;
+  /// The step's tier and its reason, why calls were recorded, and each recording's work.
   std::string explain() const;
 
  private:
   struct Variant;
-  Variant& variant_for(const Tensors& inputs, const std::string& settings);
-  StepResult record(Variant& variant, const Body& body);
-  void note_reason(const char* reason);
-  std::shared_ptr<capturing::Arena> arena_on(Device device);
 
+  std::shared_ptr<Variant> variant_for(const Tensors& inputs, const std::string& settings);
+  std::optional<StepResult> skip(Variant& variant, const Tensors& inputs);
+  StepResult trace(Variant* variant, const Tensors& inputs, const Body& body);
+  void set_tier(std::string tier);
+
+  bool may_skip_;
+  std::shared_ptr<capturing::ReplayCache> replays_;
+
+  mutable std::mutex mutex_;
   /// The most recently used first.
-  std::list<Variant> variants_;
-  std::set<std::string> disabled_passes_;
-  /// Each lives as long as a recording that uses it.
-  std::vector<std::weak_ptr<capturing::Arena>> arenas_;
-  std::unique_ptr<capturing::SharedGradients> gradients_;
-  CaptureStats stats_;
-  std::list<std::string> reasons_;
-  bool warned_of_variety_ = false;
+  std::list<std::shared_ptr<Variant>> variants_;
+  std::string tier_;
 };
 
 }  // namespace mezzo

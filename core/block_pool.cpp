@@ -47,6 +47,27 @@ std::optional<uintptr_t> BlockPool::take(int64_t bytes) {
   return address;
 }
 
+BlockPool::Blocks::iterator BlockPool::split(Blocks::iterator block, int64_t first_bytes) {
+  const auto& [address, whole] = *block;
+  const int64_t rest = whole.bytes - first_bytes;
+  free_by_size_.erase({whole.bytes, address});
+  free_by_size_.insert({{first_bytes, address}, {rest, address + first_bytes}});
+  block->second.bytes = first_bytes;
+  return blocks_.emplace_hint(std::next(block), address + first_bytes, Block{rest, false, true});
+}
+
+bool BlockPool::take_at(uintptr_t address, int64_t bytes) {
+  auto block = blocks_.upper_bound(address);
+  if (block == blocks_.begin() || !(--block)->second.free) return false;
+  const auto before = static_cast<int64_t>(address - block->first);
+  if (before + bytes > block->second.bytes) return false;
+  if (before > 0) block = split(block, before);
+  if (block->second.bytes > bytes) split(block, bytes);
+  free_by_size_.erase({bytes, address});
+  block->second.free = false;
+  return true;
+}
+
 bool BlockPool::continues_segment(Blocks::iterator block) const {
   return block != blocks_.end() && !block->second.starts_segment;
 }

@@ -36,6 +36,8 @@ class BlockPool {
   void add_segment(uintptr_t address, int64_t bytes);
   /// The address of a block of `bytes`, from block_size_for, if a free one is large enough.
   std::optional<uintptr_t> take(int64_t bytes);
+  /// Takes the block of `bytes` at `address`, if all of it is free.
+  bool take_at(uintptr_t address, int64_t bytes);
   /// Returns the size of the block.
   int64_t give_back(uintptr_t address);
   /// Forgets the segments of which nothing is in use, and returns their addresses and sizes.
@@ -49,6 +51,8 @@ class BlockPool {
   };
   using Blocks = std::map<uintptr_t, Block>;
 
+  /// Divides a free block, and returns its second part.
+  Blocks::iterator split(Blocks::iterator block, int64_t first_bytes);
   bool continues_segment(Blocks::iterator block) const;
   void absorb_next(Blocks::iterator block);
 

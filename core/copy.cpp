@@ -74,33 +74,28 @@ void copy_with_zero_padding(const Tensor& target, const Tensor& source) {
 }
 
 Tensor from_host(std::span<const std::byte> data, const Shape& shape, DType dtype, Device device) {
-  Tensor result = empty(shape, dtype);
+  const Recorder::Scope unrecorded(nullptr);
+  const Tensor result = empty(shape, dtype);
   MEZZO_CHECK(std::ssize(data) == result.storage()->bytes(), "tensor: ", data.size(),
               " bytes do not fill a ", dtype, " tensor of shape ", shape);
   if (!data.empty()) std::memcpy(result.data(), data.data(), data.size());
-  {
-    const Recorder::Scope unrecorded(nullptr);
-    result = on_device(result, device);
-  }
-  Recorder* recorder = Recorder::current();
-  if (recorder == nullptr) return result;
-  // The step may write to its tensor, so each replay starts from a copy of the constant.
-  recorder->add_constant(result, data);
-  return copy_of(result);
+  return on_device(result, device);
 }
 
 Tensor to_host(const Tensor& x, std::optional<DType> dtype) {
-  const ActivityScope activity(Activity::kWaiting, "read on the host");
-  abandon_recording("reads a tensor's value on the host");
+  forbid_skipping("reads a tensor's value on the host");
   x.storage()->check_not_stale();
+  run_queues(x.storage()->queues_before(/*is_write=*/false));
+  const ActivityScope activity(Activity::kWaiting, "read on the host");
+  const Recorder::Scope unrecorded(nullptr);
   return packed(on_device(x, kCPU), dtype);
 }
 
 Scalar Tensor::item() const {
   MEZZO_CHECK(numel() == 1, "item: a tensor of shape ", shape(), " has ", numel(),
               " elements, not one");
-  if (is_floating(dtype())) return *to_host(*this, kFloat64).data<double>();
-  const int64_t value = *to_host(*this, kInt64).data<int64_t>();
+  if (is_floating(dtype())) return to_vector<double>(*this)[0];
+  const int64_t value = to_vector<int64_t>(*this)[0];
   return dtype() == kBool ? Scalar(value != 0) : Scalar(value);
 }
 

@@ -39,7 +39,8 @@ Tensor tensor(const std::vector<T>& values, Device device = kCPU) {
 template <class T>
 std::vector<T> to_vector(const Tensor& x) {
   const Tensor host = to_host(x, dtype_of<T>());
-  return {host.data<T>(), host.data<T>() + host.numel()};
+  const auto* first = static_cast<const T*>(host.data());
+  return {first, first + host.numel()};
 }
 
 }  // namespace mezzo

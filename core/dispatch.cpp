@@ -28,21 +28,38 @@ class Admission : public Fields {
       const Device target = transfer->target.device();
       device_ = target.is_cpu() ? transfer->source.device() : target;
       admit_write(transfer->target);
+      note_hazards(*transfer->source.storage(), false);
+      note_hazards(*transfer->target.storage(), true);
     } else {
       visit_fields(primitive, *this);
     }
   }
 
   const std::optional<Device>& device() const { return device_; }
+  const Hazards& hazards() const { return hazards_; }
 
  private:
   void on_tensor(Tensor& tensor, Access access) final {
     check_device(name_, device_, tensor.device());
     access == Access::kRead ? tensor.storage()->check_not_stale() : admit_write(tensor);
+    note_hazards(*tensor.storage(), access != Access::kRead);
+  }
+
+  void on_blame(const char*& /*text*/) final { hazards_.may_fail = true; }
+
+  void note_hazards(const Storage& storage, bool is_write) {
+    hazards_.queues |= storage.queues_before(is_write);
+    hazards_.is_reachable |= storage.is_reachable();
+    hazards_.lacks_memory |= storage.lacks_memory();
   }
 
   const char* name_;
   std::optional<Device> device_;
+  Hazards hazards_;
+};
+
+class Allocation : public Fields {
+  void on_tensor(Tensor& tensor, Access /*access*/) final { tensor.storage()->allocate(); }
 };
 
 template <class Kind, class... Others>
@@ -60,18 +77,22 @@ void dispatch_kind(const std::type_info& kind, void* primitive) {
 }
 
 void dispatch(Primitive primitive) {
-  const std::optional<Device> device = Admission(primitive).device();
+  const Admission admission(primitive);
+  const std::optional<Device>& device = admission.device();
   if (!device) return;
+  const Hazards& hazards = admission.hazards();
   primitive.origin = origins_are_tracked() ? origin_for(primitive) : nullptr;
-  {
-    const ActivityScope running(primitive.origin);
-    if (Listener* listener = Listener::current(); listener != nullptr && primitive.origin)
-      listener->describe(primitive, *device);
-    const Recorder::Scope unrecorded(nullptr);
+  Recorder* recorder = Recorder::current();
+  if (recorder != nullptr && recorder->take(primitive, *device, hazards)) return;
 
-    backend(*device).run(primitive);
-  }
-  if (Recorder* recorder = Recorder::current()) recorder->add(std::move(primitive), *device);
+  if (hazards.queues != 0 && !BackendScope::is_open()) run_queues(hazards.queues);
+  const Recorder::Scope unrecorded(nullptr);
+  const BackendScope in_backend;
+  if (Allocation allocation; hazards.lacks_memory) visit_fields(primitive, allocation);
+  const ActivityScope running(primitive.origin);
+  if (Listener* listener = Listener::current(); listener != nullptr && primitive.origin)
+    listener->describe(primitive, *device);
+  backend(*device).run(primitive);
 }
 
 void check_same_device(std::string_view op, std::initializer_list<Tensor> tensors) {

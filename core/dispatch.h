@@ -9,8 +9,8 @@ namespace mezzo {
 struct Primitive;
 
 /// Runs a primitive on the device of its tensors. This is the only road to a device: it refuses
-/// mixed devices, gives written storages a new version, and feeds the recorder. A backend may
-/// dispatch in turn, to pack an operand say; the recorder sees only the outer primitive.
+/// mixed devices, gives written storages a new version, and lets a recorder queue the work. A
+/// backend may dispatch in turn, to pack an operand say; the recorder sees only the outer one.
 void dispatch(Primitive primitive);
 
 /// Moves from `primitive`, which is of type `kind`.

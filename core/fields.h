@@ -31,10 +31,15 @@ class Fields {
   void settings(const Values&... values) {
     (walk_setting(values), ...);
   }
+  /// A string literal that starts the message of an error which the primitive may raise.
+  void blame(const char*& text) { on_blame(text); }
 
  protected:
   virtual void on_tensor(Tensor& tensor, Access access) = 0;
   virtual void on_setting(int64_t /*bits*/) {}
+  /// A host number in a formula, for which a tensor of one element could stand.
+  virtual void on_number(Operand& number) { settings(number.scalar.dtype(), number.scalar.bits()); }
+  virtual void on_blame(const char*& text) { settings(text); }
 
  private:
   void walk(Tensor& tensor, Access access) {
@@ -47,7 +52,12 @@ class Fields {
   void walk(Formula& formula, Access access) {
     settings(formula.program, formula.compute);
     for (Operand& operand : formula.operands) {
-      settings(operand.kind, operand.scalar.dtype(), operand.scalar.bits());
+      settings(operand.kind);
+      if (operand.kind == Operand::Kind::kScalar) {
+        on_number(operand);
+        continue;
+      }
+      if (!operand.is_tensor()) settings(operand.scalar.bits());
       walk(operand.tensor, access);
     }
   }

@@ -4,19 +4,23 @@
 
 namespace mezzo {
 
-/// Keeps a recording tied to the memory that a tensor's gradient had before and after the step.
+/// Notes that a step uses a tensor's `.grad`, and ties it to the gradient that it found there. It
+/// keeps neither alive, which would change what the step leaves behind.
 struct GradientWatch : HostState {
-  GradientWatch(Tensor watched, bool read_first)
-      : owner(std::move(watched)), read_first(read_first) {
-    if (read_first) before = owner.impl().grad;
+  GradientWatch(const Tensor& watched, bool read_first)
+      : owner(watched.handle()),
+        before(watched.impl().grad.handle()),
+        read_first(read_first),
+        had_one(watched.impl().grad.defined()) {}
+
+  bool holds() const override {
+    const std::shared_ptr<TensorImpl> tensor = owner.lock();
+    if (!tensor || !read_first) return tensor != nullptr;
+    return tensor->grad.defined() == had_one && tensor->grad.handle() == before.lock();
   }
 
-  void finish() override { after = owner.impl().grad; }
-  bool holds() const override { return !read_first || owner.impl().grad.is(before); }
-  void after_replay() override { owner.impl().grad = after; }
-
-  Tensor owner, before, after;
-  bool read_first;
+  std::weak_ptr<TensorImpl> owner, before;
+  bool read_first, had_one;
 };
 
 }  // namespace mezzo

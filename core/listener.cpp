@@ -14,10 +14,12 @@ std::vector<SharedOrigin> nesting_of(const Primitive& primitive) {
   if (!primitive.origin)
     return {std::make_shared<Origin>(Origin{Activity::kPrimitive, name_of(primitive)})};
   std::vector<SharedOrigin> nesting;
-  for (SharedOrigin origin = primitive.origin; origin && origin->activity != Activity::kRecording;
-       origin = origin->outer) {
+  SharedOrigin origin = primitive.origin;
+  for (; origin && origin->activity != Activity::kCapturedStep; origin = origin->outer)
     nesting.push_back(origin);
-  }
+  // Outside a captured step, ranges have been shown already.
+  if (!origin)
+    std::erase_if(nesting, [](const SharedOrigin& x) { return x->activity == Activity::kRange; });
   std::ranges::reverse(nesting);
   return nesting;
 }
@@ -50,17 +52,29 @@ class OpenScopes {
 
 }  // namespace
 
-void replay_for_listener(Listener& listener, Executable& step, Device device) {
-  const ActivityScope replaying(Activity::kReplaying, "replay");
-  const bool as_graph = !step.node_ends().empty() && listener.follows_graph(step.node_ends());
-  {
-    OpenScopes scopes;
-    for (Primitive primitive : step.schedule().primitives) {
-      scopes.move_to(nesting_of(primitive));
-      listener.describe(primitive, device);
-      if (!as_graph) backend(device).run(primitive);
+void show_to_listener(std::span<const Primitive> primitives, Device device,
+                      const std::function<void(size_t)>& run) {
+  Listener* listener = Listener::current();
+  OpenScopes scopes;
+  for (size_t position = 0; position < primitives.size(); ++position) {
+    if (listener != nullptr) {
+      Primitive shown = primitives[position];
+      scopes.move_to(nesting_of(shown));
+      listener->describe(shown, device);
     }
+    run(position);
   }
+}
+
+void run_for_listener(Executable& step, Device device) {
+  Listener* listener = Listener::current();
+  if (listener == nullptr) return step.run();
+  const std::vector<Primitive>& primitives = step.schedule().primitives;
+  const ActivityScope replaying(Activity::kReplaying, "replay");
+  const bool as_graph = !step.node_ends().empty() && listener->follows_graph(step.node_ends());
+  show_to_listener(primitives, device, [&](size_t position) {
+    if (!as_graph) backend(device).run(primitives[position]);
+  });
   if (as_graph) step.run();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 
 #include "mezzo/core/origin.h"
 
@@ -27,8 +28,13 @@ class Listener {
   virtual void close(uint64_t span) = 0;
 };
 
-/// Shows each primitive of a recorded step inside the activities that it came from, and runs the
-/// step: as its graph if the listener can follow that, and otherwise a primitive at a time.
-void replay_for_listener(Listener& listener, Executable& step, Device device);
+/// Calls `run` for each recorded primitive in turn, which any listener sees inside the activities
+/// that it came from.
+void show_to_listener(std::span<const Primitive> primitives, Device device,
+                      const std::function<void(size_t)>& run);
+
+/// Runs a recorded step, and shows it to any listener: as its graph if that can follow one, and
+/// otherwise a primitive at a time.
+void run_for_listener(Executable& step, Device device);
 
 }  // namespace mezzo

@@ -14,10 +14,18 @@ Device device_of(const Formula& formula) {
   fail("map: no operand is a tensor");
 }
 
+/// Memory that came from outside can belong to two storages, so its addresses are compared. Any
+/// other need not exist yet.
+int64_t address_of(const Tensor& x) {
+  const Storage& storage = *x.storage();
+  const auto start = storage.is_exposed() ? reinterpret_cast<int64_t>(storage.data()) : 0;
+  return start + x.layout().offset * size_of(x.dtype());
+}
+
 /// The lowest address of a tensor, and one past its highest.
-std::pair<const std::byte*, const std::byte*> extent(const Tensor& x) {
+std::pair<int64_t, int64_t> extent(const Tensor& x) {
   const int64_t size = size_of(x.dtype());
-  const std::byte* low = x.data<std::byte>();
+  int64_t low = address_of(x);
   for (int d = 0; d < x.dim(); ++d) {
     if (x.strides()[d] < 0) low += (x.shape()[d] - 1) * x.strides()[d] * size;
   }
@@ -26,11 +34,12 @@ std::pair<const std::byte*, const std::byte*> extent(const Tensor& x) {
 
 /// Whether storing to `output` could change an element of `input` before it is read.
 bool clobbers(const Tensor& output, const Tensor& input) {
-  // Only memory that came from outside can belong to two storages.
-  if (output.storage() != input.storage() && !output.storage()->is_exposed()) return false;
+  if (output.storage() != input.storage() &&
+      !(output.storage()->is_exposed() && input.storage()->is_exposed()))
+    return false;
   if (output.is(input) || output.numel() == 0 || input.numel() == 0) return false;
   const bool same_elements =
-      output.data() == input.data() && output.dtype() == input.dtype() &&
+      address_of(output) == address_of(input) && output.dtype() == input.dtype() &&
       views::broadcast_strides(input.layout(), output.shape()) == output.strides();
   const auto [output_low, output_high] = extent(output);
   const auto [input_low, input_high] = extent(input);

@@ -36,6 +36,13 @@ thread_local std::deque<Unclaimed> unclaimed;
 
 bool is_inside_op() { return innermost && is_op(innermost->activity); }
 
+/// Queued work brings its activities along when it runs. A whole loop's ranges are shown at once.
+bool is_shown_later(Activity activity) {
+  const Recorder* recorder = Recorder::current();
+  return recorder != nullptr && (activity == Activity::kModule || is_op(activity) ||
+                                 (activity == Activity::kRange && !recorder->is_automatic()));
+}
+
 std::shared_ptr<Origin> make_origin(Activity activity, std::string_view name) {
   auto origin = std::make_shared<Origin>(Origin{activity, std::string(name)});
   if (innermost) {
@@ -74,7 +81,9 @@ size_t first_of_op(std::span<const Tensor> outputs, std::span<const Tensor> inpu
 std::atomic<Listener*>& Listener::current() { return listener; }
 
 bool origins_are_tracked() {
-  return listener.load(std::memory_order_relaxed) != nullptr || Recorder::current() != nullptr;
+  const Recorder* recorder = Recorder::current();
+  return listener.load(std::memory_order_relaxed) != nullptr ||
+         (recorder != nullptr && recorder->is_watching());
 }
 
 ActivityScope::ActivityScope(Activity activity, std::string_view name) {
@@ -100,7 +109,8 @@ ActivityScope::ActivityScope(SharedOrigin origin) {
 void ActivityScope::enter(SharedOrigin origin) {
   origin_ = std::move(origin);
   previous_ = std::exchange(innermost, origin_);
-  if (Listener* current = listener) span_ = current->open(origin_);
+  if (Listener* current = listener; current != nullptr && !is_shown_later(origin_->activity))
+    span_ = current->open(origin_);
 }
 
 ActivityScope::~ActivityScope() {

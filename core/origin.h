@@ -7,8 +7,8 @@
 
 #include "mezzo/core/tensor.h"
 
-/// Where work comes from. It is tracked only while a profiler listens or a step is recorded, so a
-/// step that was captured long ago can still be profiled op by op.
+/// Where work comes from. It is tracked only while a profiler listens or a step is watched, so a
+/// step whose code is skipped can still be profiled op by op.
 namespace mezzo {
 
 enum class Activity : uint8_t {
@@ -29,6 +29,9 @@ enum class Activity : uint8_t {
   kWaiting,
   /// Compiling or timing kernels, or optimising a recorded step.
   kPreparing,
+  /// A call of a captured step; within it, work that runs as it was recorded, or as it was
+  /// compiled.
+  kCapturedStep,
   kRecording,
   kReplaying
 };

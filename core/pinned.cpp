@@ -41,7 +41,7 @@ Tensor empty_pinned_like(const Tensor& model) {
 
 bool is_pinned(const Tensor& x) {
   PinnedAllocator* pinned = allocator_in_use;
-  return pinned != nullptr && pinned->owns(x.storage()->data());
+  return pinned != nullptr && !x.storage()->lacks_memory() && pinned->owns(x.storage()->data());
 }
 
 void wait_for_uploads(const Storage& storage) {

@@ -13,7 +13,6 @@ namespace {
 
 /// A kernel reads {seed, base} from device memory, and adds the operand's own number to the base.
 Tensor make_key(uint64_t seed, int64_t base, Device device) {
-  const Recorder::Scope unrecorded(nullptr);
   return tensor<int64_t>({static_cast<int64_t>(seed), base}, device);
 }
 
@@ -34,53 +33,32 @@ struct Generator::State {
   Device device;
   uint64_t seed = 0;
   int64_t draws = 0;
-  /// Has base 0 and is never written, so that a kept operand stays valid.
-  Tensor eager_key;
-  /// Advanced on the device by each replay. The host knows what it holds without asking.
-  Tensor replay_key;
-  std::pair<uint64_t, int64_t> replay_key_holds;
+  /// Keys are never written while an operand may be kept. Eager work has one with base 0. Each part
+  /// of a captured step has its own, so that its draws have the same numbers in every call.
+  Tensor key;
+  uint64_t part = 0;
+  int64_t base = 0;
   std::mutex mutex;
 };
 
-/// Numbers a step's draws from the replay key, so that replays draw what eager steps would.
+/// Renews a skipped step's key, so that it draws what its code would.
 class Generator::Watch : public HostState {
  public:
-  explicit Watch(std::shared_ptr<State> state) : state_(std::move(state)) { update_key(); }
+  explicit Watch(std::shared_ptr<State> state) : state_(std::move(state)), key_(state_->key) {}
 
-  Operand draw() {
-    ++state_->draws;
-    return {Operand::Kind::kRandom, state_->replay_key, draws_++};
-  }
-
-  void finish() override {
-    const Tensor base = views::select(state_->replay_key, 0, 1);
-    store(base, formula([](Expr old, Expr count) { return old + count; }, base, draws_));
-    state_->replay_key_holds.second += draws_;
+  void count_draw() {
+    if (!state_->key.is(key_) || state_->draws - state_->base != ++draws_)
+      forbid_skipping("shares a random generator with another thread");
   }
   void before_replay() override {
     const std::scoped_lock lock(state_->mutex);
-    update_key();
-  }
-  void after_replay() override {
-    const std::scoped_lock lock(state_->mutex);
+    copy(key_, make_key(state_->seed, state_->draws, kCPU));
     state_->draws += draws_;
-    state_->replay_key_holds.second += draws_;
   }
 
  private:
-  void update_key() {
-    State& state = *state_;
-    const std::pair wanted(state.seed, state.draws);
-    if (!state.replay_key.defined()) {
-      state.replay_key = make_key(state.seed, state.draws, state.device);
-    } else if (state.replay_key_holds != wanted) {
-      const Recorder::Scope unrecorded(nullptr);
-      copy(state.replay_key, make_key(state.seed, state.draws, kCPU));
-    }
-    state.replay_key_holds = wanted;
-  }
-
   std::shared_ptr<State> state_;
+  Tensor key_;
   int64_t draws_ = 0;
 };
 
@@ -92,19 +70,21 @@ Generator::Generator(Device device, uint64_t seed) : state_(std::make_shared<Sta
 Device Generator::device() const { return state_->device; }
 
 uint64_t Generator::seed() const {
+  forbid_skipping("reads a random generator's state");
   const std::scoped_lock lock(state_->mutex);
   return state_->seed;
 }
 
 int64_t Generator::draws() const {
+  forbid_skipping("reads a random generator's state");
   const std::scoped_lock lock(state_->mutex);
   return state_->draws;
 }
 
 void Generator::set_state(uint64_t seed, int64_t draws) const {
-  abandon_recording("seeds a random generator");
+  forbid_skipping("seeds a random generator");
   const std::scoped_lock lock(state_->mutex);
-  if (seed != state_->seed) state_->eager_key = {};
+  if (seed != state_->seed || state_->part != 0) state_->key = {};
   state_->seed = seed;
   state_->draws = draws;
 }
@@ -113,10 +93,17 @@ Operand Generator::draw() const {
   return RepeatedDraws::next([this]() -> Operand {
     State& state = *state_;
     const std::scoped_lock lock(state.mutex);
-    if (Recorder* recorder = Recorder::current())
-      return recorder->watch<Watch>(&state, state_).draw();
-    if (!state.eager_key.defined()) state.eager_key = make_key(state.seed, 0, state.device);
-    return {Operand::Kind::kRandom, state.eager_key, state.draws++};
+    Recorder* recorder = Recorder::current();
+    const uint64_t part = recorder != nullptr ? recorder->part() : 0;
+    if (!state.key.defined() || state.part != part) {
+      state.base = part != 0 ? state.draws : 0;
+      state.key = make_key(state.seed, state.base, state.device);
+      state.part = part;
+    }
+    const int64_t number = state.draws++ - state.base;
+    if (Watch* watch = recorder != nullptr ? recorder->watch<Watch>(&state, state_) : nullptr)
+      watch->count_draw();
+    return {Operand::Kind::kRandom, state.key, number};
   });
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
-#include <span>
-#include <string>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 
@@ -12,12 +12,12 @@ namespace mezzo {
 
 struct Primitive;
 
-/// Something on the host that a recorded step depends on or changes, such as a learning rate, the
-/// random counter or a `.grad`. A replay runs none of the step's code, so these stand in for it.
+/// Something on the host that a step depends on or changes, such as a learning rate, the random
+/// counter or a `.grad`. Where a replay skips the step's code, these stand in for it.
 class HostState {
  public:
   virtual ~HostState() = default;
-  /// The step has ended. What this dispatches is still recorded.
+  /// The step's code has returned.
   virtual void finish() {}
   /// Whether a replay would now do what the step would.
   virtual bool holds() const { return true; }
@@ -25,19 +25,50 @@ class HostState {
   virtual void after_replay() {}
 };
 
-/// Listens to a step while it runs. Implemented by capture/.
+/// What stands between a primitive and its device.
+struct Hazards {
+  /// Those that hold work which has to run first.
+  QueueSet queues = 0;
+  /// Whether code outside Mezzo may use one of its tensors' memory at any moment.
+  bool is_reachable = false;
+  bool lacks_memory = false;
+  /// Whether bad values make it raise.
+  bool may_fail = false;
+};
+
+/// Points of a training loop, at which automatic capture may end a part.
+enum class Milestone : uint8_t {
+  kGradientsCleared,
+  kBackwardBegins,
+  kBackwardEnds,
+  kUpdateEnds,
+  /// Other processes wait for the work that is queued.
+  kAwaitedElsewhere
+};
+
+/// Traces the backward pass of work that a captured step has put on the tape.
+class BackwardTracer {
+ public:
+  virtual ~BackwardTracer() = default;
+  /// Queues the primitives that `work` dispatches, and then runs them.
+  virtual void trace(const std::function<void()>& work) = 0;
+};
+
+/// Queues a thread's primitives in place of their backend. Implemented by capture/.
 class Recorder {
  public:
   /// This thread's recorder, or null.
   static Recorder* current();
+  /// Returns the one before.
+  static Recorder* set_current(Recorder* recorder);
 
   /// Sets this thread's recorder for a while.
   class Scope {
    public:
-    explicit Scope(Recorder* recorder);
+    explicit Scope(Recorder* recorder) : previous_(set_current(recorder)) {}
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
-    ~Scope();
+    ~Scope() { set_current(previous_); }
 
    private:
     Recorder* previous_;
@@ -45,37 +76,64 @@ class Recorder {
 
   virtual ~Recorder() = default;
 
-  virtual void add(Primitive primitive, Device device) = 0;
-  /// Declares a tensor that the step filled from `contents` on the host, and that nothing writes.
-  virtual void add_constant(const Tensor& tensor, std::span<const std::byte> contents) = 0;
-  /// The step does something that cannot be replayed. `reason` completes "because it ...".
-  virtual void abandon(const std::string& reason) = 0;
+  /// Moves from `primitive` and returns true, or leaves it to run at once.
+  virtual bool take(Primitive& primitive, Device device, const Hazards& hazards) = 0;
+  virtual void run_queued() {}
+  virtual void after_queued(const std::function<void()>& action) { action(); }
+  virtual void note(Milestone /*milestone*/) {}
+  /// Whether it queues the work of a whole loop, and not that of one call.
+  virtual bool is_automatic() const { return false; }
+  /// Called for each new entry on the tape, which keeps the result.
+  virtual std::weak_ptr<BackwardTracer> note_tape_entry() { return {}; }
 
-  /// The state kept under `key`, made from `arguments` the first time.
+  /// Names the part that is being queued; no other part in the process has this number.
+  uint64_t part() const { return part_; }
+
+  /// Whether this call is watched, to find out if later ones can skip the step's code.
+  bool is_watching() const { return is_watching_; }
+  /// The state kept under `key`, made from `arguments` the first time. Null unless watching.
   template <class State, class... Arguments>
-  State& watch(const void* key, Arguments&&... arguments) {
-    if (!by_key_.contains(key)) {
-      auto state = std::make_unique<State>(std::forward<Arguments>(arguments)...);
-      by_key_[key] = state.get();
-      host_states_.push_back(std::move(state));
+  State* watch(const void* key, Arguments&&... arguments) {
+    if (!is_watching_) return nullptr;
+    HostState*& known = by_key_[key];
+    if (known == nullptr) {
+      known =
+          host_states_.emplace_back(std::make_unique<State>(std::forward<Arguments>(arguments)...))
+              .get();
     }
-    return static_cast<State&>(*by_key_[key]);
+    return static_cast<State*>(known);
   }
+  /// The step does something that no HostState repeats. `reason` completes "because it ...".
+  virtual void forbid_skipping(std::string_view /*reason*/) {}
 
  protected:
+  explicit Recorder(bool is_watching = false) : is_watching_(is_watching) { begin_part(); }
+
+  void begin_part();
   std::vector<std::unique_ptr<HostState>>& host_states() { return host_states_; }
 
  private:
+  bool is_watching_;
+  std::atomic<uint64_t> part_ = 0;
   std::vector<std::unique_ptr<HostState>> host_states_;
   std::unordered_map<const void*, HostState*> by_key_;
 };
 
-/// Calls Recorder::abandon, if a step is being recorded.
-void abandon_recording(const std::string& reason);
+// These call the member of this thread's recorder, if there is one.
+void run_queued_work();
+void note_milestone(Milestone milestone);
+void forbid_skipping(std::string_view reason);
 
-/// Makes every captured step record anew. For rare changes that no recording watches one by one: a
-/// replaced or moved parameter, a frozen layer, another option of a layer.
+/// Makes steps whose code is skipped run it again. For rare changes that no HostState follows: a
+/// replaced or moved parameter, a frozen layer, another option of a layer. Nothing is recompiled.
 void invalidate_recordings();
 uint64_t recording_epoch();
+
+/// Lets a language say which line of the user's program is running, as in "train.py:12", or "".
+void set_line_finder(std::string (*finder)());
+std::string user_line();
+
+/// Detaches `x` if a backward pass has freed all that it came from. Defined by autograd/.
+void drop_spent_history(const Tensor& x);
 
 }  // namespace mezzo

@@ -1,6 +1,7 @@
 #include "mezzo/core/storage.h"
 
 #include "mezzo/core/backend.h"
+#include "mezzo/core/recorder.h"
 
 namespace mezzo {
 namespace {
@@ -11,9 +12,17 @@ std::atomic<uint64_t> storage_count = 0;
 
 Storage::Storage(Device device, int64_t bytes) : Storage(device, bytes, nullptr, nullptr) {
   Backend& owner = backend(device);
-  if (bytes == 0) return;
-  data_ = static_cast<std::byte*>(owner.allocate(bytes));
-  allocated_ = true;
+  if (Recorder::current() != nullptr) {
+    lacks_memory_.store(true, std::memory_order_relaxed);
+  } else if (bytes > 0) {
+    data_ = static_cast<std::byte*>(owner.allocate(bytes));
+    allocated_ = true;
+  }
+}
+
+Storage::Storage(Device device, int64_t bytes, Later /*tag*/)
+    : Storage(device, bytes, nullptr, nullptr) {
+  lacks_memory_.store(true, std::memory_order_relaxed);
 }
 
 Storage::Storage(Device device, int64_t bytes, void* data, std::shared_ptr<void> owner)
@@ -45,6 +54,44 @@ void Storage::check_not_stale() const {
 void Storage::bind(void* data, std::shared_ptr<void> owner) {
   data_ = static_cast<std::byte*>(data);
   owner_ = std::move(owner);
+  lacks_memory_.store(false, std::memory_order_release);
+}
+
+void Storage::allocate() const {
+  if (!lacks_memory()) return;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (!lacks_memory()) return;
+  if (bytes_ > 0) data_ = static_cast<std::byte*>(backend(device_).allocate(bytes_));
+  allocated_ = bytes_ > 0;
+  lacks_memory_.store(false, std::memory_order_release);
+}
+
+void Storage::settle() const {
+  if (BackendScope::is_open()) return;
+  forbid_skipping("uses a tensor's memory on the host");
+  run_queues(users_);
+  allocate();
+}
+
+void Storage::expose() {
+  data();
+  exposed_ = true;
+}
+
+void Storage::note_pointer() {
+  // A GPU's pointers go to kernels, which are launched as soon as the pointer is taken.
+  if (device_.is_cpu() && !BackendScope::is_open()) is_pointed_at_ = true;
+}
+
+void Storage::mark_queued(QueueSet queue, bool is_write) {
+  if ((users_.load(std::memory_order_relaxed) & queue) == 0) users_ |= queue;
+  if (is_write && (writers_.load(std::memory_order_relaxed) & queue) == 0) writers_ |= queue;
+}
+
+void Storage::clear_queued(QueueSet queue) {
+  writers_ &= ~queue;
+  users_ &= ~queue;
 }
 
 }  // namespace mezzo

@@ -73,10 +73,12 @@ class Tensor {
   const std::shared_ptr<Storage>& storage() const;
 
   /// The address of the first element, on the tensor's device. `T` must suit the dtype, unless it
-  /// is `void`, `char` or `std::byte`.
+  /// is `void`, `char` or `std::byte`. It waits for queued work. Once there is a typed pointer to
+  /// a CPU tensor, captured steps no longer queue work on it, so the pointer may be kept.
   template <class T = void>
   T* data() const {
     if (!can_view_as<std::remove_const_t<T>>(dtype())) refuse_element_type();
+    if constexpr (!std::is_void_v<T>) storage()->note_pointer();
     return static_cast<T*>(
         static_cast<void*>(storage()->data() + layout().offset * size_of(dtype())));
   }

@@ -1,6 +1,7 @@
 #include "mezzo/core/backend.h"
 
 #include "mezzo/core/pinned.h"
+#include "mezzo/core/recorder.h"
 #include "mezzo/core/schedule.h"
 #include "mezzo/cpu/allocator.h"
 #include "mezzo/cpu/primitives.h"
@@ -57,7 +58,7 @@ class CpuBackend : public Backend {
   std::unique_ptr<Executable> compile(Schedule schedule) override {
     return std::make_unique<PrimitiveList>(std::move(schedule));
   }
-  void synchronize() override {}
+  void synchronize() override { run_queued_work(); }
 
   /// Whole vectors. It also means that the padding logic runs, and is tested, without a GPU.
   int64_t row_multiple(DType /*dtype*/) const override { return 8; }

@@ -63,6 +63,7 @@ struct Job {
   std::exception_ptr error;
 
   void work() {
+    const BackendScope in_backend;
     in_parallel_region = true;
     for (int64_t range = next++; range < ranges; range = next++) {
       try {

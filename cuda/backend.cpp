@@ -1,6 +1,7 @@
 #include "mezzo/core/backend.h"
 
 #include "mezzo/core/origin.h"
+#include "mezzo/core/recorder.h"
 #include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/run_any.h"
@@ -45,6 +46,8 @@ class CudaBackend : public Backend {
   }
 
   void synchronize() override {
+    forbid_skipping("waits for the GPU");
+    run_queued_work();
     const ActivityScope activity(Activity::kWaiting, "synchronize");
     const GpuLock lock(gpu_);
     check(cudaDeviceSynchronize(), "finish its work");
@@ -53,11 +56,15 @@ class CudaBackend : public Backend {
 
   int64_t row_multiple(DType dtype) const override { return kWidestAccess / size_of(dtype); }
   int64_t reserve_bytes(const prim::RecurrentStack& stack) override {
+    const Recorder::Scope unrecorded(nullptr);
+    const BackendScope in_backend;
     const GpuLock lock(gpu_);
     return cuda::reserve_bytes(gpu_, stack);
   }
 
   bool rounds_weight_gradient(const prim::Convolution& convolution) override {
+    const Recorder::Scope unrecorded(nullptr);
+    const BackendScope in_backend;
     const GpuLock lock(gpu_);
     return cuda::rounds_weight_gradient(gpu_, convolution);
   }
@@ -72,6 +79,7 @@ class CudaBackend : public Backend {
   void set_current_stream(Stream& stream) override {
     MEZZO_CHECK(stream.device() == gpu_.device(), "a stream of ", stream.device(),
                 " cannot run the work of ", gpu_.device());
+    forbid_skipping("changes streams");
     gpu_.set_stream(static_cast<CudaStream&>(stream));
   }
   PinnedAllocator& pinned_allocator() override { return PinnedPool::get(); }

@@ -239,7 +239,7 @@ Checksums write_tensors(const Structure& structure, const Sink& sink) {
 }  // namespace
 
 void save(const Value& value, const Sink& sink, const SaveOptions& options) {
-  abandon_recording("saves a checkpoint");
+  forbid_skipping("saves a checkpoint");
   Structure structure = as_bad_value([&] { return encode_structure(value); });
   if (options.format == Format::kTorch) {
     torch::save(value, sink, options);
@@ -267,7 +267,7 @@ Tensor restore_device(const Tensor& tensor, Device saved_on) {
 }
 
 Value load(const Source& source, const Placement& place, const RoleRestorer& restore_role) {
-  abandon_recording("loads a checkpoint");
+  forbid_skipping("loads a checkpoint");
   if (source.seek) {
     if (auto value = torch::try_load(source, place, restore_role)) return std::move(*value);
   }

@@ -71,7 +71,7 @@ Device device_from(DLDevice device) {
 
 template <class Managed>
 Managed* share(const Tensor& x) {
-  abandon_recording("shares a tensor with another library");
+  forbid_skipping("shares a tensor with another library");
   materialize_layout(x);
   expose(*x.storage());
   auto* loan = new Loan<Managed>{{}, x.storage(), x.layout()};
@@ -107,7 +107,7 @@ Tensor adopt(Managed* managed) {
   std::byte* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   MEZZO_CHECK_AS(ValueError, reinterpret_cast<uintptr_t>(data) % size_of(dtype) == 0,
                  "from_dlpack: the array is misaligned; copy it first");
-  abandon_recording("takes a tensor from another library");
+  forbid_skipping("takes a tensor from another library");
 
   const int64_t bytes = layout.shape.contains(0) ? 0 : (layout.span() + 1) * size_of(dtype);
   const auto storage = std::make_shared<Storage>(device, bytes, data, nullptr);

@@ -52,7 +52,7 @@ HookHandle Module::register_full_backward_hook(BackwardHook hook) {
 
 void Module::set_policy(const amp::Policy& policy) {
   interception().policy = policy;
-  note_changed_hooks();
+  invalidate_recordings();
 }
 
 bool Module::is_plain() const { return !interception_ && (!delegate_ || delegate_->is_plain()); }

@@ -4,7 +4,6 @@
 
 #include "mezzo/amp/half_copy.h"
 #include "mezzo/autograd/engine.h"
-#include "mezzo/autograd/hooks.h"
 #include "mezzo/autograd/tape.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
@@ -73,26 +72,13 @@ const Tensor& ready(Tensor& state, const Tensor& model, DType dtype, double init
 /// The work of one step on one device.
 struct Launches {
   Device device;
-  /// For a parameter that may turn out, on the device, to have no gradient: 0 if so.
-  Tensor presence;
   prim::MapEach counts, updates;
   std::vector<prim::Reduce> sums;
 };
 
 Launches& launches_for(std::vector<Launches>& all, const Tensor& parameter) {
-  const auto sink = autograd::gradient_sink_of(parameter);
-  const Tensor presence = sink ? sink->presence(parameter) : Tensor();
-  for (Launches& launches : all) {
-    if (launches.device == parameter.device() && launches.presence.is(presence)) return launches;
-  }
-  return all.emplace_back(Launches{parameter.device(), presence});
-}
-
-Tensor skip_flag(const Launches& launches, const Tensor& overflow) {
-  Tensor skip = overflow.defined() ? on_device(overflow, launches.device) : overflow;
-  if (!launches.presence.defined()) return skip;
-  const auto either = [](Expr present, Expr overflows) { return present == 0 || overflows != 0; };
-  return evaluate(formula(either, launches.presence, Operand::optional(skip, 0)), kFloat32);
+  const auto found = std::ranges::find(all, parameter.device(), &Launches::device);
+  return found != all.end() ? *found : all.emplace_back(Launches{parameter.device()});
 }
 
 }  // namespace
@@ -287,7 +273,8 @@ void Optimizer::step_unless(const Tensor& overflow) {
     }
   }
   for (Launches& launches : all) {
-    launches.counts.unless = launches.updates.unless = skip_flag(launches, overflow);
+    launches.counts.unless = launches.updates.unless =
+        overflow.defined() ? on_device(overflow, launches.device) : overflow;
     if (!launches.counts.maps.empty()) dispatch(std::move(launches.counts));
     // These run in a skipped step too, but nothing then reads them.
     for (prim::Reduce& sums : launches.sums) dispatch(std::move(sums));
@@ -295,6 +282,7 @@ void Optimizer::step_unless(const Tensor& overflow) {
   }
   for (const Tensor& parameter : with_fresh_copies) amp::mark_half_copy_fresh(parameter);
   if (sharding_) sharding_->share();
+  note_milestone(Milestone::kUpdateEnds);
 }
 
 Optimizer::State copy_of_state(const Tensor& parameter, const Optimizer::State& saved) {

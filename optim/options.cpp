@@ -35,8 +35,7 @@ std::array<double, 2> Options::decay_rates(const std::string& name) const {
 }
 
 void Options::set(const std::string& name, const OptionValue& value) {
-  abandon_recording("sets an optimizer's " + name +
-                    " (step a schedule outside the captured function)");
+  forbid_skipping("sets an optimizer's " + name);
   values_[name] = value;
 }
 

@@ -5,7 +5,6 @@
 #include "mezzo/autograd/engine.h"
 #include "mezzo/autograd/segment.h"
 #include "mezzo/autograd/tape.h"
-#include "mezzo/core/several_devices.h"
 #include "mezzo/ops/join.h"
 #include "mezzo/profiler/record_function.h"
 
@@ -145,7 +144,6 @@ class ParallelBackward {
 
 Tensors run_in_parallel(const std::shared_ptr<Replicas>& replicas, const Tensors& inputs,
                         const ReplicaCall& call, int64_t dim, Device output_device) {
-  if (replicas->spans_devices()) allow_recording_several_devices();
   const std::vector<Tensors> pieces = scatter(*replicas, inputs, dim);
   std::vector<Tensors> outputs(pieces.size());
   const autograd::Segment segment;

@@ -52,6 +52,8 @@ DeviceLinks::DeviceLinks(const std::vector<Device>& devices, std::vector<size_t>
 
 void DeviceLinks::on_each_device(const std::function<void(size_t)>& work) {
   // The devices wait for each other, so they cannot take turns, as they would for a recorder.
+  forbid_skipping("uses several GPUs");
+  run_queued_work();
   const Recorder::Scope unrecorded(nullptr);
   threads_.run(replicas_.back() + 1, [&](size_t replica) {
     const auto found = std::ranges::find(replicas_, replica);
@@ -61,13 +63,10 @@ void DeviceLinks::on_each_device(const std::function<void(size_t)>& work) {
 
 void DeviceLinks::communicate(const std::vector<Flat>& flats, prim::Collective::Kind kind) {
   for (size_t i = 0; i < flats[0].vectors.size(); ++i) {
-    const auto part_of = [&](size_t rank) {
-      return prim::Communicate{
-          {.kind = kind, .output = flats[rank].vectors[i], .communicator = communicators_[rank]}};
-    };
-    on_each_device([&](size_t rank) { dispatch(part_of(rank)); });
-    for (size_t rank = 0; Recorder::current() != nullptr && rank < flats.size(); ++rank)
-      Recorder::current()->add(part_of(rank), flats[rank].vectors[i].device());
+    on_each_device([&](size_t rank) {
+      dispatch(prim::Communicate{
+          {.kind = kind, .output = flats[rank].vectors[i], .communicator = communicators_[rank]}});
+    });
   }
 }
 

@@ -3,9 +3,9 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/nominal_layout.h"
+#include "mezzo/core/stream_order.h"
 #include "mezzo/core/views.h"
 #include "mezzo/parallel/flat.h"
-#include "mezzo/parallel/stream_order.h"
 
 namespace mezzo::parallel {
 namespace {
@@ -158,28 +158,14 @@ void Reducer::reduce(size_t bucket) {
   if (!sent.is(vector)) copy(vector, sent);
 }
 
-/// A parameter that no rank used gets no `.grad`. That takes a look at the votes, which a recorded
-/// step cannot take; so there it gets zeros, and optimizers skip it by `presence`.
+/// A parameter that no rank used gets no `.grad`, which takes a look at the votes.
 void Reducer::settle_missing_gradients() {
   std::vector<float> votes;
   for (size_t i = 0; i < slots_.size(); ++i) {
-    Slot& slot = slots_[i];
-    if (slot.vote != Vote::kAbsent) continue;
-    if (Recorder::current() != nullptr) {
-      if (!std::exchange(slot.is_in_doubt, true)) invalidate_recordings();
-    } else {
-      if (votes.empty()) votes = to_vector<float>(votes_);
-      if (votes[i] == 0) continue;
-    }
-    publish(slot);
+    if (slots_[i].vote != Vote::kAbsent) continue;
+    if (votes.empty()) votes = to_vector<float>(votes_);
+    if (votes[i] != 0) publish(slots_[i]);
   }
-}
-
-Tensor Reducer::presence(const Tensor& leaf) const {
-  const size_t index = slot_by_leaf_.at(&leaf.impl());
-  const Slot& slot = slots_[index];
-  if (!slot.is_in_doubt || !leaf.grad().is(slot.grad)) return {};
-  return views::select(votes_, 0, static_cast<int64_t>(index));
 }
 
 }  // namespace mezzo::parallel

@@ -36,7 +36,6 @@ class Reducer : public autograd::GradientSink {
   void begin(const Tensors& reached) override;
   void add(const Tensor& leaf, Tensor gradient) override;
   void finish() override;
-  Tensor presence(const Tensor& leaf) const override;
 
  private:
   /// What a rank says of a parameter's gradient: it has none, has one, or what it said last time.
@@ -47,8 +46,6 @@ class Reducer : public autograd::GradientSink {
     /// Its place in the bucket, and the handle of that which users get as `.grad`.
     Tensor place, grad;
     size_t bucket = 0;
-    /// Once a recorded step has lacked the gradient, optimizers ask the device about it.
-    bool is_in_doubt = false;
     Tensor incoming;
     Vote vote = Vote::kAbsent;
   };

@@ -5,7 +5,7 @@
 #include "mezzo/core/modes.h"
 #include "mezzo/core/peers.h"
 #include "mezzo/core/recorder.h"
-#include "mezzo/parallel/stream_order.h"
+#include "mezzo/core/stream_order.h"
 
 namespace mezzo::parallel {
 namespace {
@@ -122,8 +122,12 @@ bool ReplicaThreads::settle_sum(size_t count) {
 
 void ReplicaThreads::run(size_t count, const std::function<void(size_t)>& work) {
   const std::span active = std::span(workers_).first(count);
-  const auto task = [&work, callers = modes(), recorder = Recorder::current()](size_t index) {
+  const auto task = [&, callers = modes(), recorder = Recorder::current()](size_t index) {
     modes() = callers;
+    // Queued work runs after its replica's turn has ended, so it has to be on the caller's stream.
+    std::optional<StreamScope> stream;
+    if (recorder != nullptr && workers_[index].stream != nullptr)
+      stream.emplace(*workers_[index].callers_stream);
     const Recorder::Scope scope(recorder);
     work(index);
   };

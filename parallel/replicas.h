@@ -14,7 +14,6 @@ class Replicas {
            Waiter waiter);
 
   size_t size() const { return modules_.size(); }
-  bool spans_devices() const { return leaders_.size() > 1; }
   Device device(size_t replica) const { return devices_[replica]; }
   /// The same order for every replica.
   const Tensors& parameters(size_t replica) const { return parameters_[replica]; }

@@ -34,7 +34,7 @@ const CollectiveLibrary& collective_library(Device device) {
   return *static_cast<const CollectiveLibrary*>(found);
 }
 
-/// A graph launches its collectives unseen, so they are announced before each replay.
+/// A skipped step launches its collectives unseen, so they are announced before each replay.
 class Supervisor::Watch : public HostState {
  public:
   explicit Watch(std::shared_ptr<Supervisor> owner) : owner_(std::move(owner)) {}
@@ -78,15 +78,18 @@ Supervisor::Supervisor(const Placement& placement, Device device, Duration timeo
 
 void Supervisor::dispatch(prim::Collective collective) {
   const bool runs_ahead = membership_ && !device_.is_cpu();
+  Recorder* recorder = Recorder::current();
   if (runs_ahead) {
     Message call = protocol::call_of(collective);
     membership_->announce({call});
-    if (Recorder* recorder = Recorder::current())
-      recorder->watch<Watch>(this, shared_from_this()).add(std::move(call));
+    if (Watch* watch = recorder ? recorder->watch<Watch>(this, shared_from_this()) : nullptr)
+      watch->add(std::move(call));
   }
   collective.communicator = shared_from_this();
   mezzo::dispatch(prim::Communicate{std::move(collective)});
-  if (runs_ahead) library_->expect_completion();
+  if (!runs_ahead) return;
+  const auto expect = [self = shared_from_this()] { self->library_->expect_completion(); };
+  recorder != nullptr ? recorder->after_queued(expect) : expect();
 }
 
 void Supervisor::run(const prim::Collective& collective) {

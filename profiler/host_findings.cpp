@@ -28,8 +28,9 @@ Advice host_bound(const Trace& trace, const Timeline& timeline) {
   if (busy == 0 || saving < kLeastShare * timeline.duration()) return {};
   if (2 * replayed > primitives) {
     return {"host-bound", saving, 0,
-            "The step is captured, but the Python around it takes longer than it does.",
-            "Use a larger batch, or move more of the loop into the captured function."};
+            "The step is captured, but its Python takes longer than its work does.",
+            "Use a larger batch, or capture the whole step in a function whose code can be "
+            "skipped; its explain() says what prevents that."};
   }
   const auto each = [&](double time) {
     return format_time(time / static_cast<double>(primitives));

@@ -18,7 +18,9 @@ int busiest_thread(const Trace& trace) {
   return std::ranges::max_element(primitives, {}, [](auto entry) { return entry.second; })->first;
 }
 
-bool is_model_code(Activity activity) { return activity == Activity::kModule || is_op(activity); }
+bool is_model_code(Activity activity) {
+  return activity == Activity::kModule || activity == Activity::kCapturedStep || is_op(activity);
+}
 
 bool was_in_model_at(double time, const Event& event, const Trace& trace) {
   const Event* outer = trace.around(event, is_model_code);
@@ -46,13 +48,15 @@ Timeline::Timeline(const Trace& trace, double start) {
   double cursor = start;
   for (const Event& event : trace.events) {
     const bool is_container = event.activity == Activity::kRange || is_model_code(event.activity);
-    if (event.thread != thread || event.start < cursor || is_container) continue;
+    // What a captured step does before its work runs is tracing, however long it takes.
+    const bool is_step = event.activity == Activity::kCapturedStep;
+    if (event.thread != thread || event.start < cursor || (is_container && !is_step)) continue;
     const double gap = std::max(0.0, event.start - event.overhead - cursor);
     const bool is_elsewhere =
         gap >= kLongGap && event.phase == Phase::kForward && !was_in_model_at(cursor, event, trace);
     stretches_.push_back({is_elsewhere ? Use::kLoading : Use::kOverhead, gap, 0, &event});
-    add(event);
-    cursor = event.end();
+    if (!is_step) add(event);
+    cursor = is_step ? event.start : event.end();
   }
   duration_ = run(std::nullopt);
 }

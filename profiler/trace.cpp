@@ -74,9 +74,9 @@ Floors::Floors(const Work& work, const DeviceLimits& limits) {
 }
 
 const char* name_of(Activity activity) {
-  constexpr std::array kNames = {"range",   "module",    "op",        "op",
-                                 "op",      "op",        "primitive", "loading",
-                                 "waiting", "preparing", "recording", "replaying"};
+  constexpr std::array kNames = {"range",    "module",    "op",       "op",      "op",
+                                 "op",       "primitive", "loading",  "waiting", "preparing",
+                                 "captured", "recording", "replaying"};
   return kNames[static_cast<size_t>(activity)];
 }
 

@@ -83,8 +83,7 @@ struct Floors {
 inline bool is_module(Activity activity) { return activity == Activity::kModule; }
 
 inline bool ends_step(Activity activity) {
-  return activity == Activity::kStep || activity == Activity::kRecording ||
-         activity == Activity::kReplaying;
+  return activity == Activity::kStep || activity == Activity::kCapturedStep;
 }
 
 const char* name_of(Activity activity);

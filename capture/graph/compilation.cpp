@@ -65,10 +65,6 @@ Compilation compile(StepGraph graph, const std::shared_ptr<Arena>& arena,
   graph.reorder(plan.timeline.order);
 
   Compilation compilation;
-  for (size_t i = 0; i < graph.buffers.size(); ++i) {
-    if (graph.buffers[i].kept && !graph.writers(i).empty())
-      compilation.written.push_back(graph.buffers[i].kept);
-  }
   const std::string listing = explain(graph, recorded, plan.memory, plan.timeline.branches);
   compilation.executable = prepare_in(arena, std::move(graph), plan.timeline.branches, plan.memory);
   compilation.explanation = concat(compilation.executable->launches(), " launches for ", listing);

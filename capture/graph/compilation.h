@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "mezzo/capture/record/recording.h"
+#include "mezzo/capture/record/buffer.h"
 #include "mezzo/core/schedule.h"
 
 namespace mezzo::capturing {
@@ -15,8 +15,6 @@ std::vector<std::string> optimization_names();
 
 struct Compilation {
   std::unique_ptr<Executable> executable;
-  /// The lasting storages that it writes.
-  std::vector<std::shared_ptr<Storage>> written;
   std::string explanation;
 };
 

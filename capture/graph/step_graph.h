@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "mezzo/capture/record/recording.h"
+#include "mezzo/capture/record/buffer.h"
 
 namespace mezzo::capturing {
 

@@ -1,59 +1,85 @@
 #pragma once
 
-#include <optional>
 #include <unordered_map>
 
-#include "mezzo/core/primitives.h"
-#include "mezzo/core/recorder.h"
+#include "mezzo/capture/record/buffer.h"
 
 namespace mezzo::capturing {
 
-/// A storage that recorded primitives use.
-struct Buffer {
-  /// What the recorded primitives refer to. It has no memory until a replay is prepared, so that
-  /// recording a step keeps nothing alive.
-  std::shared_ptr<Storage> stand_in;
-  std::weak_ptr<Storage> original;
-  /// The original, if it outlived the step. Otherwise the buffer is a temporary.
-  std::shared_ptr<Storage> kept;
-  bool made_by_step = false;
+/// What may differ between two recordings of the same work.
+struct Arguments {
+  struct Memory {
+    std::shared_ptr<Storage> storage;
+    /// The offset, in bytes, of the first tensor that used it. Those of the others are relative to
+    /// it, so a batch may be any slice of a data set.
+    int64_t origin = 0;
+  };
+
+  /// For each kept buffer.
+  std::vector<Memory> memory;
+  /// The bits of each number that a formula takes.
+  std::vector<int64_t> numbers;
 };
 
-/// The primitives of one call of a step, noted while they run.
-class Recording : public Recorder {
+/// Primitives that wait to be run, on stand-ins for their storages.
+class Recording {
  public:
-  void add(Primitive primitive, Device device) override;
-  void add_constant(const Tensor& tensor, std::span<const std::byte> contents) override;
-  void abandon(const std::string& reason) override;
+  /// How the primitives use a buffer.
+  struct Usage {
+    /// The distinct tensors, as long as they are few.
+    Tensors views;
+    bool has_more_views = false, is_written = false;
+    /// The first byte that they touch, and the one after the last. Only for older memory.
+    int64_t begin = 0, end = 0;
+  };
 
-  /// Ends the recording. `results` are the step's, and must still be alive.
-  void finish(const Tensors& results);
+  /// Marks the storages that it uses with `queue`, for as long as it lives.
+  Recording(QueueSet queue, Device device) : queue_(queue), device_(device) {}
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  ~Recording() { let_go(); }
 
-  /// Why the step can never be replayed, if so.
-  const std::optional<std::string>& obstacle() const { return obstacle_; }
-  /// Whether the step dropped a tensor that it was given, which a replay would need again.
-  bool lost_state() const { return lost_state_; }
-  /// Equal for two calls that did the same work on the same lasting memory.
+  /// `line` is the user's, where it is wanted for an error or for `difference_from`.
+  void add(Primitive primitive, std::string line = {});
+  /// Finds out which storages are still alive. Nothing can be added afterwards.
+  void finish();
+  /// Removes the marks, and drops the arguments.
+  void let_go();
+
+  /// Equal for two recordings that differ only in their arguments.
   const std::vector<int64_t>& fingerprint() const { return fingerprint_; }
+  /// Where this one departs from `other`, as words for the user.
+  std::string difference_from(const Recording& other) const;
 
-  Device device() const { return device_.value_or(kCPU); }
-  bool spans_devices() const { return spans_devices_; }
-  std::vector<Primitive>& primitives() { return primitives_; }
-  std::vector<Buffer>& buffers() { return buffers_; }
-  using Recorder::host_states;
+  Device device() const { return device_; }
+  const std::vector<Primitive>& primitives() const { return primitives_; }
+  const std::vector<Buffer>& buffers() const { return buffers_; }
+  const Usage& usage(size_t buffer) const { return originals_[buffer].usage; }
+  const Arguments& arguments() const { return arguments_; }
 
  private:
   class Fingerprinter;
-  size_t buffer_of(const std::shared_ptr<Storage>& storage);
+  struct Original {
+    std::weak_ptr<Storage> storage;
+    /// Older memory has to last until the work has run. New memory that nobody holds never exists.
+    std::shared_ptr<Storage> held;
+    int64_t origin = 0;
+    Usage usage;
+  };
 
-  uint64_t first_storage_id_ = Storage::next_id();
-  std::optional<Device> device_;
+  size_t buffer_of(const Tensor& tensor);
+
+  QueueSet queue_;
+  Device device_;
   std::vector<Primitive> primitives_;
   std::vector<Buffer> buffers_;
+  std::vector<Original> originals_;
   std::unordered_map<uint64_t, size_t> buffer_by_storage_id_;
   std::vector<int64_t> fingerprint_;
-  std::optional<std::string> obstacle_;
-  bool lost_state_ = false, spans_devices_ = false;
+  /// For each primitive.
+  std::vector<size_t> fingerprint_ends_;
+  std::vector<std::string> lines_;
+  Arguments arguments_;
 };
 
 }  // namespace mezzo::capturing

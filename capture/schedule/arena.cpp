@@ -1,6 +1,7 @@
 #include "mezzo/capture/schedule/arena.h"
 
 #include "mezzo/core/backend.h"
+#include "mezzo/core/origin.h"
 
 namespace mezzo::capturing {
 namespace {
@@ -15,12 +16,11 @@ class ArenaStep : public Executable {
       const Buffer& buffer = graph.buffers[i];
       const std::optional<MemoryPlan::Place>& place = plan.places[i];
       if (buffer.kept) {
-        buffer.stand_in->bind(buffer.kept->data(), buffer.kept);
-      } else if (place && place->host) {
-        const std::shared_ptr<Storage>& host = graph.buffers[*place->host].kept;
-        buffer.stand_in->bind(host->data() + place->offset, host);
+        kept_.emplace_back(buffer.kept, nullptr);
       } else if (place) {
-        offsets_.emplace_back(buffer.stand_in, place->offset);
+        temporaries_.push_back({buffer.stand_in,
+                                place->host ? graph.buffers[*place->host].kept : nullptr,
+                                place->offset});
       }
     }
     bind();
@@ -40,9 +40,16 @@ class ArenaStep : public Executable {
   std::span<const int64_t> node_ends() const override { return current().node_ends(); }
 
  private:
+  struct Temporary {
+    /// Without a host, it lies in the arena.
+    std::shared_ptr<Storage> stand_in, host;
+    int64_t offset;
+  };
+
   void bind() const {
-    for (const auto& [stand_in, offset] : offsets_)
-      stand_in->bind(arena_->data() + offset, nullptr);
+    for (const auto& [stand_in, host, offset] : temporaries_)
+      stand_in->bind((host ? host->data() : arena_->data()) + offset, nullptr);
+    for (auto& [storage, address] : kept_) address = storage->data();
   }
 
   void prepare(Schedule schedule) const {
@@ -52,7 +59,9 @@ class ArenaStep : public Executable {
   }
 
   Executable& current() const {
-    if (prepared_for_ != arena_->data()) {
+    const auto has_moved = [](const auto& kept) { return kept.first->data() != kept.second; };
+    if (prepared_for_ != arena_->data() || std::ranges::any_of(kept_, has_moved)) {
+      const ActivityScope preparing(Activity::kPreparing, "move a recording");
       bind();
       prepare(prepared_->schedule());
     }
@@ -60,7 +69,9 @@ class ArenaStep : public Executable {
   }
 
   std::shared_ptr<Arena> arena_;
-  std::vector<std::pair<std::shared_ptr<Storage>, int64_t>> offsets_;
+  std::vector<Temporary> temporaries_;
+  /// With the addresses for which the step is prepared.
+  mutable std::vector<std::pair<std::shared_ptr<Storage>, std::byte*>> kept_;
   mutable std::unique_ptr<Executable> prepared_;
   mutable std::optional<std::byte*> prepared_for_;
 };

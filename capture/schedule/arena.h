@@ -22,7 +22,7 @@ class Arena {
 };
 
 /// Binds the primitives of `graph` to memory, and has their backend prepare them: now, and again
-/// whenever the arena has moved.
+/// whenever the arena or a kept buffer has moved.
 std::unique_ptr<Executable> prepare_in(std::shared_ptr<Arena> arena, StepGraph graph,
                                        const std::vector<int>& branches, const MemoryPlan& plan);
 

@@ -96,7 +96,8 @@ struct Lookup {
   bool allow_negative = false;
 
   void visit(Fields& fields) {
-    fields.settings(op, dim, allow_negative);
+    fields.blame(op);
+    fields.settings(dim, allow_negative);
     fields.read(index);
   }
 };
@@ -178,7 +179,7 @@ struct Assert {
   const char* message = "";
 
   void visit(Fields& fields) {
-    fields.settings(message);
+    fields.blame(message);
     fields.read(condition);
   }
 };

@@ -20,7 +20,7 @@ void* Allocator::allocate(int64_t bytes, cudaStream_t stream) {
     add_segment(pool,
                 recording_.contains(stream) ? std::min(usual, round_up(bytes, kPage)) : usual);
   void* data = reinterpret_cast<void*>(*address);
-  in_use_.emplace(data, Block{stream, {}});
+  in_use_.emplace(data, Block{bytes, stream, {}});
   stats_.add_allocated(bytes);
   return data;
 }
@@ -68,10 +68,35 @@ void Allocator::release(void* data) noexcept {
 
 void Allocator::note_use(void* data, cudaStream_t stream) {
   const std::scoped_lock lock(mutex_);
-  const auto found = in_use_.find(data);
-  if (found == in_use_.end() || found->second.home == stream) return;
-  std::vector<cudaStream_t>& users = found->second.other_users;
+  Block* block = block_around(data);
+  if (block == nullptr || block->home == stream) return;
+  std::vector<cudaStream_t>& users = block->other_users;
   if (std::find(users.begin(), users.end(), stream) == users.end()) users.push_back(stream);
+}
+
+void Allocator::order_after_other_users(const std::set<void*>& addresses, cudaStream_t stream) {
+  const std::scoped_lock lock(mutex_);
+  std::set<cudaStream_t> others;
+  for (void* data : addresses) {
+    Block* block = block_around(data);
+    if (block == nullptr) continue;
+    others.insert(block->other_users.begin(), block->other_users.end());
+    block->other_users.clear();
+  }
+  others.erase(stream);
+  for (cudaStream_t other : others) {
+    const auto event = OwnedEvent::make(cudaEventCreateWithFlags, cudaEventDisableTiming);
+    check(cudaEventRecord(event.get(), other), "mark a stream");
+    check(cudaStreamWaitEvent(stream, event.get()), "order a graph after another stream");
+  }
+}
+
+Allocator::Block* Allocator::block_around(void* data) {
+  auto found = in_use_.upper_bound(data);
+  if (found == in_use_.begin()) return nullptr;
+  --found;
+  const bool is_inside = data < static_cast<std::byte*>(found->first) + found->second.bytes;
+  return is_inside ? &found->second : nullptr;
 }
 
 void Allocator::give_back(void* data, cudaStream_t home) {

@@ -19,8 +19,12 @@ class Allocator {
 
   void* allocate(int64_t bytes, cudaStream_t stream);
   void release(void* data) noexcept;
-  /// Notes that `stream` uses a block, which is then not reused until that work has run.
+  /// Notes that `stream` uses the block around `data`, which is then not reused until that work has
+  /// run.
   void note_use(void* data, cudaStream_t stream);
+  /// Makes `stream` wait for the others that have used these blocks. A graph reuses its memory
+  /// without releasing it.
+  void order_after_other_users(const std::set<void*>& addresses, cudaStream_t stream);
 
   /// Memory that graphs have recorded as their scratch. It counts as allocated until it dies.
   class Reserve {
@@ -46,6 +50,7 @@ class Allocator {
 
  private:
   struct Block {
+    int64_t bytes;
     cudaStream_t home;
     std::vector<cudaStream_t> other_users;
   };
@@ -55,6 +60,7 @@ class Allocator {
     std::vector<OwnedEvent> events;
   };
 
+  Block* block_around(void* data);
   void add_segment(BlockPool& pool, int64_t bytes);
   void give_back(void* data, cudaStream_t home);
   void collect_waiting();
@@ -63,7 +69,7 @@ class Allocator {
   Device device_;
   mutable std::mutex mutex_;
   std::unordered_map<cudaStream_t, BlockPool> pools_;
-  std::unordered_map<void*, Block> in_use_;
+  std::map<void*, Block> in_use_;
   /// A graph will use the addresses in these pools, although they are free now.
   std::unordered_set<cudaStream_t> recording_;
   std::vector<Waiting> waiting_;

@@ -77,7 +77,10 @@ CompiledStep::CompiledStep(Gpu& gpu, Schedule schedule)
 
 void CompiledStep::run() {
   const GpuLock lock(gpu_);
-  if (gpu_.has_several_streams()) storages_.note_use(gpu_);
+  if (gpu_.has_several_streams()) {
+    storages_.order_after_other_users(gpu_);
+    storages_.note_use(gpu_);
+  }
   graph_.launch(gpu_);
 }
 

@@ -16,6 +16,9 @@ class Storages : public Fields {
   void note_use(Gpu& gpu) const {
     for (void* data : found_) gpu.allocator().note_use(data, gpu.stream().get());
   }
+  void order_after_other_users(Gpu& gpu) const {
+    gpu.allocator().order_after_other_users(found_, gpu.stream().get());
+  }
 
  private:
   void on_tensor(Tensor& tensor, Access /*access*/) override {

@@ -2,6 +2,7 @@
 
 #include "mezzo/core/origin.h"
 #include "mezzo/core/primitives/basic.h"
+#include "mezzo/core/recorder.h"
 
 namespace mezzo::cuda {
 
@@ -36,17 +37,22 @@ CudaStream::CudaStream(Device device, const FaultBox& faults) : device_(device),
 }
 
 void CudaStream::synchronize() {
+  forbid_skipping("waits for a stream");
+  run_queued_work();
   const ActivityScope activity(Activity::kWaiting, "Stream.synchronize");
   check(cudaStreamSynchronize(get()), "finish its work");
   faults_.raise_if_any();
 }
 
 void CudaStream::wait(const Event& event) {
+  forbid_skipping("waits for an event");
   cudaEvent_t recorded = static_cast<const CudaEvent&>(event).get();
   if (recorded != nullptr) check(cudaStreamWaitEvent(get(), recorded), "wait for an event");
 }
 
 void CudaEvent::record(Stream& stream) {
+  forbid_skipping("records an event");
+  run_queued_work();
   const DeviceScope scope(stream.device());
   stream_ = &static_cast<CudaStream&>(stream);
   if (!event_) event_ = OwnedEvent::make(cudaEventCreateWithFlags, cudaEventDefault);

@@ -75,14 +75,21 @@ void bind_tensor_methods(Scopes& scopes) {
 }
 
 void bind_hooks(py::module_& root) {
+  // Guards cannot see into a function that only C++ holds.
+  static constexpr const char* kRunsHook = "runs a hook on a leaf's gradient";
   root.def("register_hook", [](const Tensor& x, py::object hook) {
-    return register_hook(x, [call = tensor_function(std::move(hook))](const Tensor& gradient) {
-      return call({gradient}).at(0);
-    });
+    return register_hook(
+        x, [call = tensor_function(std::move(hook)), lasts = is_leaf(x)](const Tensor& gradient) {
+          if (lasts) forbid_skipping(kRunsHook);
+          return call({gradient}).at(0);
+        });
   });
   root.def("register_leaf_hook", [](const Tensor& x, py::object hook) {
     return register_post_accumulate_grad_hook(
-        x, [call = tensor_function(std::move(hook))](const Tensor& leaf) { call({leaf}); });
+        x, [call = tensor_function(std::move(hook))](const Tensor& leaf) {
+          forbid_skipping(kRunsHook);
+          call({leaf});
+        });
   });
   // The hook is given the gradients of the inputs, followed by those of the outputs.
   root.def("call_with_backward_hook", [](py::object forward, py::handle inputs, py::object hook) {

@@ -119,7 +119,6 @@ const Binding kModuleBinding(
     Stage::kBaseClasses);
 const Binding kLaterBinding([](Scopes& scopes) {
   scopes.root.def("call_in_scope", &call_in_scope);
-  scopes.root.def("invalidate_recordings", &note_changed_hooks);
 });
 
 }  // namespace

@@ -44,7 +44,7 @@ py::array as_array(const Tensor& x) {
 py::array shared_array(const Tensor& x) {
   if (!x.device().is_cpu()) throw py::type_error("numpy: the tensor is on a GPU; call cpu() first");
   MEZZO_CHECK(!needs_tape({x}), "numpy: the tensor requires grad; call detach() first");
-  abandon_recording("reads a tensor's value on the host");
+  forbid_skipping("reads a tensor's value on the host");
   materialize_layout(x);
   expose(*x.storage());
   return as_array(x);

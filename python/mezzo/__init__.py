@@ -24,7 +24,9 @@ from mezzo._C import Tensor as Tensor
 from mezzo._C import device as device
 from mezzo._C import dtype as dtype
 from mezzo._C.functions import *
+from mezzo._capture import auto_capture as auto_capture
 from mezzo._capture import capture as capture
+from mezzo._capture import compile as compile
 from mezzo._creation import *
 from mezzo._dtypes import *
 from mezzo._exchange import *

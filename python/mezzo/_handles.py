@@ -6,8 +6,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Self
 
-from mezzo import _C
-
 Hook = Callable[..., Any]
 Hooks = OrderedDict[int, Any]
 
@@ -31,7 +29,6 @@ class RemovableHandle:
     def remove(self) -> None:
         for hooks in self._dictionaries():
             hooks.pop(self.id, None)
-        _C.invalidate_recordings()
 
     def __getstate__(self) -> tuple[int, list[Hooks]]:
         return self.id, self._dictionaries()
@@ -54,5 +51,4 @@ def add_hook(hooks: Hooks, hook: Any, prepend: bool = False, *marks: Hooks) -> R
         hooks.move_to_end(handle.id, last=False)
     for mark in marks:
         mark[handle.id] = True
-    _C.invalidate_recordings()
     return handle

@@ -11,7 +11,7 @@ from mezzo._C import Tensor
 
 Rebuild = Callable[[Iterator[Tensor]], Any]
 
-_COMPARED_BY_VALUE = (bool, int, float, str, bytes, type(None), _C.dtype, _C.device, slice, range)
+COMPARED_BY_VALUE = (bool, int, float, str, bytes, type(None), _C.dtype, _C.device, slice, range)
 
 
 def take_apart(value: Any, tensors: list[Tensor]) -> tuple[str, Rebuild]:
@@ -19,7 +19,7 @@ def take_apart(value: Any, tensors: list[Tensor]) -> tuple[str, Rebuild]:
     if isinstance(value, Tensor):
         tensors.append(value)
         return "T", next
-    if isinstance(value, _COMPARED_BY_VALUE):
+    if isinstance(value, COMPARED_BY_VALUE):
         return repr(value), lambda _: value
 
     kind = type(value)
@@ -45,6 +45,9 @@ def take_apart(value: Any, tensors: list[Tensor]) -> tuple[str, Rebuild]:
 def _refill(
     model: Any, names: list[Any], put: Callable[[Any, Any, Any], None]
 ) -> Callable[[list[Any]], Any]:
+    if type(model) is dict:
+        return lambda items: dict(zip(names, items, strict=True))
+
     def assemble(items: list[Any], template: Any) -> Any:
         result = copy.copy(template)
         for name, item in zip(names, items, strict=True):

@@ -10,9 +10,11 @@ namespace mezzo::testing {
 namespace {
 
 struct Counter : Recorder {
-  void add(Primitive /*primitive*/, Device /*device*/) override { ++primitives; }
-  void add_constant(const Tensor& /*tensor*/, std::span<const std::byte> /*contents*/) override {}
-  void abandon(const std::string& /*reason*/) override { ++host_reads; }
+  bool take(Primitive& /*primitive*/, Device /*device*/, const Hazards& /*hazards*/) override {
+    ++primitives;
+    return false;
+  }
+  void forbid_skipping(std::string_view /*reason*/) override { ++host_reads; }
   int primitives = 0, host_reads = 0;
 };
 

@@ -3,8 +3,10 @@
 #include <list>
 #include <random>
 
+#include "mezzo/capture/record/recording.h"
 #include "mezzo/capture/schedule/arena.h"
 #include "mezzo/core/dispatch.h"
+#include "mezzo/core/recorder.h"
 #include "mezzo/tests/support.h"
 
 namespace mezzo::testing {
@@ -55,16 +57,34 @@ void run_interleaved(const Schedule& schedule, std::mt19937& random) {
   }
 }
 
+/// Of work that leaves no new tensor behind. None of it runs.
+StepGraph graph_of(const std::function<void()>& work) {
+  struct Collector : Recorder {
+    bool take(Primitive& primitive, Device /*device*/, const Hazards& /*hazards*/) override {
+      recording.add(std::move(primitive));
+      return true;
+    }
+    Recording recording{0, kCPU};
+  } collector;
+  {
+    const Recorder::Scope scope(&collector);
+    work();
+  }
+  Recording& recording = collector.recording;
+  recording.finish();
+  auto memory = recording.arguments().memory.begin();
+  for (const Buffer& buffer : recording.buffers()) {
+    if (!buffer.kept) continue;
+    const std::shared_ptr<Storage>& storage = (memory++)->storage;
+    buffer.kept->bind(storage->data(), storage);
+  }
+  return {recording.primitives(), recording.buffers()};
+}
+
 TEST(Branches, KeepEveryDependencyInAnyInterleaving) {
   for (unsigned seed = 0; seed < 30; ++seed) {
     const Tensor state = randn({6, 5}), expected = state.clone();
-    Recording recording;
-    {
-      const Recorder::Scope scope(&recording);
-      random_work(seed, state);
-      recording.finish({});
-    }
-    StepGraph graph(std::move(recording.primitives()), std::move(recording.buffers()));
+    StepGraph graph = graph_of([&] { random_work(seed, state); });
     const Timeline timeline = plan_timeline(graph, dependencies_of(graph), 2 + seed);
     const MemoryPlan plan = plan_memory(graph, timeline);
     EXPECT_LT(plan.arena_bytes, plan.temporary_bytes);
@@ -74,7 +94,7 @@ TEST(Branches, KeepEveryDependencyInAnyInterleaving) {
 
     std::mt19937 random(seed);
     for (int replay = 0; replay < 3; ++replay) run_interleaved(step->schedule(), random);
-    for (int call = 0; call < 4; ++call) random_work(seed, expected);
+    for (int call = 0; call < 3; ++call) random_work(seed, expected);
     EXPECT_TRUE(close(state, expected, 0)) << "seed " << seed;
   }
 }

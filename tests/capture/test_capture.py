@@ -8,7 +8,7 @@ import pytest
 import mezzo
 import mezzo.nn.functional as F
 from mezzo import nn
-from tests.support import assert_close, wait_for
+from tests.support import assert_close
 
 
 class Run:
@@ -143,47 +143,11 @@ def test_structured_values_and_writes_to_arguments(device):
     assert (results[-1]["name"], results[-1]["none"], step.stats.replayed) == ("b", None, 3)
 
 
-def test_reading_a_value_falls_back_with_one_warning(device):
-    step = mezzo.capture(lambda x: x * x.item())
-    with pytest.warns(UserWarning, match="reads a tensor's value on the host") as caught:
-        squares = [step(mezzo.tensor(float(i), device=device)).item() for i in range(5)]
-    assert squares == [0, 1, 4, 9, 16]
-    assert [warning.filename for warning in caught] == [__file__]
-
-
-def test_state_that_is_rebound_is_never_replayed(device):
-    state = {"total": mezzo.zeros((), device=device)}
-    step = mezzo.capture(lambda: state.update(total=state["total"] + 1))
-    with pytest.warns(UserWarning, match="different work on every call"):
-        for _ in range(20):
-            step()
-    assert (state["total"].item(), step.stats.replayed) == (20, 0)
-
-
-def test_the_cache_is_bounded(device):
+def test_the_cache_is_bounded_and_does_not_thrash(device):
     step = mezzo.capture(lambda x: (x * 2).sum())
-    memory = mezzo._C.backend(device).memory_stats
-
-    def visit(sizes):
-        for size in sizes:
-            assert [step(mezzo.ones(size, device=device)).item() for _ in range(3)] == [
-                2 * size
-            ] * 3
-        return memory().allocated
-
-    with pytest.warns(UserWarning, match="more than 32 combinations") as caught:
-        assert visit(range(1, 33)) >= visit(range(64, 32, -1))
-    assert len(caught) == 1
-
-
-def test_a_bad_index_in_a_replay_is_reported_and_survived(device):
-    table = mezzo.arange(4.0, device=device).view(4, 1)
-    step = mezzo.capture(lambda i: F.embedding(i, table))
-    assert [step(mezzo.tensor(i, device=device)).item() for i in range(4)] == [0, 1, 2, 3]
-    with pytest.raises(IndexError, match="embedding: index 4"):
-        step(mezzo.tensor(4, device=device))
-        wait_for(device)
-    assert step(mezzo.tensor(2, device=device)).item() == 2
+    for size in [*range(1, 67)] * 2:
+        assert {step(mezzo.ones(size, device=device)).item() for _ in range(3)} == {2 * size}
+    assert step.stats.compiled == 64
 
 
 def test_a_graph_outlives_another_that_shared_its_libraries(gpu):

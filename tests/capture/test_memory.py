@@ -33,7 +33,7 @@ def training(device, width=16):
 
 def test_memory_is_flat_over_ten_thousand_replays(device):
     step, x = mezzo.capture(training(device)[1]), mezzo.randn(3, 4, device=device)
-    for _ in range(5):
+    for _ in range(50):
         step(x)
     before = allocated(device), mezzo._C.backend(device).memory_stats().reserved
     for _ in range(10_000):
@@ -55,9 +55,10 @@ def test_memory_is_flat_over_two_hundred_shapes(device):
         return allocated(device)
 
     first = visit(step, sizes[:1])
-    with pytest.warns(UserWarning, match="more than 32 combinations"):
-        last = visit(step, sizes[1:])
-    assert step.stats.compiled == 200
+    last = visit(step, sizes[1:64])
+    with pytest.warns(UserWarning, match="has over 64 forms"):
+        visit(step, sizes[64:])
+    assert step.stats.compiled == 64
     # Each recording has its own input, and a GPU's libraries may ask for another workspace. A
     # gradient or an arena for each would take several times this.
     assert last - first < (2**19 if device == "cpu" else 2**24)

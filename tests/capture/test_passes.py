@@ -112,8 +112,7 @@ def test_a_chain_becomes_part_of_its_reduction(capsys):
     def step(x, bias):
         return F.dropout((x + bias).half().tanh().view(-1)).float().sum()
 
-    kernel, advance_of_the_random_counter = work_of(step, capsys, (4, 8), (4, 8))
-    assert advance_of_the_random_counter == "map: add"
+    (kernel,) = work_of(step, capsys, (4, 8), (4, 8))
     assert kernel.startswith("reduce: add as_float16 tanh")
 
 
@@ -131,15 +130,13 @@ def test_small_maps_are_launched_together(capsys):
 
 
 def test_explain_says_why_it_recorded(capsys):
-    layer = mezzo.nn.Dropout()
-    step = mezzo.capture(layer)
-    for size, training in [(3, True)] * 3 + [(4, True), (3, False)]:
-        layer.train(training)
-        step(mezzo.ones(size))
+    step = mezzo.capture(lambda x, gain: x * gain)
+    for size, gain in [(3, 2.0)] * 3 + [(4, 2.0), (3, 5.0)]:
+        step(mezzo.ones(size), gain)
     step.explain()
     text = capsys.readouterr().out
-    assert "call 4 was recorded: these shapes" in text
-    assert "call 5 was recorded: a training mode" in text
+    assert "call 4 was recorded: its work is new: as primitive 1 it runs map of float32[4]" in text
+    assert "call 5 was recorded: a number has changed" in text
     assert "temporaries of" in text
 
 

@@ -1,5 +1,8 @@
 #include "mezzo/core/channels_last.h"
 #include "mezzo/core/nominal_layout.h"
+#include "mezzo/ops/activation.h"
+#include "mezzo/ops/convolution.h"
+#include "mezzo/ops/pooling.h"
 #include "mezzo/tests/support.h"
 
 namespace mezzo::testing {

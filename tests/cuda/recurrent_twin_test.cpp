@@ -1,5 +1,6 @@
 #include "mezzo/capture/graph/step_graph.h"
 #include "mezzo/core/dispatch.h"
+#include "mezzo/core/recorder.h"
 #include "mezzo/cuda/primitives.h"
 #include "mezzo/ops/random.h"
 #include "mezzo/ops/recurrent_routes.h"
@@ -103,7 +104,6 @@ class CellLoopsAlone : public Recorder {
   template <class Loop>
   void repeat(const Primitive& primitive, Tensor Loop::* result) {
     if (!std::holds_alternative<Loop>(primitive)) return;
-    const Recorder::Scope unrecorded(nullptr);
     Primitive twin = primitive;
     capturing::for_each_tensor(twin, [&](Tensor& x, Fields::Access access) {
       x = on_gpu(x, access != Fields::Access::kRead);
@@ -113,12 +113,13 @@ class CellLoopsAlone : public Recorder {
     EXPECT_TRUE(close(found, std::get<Loop>(primitive).*result, 2 * tolerance_of(found.dtype())));
   }
 
-  void add(Primitive primitive, Device /*device*/) override {
+  bool take(Primitive& primitive, Device /*device*/, const Hazards& /*hazards*/) override {
+    const Recorder::Scope unrecorded(nullptr);
+    dispatch(primitive);
     repeat(primitive, &prim::CellLoop::y);
     repeat(primitive, &prim::CellLoopBackward::dx_gates);
+    return true;
   }
-  void add_constant(const Tensor& /*tensor*/, std::span<const std::byte> /*contents*/) override {}
-  void abandon(const std::string& /*reason*/) override {}
 
   std::map<uint64_t, std::shared_ptr<Storage>> twins_;
 };

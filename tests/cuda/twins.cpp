@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "mezzo/core/dispatch.h"
 #include "mezzo/core/primitives.h"
 #include "mezzo/core/recorder.h"
 #include "mezzo/cuda/primitives.h"
@@ -11,7 +12,9 @@ namespace {
 
 /// Compiles the kernel for each primitive that the CPU runs, and checks the size of its arguments.
 class CompileOnly : public Recorder, public cuda::Launcher {
-  void add(Primitive primitive, Device /*device*/) override {
+  bool take(Primitive& primitive, Device /*device*/, const Hazards& /*hazards*/) override {
+    const Recorder::Scope unrecorded(nullptr);
+    dispatch(primitive);
     std::visit(
         [this](const auto& specific) {
           if constexpr (requires(cuda::Launcher& gpu) { cuda::run(gpu, specific); }) {
@@ -19,9 +22,8 @@ class CompileOnly : public Recorder, public cuda::Launcher {
           }
         },
         primitive);
+    return true;
   }
-  void add_constant(const Tensor& /*tensor*/, std::span<const std::byte> /*contents*/) override {}
-  void abandon(const std::string& /*reason*/) override {}
 
   void launch(const cuda::KernelKey& key, const std::function<cuda::KernelSource()>& source,
               cuda::Grid /*grid*/, const cuda::Arguments& arguments) override {

@@ -19,7 +19,7 @@ from tests.parallel.networks import (
     momentum,
     trainer,
 )
-from tests.support import DEVICES
+from tests.support import DEVICES, assert_close
 
 # With one GPU, the CPU stands in for a second device.
 LAYOUTS = [[device] * 2 for device in DEVICES] + [["cpu"] * 3]
@@ -43,7 +43,7 @@ def test_weights_are_those_of_one_device(devices):
     assert_same_state(model, reference)
 
 
-def test_a_captured_step_runs_no_python_on_the_replicas(devices):
+def test_a_captured_step_still_runs_hooks_on_the_replicas(devices):
     device = devices[0]
     module, reference = made(Branching, device), made(Branching, device)
     threads = []
@@ -59,7 +59,7 @@ def test_a_captured_step_runs_no_python_on_the_replicas(devices):
     for i in range(8):
         step(batch(i, device))
         whole(batch(i, device))
-    assert step.stats.replayed >= 4 and len(threads) == len(devices) * step.stats.recorded
+    assert step.stats.replayed >= 4 and len(threads) == len(devices) * 8
     assert len(set(threads)) == len(devices) and threading.get_ident() not in threads
     assert_same_state(model, reference, 2e-3)
 
@@ -182,3 +182,17 @@ def test_the_profiler_shows_each_phase(device):
         loss_of(model(batch(0, device))).backward()
     names = {row.key for row in profile.key_averages()}
     assert {f"DataParallel.{x}" for x in ("scatter", "compute", "reduce", "gather")} <= names
+
+
+def test_a_pure_step_runs_no_python_on_the_replicas_until_it_changes(device):
+    class Scaled(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * settings["gain"]
+
+    settings, x = {"gain": 1.0}, mezzo.ones(4, 2, device=device)
+    model = nn.DataParallel(Scaled(2, 2).to(device), [device] * 2)
+    step = mezzo.capture(lambda x: model(x).detach())
+    for settings["gain"] in (1.0, 3.0):
+        for _ in range(12):
+            assert_close(step(x), model.module(x))
+    assert step.stats.skipped > 6

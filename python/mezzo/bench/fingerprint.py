@@ -112,8 +112,8 @@ def _inert_parameters(training: Training) -> set[str]:
     for parameter in training.model.parameters():
         parameter.data.mul_(_NUDGE)
     after = _gradients_after(training, 1)
-    # The rounding of a few numbers may survive the nudge, but is then tiny beside the others.
-    least = _FEW_ROUNDINGS * float(np.median([size_of(x) for x in before.values()]))
+    # The rounding of a few numbers may survive the nudge, but is then tiny beside the largest.
+    least = _FEW_ROUNDINGS * max(map(size_of, before.values()))
     return {
         name
         for name, old in before.items()

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mezzo._C import ProcessGroup, ReduceOp, Tensor, uint8
+from mezzo._C import ProcessGroup, ReduceOp, Tensor, note_collective, uint8
 from mezzo._C.functions import empty, stack
 from mezzo._creation import tensor as new_tensor
 from mezzo.distributed._group import resolved
@@ -40,6 +40,7 @@ class Work:
 
 
 def _work(async_op: bool) -> Work | None:
+    note_collective()
     return Work() if async_op else None
 
 

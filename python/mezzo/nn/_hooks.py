@@ -41,7 +41,6 @@ def naming_all_calls() -> Iterator[None]:
 def set_policy(module: "Module", policy: _C.Policy | None) -> None:
     """Has `module` run under `policy` whenever it is called; None takes its policy away."""
     module._autocast_policy = policy
-    _C.invalidate_recordings()
 
 
 def has_hooks(module: "Module") -> bool:

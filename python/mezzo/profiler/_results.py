@@ -22,8 +22,8 @@ class Event(NamedTuple):
     """A span of one thread's time. Only a primitive has tensors, FLOPs and bytes."""
 
     name: str
-    #: "range", "module", "op", "primitive", "loading", "waiting", "preparing", "recording" or
-    #: "replaying".
+    #: "range", "module", "op", "primitive", "loading", "waiting", "preparing", "captured",
+    #: "recording" or "replaying".
     activity: str
     module: str
     #: "forward", "backward" or "update".

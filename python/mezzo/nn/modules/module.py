@@ -104,6 +104,12 @@ class Module:
             return call_in_scope(self, None, self.forward, args, kwargs)
         return self.forward(*args, **kwargs)
 
+    def compile(self, **options: Any) -> None:
+        """`mezzo.compile` in place, which leaves the names in the state dictionary as they are."""
+        import mezzo
+
+        self.forward = mezzo.compile(self.forward, **options)
+
     def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
         return _hooks.call_with_hooks(self, self.forward, args, kwargs)
 
@@ -217,8 +223,6 @@ class Module:
 
     def __setattr__(self, name: str, value: Any) -> None:
         own = self.__dict__
-        if any(x.get(name, value) is not value for x in (own, *(own.get(k, {}) for k in _KINDS))):
-            _C.invalidate_recordings()
         if isinstance(value, Parameter) or name in own.get("_parameters", ()):
             self._check_member("_parameters", name, value, Parameter)
             self._make_room(name, "_parameters")

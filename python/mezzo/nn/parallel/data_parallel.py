@@ -1,6 +1,7 @@
 """Replicas of a module in one process."""
 
 import copy
+import sys
 import typing
 from collections.abc import Sequence
 
@@ -98,13 +99,18 @@ class DataParallel(Module):
         inputs: list[Tensor] = []
         _, rebuild_inputs = take_apart((args, kwargs), inputs)
         rebuild_outputs: dict[int, Rebuild] = {}
+        # A captured step that watches its code has to see the replicas' threads too.
+        watcher = sys.getprofile() if _C.is_watched() else None
 
         def call(replica: int, pieces: list[Tensor]) -> list[Tensor]:
             own_args, own_kwargs = rebuild_inputs(iter(pieces))
             outputs: list[Tensor] = []
-            _, rebuild_outputs[replica] = take_apart(
-                modules[replica](*own_args, **own_kwargs), outputs
-            )
+            sys.setprofile(watcher)
+            try:
+                result = modules[replica](*own_args, **own_kwargs)
+            finally:
+                sys.setprofile(None)
+            _, rebuild_outputs[replica] = take_apart(result, outputs)
             return outputs
 
         target = self.device_ids[0] if self.output_device is None else self.output_device

@@ -1,11 +1,14 @@
 #pragma once
 
 #include "mezzo/core/backend.h"
+#include "mezzo/core/recorder.h"
 
 namespace mezzo {
 
 /// Holds back what `later` is given from now on, until `earlier` has done what it has now.
 inline void order_streams(Stream& earlier, Stream& later) {
+  // Queued work is launched on the stream that was current for it, whatever this orders.
+  const Recorder::Scope unrecorded(nullptr);
   const std::unique_ptr<Event> event = backend(earlier.device()).new_event();
   event->record(earlier);
   later.wait(*event);

@@ -1,0 +1,138 @@
+#include "mezzo/capture/auto_capture.h"
+
+#include <iostream>
+
+#include "mezzo/capture/graph/step_graph.h"
+#include "mezzo/capture/record/tracer.h"
+#include "mezzo/core/modes.h"
+
+namespace mezzo {
+namespace {
+
+/// A graph of fewer gains less than copying its arguments costs.
+constexpr size_t kLeastPrimitives = 4;
+/// Bounds the memory of a loop that passes no milestone.
+constexpr size_t kMostPrimitives = 1 << 16;
+
+/// The id of the oldest storage of a GEMM or a convolution, which is that of its weight.
+std::optional<uint64_t> weight_of(Primitive& primitive) {
+  if (!capturing::is_one_of<prim::Matmul>(primitive) &&
+      !capturing::is_one_of(primitive, prim::ConvolutionFamily()))
+    return std::nullopt;
+  uint64_t oldest = UINT64_MAX;
+  capturing::for_each_tensor(primitive, [&](Tensor& x, Fields::Access /*access*/) {
+    oldest = std::min(oldest, x.storage()->id());
+  });
+  return oldest;
+}
+
+/// Ends parts where a loop repeats itself, so that each pass through it queues the same parts.
+class LoopTracer : public capturing::Tracer {
+ public:
+  LoopTracer()
+      : Tracer(
+            std::make_shared<capturing::ReplayCache>(std::set<std::string>(), kLeastPrimitives)) {}
+
+  using Tracer::cache;
+  bool is_automatic() const override { return true; }
+
+  bool take(Primitive& primitive, Device device, const Hazards& hazards) override {
+    if (backward_depth_ == 0 && begins_next_batch(primitive)) end_call();
+    if (is_resting_) return false;
+    if (queued() == kMostPrimitives) run_queued();
+    return Tracer::take(primitive, device, hazards);
+  }
+
+  std::weak_ptr<BackwardTracer> note_tape_entry() override {
+    taped_part_ = part();
+    return {};
+  }
+
+  void note(Milestone milestone) override {
+    switch (milestone) {
+      case Milestone::kBackwardBegins:
+        ++backward_depth_;
+        break;
+      case Milestone::kBackwardEnds:
+        if (--backward_depth_ == 0) end_call();
+        break;
+      case Milestone::kGradientsCleared:
+        // What the last pass left, such as a running sum, stays out of the next forward pass.
+        if (taped_part_ != part()) run_queued();
+        break;
+      default:
+        run_queued();
+    }
+  }
+
+ private:
+  /// An evaluation has no backward pass, so its loop shows only in that the first layer comes
+  /// again.
+  bool begins_next_batch(Primitive& primitive) {
+    if (modes().grad_enabled || taped_part_ == part()) return false;
+    const std::optional<uint64_t> weight = weight_of(primitive);
+    if (!weight) return false;
+    if (!first_weight_) {
+      first_weight_ = weight;
+      return false;
+    }
+    return weight == first_weight_;
+  }
+
+  void end_call() {
+    run_queued();
+    if (backward_depth_ == 0 && modes().grad_enabled) first_weight_.reset();
+    const capturing::Tally tally = take_tally();
+    const bool was_resting = std::exchange(is_resting_, false);
+    if (!was_resting && tally.parts > 0) cache().count(tally);
+    is_resting_ = cache().takes_a_rest();
+  }
+
+  int backward_depth_ = 0;
+  uint64_t taped_part_ = 0;
+  std::optional<uint64_t> first_weight_;
+  bool is_resting_ = false;
+};
+
+/// Other threads may still use what this one has queued when it ends.
+struct ThreadsTracer {
+  ThreadsTracer() = default;
+  ThreadsTracer(const ThreadsTracer&) = delete;
+  ThreadsTracer& operator=(const ThreadsTracer&) = delete;
+  ~ThreadsTracer() {
+    try {
+      auto_capture(false);
+    } catch (const std::exception& error) {
+      std::cerr << "mezzo: queued work failed as its thread ended: " << error.what() << '\n';
+    }
+  }
+
+  std::unique_ptr<LoopTracer> tracer;
+};
+
+thread_local ThreadsTracer of_this_thread;
+
+}  // namespace
+
+void auto_capture(bool enabled) {
+  std::unique_ptr<LoopTracer>& tracer = of_this_thread.tracer;
+  if (enabled == (tracer != nullptr)) return;
+  MEZZO_CHECK(Recorder::current() == tracer.get(),
+              "auto_capture: it cannot be turned on or off inside a captured step");
+  const std::unique_ptr<LoopTracer> ending =
+      std::exchange(tracer, enabled ? std::make_unique<LoopTracer>() : nullptr);
+  Recorder::set_current(tracer.get());
+  if (ending) ending->run_queued();
+}
+
+CaptureStats auto_capture_stats() {
+  const auto& tracer = of_this_thread.tracer;
+  return tracer ? tracer->cache().stats() : CaptureStats();
+}
+
+std::string explain_auto_capture() {
+  const auto& tracer = of_this_thread.tracer;
+  return tracer ? tracer->cache().explain() : "Automatic capture is off on this thread.\n";
+}
+
+}  // namespace mezzo
