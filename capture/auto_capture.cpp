@@ -13,6 +13,8 @@ namespace {
 constexpr size_t kLeastPrimitives = 4;
 /// Bounds the memory of a loop that passes no milestone.
 constexpr size_t kMostPrimitives = 1 << 16;
+/// A weight that has not come again after so many others was not the first of a loop.
+constexpr int kMostLayers = 2048;
 
 /// The id of the oldest storage of a GEMM or a convolution, which is that of its weight.
 std::optional<uint64_t> weight_of(Primitive& primitive) {
@@ -54,6 +56,7 @@ class LoopTracer : public capturing::Tracer {
         ++backward_depth_;
         break;
       case Milestone::kBackwardEnds:
+        first_weight_.reset();
         if (--backward_depth_ == 0) end_call();
         break;
       case Milestone::kGradientsCleared:
@@ -72,16 +75,16 @@ class LoopTracer : public capturing::Tracer {
     if (modes().grad_enabled || taped_part_ == part()) return false;
     const std::optional<uint64_t> weight = weight_of(primitive);
     if (!weight) return false;
-    if (!first_weight_) {
+    const bool comes_again = weight == first_weight_;
+    if (comes_again || !first_weight_ || ++layers_since_first_ > kMostLayers) {
       first_weight_ = weight;
-      return false;
+      layers_since_first_ = 0;
     }
-    return weight == first_weight_;
+    return comes_again;
   }
 
   void end_call() {
     run_queued();
-    if (backward_depth_ == 0 && modes().grad_enabled) first_weight_.reset();
     const capturing::Tally tally = take_tally();
     const bool was_resting = std::exchange(is_resting_, false);
     if (!was_resting && tally.parts > 0) cache().count(tally);
@@ -91,6 +94,7 @@ class LoopTracer : public capturing::Tracer {
   int backward_depth_ = 0;
   uint64_t taped_part_ = 0;
   std::optional<uint64_t> first_weight_;
+  int layers_since_first_ = 0;
   bool is_resting_ = false;
 };
 

@@ -14,7 +14,7 @@ import pytest
 import mezzo
 from mezzo.bench.modes import WORKLOADS, Mode, workloads_named
 from mezzo.bench.portable import Workloads
-from mezzo.bench.steps import Training
+from mezzo.bench.steps import WARM_UP_STEPS, Training
 
 RECORD = Path(__file__).with_name("costs.json")
 
@@ -22,7 +22,7 @@ RECORD = Path(__file__).with_name("costs.json")
 def costs_of(name):
     work = Workloads("mezzo").build(name, small=True)
     training = Training(mezzo, work, Mode("bf16", ("capture",)), "cpu")
-    training.warm_up()
+    training.applied_losses(WARM_UP_STEPS)
     with mezzo.profiler.profile() as profile:
         training.step()
     primitives = [event for event in profile.events() if event.activity == "primitive"]

@@ -7,6 +7,8 @@ from mezzo.bench.modes import PRECISIONS, Mode
 
 # Enough for capture to reach its first replay.
 WARM_UP_STEPS = 4
+# And then to skip the step's code, if it can.
+_STEADY_STEPS = 2 * WARM_UP_STEPS
 
 
 class Training:
@@ -64,7 +66,7 @@ class Training:
         """Afterwards, the peak of memory is that of the steady state."""
         if "graph" in self.mode:
             self._record_graph()
-        self.applied_losses(WARM_UP_STEPS)
+        self.applied_losses(_STEADY_STEPS)
         if "capture" in self.mode and self.step.stats.replayed == 0:  # type: ignore[attr-defined]
             raise RuntimeError("the captured step was never replayed")
         if self.device == "cuda" and "graph" not in self.mode:
