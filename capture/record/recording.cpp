@@ -20,6 +20,13 @@ const char* with_line(const std::string& line, const char* text) {
   return texts.insert(line + ": " + text).first->c_str();
 }
 
+std::vector<Shape> shapes_in(const Primitive& primitive) {
+  std::vector<Shape> shapes;
+  for_each_tensor(const_cast<Primitive&>(primitive),
+                  [&](Tensor& x, Fields::Access /*access*/) { shapes.push_back(x.shape()); });
+  return shapes;
+}
+
 std::string words_for(const Primitive& primitive) {
   constexpr int kMostListed = 4;
   std::string words = name_of(primitive);
@@ -133,6 +140,17 @@ void Recording::let_go() {
     original.held = nullptr;
   }
   arguments_.memory.clear();
+}
+
+std::span<const int64_t> Recording::fingerprint_at(size_t position) const {
+  const size_t begin = position == 0 ? 0 : fingerprint_ends_[position - 1];
+  return std::span(fingerprint_).subspan(begin, fingerprint_ends_[position] - begin);
+}
+
+bool Recording::is_alike_at(size_t position, const Recording& other) const {
+  // A fingerprint spells a tensor out only where it first comes.
+  return std::ranges::equal(fingerprint_at(position), other.fingerprint_at(position)) &&
+         shapes_in(primitives_[position]) == shapes_in(other.primitives_[position]);
 }
 
 std::string Recording::difference_from(const Recording& other) const {

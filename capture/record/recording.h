@@ -48,6 +48,8 @@ class Recording {
 
   /// Equal for two recordings that differ only in their arguments.
   const std::vector<int64_t>& fingerprint() const { return fingerprint_; }
+  /// Whether the primitives at `position` have the same settings and shapes.
+  bool is_alike_at(size_t position, const Recording& other) const;
   /// Where this one departs from `other`, as words for the user.
   std::string difference_from(const Recording& other) const;
 
@@ -68,6 +70,7 @@ class Recording {
   };
 
   size_t buffer_of(const Tensor& tensor);
+  std::span<const int64_t> fingerprint_at(size_t position) const;
 
   QueueSet queue_;
   Device device_;

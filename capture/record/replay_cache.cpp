@@ -164,8 +164,10 @@ void ReplayCache::count(const Tally& tally) {
   if (tally.novelty) {
     if (last_novelty_) difference = tally.novelty->difference_from(*last_novelty_);
     note_reason(last_novelty_ ? "its work is new: " + difference : "its work is new");
+    if (last_call_was_new_) cut_points_.learn(*last_novelty_, *tally.novelty);
     last_novelty_ = tally.novelty;
   }
+  last_call_was_new_ = tally.novelty != nullptr;
   ++(tally.new_parts + tally.compiled_parts > 0 ? stats_.recorded : stats_.replayed);
 
   // A small part that repeats, such as an optimizer's step, does not pay for tracing the rest.
@@ -189,6 +191,11 @@ void ReplayCache::note_reason(const std::string& reason) {
   reasons_.push_back(concat("call ", stats_.recorded + stats_.eager + stats_.replayed + 1,
                             " was recorded: ", reason));
   if (reasons_.size() > kMostReasons) reasons_.pop_front();
+}
+
+CutPoints ReplayCache::cut_points() const {
+  const std::scoped_lock lock(mutex_);
+  return cut_points_;
 }
 
 CaptureStats ReplayCache::stats() const {

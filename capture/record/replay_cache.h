@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "mezzo/capture/record/cut_points.h"
 #include "mezzo/capture/record/replay.h"
 #include "mezzo/capture/stats.h"
 #include "mezzo/core/recorder.h"
@@ -40,6 +41,7 @@ class ReplayCache : public BackwardTracer, public std::enable_shared_from_this<R
   /// Counts a traced call, and warns once if the step never repeats.
   void count(const Tally& tally);
 
+  CutPoints cut_points() const;
   /// Whether a call should note the user's line of each primitive, for that warning.
   bool wants_lines() const { return wants_lines_; }
   /// Once a step has used a GPU, its work on the CPU is taken to be the preparation of data.
@@ -81,6 +83,8 @@ class ReplayCache : public BackwardTracer, public std::enable_shared_from_this<R
   CaptureStats stats_;
   std::list<std::string> reasons_;
   std::shared_ptr<const Recording> last_novelty_;
+  bool last_call_was_new_ = false;
+  CutPoints cut_points_;
   int64_t calls_without_repeat_ = 0, rest_left_ = 0, rests_ = 0;
   bool has_warned_ = false;
 };

@@ -39,12 +39,17 @@ bool Tracer::take(Primitive& primitive, Device device, const Hazards& hazards) {
   std::string line = hazards.may_fail || cache_->wants_lines() ? user_line() : "";
   const auto lock = queue_.lock();
   Stream* stream = device.is_cpu() ? nullptr : &backend(device).current_stream();
-  if (recording_ && (recording_->device() != device || stream_ != stream)) run_queued();
+  if (recording_ &&
+      (recording_->device() != device || stream_ != stream || cut_points_.contains(point_)))
+    run_queued();
   if (!recording_) {
     recording_ = std::make_shared<Recording>(queue_.bit(), device);
     stream_ = stream;
+    cut_points_ = cache_->cut_points();
+    point_ = 0;
     if (!device.is_cpu()) cache_->uses_gpu() = true;
   }
+  point_ = CutPoints::after(point_, primitive);
   recording_->add(std::move(primitive), std::move(line));
   return true;
 }

@@ -44,6 +44,8 @@ class Tracer : public Recorder {
   std::shared_ptr<ReplayCache> cache_;
   std::shared_ptr<Recording> recording_;
   Stream* stream_ = nullptr;
+  CutPoints cut_points_;
+  CutPoints::Point point_ = 0;
   std::vector<std::function<void()>> afterwards_;
   Tally tally_;
   std::string obstacle_;

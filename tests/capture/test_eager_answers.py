@@ -334,6 +334,37 @@ def test_state_and_host_reads_leave_a_step_fused(forward, device):
     assert step.stats.replayed >= 16
 
 
+@pytest.mark.parametrize("irregular", ["selection", "history", "windows"])
+def test_work_that_never_repeats_is_set_apart_from_the_rest(irregular, device):
+    def train(wrap):
+        mezzo.manual_seed(0)
+        model = nn.Sequential(*(nn.Sequential(nn.Linear(8, 8), nn.Tanh()) for _ in range(8)))
+        optimizer = mezzo.optim.SGD(model.to(device).parameters(), lr=0.1)
+        data, history = mezzo.randn(200, 8, device=device), mezzo.zeros(40, device=device)
+
+        @wrap
+        def step(i):
+            optimizer.zero_grad()
+            x = data[:64] + (data[i : i + 64] if irregular == "windows" else 0)
+            y = model(x)
+            if irregular == "selection":
+                y = y[mezzo.arange(64, device=device) <= i]
+            loss = y.square().mean()
+            loss.backward()
+            optimizer.step()
+            if irregular == "history":
+                history[i] = loss.detach() + history.mean()
+
+        for i in range(40):
+            step(i)
+        return step, mezzo.cat([model[0][0].bias, history])
+
+    (_, expected), (step, found) = train(lambda step: step), train(mezzo.capture)
+    assert_close(found, expected, 1e-4)
+    explanation = step._cache.explain()
+    assert step.stats.eager == 0 and "map_each" in explanation.partition("launches for")[2]
+
+
 def test_a_batch_may_be_any_slice(device):
     data = mezzo.arange(600.0, device=device).view(3, 200)
     step = mezzo.capture(lambda x, y: (x * y).sum())
