@@ -312,7 +312,9 @@ def sharded_state_loads_at_another_world_size(device, rank, size):
         step(mine(batch(i, device)))
         whole(batch(i, device))
     assert_same_state(model, reference)
-    assert 0 < len(sharded.state) < len(plain.state) and step.stats.replayed > 2
+    assert len(sharded.state) < len(plain.state) and step.stats.replayed > 2
+    dist.all_reduce(in_all := mezzo.tensor(len(sharded.state), device=device))
+    assert in_all.item() == len(plain.state)
 
 
 @scenario
