@@ -5,6 +5,8 @@
 #include "mezzo/core/listener.h"
 #include "mezzo/core/modes.h"
 #include "mezzo/core/nominal_layout.h"
+#include "mezzo/core/peers.h"
+#include "mezzo/core/repeated_draws.h"
 
 namespace mezzo {
 namespace {
@@ -130,7 +132,9 @@ StepResult StepCache::call(const Tensors& inputs, const std::string& settings, c
   run_queued_work();
   const Recorder::Scope unrecorded(nullptr);
   const ActivityScope activity(Activity::kCapturedStep, kActivityName);
-  if (!may_skip_) return trace(nullptr, inputs, body);
+  // Checkpointing and the parallel wrappers need to hear from the code that they surround.
+  if (!may_skip_ || RepeatedDraws::is_open() || Peers::current())
+    return trace(nullptr, inputs, body);
   const std::shared_ptr<Variant> variant = variant_for(inputs, settings);
   const std::unique_lock lock(variant->mutex, std::try_to_lock);
   if (!lock) return trace(nullptr, inputs, body);

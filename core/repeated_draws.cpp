@@ -12,6 +12,8 @@ RepeatedDraws::RepeatedDraws(Operands& draws)
 
 RepeatedDraws::~RepeatedDraws() { innermost_draws = outer_; }
 
+bool RepeatedDraws::is_open() { return innermost_draws != nullptr; }
+
 Operand RepeatedDraws::next(const std::function<Operand()>& fresh) {
   return next_in(innermost_draws, fresh);
 }

@@ -15,6 +15,7 @@ class RepeatedDraws {
   RepeatedDraws& operator=(const RepeatedDraws&) = delete;
   ~RepeatedDraws();
 
+  static bool is_open();
   /// This thread's next draw, which comes from `fresh` unless it is a repeat.
   static Operand next(const std::function<Operand()>& fresh);
 

@@ -7,6 +7,7 @@ import gc
 import itertools
 import math
 import operator
+import threading
 import time
 import types
 import weakref
@@ -19,6 +20,7 @@ from mezzo import nn
 from mezzo.bench.modes import WORKLOADS, Mode
 from mezzo.bench.portable import Workloads
 from mezzo.bench.steps import Training
+from mezzo.utils.checkpoint import checkpoint
 from tests.support import assert_close
 
 CALLS = 10
@@ -48,6 +50,10 @@ class Slotted:
     __slots__ = ("gain",)
 
 
+class AttributeDict(dict):
+    __getattr__ = dict.__getitem__
+
+
 def with_default(x, gain=2.0):
     return x * gain
 
@@ -61,7 +67,12 @@ def ways_to_hold_a_number():
     module.gain, rebound = 2.0, mezzo.tensor(2.0)
     copied = types.FunctionType(with_default.__code__, globals(), argdefs=(2.0,))
     partial, layer = functools.partial(with_default, gain=2.0), nn.LeakyReLU(2.0)
+    entries, local, weight = AttributeDict(gain=2.0), threading.local(), nn.Parameter(rebound * 1)
+    local.gain = weight.gain = 2.0
     return {
+        "entry": (lambda x: x * entries.gain, lambda: entries.update(gain=3.0)),
+        "thread's": (lambda x: x * local.gain, lambda: setattr(local, "gain", 3.0)),
+        "tensor's": (lambda x: x * weight.gain, lambda: setattr(weight, "gain", 3.0)),
         "attribute": (lambda x: x * settings.gain, lambda: setattr(settings, "gain", 3.0)),
         "property": (lambda x: x * settings.root**2, lambda: setattr(settings, "gain", 3.0)),
         "computed name": (
@@ -134,6 +145,20 @@ def test_any_doubt_means_traced(reason):
     step = called(impure_steps()[reason], mezzo.ones(()))
     assert "traced" in tier_of(step) and reason in tier_of(step)
     assert (step.stats.skipped, step.stats.replayed) == (0, CALLS - 2)
+
+
+def test_state_that_is_put_on_one_of_mezzos_classes_is_seen(monkeypatch):
+    monkeypatch.setattr(nn.Module, "ticks", itertools.count(), raising=False)
+    layer = nn.Identity()
+    step = mezzo.capture(lambda x: x * (next(layer.ticks) // CALLS))
+    assert [step(mezzo.ones(())).item() for _ in range(CALLS + 1)] == [0] * CALLS + [1]
+
+
+def test_noise_inside_a_checkpoint_is_drawn_again_alike():
+    noise, weight = mezzo.capture(lambda x: mezzo.rand_like(x)), nn.Parameter(mezzo.ones(4))
+    for _ in range(CALLS):
+        y = checkpoint(lambda w: w * noise(w.detach()), weight, use_reentrant=False)
+        assert_close(mezzo.autograd.grad(y.sum(), weight)[0], y, 0)
 
 
 def test_a_list_among_the_arguments_still_grows():

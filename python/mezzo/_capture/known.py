@@ -4,10 +4,12 @@ import collections
 import functools
 import threading
 import types
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mezzo._C import Tensor
 from mezzo._capture.observation import is_trusted
 
 CONSTANTS = (types.NoneType, types.EllipsisType, int, float, complex, str, bytes, range, np.number)
@@ -18,6 +20,7 @@ CONTAINERS = (tuple, list, dict, set, frozenset, collections.deque)
 #: Objects that are nothing but these attributes, which cannot be assigned to.
 PARTS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
+    type(vars(Tensor)["size"]): ("__func__",),  # A method that C++ defines.
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     property: ("fget", "fset", "fdel"),
@@ -91,7 +94,18 @@ _IMMUTABLE_TYPE = 1 << 8
 
 
 def is_method(value: Any) -> bool:
-    return isinstance(value, types.FunctionType | staticmethod | classmethod | property)
+    return callable(value) or isinstance(value, classmethod | property)
+
+
+def members_of(kind: type) -> Mapping[str, Any]:
+    """But for the properties that Mezzo's C++ defines, whose functions do not say whose they are."""
+    return {
+        name: value
+        for name, value in vars(kind).items()
+        if not (
+            is_mezzos(kind) and isinstance(getattr(value, "fget", None), types.BuiltinFunctionType)
+        )
+    }
 
 
 def is_mezzos(kind: Any) -> bool:
@@ -139,30 +153,27 @@ def is_inert(value: Any) -> bool:
     return is_annotation or kind.__name__ == "_tuplegetter"
 
 
-@functools.lru_cache(maxsize=1024)
-def has_visible_state(kind: type) -> bool:
-    """Whether all that an instance holds is in its attributes and items, or is watched by C++."""
-    return all(
-        not is_native(base)
-        or is_mezzos(base)
-        or base in _VISIBLE_BASES
-        or base.__module__ == "typing"
-        for base in kind.__mro__
+class Kind(NamedTuple):
+    #: Whether all that an instance holds is in its attributes and items, or is watched by C++.
+    has_visible_state: bool
+    derives_from_mezzos: bool
+    slots: set[str]
+
+
+def describe(kind: type) -> Kind:
+    bases = kind.__mro__
+    natives = [base for base in bases if is_native(base) and base.__module__ != "typing"]
+    return Kind(
+        all(is_mezzos(base) or base in _VISIBLE_BASES for base in natives),
+        any(
+            base.__module__.partition(".")[0] == "mezzo" and is_trusted_class(base)
+            for base in bases
+        ),
+        {
+            name
+            for base in bases
+            if "__slots__" in vars(base)
+            for name, value in vars(base).items()
+            if isinstance(value, types.MemberDescriptorType)
+        },
     )
-
-
-def derives_from_mezzos(kind: type) -> bool:
-    return any(
-        base.__module__.partition(".")[0] == "mezzo" and is_trusted_class(base)
-        for base in kind.__mro__
-    )
-
-
-def slots_of(kind: type) -> set[str]:
-    return {
-        name
-        for base in kind.__mro__
-        if "__slots__" in vars(base)
-        for name, value in vars(base).items()
-        if isinstance(value, types.MemberDescriptorType)
-    }

@@ -38,7 +38,9 @@ class Names(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> Names:
-    attributes, found, imports = set(), set(), False
+    attributes: set[str] = set()
+    found: set[str] = set()
+    imports = False
     for instruction in dis.get_instructions(code):
         imports |= instruction.opname == "IMPORT_NAME"
         if instruction.opcode in dis.hasname:

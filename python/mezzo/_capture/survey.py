@@ -52,6 +52,7 @@ class Survey:
         self._seen: dict[tuple[int, bool], Any] = {}
         self._waiting = [(root, "the step", True) for root in roots]
         self._ran = {id(code) for code, _ in observed.ran.values()}
+        self._kinds: dict[type, known.Kind] = {}
         self._reached: set[int] = set()
         self._names = {name for name, _ in observed.looked_up}
         self._users_names = {name for name, is_users in observed.looked_up if is_users}
@@ -122,7 +123,13 @@ class Survey:
         self._seen[id(value), is_strict] = value
         if len(self._seen) + len(self._waiting) > _MOST_OBJECTS:
             raise Doubt(f"can reach too many objects, among them `{name}`")
-        if not self._is_followed(value, name, is_strict) and is_strict:
+        try:
+            is_followed = self._is_followed(value, name, is_strict)
+        except Doubt:
+            raise
+        except Exception:  # A proxy, say, may answer any question with an error of its own.
+            is_followed, is_strict = False, True
+        if is_strict and not is_followed:
             raise Doubt(f"uses `{name}`, whose effects or state cannot be seen")
 
     def _is_followed(self, value: Any, name: str, is_strict: bool) -> bool:
@@ -173,6 +180,11 @@ class Survey:
             if name in self._names or is_hook:
                 self._follow(value, name, is_strict)
 
+    def _follow_users_names(self, namespace: Any, is_strict: bool) -> None:
+        """Even in Mezzo's own classes and modules, the user may have put anything."""
+        for name in namespace.keys() & self._users_names:
+            self._follow(namespace[name], name, is_strict)
+
     def _visit_attributes(self, namespace: dict[str, Any], is_strict: bool) -> None:
         self.guards.add_dict(namespace, self._names)
         self._follow_named(namespace, is_strict)
@@ -180,8 +192,7 @@ class Survey:
     def _visit_module(self, namespace: dict[str, Any], is_strict: bool) -> None:
         if is_trusted(namespace):
             self._visit_attributes(namespace, False)
-            for name in namespace.keys() & self._users_names:
-                self._follow(namespace[name], name, is_strict)
+            self._follow_users_names(namespace, is_strict)
         elif is_strict:
             self._visit_attributes(namespace, True)
 
@@ -190,15 +201,18 @@ class Survey:
             return known.is_pure_class(kind)
         self.guards.add_class(kind)
         self._follow_named(vars(kind), is_strict and not known.is_trusted_class(kind))
+        self._follow_users_names(known.members_of(kind), is_strict)
         for related in (*kind.__bases__, type(kind)):
             self._follow(related, kind.__name__, is_strict)
         return True
 
     def _visit_instance(self, value: Any, name: str, is_strict: bool) -> bool:
         kind = type(value)
-        if not known.has_visible_state(kind):
+        if kind not in self._kinds:
+            self._kinds[kind] = known.describe(kind)
+        is_visible, is_mezzos, slots = self._kinds[kind]
+        if not is_visible:
             return False
-        is_mezzos = known.derives_from_mezzos(kind)
         self._follow(kind, name, is_strict or is_mezzos)
         if isinstance(value, Tensor):
             self.guards.add_tensor(value, name)
@@ -206,7 +220,7 @@ class Survey:
                 raise Doubt(f"uses `{name}`, whose backward pass is to come")
         elif isinstance(value, known.CONTAINERS):
             self._visit_items(value, name, is_strict)
-        for slot in known.slots_of(kind) & self._names:
+        for slot in slots & self._names:
             self._visit_attribute(value, slot, slot, is_strict)
         if (attributes := self.guards.add_instance(value, name)) is None:
             return True
@@ -225,11 +239,13 @@ class Survey:
     def _visit_items(self, container: Any, name: str, is_strict: bool) -> None:
         if len(container) > _MOST_OBJECTS:
             raise Doubt(f"can reach too many objects in `{name}`")
-        items = [*container]
+        items = [*(dict.keys(container) if isinstance(container, dict) else container)]
         is_ordered = isinstance(container, collections.OrderedDict) and len(items) > 1
         if isinstance(container, dict):
             self.guards.add_dict(container, None, name)
-            items += [*dict.values(container), getattr(container, "default_factory", None)]
+            items += dict.values(container)
+        if isinstance(container, collections.defaultdict):
+            self._visit_attribute(container, "default_factory", name, is_strict)
         if is_ordered or not isinstance(container, dict | tuple | frozenset):
             self.guards.add_items(container, name)
         for item in items:
