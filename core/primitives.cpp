@@ -3,6 +3,7 @@
 namespace mezzo {
 
 const char* name_of(const Primitive& primitive) {
+  if (const auto* region = std::get_if<prim::Region>(&primitive)) return region->name();
   return std::visit([](const auto& p) { return p.kName; }, primitive);
 }
 

@@ -6,15 +6,16 @@
 #include "mezzo/core/primitives/basic.h"
 #include "mezzo/core/primitives/collective.h"
 #include "mezzo/core/primitives/convolution.h"
-#include "mezzo/core/primitives/fused.h"
 #include "mezzo/core/primitives/linear_loss.h"
 #include "mezzo/core/primitives/map_reduce.h"
 #include "mezzo/core/primitives/nearest_code.h"
 #include "mezzo/core/primitives/ordering.h"
 #include "mezzo/core/primitives/recurrent.h"
+#include "mezzo/core/primitives/region.h"
 #include "mezzo/core/primitives/row_passes.h"
 #include "mezzo/core/primitives/single_query.h"
 #include "mezzo/core/primitives/spatial.h"
+#include "mezzo/core/primitives/tall_gemms.h"
 
 namespace mezzo {
 namespace prim {
@@ -26,9 +27,9 @@ std::variant<Members...> variant_of(Family<Members...>);
 
 using AllFamilies =
     decltype(BasicFamily() + RecurrentFamily() + OrderingFamily() + ConvolutionFamily() +
-             SpatialFamily() + RowPassesFamily() + AttentionFamily() + FusedFamily() +
-             SingleQueryFamily() + LinearLossFamily() + MapReduceFamily() + NearestCodeFamily() +
-             CollectiveFamily());
+             SpatialFamily() + RowPassesFamily() + AttentionFamily() + RegionFamily() +
+             TallGemmsFamily() + SingleQueryFamily() + LinearLossFamily() + MapReduceFamily() +
+             NearestCodeFamily() + CollectiveFamily());
 
 }  // namespace prim
 

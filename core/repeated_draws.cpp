@@ -1,5 +1,7 @@
 #include "mezzo/core/repeated_draws.h"
 
+#include "mezzo/core/views.h"
+
 namespace mezzo {
 namespace {
 
@@ -20,7 +22,11 @@ Operand RepeatedDraws::next(const std::function<Operand()>& fresh) {
 
 Operand RepeatedDraws::next_in(RepeatedDraws* scope, const std::function<Operand()>& fresh) {
   if (scope == nullptr) return fresh();
-  if (scope->used_ == scope->draws_.size()) scope->draws_.push_back(next_in(scope->outer_, fresh));
+  if (scope->used_ == scope->draws_.size()) {
+    // The key as a column is the same words to a kernel, and a mark that every recording keeps.
+    Operand& draw = scope->draws_.emplace_back(next_in(scope->outer_, fresh));
+    if (!may_be_repeated(draw)) draw.tensor = views::unsqueeze(draw.tensor, 1);
+  }
   return scope->draws_[scope->used_++];
 }
 

@@ -18,6 +18,8 @@ class RepeatedDraws {
   static bool is_open();
   /// This thread's next draw, which comes from `fresh` unless it is a repeat.
   static Operand next(const std::function<Operand()>& fresh);
+  /// Whether other work may use this draw too, and count on the same noise in the same places.
+  static bool may_be_repeated(const Operand& draw) { return draw.tensor.dim() == 2; }
 
  private:
   static Operand next_in(RepeatedDraws* scope, const std::function<Operand()>& fresh);

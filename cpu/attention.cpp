@@ -56,6 +56,18 @@ class Sequence {
     if (!inputs_.is_packed()) return views::select(x, 0, index_);
     return views::slice(views::select(x, 0, 0), 1, start_, length_);
   }
+  /// Its keys or values, with a head for each of the query's.
+  Tensor repeated(const Tensor& x) const {
+    const Tensor own = rows(x), apart = views::unsqueeze(own, 1);
+    return views::reshape(views::expand(apart, apart.shape().with(1, inputs_.heads_in_group())),
+                          own.shape().with(0, inputs_.heads()));
+  }
+  /// Stores the gradient of that, summed over each group of heads.
+  void store_summed(const Tensor& x, const Tensor& gradient) const {
+    const Tensor apart = views::unsqueeze(rows(x), 1);
+    const Tensor groups = views::reshape(gradient, apart.shape().with(1, inputs_.heads_in_group()));
+    copy(apart, sum_to(apart.shape(), value_of(groups), kFloat32));
+  }
   /// Its part of [sequences, heads, queries, keys or 1].
   Tensor table(const Tensor& x) const {
     const int64_t columns = std::min(x.size(3), rows(inputs_.key).size(1));
@@ -70,7 +82,7 @@ class Sequence {
       return where(seen && key <= query, product * scale + added, -kInfinity);
     };
     return evaluate(
-        formula(score, multiply(rows(inputs_.query), transposed(rows(inputs_.key)), kFloat32),
+        formula(score, multiply(rows(inputs_.query), transposed(repeated(inputs_.key)), kFloat32),
                 inputs_.scale, boolean ? Operand(0) : given, boolean ? given : Operand(1),
                 inputs_.is_causal ? Operand::coordinate(2) : Operand(0), Operand::coordinate(1)),
         kFloat32);
@@ -104,7 +116,7 @@ void run(const prim::Attention& forward) {
     };
     const Tensor weights =
         evaluate(formula(dropped, scores, peaks, sums, s.table(factors)), inputs.value.dtype());
-    copy(s.rows(forward.output), multiply(weights, s.rows(inputs.value), kFloat32));
+    copy(s.rows(forward.output), multiply(weights, s.repeated(inputs.value), kFloat32));
   }
 }
 
@@ -129,12 +141,13 @@ void run(const prim::AttentionBackward& backward) {
     };
     const Tensor scores = s.scores(), dropped = empty_like(scores, dtype),
                  dscores = empty_like(scores, dtype);
-    store({dropped, dscores}, formula(both, scores, log_sums, s.table(all_factors),
-                                      multiply(doutput, transposed(s.rows(inputs.value)), kFloat32),
-                                      overlap, inputs.scale));
-    copy(s.rows(backward.dvalue), multiply(transposed(dropped), doutput, kFloat32));
-    copy(s.rows(backward.dkey), multiply(transposed(dscores), s.rows(inputs.query), kFloat32));
-    copy(s.rows(backward.dquery), multiply(dscores, s.rows(inputs.key), kFloat32));
+    store({dropped, dscores},
+          formula(both, scores, log_sums, s.table(all_factors),
+                  multiply(doutput, transposed(s.repeated(inputs.value)), kFloat32), overlap,
+                  inputs.scale));
+    s.store_summed(backward.dvalue, multiply(transposed(dropped), doutput, kFloat32));
+    s.store_summed(backward.dkey, multiply(transposed(dscores), s.rows(inputs.query), kFloat32));
+    copy(s.rows(backward.dquery), multiply(dscores, s.repeated(inputs.key), kFloat32));
   }
 }
 

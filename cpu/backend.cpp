@@ -3,8 +3,10 @@
 #include "mezzo/core/pinned.h"
 #include "mezzo/core/recorder.h"
 #include "mezzo/core/schedule.h"
+#include "mezzo/core/services/service.h"
 #include "mezzo/cpu/allocator.h"
 #include "mezzo/cpu/primitives.h"
+#include "mezzo/lowering/regions.h"
 #include "mezzo/lowering/stepwise_recurrence.h"
 
 namespace mezzo {
@@ -22,6 +24,15 @@ void run_any(const Primitive& primitive) {
   wait_for_uploads(primitive);
   std::visit([](const auto& specific) { run(specific); }, primitive);
 }
+
+struct RegionForms : prim::RegionSupport {
+  bool takes(const prim::Region& region) override { return suits_a_kernel(region); }
+};
+
+const Offer<prim::RegionSupport> kRegionOffer(DeviceType::kCPU,
+                                              [](Device) -> std::shared_ptr<prim::RegionSupport> {
+                                                return std::make_shared<RegionForms>();
+                                              });
 
 class PrimitiveList : public Executable {
  public:

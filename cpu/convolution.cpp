@@ -4,7 +4,6 @@
 #include "mezzo/core/views.h"
 #include "mezzo/cpu/primitives.h"
 #include "mezzo/cpu/threads.h"
-#include "mezzo/lowering/convolution_rewrites.h"
 
 namespace mezzo::cpu {
 namespace {
@@ -227,7 +226,9 @@ void convolve_in(Pass pass, const Convolution& c) {
   (depthwise ? convolve_depthwise<T> : convolve_by_gemms<T>)(pass, c);
 }
 
-void convolve_widened(Pass pass, const Convolution& convolution) {
+}  // namespace
+
+void convolve(Pass pass, const Convolution& convolution) {
   const DType dtype = compute_type(convolution.input.dtype());
   Convolution wide = convolution;
   for (Tensor* x : {&wide.input, &wide.weight, &wide.output}) {
@@ -237,12 +238,6 @@ void convolve_widened(Pass pass, const Convolution& convolution) {
   (dtype == kFloat64 ? convolve_in<double> : convolve_in<float>)(pass, wide);
   if (!wide.result(pass).is(convolution.result(pass)))
     copy(convolution.result(pass), wide.result(pass));
-}
-
-}  // namespace
-
-void convolve(Pass pass, const Convolution& convolution) {
-  run_with_epilogue_apart(pass, convolution, std::bind_front(convolve_widened, pass));
 }
 
 }  // namespace mezzo::cpu

@@ -16,6 +16,7 @@ void run_rows(const prim::CrossEntropy& loss, int64_t begin, int64_t end) {
   Eigen::ArrayX<T> row(classes);
   for (int64_t r = begin; r < end; ++r) {
     const int64_t target = loss.targets.data<int64_t>()[r];
+    if (loss.spreads.defined()) loss.spreads.data<T>()[r] = 0;
     if (target == loss.ignore_index) {
       loss.losses.data<T>()[r] = loss.peaks.data<T>()[r] = loss.log_sums.data<T>()[r] = 0;
       continue;
@@ -27,6 +28,10 @@ void run_rows(const prim::CrossEntropy& loss, int64_t begin, int64_t end) {
     loss.peaks.data<T>()[r] = peak;
     loss.log_sums.data<T>()[r] = log_sum;
     loss.losses.data<T>()[r] = log_sum - (row[target] - peak);
+    if (!loss.spreads.defined()) continue;
+    row = log_sum - (row - peak);
+    if (loss.weights.defined()) row *= Eigen::ArrayX<T>::Map(loss.weights.data<T>(), classes);
+    loss.spreads.data<T>()[r] = row.sum();
   }
 }
 

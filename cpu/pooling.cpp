@@ -207,7 +207,6 @@ void route_gradient(const prim::MaxPool& pool) {
 
 void run(const prim::Resample& resample) {
   (resample.source.dtype() == kFloat64 ? resample_in<double> : resample_in<float>)(resample);
-  if (resample.has_epilogue()) run(resample.epilogue_apart());
 }
 
 void run(const prim::MaxPool& pool) {

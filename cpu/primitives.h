@@ -56,23 +56,13 @@ inline void run(const prim::SingleQueryAttention& attention) {
   run(attention.blend);
 }
 
-inline void run(const prim::RectifiedMatmul& gemm) {
-  run(static_cast<const prim::Matmul&>(gemm));
-  run(gemm.rectification());
-}
-
-inline void run(const prim::MatmulAndMap& fused) {
-  run(fused.gemm);
-  fused.with_map([](const auto& map) { run(map); });
-}
-
 inline void run(const prim::TallGemms& batch) {
   batch.with_parts([](const auto& part) { run(part); });
 }
 
-inline void run(const prim::CrossEntropyAndMap& fused) {
-  run(fused.loss);
-  run(fused.map);
+inline void run(const prim::Region& region) {
+  std::visit([](const auto& anchor) { run(anchor); }, region.anchor);
+  region.with_epilogue([](const auto& epilogue) { run(epilogue); });
 }
 
 }  // namespace mezzo::cpu

@@ -20,11 +20,7 @@ void spin(Launcher& gpu, int64_t cycles);
 
 void run(Gpu& gpu, const prim::Matmul& matmul);
 
-void run(Gpu& gpu, const prim::RectifiedMatmul& gemm);
-void run(Gpu& gpu, const prim::MatmulAndMap& fused);
 void run(Gpu& gpu, const prim::TallGemms& batch);
-
-void run(Launcher& gpu, const prim::CrossEntropyAndMap& fused);
 
 void run(Launcher& gpu, const prim::MapReduce& fused);
 
@@ -47,6 +43,24 @@ void run(Gpu& gpu, const prim::Convolve<kPass>& convolution) {
 
 void run(Launcher& gpu, const prim::Resample& resample);
 void run(Launcher& gpu, const prim::MaxPool& pool);
+
+void run(Gpu& gpu, const prim::Region& region);
+// Each of these runs the region whose anchor it is given.
+void run(Gpu& gpu, const prim::Matmul& gemm, const prim::Region& region);
+void run(Launcher& gpu, const prim::CrossEntropy& loss, const prim::Region& region);
+void run(Launcher& gpu, const prim::Resample& pool, const prim::Region& region);
+void convolve(Gpu& gpu, prim::ConvolutionPass pass, const prim::Convolution& convolution,
+              const prim::Region& region);
+template <prim::ConvolutionPass kPass>
+void run(Gpu& gpu, const prim::Convolve<kPass>& convolution, const prim::Region& region) {
+  convolve(gpu, kPass, convolution, region);
+}
+/// Whether the fastest method for this problem can apply an epilogue as it stores.
+bool applies_epilogues(Gpu& gpu, prim::ConvolutionPass pass, const prim::Convolution& convolution);
+
+inline void run_epilogue_apart(Launcher& gpu, const prim::Region& region) {
+  region.with_epilogue([&](const auto& epilogue) { run(gpu, epilogue); });
+}
 
 void run(Gpu& gpu, const prim::Recurrence& forward);
 void run(Gpu& gpu, const prim::RecurrenceBackward& backward);

@@ -176,17 +176,6 @@ void run_as_gemm(Pass pass, const Convolution& convolution) {
   dispatch(std::move(gemm));
 }
 
-void run_with_epilogue_apart(Pass pass, const Convolution& convolution,
-                             const ConvolutionRunner& runner) {
-  if (!convolution.has_epilogue()) return runner(convolution);
-  Convolution plain = convolution;
-  Formula epilogue = std::exchange(plain.epilogue, {});
-
-  runner(plain);
-  epilogue.operands[0] = plain.result(pass);
-  store(convolution.result(pass), std::move(epilogue));
-}
-
 void run_in_pieces(Pass pass, const Convolution& convolution, int64_t most_elements,
                    const ConvolutionRunner& runner) {
   const Tensor& output = convolution.output;
@@ -194,11 +183,6 @@ void run_in_pieces(Pass pass, const Convolution& convolution, int64_t most_eleme
       output.numel() == output.size(1)) {
     runner(convolution);
     return;
-  }
-  if (convolution.has_epilogue()) {
-    return run_with_epilogue_apart(pass, convolution, [&](const Convolution& plain) {
-      run_in_pieces(pass, plain, most_elements, runner);
-    });
   }
   int dim = 0;
   while (dim == 1 || output.size(dim) == 1) ++dim;

@@ -6,7 +6,7 @@
 #include "mezzo/core/primitives/convolution.h"
 
 /// Ways to compute a convolution through others that suit a device better. They hold on any
-/// backend, which decides when to use them. Unless they say so, they take no epilogue.
+/// backend, which decides when to use them.
 namespace mezzo {
 
 /// Runs the pass in question on a problem that stands in for the original.
@@ -33,12 +33,7 @@ std::vector<ConvolutionRewrite> rewrites_of(const prim::Convolution& convolution
 /// Runs a pointwise convolution of one group as a GEMM.
 void run_as_gemm(prim::ConvolutionPass pass, const prim::Convolution& convolution);
 
-/// Runs the pass without its epilogue, and then the epilogue as a map.
-void run_with_epilogue_apart(prim::ConvolutionPass pass, const prim::Convolution& convolution,
-                             const ConvolutionRunner& runner);
-
 /// Halves the batch, and then the outermost axis, until no volume has over `most_elements`.
-/// A problem that needs no cut keeps its epilogue.
 void run_in_pieces(prim::ConvolutionPass pass, const prim::Convolution& convolution,
                    int64_t most_elements, const ConvolutionRunner& runner);
 

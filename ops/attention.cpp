@@ -173,7 +173,7 @@ prim::AttentionInputs kernel_inputs(const Tensor& query, const Tensor& key, cons
   check_probability(kAttention.name, options.dropout_p);
   const DType dtype = kAttention.dtype_for({query, key, value});
   const auto heads = [&](const Tensor& x) {
-    return as_heads(x.to(dtype), batch, x.size(-2), x.size(-1));
+    return as_heads(x.to(dtype), options.enable_gqa ? batch_of(x) : batch, x.size(-2), x.size(-1));
   };
   const Tensor& mask = options.attn_mask;
   return {.query = heads(query),
@@ -183,6 +183,19 @@ prim::AttentionInputs kernel_inputs(const Tensor& query, const Tensor& key, cons
           .is_causal = options.is_causal,
           .scale = scale_of(query, options),
           .dropout_p = options.dropout_p};
+}
+
+/// Fused attention in which each key head serves several query heads. Undefined if the backend
+/// needs them repeated.
+Tensor attend_in_groups(const Tensor& query, const Tensor& key, const Tensor& value,
+                        const AttentionOptions& options) {
+  if (query.dim() != 4 || key.dim() != 4 || value.dim() != 4 || batch_of(key) != batch_of(value) ||
+      key.numel() == 0 || key.size(0) != query.size(0) || query.size(1) % key.size(1) != 0)
+    return {};
+  const auto first_head = [](const Tensor& x) { return views::slice(x, 1, 0, 1); };
+  const Shape batch = check_inputs(query, first_head(key), first_head(value), options.attn_mask);
+  prim::AttentionInputs inputs = kernel_inputs(query, key, value, batch, options);
+  return can_fuse(inputs) ? fused_attention(kAttention.name, std::move(inputs)) : Tensor();
 }
 
 /// Packed attention by way of padding, for [tokens, heads, features].
@@ -215,6 +228,8 @@ Tensor attend_padded(const Tensor& query, const Tensor& key, const Tensor& value
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
   if (options.enable_gqa) {
+    if (Tensor output = attend_in_groups(query, key, value, options); output.defined())
+      return output;
     AttentionOptions plain = options;
     plain.enable_gqa = false;
     return scaled_dot_product_attention(query, with_heads(key, query), with_heads(value, query),

@@ -204,16 +204,15 @@ RecurrentResult cell_loops(const RecurrentStack& stack, const Tensor& input,
   Tensor sequence = input;
   Tensors hidden, cells;
   RecurrentStack part = stack;
+  std::optional<LayerStates> initial;
   for (int64_t first = 0; first < stack.layers; first += part.layers) {
     part.input_size = sequence.size(2);
     const bool small = is_small_layer(stack, std::max(part.input_size, stack.hidden_size));
     part.layers = small ? std::min(stack.layers - first, kMostLayersInOneLoop) : 1;
-    const auto own = [&](const Tensor& x) {
-      return x.defined() && part.layers < stack.layers ? narrow(x, 0, first, part.layers) : x;
-    };
+    if (part.layers < stack.layers && !initial) initial.emplace(state);
     const auto own_weights = weights.begin() + first * kPerLayer;
     const RecurrentResult result =
-        one_loop(part, sequence, {own(state.hidden), own(state.cell)},
+        one_loop(part, sequence, initial ? initial->of(first, part.layers) : state,
                  Tensors(own_weights, own_weights + part.layers * kPerLayer), lengths, reverse);
     if (part.layers == stack.layers) return result;
     sequence = result.output;

@@ -3,6 +3,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/lookup.h"
 #include "mezzo/core/views.h"
+#include "mezzo/lowering/row_order.h"
 #include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/convert.h"
 #include "mezzo/ops/op.h"
@@ -77,81 +78,156 @@ Tally tally(const Tensor& losses, const Tensor& targets, const Operand& weights,
   return {views::reshape(mean, {}), count};
 }
 
-/// For a formula that compares class numbers, which float32 holds only up to 2^24.
-Formula telling_classes_apart(Formula values, int64_t classes) {
-  if (classes > (1 << 24)) values.compute = kFloat64;
-  return values;
+/// Looks up each target's class, or the first where it is ignored.
+prim::Lookup own_classes(const Op& op, const Tensor& targets, int dim, int64_t ignored) {
+  return {op.name, dim,
+          map([](Expr t, Expr skip) { return where(t == skip, 0, t); }, targets, ignored)};
 }
+
+/// What label smoothing gives to a target's own class, and then to each class.
+struct Shares {
+  double own, each;
+
+  Shares(const CrossEntropyOptions& options, int64_t classes)
+      : own(1 - options.label_smoothing),
+        each(options.label_smoothing / static_cast<double>(classes)) {}
+};
+
+/// The gradient of a matrix of logits. What belongs to a row is held as a column.
+struct LogitGradient {
+  Saved logits, targets, weights;
+  Tensor peaks, log_sums, own_weights, count;
+  int64_t ignored;
+  Shares shares;
+
+  Tensor operator()(const Tensor& dlosses) const {
+    const Tensor x = logits.get(), all_weights = weights.get();
+    Formula values{nullptr,
+                   peaks.dtype(),
+                   {x, peaks, log_sums, Operand::coordinate(1), targets.get(), ignored, dlosses,
+                    Operand::optional(count, 1), Operand::optional(own_weights, 1)}};
+    const auto plain = [](Expr logit, Expr peak, Expr log_sum, Expr column, Expr target, Expr skip,
+                          Expr g, Expr n, Expr own_weight) {
+      return prim::CrossEntropy::kGradient(logit, peak, log_sum, column, target, skip,
+                                           g / n * own_weight);
+    };
+    const auto smoothed = [](Expr logit, Expr peak, Expr log_sum, Expr column, Expr target,
+                             Expr skip, Expr g, Expr n, Expr own_weight, Expr weight, Expr total,
+                             Expr own, Expr each) {
+      const Expr chance = exp(logit - peak - log_sum);
+      const Expr slope =
+          (chance - (column == target)) * (own * own_weight) + each * (chance * total - weight);
+      return where(target == skip, 0, slope * (g / n));
+    };
+    values.program = shares.each > 0 ? &program_of(smoothed) : &program_of(plain);
+    if (shares.each > 0) {
+      const Operand total = all_weights.defined()
+                                ? Operand(sum_to({}, value_of(all_weights), peaks.dtype()))
+                                : Operand(x.size(1));
+      values.operands.insert(values.operands.end(),
+                             {Operand::optional(all_weights, 1), total, shares.own, shares.each});
+    }
+    // Float32 tells class numbers apart only up to 2^24.
+    if (x.size(1) > (1 << 24)) values.compute = kFloat64;
+    Tensor result = empty(x.shape(), x.dtype(), x.device());
+    store(result, std::move(values));
+    return result;
+  }
+};
 
 Tensor fused_cross_entropy(const Tensor& logits, const Tensor& targets,
                            const CrossEntropyOptions& options, DType dtype) {
-  prim::CrossEntropy pass{logits.stride(1) == 1 ? logits : packed(logits), packed(targets),
-                          options.ignore_index};
-  for (Tensor* output : {&pass.losses, &pass.peaks, &pass.log_sums})
-    *output = empty(targets.shape(), compute_type(logits.dtype()), logits.device());
-  dispatch(pass);
-  const Tally total = tally(pass.losses, pass.targets, 1, options, dtype);
+  const int dim = class_dim(logits);
+  const RowOrder order(logits.layout(), dim);
+  const DType wide = compute_type(logits.dtype());
+  const Shares shares(options, logits.size(dim));
+  const auto column = [](const Tensor& x) { return views::unsqueeze(x, 1); };
+  const auto by_row = [=](const Tensor& x) { return order.matrix(views::unsqueeze(x, dim)); };
 
-  const auto backward = [ignored = options.ignore_index, count = total.count,
-                         logits = save(pass.logits), targets = save(pass.targets),
-                         peaks = pass.peaks, log_sums = pass.log_sums](const Tensor& grad) {
-    const auto softmax_less_one_hot = [](Expr logit, Expr peak, Expr log_sum, Expr column,
-                                         Expr target, Expr ignore_index, Expr g, Expr rows) {
-      return prim::CrossEntropy::kGradient(logit, peak, log_sum, column, target, ignore_index,
-                                           g / rows);
+  const Tensor matrix = order.matrix(logits), classes = packed(by_row(targets));
+  const Tensor weights = options.weight.defined() ? packed(options.weight, wide) : Tensor();
+  prim::CrossEntropy pass{matrix.stride(1) == 1 ? matrix : packed(matrix),
+                          views::select(classes, 1, 0), options.ignore_index};
+  for (Tensor* output : {&pass.losses, &pass.peaks, &pass.log_sums})
+    *output = empty({matrix.size(0)}, wide, logits.device());
+  if (shares.each > 0) {
+    pass.spreads = empty_like(pass.losses);
+    pass.weights = weights;
+  }
+  dispatch(pass);
+
+  const Tensor own_weights =
+      weights.defined()
+          ? gathered(column(weights), own_classes(kCrossEntropy, classes, 0, options.ignore_index))
+          : Tensor();
+  Tensor losses = column(pass.losses);
+  if (weights.defined() || shares.each > 0) {
+    const auto mix = [](Expr loss, Expr w, Expr spread, Expr a, Expr b) {
+      return a * w * loss + b * spread;
     };
-    const auto by_row = [](const Tensor& x) { return views::unsqueeze(x, x.dim()); };
-    Formula values = formula(softmax_less_one_hot, logits.get(), by_row(peaks), by_row(log_sums),
-                             Operand::coordinate(1), by_row(targets.get()), ignored, by_row(grad),
-                             Operand::optional(count, 1));
-    return evaluate(telling_classes_apart(std::move(values), logits.get().size(1)),
-                    logits.get().dtype());
-  };
-  return record(kCrossEntropy.name, total.loss, {logits}, backward);
+    losses =
+        map(mix, losses, Operand::optional(own_weights, 1),
+            shares.each > 0 ? Operand(column(pass.spreads)) : Operand(0), shares.own, shares.each);
+  }
+  const Tally total = tally(losses, classes, Operand::optional(own_weights, 1), options, dtype);
+  const bool is_reduced = options.reduction != LossReduction::kNone;
+
+  const LogitGradient gradient{save(pass.logits),  save(classes),         save(weights),
+                               column(pass.peaks), column(pass.log_sums), own_weights,
+                               total.count,        options.ignore_index,  shares};
+  return record(kCrossEntropy.name,
+                is_reduced ? total.loss : packed(views::select(order.restored(total.loss), dim, 0)),
+                {logits}, [=](const Tensor& grad) {
+                  return order.restored(gradient(is_reduced ? grad : by_row(grad)));
+                });
 }
 
-Tensor negative_log_likelihood(const Op& op, const Tensor& x, const Tensor& targets,
-                               const CrossEntropyOptions& options, DType dtype) {
+/// A gather forwards and a scatter backwards, as it would be if written out by hand, so a captured
+/// step knows both ways of writing it.
+Tensor negative_log_likelihood(const Tensor& x, const Tensor& targets,
+                               const CrossEntropyOptions& options) {
   const int dim = class_dim(x);
   const DType wide = compute_type(x.dtype());
   const Tensor classes = views::unsqueeze(targets, dim);
   const int64_t ignored = options.ignore_index;
-  const double own = 1 - options.label_smoothing,
-               each = options.label_smoothing / static_cast<double>(x.size(dim));
+  const Shares shares(options, x.size(dim));
   const Operand weights = class_weights(options.weight, x);
 
-  const prim::Lookup lookup{
-      op.name, dim,
-      map([](Expr t, Expr skip) { return where(t == skip, 0, t); }, classes, ignored)};
+  const prim::Lookup lookup = own_classes(kNll, classes, dim, ignored);
   const Operand own_weights =
       weights.is_tensor() ? gathered(views::expand(weights.tensor, x.shape()), lookup) : weights;
   Operand spread = 0;
-  if (each > 0) {
+  if (shares.each > 0)
     spread = sums_to(classes.shape(), formula([](Expr v, Expr w) { return v * w; }, x, weights))[0];
-  }
   const auto loss_of = [](Expr picked, Expr w, Expr all, Expr t, Expr skip, Expr a, Expr b) {
     return where(t == skip, 0, -(a * w * picked + b * all));
   };
-  const Tensor losses = evaluate(
-      formula(loss_of, gathered(x, lookup), own_weights, spread, classes, ignored, own, each),
-      wide);
-  const auto [loss, count] = tally(losses, classes, own_weights, options, dtype);
+  const Tensor losses = evaluate(formula(loss_of, gathered(x, lookup), own_weights, spread, classes,
+                                         ignored, shares.own, shares.each),
+                                 wide);
+  const auto [loss, count] = tally(losses, classes, own_weights, options, kNll.dtype_for(x));
 
   const auto backward = [=, count = count, classes = save(classes), weights = save(weights.tensor),
                          shape = x.shape(), strides = strides_like(x.shape(), x.strides()),
                          x_type = x.dtype()](const Tensor& grad) {
-    const auto slope = [](Expr g, Expr n, Expr w, Expr column, Expr t, Expr skip, Expr a, Expr b) {
-      return where(t == skip, 0, -(a * (column == t) + b) * w * (g / n));
+    const auto slopes = [&](const Operand& of_classes, double share) {
+      const auto slope = [](Expr g, Expr n, Expr w, Expr t, Expr skip, Expr a) {
+        return where(t == skip, 0, -a * w * (g / n));
+      };
+      Formula values =
+          formula(slope, grad.dim() > 0 ? views::unsqueeze(grad, dim) : grad,
+                  Operand::optional(count, 1), of_classes, classes.get(), ignored, share);
+      values.compute = wide;
+      return values;
     };
-    Formula values = formula(slope, grad.dim() > 0 ? views::unsqueeze(grad, dim) : grad,
-                             Operand::optional(count, 1), Operand::optional(weights.get(), 1),
-                             Operand::coordinate(dim), classes.get(), ignored, own, each);
-    values.compute = wide;
     Tensor result = empty_strided(shape, strides, x_type, grad.device());
-    store(result, telling_classes_apart(std::move(values), shape[dim]));
+    store(result,
+          shares.each > 0 ? slopes(Operand::optional(weights.get(), 1), shares.each) : value_of(0));
+    dispatch(prim::Scatter{result, lookup,
+                           evaluate(slopes(own_weights, shares.own + shares.each), x_type)});
     return result;
   };
-  return record(op.name, loss.dim() > 0 ? views::reshape(loss, targets.shape()) : loss, {x},
+  return record(kNll.name, loss.dim() > 0 ? views::reshape(loss, targets.shape()) : loss, {x},
                 backward);
 }
 
@@ -177,23 +253,19 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                      const CrossEntropyOptions& options) {
   check_inputs(kCrossEntropy, logits, targets, options);
   const DType dtype = kCrossEntropy.dtype_for(logits);
-  const auto log_probabilities = [&] {
-    return log_softmax(logits, class_dim(logits), compute_type(dtype));
-  };
-  if (is_floating(targets.dtype()) && targets.shape() == logits.shape())
-    return to(soft_cross_entropy(log_probabilities(), targets, options), dtype);
+  if (is_floating(targets.dtype()) && targets.shape() == logits.shape()) {
+    const Tensor log_probabilities = log_softmax(logits, class_dim(logits), compute_type(dtype));
+    return to(soft_cross_entropy(log_probabilities, targets, options), dtype);
+  }
   check_class_targets(kCrossEntropy, logits, targets);
-  if (logits.dim() == 2 && !options.weight.defined() && options.label_smoothing == 0)
-    return fused_cross_entropy(logits, targets, options, dtype);
-  return negative_log_likelihood(kCrossEntropy, log_probabilities(), targets, options, dtype);
+  return fused_cross_entropy(logits, targets, options, dtype);
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets,
                 const CrossEntropyOptions& options) {
   check_inputs(kNll, log_probabilities, targets, options);
   check_class_targets(kNll, log_probabilities, targets);
-  return negative_log_likelihood(kNll, log_probabilities, targets, options,
-                                 kNll.dtype_for(log_probabilities));
+  return negative_log_likelihood(log_probabilities, targets, options);
 }
 
 }  // namespace mezzo

@@ -15,8 +15,8 @@ struct CrossEntropyOptions {
   double label_smoothing = 0;
 };
 
-/// `targets` may instead be probabilities of the logits' shape. For a matrix of logits without
-/// weights or smoothing, each pass reads them once, in their own dtype, and no softmax is stored.
+/// `targets` may instead be probabilities of the logits' shape. With class numbers, the logits are
+/// read in their own dtype, and no softmax is stored.
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                      const CrossEntropyOptions& options = {});
 

@@ -178,11 +178,11 @@ RecurrentResult recurrent_layers(CellKind kind, const Tensor& input, const Recur
       return cell_loops(stack, input, state, weights, ends.lengths);
   }
   Tensors hidden, cells;
+  const LayerStates initial(state);
   const auto run_next = [&](const Tensor& sequence, bool reverse) {
     const int64_t unit = std::ssize(hidden);
-    const auto own = [unit](const Tensor& x) { return x.defined() ? narrow(x, 0, unit, 1) : x; };
     const auto first = weights.begin() + unit * kPerLayer;
-    const RecurrentResult result = one_way(kind, sequence, {own(state.hidden), own(state.cell)},
+    const RecurrentResult result = one_way(kind, sequence, initial.of(unit, 1),
                                            Tensors(first, first + kPerLayer), ends, reverse);
     hidden.push_back(result.state.hidden);
     cells.push_back(result.state.cell);

@@ -1,6 +1,7 @@
 #include "mezzo/ops/softmax.h"
 
 #include "mezzo/autograd/higher_order.h"
+#include "mezzo/core/primitives/softmax.h"
 #include "mezzo/ops/convert.h"
 #include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/op.h"
@@ -15,17 +16,14 @@ const Op kSoftmax("softmax", amp::Rule::kWideRange),
 
 Tensor softmax_gradient(const Tensor& y, const Tensor& grad, int dim, DType dtype) {
   Rows rows(y, dim);
-  const Tensor overlap = rows.sum(formula([](Expr p, Expr g) { return p * g; }, y, grad));
-  return rows.finish(formula([](Expr p, Expr g, Expr s) { return p * (g - s); }, y, grad, overlap),
-                     dtype);
+  const Tensor overlap = rows.sum(formula(prim::softmax::kOverlap, y, grad));
+  return rows.finish(formula(prim::softmax::kGradient, y, grad, overlap), dtype);
 }
 
 Tensor log_softmax_gradient(const Tensor& y, const Tensor& grad, int dim, DType dtype) {
   Rows rows(y, dim);
   const Tensor total = rows.sum(value_of(grad));
-  return rows.finish(
-      formula([](Expr log_p, Expr g, Expr s) { return g - exp(log_p) * s; }, y, grad, total),
-      dtype);
+  return rows.finish(formula(prim::softmax::kLogarithmGradient, y, grad, total), dtype);
 }
 
 /// Either of the two, for a pass that creates a graph.
@@ -51,12 +49,10 @@ Tensor normalized_exponentials(const Op& op, const Tensor& input, int64_t dim,
 
   Rows rows(x.shape(), x.shape().with(along, 1), result, x.device());
   const Tensor peak = rows.max(value_of(x));
-  const Tensor total = rows.sum(formula([](Expr v, Expr m) { return exp(v - m); }, x, peak));
-  const Tensor y = rows.finish(
-      logarithm
-          ? formula([](Expr v, Expr m, Expr s) { return v - m - log(s); }, x, peak, total)
-          : formula([](Expr v, Expr m, Expr s) { return exp(v - m) * (1 / s); }, x, peak, total),
-      result);
+  const Tensor total = rows.sum(formula(prim::softmax::kPower, x, peak));
+  const Tensor y = rows.finish(logarithm ? formula(prim::softmax::kLogarithm, x, peak, total)
+                                         : formula(prim::softmax::kValue, x, peak, total),
+                               result);
   return record(op.name, nominally_contiguous(y), {x},
                 [gradient = logarithm ? log_softmax_gradient : softmax_gradient, y = save(y), along,
                  x_type = x.dtype()](const Tensor& grad) {

@@ -1,9 +1,8 @@
 #include "mezzo/profiler/work.h"
 
-#include <limits>
-
 #include "mezzo/core/pinned.h"
-#include "mezzo/core/primitives.h"
+#include "mezzo/lowering/cost.h"
+#include "mezzo/lowering/relocation.h"
 
 namespace mezzo::profiler {
 namespace {
@@ -14,24 +13,6 @@ using Order = Work::Order;
 /// Of those that are read, and of those that are written.
 constexpr int kMostListed = 3;
 
-/// The dimensions that have more than one element, from the fastest in memory to the slowest.
-Shape memory_order(const Layout& layout) {
-  Shape order;
-  for (int d = 0; d < layout.shape.size(); ++d) {
-    if (layout.shape[d] > 1 && layout.strides[d] != 0) order.push_back(d);
-  }
-  std::ranges::sort(order, {}, [&](int64_t d) { return std::abs(layout.strides[d]); });
-  return order;
-}
-
-int64_t distinct_elements(const Layout& layout) {
-  int64_t count = 1;
-  for (int d = 0; d < layout.shape.size(); ++d) {
-    if (layout.strides[d] != 0 || layout.shape[d] == 0) count *= layout.shape[d];
-  }
-  return count;
-}
-
 Order order_of(const Layout& layout) {
   if (layout.is_contiguous()) return Order::kContiguous;
   if (!layout.is_dense()) return Order::kStrided;
@@ -39,37 +20,29 @@ Order order_of(const Layout& layout) {
                                                             : Order::kPermuted;
 }
 
-/// A lookup touches only as much of its table as it has results.
-int64_t most_elements(const Primitive& primitive) {
-  if (const auto* gather = std::get_if<prim::Gather>(&primitive)) return gather->out.numel();
-  if (const auto* scatter = std::get_if<prim::Scatter>(&primitive))
-    return scatter->lookup.index.numel();
-  return std::numeric_limits<int64_t>::max();
+void count_transfers(const Primitive& primitive, Work& work) {
+  int listed_reads = 0, listed_writes = 0;
+  for_each_transfer(primitive, [&](const Tensor& x, int64_t bytes, bool reads, bool writes) {
+    work.bytes += (reads ? bytes : 0) + (writes ? bytes : 0);
+    if (writes && x.storage()->version() == 1) work.new_bytes += x.storage()->bytes();
+    if ((writes ? listed_writes : listed_reads)++ < kMostListed)
+      work.tensors.push_back({x.shape(), x.dtype(), order_of(x.layout()), writes});
+  });
 }
 
-class Traffic : public Fields {
- public:
-  Traffic(Work& work, int64_t most_elements) : work_(work), most_elements_(most_elements) {}
-
- private:
-  void on_tensor(Tensor& tensor, Access access) override {
-    const int64_t elements = std::min(distinct_elements(tensor.layout()), most_elements_);
-    const int64_t bytes = elements * size_of(tensor.dtype());
-    const std::pair<const void*, int64_t> place(tensor.data(), bytes);
-    const bool was_written = written_.contains(place);
-    const bool reads = access != Access::kWrite && !was_written && read_.insert(place).second;
-    const bool writes = access != Access::kRead && written_.insert(place).second;
-    work_.bytes += (reads ? bytes : 0) + (writes ? bytes : 0);
-    if (writes && tensor.storage()->version() == 1) work_.new_bytes += tensor.storage()->bytes();
-    if ((reads || writes) && (writes ? listed_writes_ : listed_reads_)++ < kMostListed)
-      work_.tensors.push_back({tensor.shape(), tensor.dtype(), order_of(tensor.layout()), writes});
+void count_gemms(const Primitive& primitive, Work& work) {
+  const Gemms gemms = gemms_in(primitive);
+  if (gemms.multiplications == 0) return;
+  if (gemms.suits_tensor_cores) work.kind = Kind::kProduct;
+  work.flops = 2 * gemms.multiplications;
+  work.dtype = gemms.dtype;
+  work.allows_tf32 = gemms.allows_tf32;
+  constexpr int64_t kRowBytes = 16;
+  for (const int64_t size : gemms.row_sizes) {
+    if (size * size_of(gemms.dtype) % kRowBytes != 0)
+      work.awkward_size = std::max(work.awkward_size, size);
   }
-
-  Work& work_;
-  int64_t most_elements_;
-  int listed_reads_ = 0, listed_writes_ = 0;
-  std::set<std::pair<const void*, int64_t>> read_, written_;
-};
+}
 
 Kind kind_of(const prim::Map& map) {
   if (map.formula.program != &Program::identity()) return Kind::kOther;
@@ -102,8 +75,7 @@ Kind kind_of(const Other& /*primitive*/) {
 
 Work work_of(Primitive& primitive, Device device) {
   Work work{std::visit([](const auto& specific) { return kind_of(specific); }, primitive), device};
-  Traffic traffic(work, most_elements(primitive));
-  visit_fields(primitive, traffic);
+  count_transfers(primitive, work);
   count_gemms(primitive, work);
   return work;
 }

@@ -54,9 +54,6 @@ struct Work {
 
 Work work_of(Primitive& primitive, Device device);
 
-/// Fills in the kind, the FLOPs and the operands' type, if the primitive is a GEMM.
-void count_gemms(const Primitive& primitive, Work& work);
-
 /// As in "bfloat16 [8, 4] permuted, bfloat16 [4, 2] -> float32 [8, 2]".
 std::string describe_tensors(const Work& work);
 

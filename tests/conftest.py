@@ -8,6 +8,7 @@ from tests.support import DEVICES
 
 
 def pytest_configure():
+    os.environ["MEZZO_VERIFY_GRAPHS"] = "1"
     if os.environ.get("MEZZO_REQUIRE_GPU"):
         try:
             mezzo.cuda.synchronize()

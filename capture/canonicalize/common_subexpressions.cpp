@@ -1,3 +1,4 @@
+#include "mezzo/capture/graph/joining.h"
 #include "mezzo/capture/graph/passes.h"
 #include "mezzo/capture/loops/batched_forms.h"
 
@@ -47,11 +48,13 @@ void eliminate_common_subexpressions(StepGraph& graph) {
 
   std::vector<bool> is_dropped(graph.buffers.size());
   for (const auto& [work, positions] : equal_work) {
-    // Work that is done twice may be meant to be, as activation checkpointing's is.
-    const auto reads = [](const Use& use) { return !use.writes(); };
-    if (positions.size() < kLeastRepeats || std::ranges::none_of(graph.uses(positions[0]), reads))
-      continue;
+    if (std::ranges::all_of(graph.uses(positions[0]), &Use::writes)) continue;
     for (size_t position : std::span(positions).subspan(1)) {
+      // Work that is done again much later may be meant to be, as activation checkpointing's is.
+      // And two equal terms are better left to their two long sums.
+      const bool is_near_map =
+          position - positions[0] <= kFarthest && graph.as<prim::Map>(position) != nullptr;
+      if (positions.size() < kLeastRepeats && !is_near_map) continue;
       for (const Use& use : graph.uses(position))
         is_dropped[use.buffer] = is_dropped[use.buffer] || use.writes();
       graph.remove(position);

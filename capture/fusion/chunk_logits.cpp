@@ -11,7 +11,12 @@ namespace {
 constexpr int64_t kChunkBytes = 64 << 20;
 /// Each chunk reads and writes the weight's gradient. With this many rows for each input feature,
 /// that is a small part of its traffic.
-constexpr int64_t kRowsPerFeature = 2, kRowMultiple = 128;
+constexpr int64_t kRowsPerFeature = 4, kRowMultiple = 128;
+
+const prim::CrossEntropy* fused_loss_in(const Primitive& primitive) {
+  const auto* region = std::get_if<prim::Region>(&primitive);
+  return region != nullptr ? std::get_if<prim::CrossEntropy>(&region->anchor) : nullptr;
+}
 
 /// A large temporary matrix of which each row is made and used by itself.
 struct RowBuffer {
@@ -34,11 +39,10 @@ struct RowBuffer {
 class LossChain {
  public:
   LossChain(StepGraph& graph, size_t position) : graph_(graph) {
-    const auto& fused = std::get<prim::CrossEntropyAndMap>(graph.primitives[position]);
-    const prim::CrossEntropy& loss = fused.loss;
+    const prim::CrossEntropy& loss = *fused_loss_in(graph.primitives[position]);
     rows_ = loss.logits.size(0);
     std::set<size_t> users;
-    for (const Tensor& x : {loss.logits, fused.map.outputs[0]}) {
+    for (const Tensor& x : {loss.logits, graph.as<prim::Region>(position)->stored[0]}) {
       const size_t buffer = graph.buffer_of(x);
       if (graph.buffers[buffer].kept) return;
       buffers_.push_back({buffer, {rows_, x.stride(0)}});
@@ -46,10 +50,8 @@ class LossChain {
       users.insert(graph.readers(buffer).begin(), graph.readers(buffer).end());
       users.insert(graph.writers(buffer).begin(), graph.writers(buffer).end());
     }
-    const auto* layer =
-        std::get_if<prim::Matmul>(&graph.primitives[graph.writers(buffers_[0].buffer).empty()
-                                                        ? position
-                                                        : graph.writers(buffers_[0].buffer)[0]]);
+    const std::vector<size_t>& makers = graph.writers(loss.logits);
+    const auto* layer = makers.empty() ? nullptr : graph.as<prim::Matmul>(makers[0]);
     if (layer == nullptr) return;
 
     const int64_t least =
@@ -58,11 +60,10 @@ class LossChain {
     const int64_t chunks = rows_ / std::max<int64_t>(least, 1);
     if (chunks < 2) return;
     chunk_rows_ = round_up(ceil_div(rows_, chunks), kRowMultiple);
-    const auto is_another_loss = [&](size_t user) {
-      return user != position &&
-             std::holds_alternative<prim::CrossEntropyAndMap>(graph.primitives[user]);
+    const auto is_another_region = [&](size_t user) {
+      return user != position && graph.as<prim::Region>(user) != nullptr;
     };
-    if (chunk_rows_ < rows_ && std::ranges::none_of(users, is_another_loss) &&
+    if (chunk_rows_ < rows_ && std::ranges::none_of(users, is_another_region) &&
         std::ranges::all_of(
             users, [&](size_t user) { return divides(user); }) &&
         share_nothing_else(users))
@@ -141,8 +142,9 @@ class LossChain {
   bool divides(size_t position) const {
     const Primitive& primitive = graph_.primitives[position];
     if (const auto* map = std::get_if<prim::Map>(&primitive)) return divides(*map);
-    if (const auto* fused = std::get_if<prim::CrossEntropyAndMap>(&primitive))
-      return row_dim(fused->loss.logits) == 0 && divides(fused->map);
+    if (const auto* region = std::get_if<prim::Region>(&primitive))
+      return row_dim(region->subject()) == 0 &&
+             divides(prim::Map{region->epilogue, region->stored});
     if (const auto* sum = std::get_if<prim::Reduce>(&primitive)) {
       return sum->reduction == prim::Reduction::kSum && sum->shape.size() == 2 &&
              sum->shape[0] == rows_ && sum->outputs.size() == 1 &&
@@ -193,11 +195,13 @@ class LossChain {
   }
   void cut(Primitive& primitive) const {
     if (auto* map = std::get_if<prim::Map>(&primitive)) return cut(*map);
-    if (auto* fused = std::get_if<prim::CrossEntropyAndMap>(&primitive)) {
-      prim::CrossEntropy& loss = fused->loss;
-      for (Tensor* x : {&loss.logits, &loss.targets, &loss.losses, &loss.peaks, &loss.log_sums})
-        cut(*x, 0);
-      return cut(fused->map);
+    if (auto* region = std::get_if<prim::Region>(&primitive)) {
+      auto& loss = std::get<prim::CrossEntropy>(region->anchor);
+      for (Tensor* x : {&loss.logits, &loss.targets, &loss.losses, &loss.peaks, &loss.log_sums,
+                        &loss.spreads, region->stored.data()}) {
+        if (x->defined()) cut(*x, 0);
+      }
+      return cut(region->epilogue);
     }
     auto& gemm = std::get<prim::Matmul>(primitive);
     if (sums_over_rows(gemm)) {
@@ -220,17 +224,13 @@ class LossChain {
   Tensors parts_;
 };
 
-bool is_fused_loss(const Primitive& primitive) {
-  return std::holds_alternative<prim::CrossEntropyAndMap>(primitive);
-}
-
 }  // namespace
 
 void chunk_logits(StepGraph& graph) {
   std::vector<Group> chains;
   std::set<size_t> taken;
   for (size_t position = 0; position < graph.primitives.size(); ++position) {
-    if (!is_fused_loss(graph.primitives[position])) continue;
+    if (fused_loss_in(graph.primitives[position]) == nullptr) continue;
     const Group members = LossChain(graph, position).members;
     if (members.empty() ||
         std::ranges::any_of(members, [&](size_t member) { return taken.contains(member); }))
@@ -239,9 +239,11 @@ void chunk_logits(StepGraph& graph) {
     chains.push_back(members);
   }
   for (const Group& chain : bring_together(graph, chains)) {
-    LossChain(graph,
-              *std::ranges::find_if(
-                  chain, [&](size_t member) { return is_fused_loss(graph.primitives[member]); }))
+    LossChain(graph, *std::ranges::find_if(chain,
+                                           [&](size_t member) {
+                                             return fused_loss_in(graph.primitives[member]) !=
+                                                    nullptr;
+                                           }))
         .divide();
   }
 }

@@ -1,69 +1,48 @@
 #include "mezzo/capture/graph/joining.h"
 #include "mezzo/capture/graph/passes.h"
-#include "mezzo/core/views.h"
 
 namespace mezzo::capturing {
 namespace {
 
-/// `x` in the shape of a GEMM's result, if it has the same elements in the same order.
-std::optional<Tensor> as_result(const Tensor& x, const prim::Matmul& gemm) {
-  if (x.dtype() != gemm.out.dtype() || x.numel() != gemm.out.numel() || !x.is_contiguous())
-    return std::nullopt;
-  return views::reshape(x, gemm.out.shape());
-}
-
-/// The GEMM that leaves in the map's output what the map would, if one does. A 16-bit result is
-/// rounded before anything is added to it, which a GEMM cannot repeat.
-std::optional<Primitive> folded(const prim::Matmul& gemm, const prim::Map& map) {
-  const Operands& operands = map.formula.operands;
-  const std::optional<Tensor> target =
-      map.outputs.size() == 1 ? as_result(map.outputs[0], gemm) : std::nullopt;
-  const auto is_result = [&](const Operand& read) {
-    return read.is_tensor() && read.tensor.storage() == gemm.out.storage() &&
-           read.tensor.shape() == map.outputs[0].shape() && as_result(read.tensor, gemm);
-  };
-  const auto result = std::ranges::find_if(operands, is_result);
-  if (!target || result == operands.end() || map.formula.compute != compute_type(gemm.out.dtype()))
-    return std::nullopt;
-  prim::Matmul moved = gemm;
-  moved.out = *target;
-  if (prim::RectifiedMatmul rectified{moved};
-      map.formula.program == rectified.rectification().formula.program)
-    return rectified;
-
-  if (map.formula.program != &program_of([](Expr a, Expr b) { return a + b; }) ||
-      is_half(gemm.out.dtype()))
-    return std::nullopt;
-  const Operand& other = operands[result == operands.begin() ? 1 : 0];
-  const Tensor& added = other.tensor;
-  if (!other.is_tensor() || added.storage() == gemm.out.storage()) return std::nullopt;
-  if (same_elements(added, map.outputs[0])) {
-    moved.accumulate = true;
-    return moved;
-  }
-  const Shape columns{gemm.out.size(-1)};
-  if (gemm.bias.defined() || added.shape() != columns || map.outputs[0].size(-1) != columns[0] ||
-      !added.is_contiguous() || added.dtype() != gemm.out.dtype() ||
-      added.storage() == target->storage())
-    return std::nullopt;
-  moved.bias = added;
-  return moved;
+/// The GEMM that leaves in the map's output what the map would, if that only adds to its result.
+std::optional<prim::Matmul> with_addition(prim::Matmul gemm, const prim::Map& map) {
+  const Operands& terms = map.formula.operands;
+  if (!computes(map.formula, kAddition) || !terms[0].is_tensor() || !terms[1].is_tensor())
+    return {};
+  const bool comes_first = terms[0].tensor.storage() == gemm.out.storage();
+  const Tensor &result = terms[comes_first ? 0 : 1].tensor,
+               &added = terms[comes_first ? 1 : 0].tensor, &sum = map.outputs[0];
+  if (result.shape() != sum.shape() || added.storage() == result.storage() ||
+      added.dtype() != result.dtype() || sum.dtype() != result.dtype())
+    return {};
+  const std::optional<Tensor> target = relocated(gemm.out, result, sum);
+  if (!target || !target->is_contiguous() || sum.numel() != target->numel()) return {};
+  gemm.accumulate = same_elements(added, sum);
+  const bool is_bias = !gemm.bias.defined() && added.shape() == Shape{gemm.out.size(-1)} &&
+                       added.is_contiguous() && sum.is_contiguous() &&
+                       added.numel() == sum.size(-1) && added.storage() != sum.storage();
+  if (!gemm.accumulate && !is_bias) return {};
+  if (!gemm.accumulate) gemm.bias = added;
+  gemm.out = *target;
+  return gemm;
 }
 
 }  // namespace
 
 void fold_into_gemms(StepGraph& graph) {
-  // In order, so that a GEMM that has taken in its bias can take in a ReLU too.
   for (size_t position = 0; position < graph.primitives.size(); ++position) {
-    const auto* gemm = std::get_if<prim::Matmul>(&graph.primitives[position]);
-    if (gemm == nullptr || gemm->accumulate || !gemm->out.is_contiguous()) continue;
-    const std::optional<size_t> reader = sole_map_after(graph, position, gemm->out);
-    if (!reader) continue;
-    std::optional<Primitive> both = folded(*gemm, std::get<prim::Map>(graph.primitives[*reader]));
-    if (!both) continue;
-    both->origin = graph.primitives[position].origin;
-    graph.remove(position);
-    graph.replace(*reader, std::move(*both));
+    // A 16-bit result is rounded before anything is added to it, which a GEMM cannot repeat.
+    const auto* gemm = graph.as<prim::Matmul>(position);
+    if (gemm == nullptr || gemm->accumulate || is_half(gemm->out.dtype()) ||
+        graph.maker_of(gemm->out) != position || graph.readers(gemm->out).size() != 1)
+      continue;
+    const size_t reader = graph.readers(gemm->out)[0];
+    const auto* map = graph.as<prim::Map>(reader);
+    if (map == nullptr || reader - position > kFarthest ||
+        !graph.inputs_last_until(position, reader))
+      continue;
+    if (std::optional<prim::Matmul> both = with_addition(*gemm, *map))
+      graph.merge(position, reader, std::move(*both));
   }
 }
 

@@ -68,7 +68,10 @@ std::optional<prim::MapEach> paired(const prim::MapEach& scaling, prim::MapEach 
       if (!both) return std::nullopt;
       second = std::move(*both);
     } else {
-      std::optional<Formula> both = reading_through(*first, second.formula);
+      std::optional<Formula> both =
+          reads_in_step(second.formula, first->outputs)
+              ? reading_through(*first, second.formula, second.outputs[0].shape())
+              : std::nullopt;
       if (!both) return std::nullopt;
       second.formula = std::move(*both);
     }

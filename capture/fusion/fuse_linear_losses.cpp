@@ -33,23 +33,19 @@ class LinearLossParts {
     if (dinput_at_) {
       const auto gemm = [](Expr slope, Expr dloss) { return slope * dloss; };
       graph_.replace(*dinput_at_, prim::Map{formula(gemm, slopes, dlosses),
-                                            {as<prim::Matmul>(*dinput_at_)->out}});
+                                            {graph_.as<prim::Matmul>(*dinput_at_)->out}});
     }
     if (dweight_at_) fuse_parameter_gradients(*dweight_at_, views::select(dlosses, 1, 0));
   }
 
  private:
-  template <class Kind>
-  const Kind* as(size_t position) const {
-    return std::get_if<Kind>(&graph_.primitives[position]);
-  }
   Tensor temporary(const Shape& shape) {
     return graph_.temporary(shape, kFloat32, loss_.logits.device());
   }
 
   bool find_layer() {
     const std::vector<size_t>& writers = graph_.writers(graph_.buffer_of(loss_.logits));
-    const auto* layer = writers.size() == 1 ? as<prim::Matmul>(writers[0]) : nullptr;
+    const auto* layer = writers.size() == 1 ? graph_.as<prim::Matmul>(writers[0]) : nullptr;
     if (layer == nullptr || layer->accumulate || layer->out.dim() != 2 ||
         !is_half(layer->out.dtype()) || !graph_.is_whole_temporary(layer->out) ||
         layer->a.size(1) == 0 || layer->a.size(1) > prim::LinearLossInputs::kMostWidth)
@@ -67,7 +63,7 @@ class LinearLossParts {
 
   bool find_gradient() {
     const std::vector<size_t>& readers = graph_.readers(graph_.buffer_of(loss_.logits));
-    const auto* map = readers.size() == 2 ? as<prim::Map>(readers[1]) : nullptr;
+    const auto* map = readers.size() == 2 ? graph_.as<prim::Map>(readers[1]) : nullptr;
     if (map == nullptr || map->formula.compute != kFloat32) return false;
     gradient_at_ = readers[1];
     for (const Tensor& statistic : {loss_.peaks, loss_.log_sums}) {
@@ -76,7 +72,7 @@ class LinearLossParts {
         return false;
     }
     dlosses_ = gradient_of_rows(loss_, *map);
-    const Tensor &stored = map->outputs[0], &logits = as<prim::Matmul>(layer_at_)->out;
+    const Tensor &stored = map->outputs[0], &logits = graph_.as<prim::Matmul>(layer_at_)->out;
     if (!dlosses_ || stored.dtype() != logits.dtype() || stored.layout() != loss_.logits.layout())
       return false;
     gradient_ = stored.alias(logits.layout());
@@ -89,7 +85,7 @@ class LinearLossParts {
     std::erase(margins_, gradient_at_);
     const int64_t extra = gradient_.size(1) - inputs_.classes;
     if (extra == 0) return margins_.empty();
-    const auto* fill = margins_.size() == 1 ? as<prim::Map>(margins_[0]) : nullptr;
+    const auto* fill = margins_.size() == 1 ? graph_.as<prim::Map>(margins_[0]) : nullptr;
     return fill != nullptr && writes_zeros(*fill) &&
            same_elements(fill->outputs[0], views::slice(gradient_, 1, inputs_.classes, extra));
   }
@@ -101,12 +97,12 @@ class LinearLossParts {
 
   bool find_uses_of_gradient() {
     for (const size_t reader : graph_.readers(graph_.buffer_of(gradient_))) {
-      const auto* gemm = as<prim::Matmul>(reader);
+      const auto* gemm = graph_.as<prim::Matmul>(reader);
       const auto multiplies = [&](const Tensor& a, const Tensor& b) {
         return gemm != nullptr && !gemm->bias.defined() && same_elements(gemm->a, a) &&
                same_elements(gemm->b, b);
       };
-      const auto* sum = as<prim::Reduce>(reader);
+      const auto* sum = graph_.as<prim::Reduce>(reader);
       if (!dinput_at_ && multiplies(gradient_, inputs_.weight) && !gemm->accumulate) {
         dinput_at_ = reader;
       } else if (!dweight_at_ && multiplies(views::transposed(gradient_), inputs_.input)) {
@@ -123,10 +119,10 @@ class LinearLossParts {
   }
 
   void fuse_parameter_gradients(size_t position, const Tensor& dlosses) {
-    const prim::Matmul gemm = *as<prim::Matmul>(position);
+    const prim::Matmul gemm = *graph_.as<prim::Matmul>(position);
     prim::LinearLossBackward backward{inputs_, loss_.log_sums, dlosses, gemm.out};
     if (dbias_at_) {
-      const Tensors outputs = as<prim::Reduce>(*dbias_at_)->outputs;
+      const Tensors outputs = graph_.as<prim::Reduce>(*dbias_at_)->outputs;
       backward.dbias = temporary(outputs[0].shape());
       graph_.replace(*dbias_at_, prim::Map{value_of(backward.dbias), outputs});
     }
@@ -156,7 +152,9 @@ class LinearLossParts {
 void fuse_linear_losses(StepGraph& graph) {
   for (size_t position = 0; position < graph.primitives.size(); ++position) {
     const auto* loss = std::get_if<prim::CrossEntropy>(&graph.primitives[position]);
-    if (loss == nullptr || !backend(loss->logits.device()).runs_linear_losses()) continue;
+    if (loss == nullptr || loss->spreads.defined() ||
+        !backend(loss->logits.device()).runs_linear_losses())
+      continue;
     if (LinearLossParts parts(graph, position); parts.find()) parts.fuse();
   }
 }

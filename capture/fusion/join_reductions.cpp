@@ -1,8 +1,7 @@
-
-
 #include "mezzo/capture/fusion/map_reduces.h"
 #include "mezzo/capture/graph/joining.h"
 #include "mezzo/capture/graph/passes.h"
+#include "mezzo/core/views.h"
 
 namespace mezzo::capturing {
 namespace {
@@ -10,8 +9,6 @@ namespace {
 using prim::MapReduce;
 
 constexpr size_t kMostResults = 6, kMostHostsToTry = 4;
-/// A map that runs earlier holds its memory for longer.
-constexpr size_t kFarthestForAMap = 16;
 
 Layout loop_of(const MapReduce& work) {
   const Shape& shape = work.reduce.shape;
@@ -22,6 +19,11 @@ const Tensor* find_storage(const Tensors& tensors, const Tensor& x) {
   if (!x.defined()) return nullptr;
   const auto found = std::ranges::find(tensors, x.storage(), &Tensor::storage);
   return found != tensors.end() ? &*found : nullptr;
+}
+
+bool reads_each_element(const Operand& read, const Tensor& written) {
+  return read.is_tensor() && read.tensor.numel() == written.numel() &&
+         same_places(views::expand(read.tensor, written.shape()), written);
 }
 
 /// `is_needed` tells whether anything else still reads a tensor that the host stores.
@@ -93,7 +95,7 @@ void join_earlier_work(StepGraph& graph, size_t position, const MapReduce& guest
     return graph.buffers[buffer].kept || graph.readers(buffer) != std::vector{position};
   };
   for (const size_t place : hosts_for(graph, position, guest)) {
-    if (!has_totals(guest) && position - place > kFarthestForAMap) continue;
+    if (!has_totals(guest) && position - place > kFarthest) continue;
     const std::optional<MapReduce> host = as_joinable(graph.primitives[place]);
     if (!host || !graph.can_join(position, place)) continue;
     const std::optional<MapReduce> moved = reshaped(guest, loop_of(*host));

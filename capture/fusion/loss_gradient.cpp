@@ -1,7 +1,5 @@
 #include "mezzo/capture/fusion/loss_gradient.h"
 
-#include <map>
-
 #include "mezzo/capture/graph/joining.h"
 #include "mezzo/core/views.h"
 
@@ -10,24 +8,6 @@ namespace {
 
 /// The arguments of CrossEntropy::kGradient.
 enum GradientRole : uint8_t { kLogit, kPeak, kLogSum, kColumn, kTarget, kIgnored, kOfRow };
-
-/// Finds the instruction that stands for each input of `pattern`.
-struct PatternMatch {
-  const Program &pattern, &program;
-  std::map<int, int> instruction_of;
-
-  bool holds(int wanted_at, int found_at) {
-    const Program::Instruction &wanted = pattern.code()[wanted_at],
-                               &found = program.code()[found_at];
-    if (wanted.opcode == Opcode::kInput)
-      return instruction_of.try_emplace(wanted.arguments[0], found_at).first->second == found_at;
-    if (wanted.opcode != found.opcode || wanted.constant != found.constant) return false;
-    for (int k = 0; k < arity(wanted.opcode); ++k) {
-      if (!holds(wanted.arguments[k], found.arguments[k])) return false;
-    }
-    return true;
-  }
-};
 
 /// Inlined copies leave roundings of what is, or will be, stored in `dtype` anyway.
 int before_rounding(const Program& program, int at, DType dtype) {
@@ -38,8 +18,7 @@ int before_rounding(const Program& program, int at, DType dtype) {
 }
 
 bool is_read_by_row(const Operand& read, const Tensor& of_rows) {
-  return read.is_tensor() && read.tensor.shape() == Shape{of_rows.numel(), 1} &&
-         same_elements(views::select(read.tensor, 1, 0), of_rows);
+  return read.is_tensor() && same_places(read.tensor, views::unsqueeze(of_rows, 1));
 }
 
 bool is_same_along_rows(const Operand& read) {
@@ -50,15 +29,14 @@ bool is_same_along_rows(const Operand& read) {
 }  // namespace
 
 std::optional<Formula> gradient_of_rows(const prim::CrossEntropy& loss, const prim::Map& map) {
-  const Program &pattern = program_of(prim::CrossEntropy::kGradient),
-                &program = *map.formula.program;
-  PatternMatch match{pattern, program};
-  if (map.outputs.size() != 1 || map.outputs[0].shape() != loss.logits.shape() ||
-      !match.holds(pattern.results()[0],
-                   before_rounding(program, program.results()[0], map.outputs[0].dtype())))
+  const Program& program = *map.formula.program;
+  const std::optional<std::map<int, int>> match =
+      matched(program_of(prim::CrossEntropy::kGradient), program,
+              before_rounding(program, program.results()[0], map.outputs[0].dtype()));
+  if (map.outputs.size() != 1 || map.outputs[0].shape() != loss.logits.shape() || !match)
     return std::nullopt;
 
-  std::map<int, int>& at = match.instruction_of;
+  std::map<int, int> at = *match;
   at[kLogit] = before_rounding(program, at[kLogit], loss.logits.dtype());
   Operands read;
   for (const int role : {kLogit, kPeak, kLogSum, kColumn, kTarget, kIgnored}) {

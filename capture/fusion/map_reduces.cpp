@@ -1,8 +1,7 @@
 #include "mezzo/capture/fusion/map_reduces.h"
 
-#include <numeric>
-
 #include "mezzo/core/views.h"
+#include "mezzo/lowering/relocation.h"
 
 namespace mezzo::capturing {
 
@@ -17,47 +16,28 @@ std::optional<MapReduce> as_joinable(const Primitive& primitive) {
   return fused != nullptr && fused->finish.outputs.empty() ? std::optional(*fused) : std::nullopt;
 }
 
-std::optional<MapReduce> reshaped(MapReduce work, const Layout& model) {
-  const Shape old_shape = std::exchange(work.reduce.shape, model.shape);
-  if (old_shape == model.shape) return work;
-  Shape order = model.shape, in_memory = order, inverse = order;
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](int64_t d) { return model.strides[d]; });
-  for (int d = 0; d < order.size(); ++d) {
-    in_memory[d] = model.shape[order[d]];
-    inverse[order[d]] = d;
-  }
-
-  bool possible = old_shape.numel() == in_memory.numel() && in_memory.numel() > 0;
-  const auto review = [&](Tensor& x) {
-    const std::optional<Tensor> view =
-        possible ? views::try_reshape(views::expand(x, old_shape), in_memory) : std::nullopt;
-    possible = view.has_value();
-    if (!view) return;
-    Shape sizes = in_memory;
-    for (int d = 0; d < sizes.size(); ++d) sizes[d] = view->stride(d) == 0 ? 1 : sizes[d];
-    x = views::permute(views::corner(*view, sizes), inverse);
+std::optional<MapReduce> reshaped(MapReduce work, const Layout& from, const Layout& view) {
+  bool possible = !from.repeats_elements() && relocated(view, from, {}).has_value();
+  const auto review = [&](Operand x) {
+    if (x.is_tensor()) x = unexpanded(views::expand(x.tensor, from.shape));
+    const std::optional<Operand> seen = possible ? seen_through(x, from, view) : std::nullopt;
+    possible = seen.has_value();
+    return seen.value_or(x);
   };
-  for (Operand& operand : work.reduce.formula.operands) {
-    possible &= operand.kind != Operand::Kind::kCoordinate &&
-                (operand.kind != Operand::Kind::kRandom || std::ranges::is_sorted(order));
-    if (operand.is_tensor()) review(operand.tensor);
+  for (Operand& operand : work.reduce.formula.operands) operand = review(operand);
+  for (Tensors* outputs : {&work.stored, &work.reduce.outputs}) {
+    for (Tensor& output : *outputs) output = review(output).tensor;
   }
-  for (Tensors* outputs : {&work.stored, &work.reduce.outputs})
-    std::ranges::for_each(*outputs, review);
+  work.reduce.shape = view.shape;
   return possible ? std::optional(std::move(work)) : std::nullopt;
 }
 
-bool reads_each_element(const Operand& read, const Tensor& written) {
-  const Tensor& x = read.tensor;
-  if (!read.is_tensor() || x.dtype() != written.dtype() || x.numel() != written.numel() ||
-      x.layout().offset != written.layout().offset)
-    return false;
-  const Shape strides = views::broadcast_strides(x.layout(), written.shape());
-  for (int d = 0; d < written.dim(); ++d) {
-    if (written.size(d) > 1 && strides[d] != written.stride(d)) return false;
-  }
-  return true;
+std::optional<MapReduce> reshaped(MapReduce work, const Layout& model) {
+  const Shape shape = work.reduce.shape;
+  if (shape == model.shape) return work;
+  if (shape.numel() != model.shape.numel()) return std::nullopt;
+  return reshaped(std::move(work), {shape, contiguous_strides(shape)},
+                  {model.shape, strides_like(model.shape, model.strides)});
 }
 
 }  // namespace mezzo::capturing

@@ -10,12 +10,11 @@ inline bool has_totals(const prim::MapReduce& work) { return !work.reduce.output
 /// A map is seen as work with no totals. Nothing for work that can take no more.
 std::optional<prim::MapReduce> as_joinable(const Primitive& primitive);
 
-/// The same work as a loop over the shape of `model`, if all its tensors can be viewed so. Its
-/// elements keep their order, which becomes that of `model` in memory.
+/// The same work, whose loop is over the elements of `from`, as a loop over those of `view`, if all
+/// its tensors can be seen so. They then have its rank.
+std::optional<prim::MapReduce> reshaped(prim::MapReduce work, const Layout& from,
+                                        const Layout& view);
+/// Likewise, with the elements in their old order, which becomes that of `model` in memory.
 std::optional<prim::MapReduce> reshaped(prim::MapReduce work, const Layout& model);
-
-/// Whether a loop over the shape of `written` finds each of its elements in its own place in
-/// `read`.
-bool reads_each_element(const Operand& read, const Tensor& written);
 
 }  // namespace mezzo::capturing

@@ -2,6 +2,7 @@
 
 #include "mezzo/capture/graph/explanation.h"
 #include "mezzo/capture/graph/passes.h"
+#include "mezzo/capture/graph/verifier.h"
 #include "mezzo/capture/schedule/arena.h"
 #include "mezzo/capture/schedule/warm_up.h"
 
@@ -10,14 +11,24 @@ namespace {
 
 constexpr const char* kBranchesName = "branches";
 
-void optimize(StepGraph& graph, const std::set<std::string>& disabled_passes, Device device) {
+/// Returns the names of the passes that changed something.
+std::set<std::string> optimize(StepGraph& graph, const std::set<std::string>& disabled_passes,
+                               Device device) {
   const auto known_problems = device.is_cpu() ? decltype(problems_of(graph))() : problems_of(graph);
+  static const bool verifies = std::getenv("MEZZO_VERIFY_GRAPHS") != nullptr;
+  const std::optional<StepGraph> recorded = verifies ? std::optional(graph) : std::nullopt;
+  std::set<std::string> applied;
   for (const Pass& pass : kPasses) {
     if (disabled_passes.contains(pass.name)) continue;
+    const size_t edits = graph.edits();
     pass.run(graph);
     graph.close_gaps();
+    if (graph.edits() == edits) continue;
+    applied.insert(pass.name);
+    if (recorded) verify(graph, *recorded, pass.name);
   }
   if (!device.is_cpu()) warm_up_new_work(graph, known_problems, device);
+  return applied;
 }
 
 struct Plan {
@@ -60,14 +71,17 @@ Compilation compile(StepGraph graph, const std::shared_ptr<Arena>& arena,
                     const std::set<std::string>& disabled) {
   const Device device = arena->device();
   const size_t recorded = graph.primitives.size();
-  optimize(graph, disabled, device);
+  const std::set<std::string> applied = optimize(graph, disabled, device);
   const Plan plan = plan_step(graph, !device.is_cpu() && !disabled.contains(kBranchesName));
   graph.reorder(plan.timeline.order);
 
   Compilation compilation;
   const std::string listing = explain(graph, recorded, plan.memory, plan.timeline.branches);
   compilation.executable = prepare_in(arena, std::move(graph), plan.timeline.branches, plan.memory);
-  compilation.explanation = concat(compilation.executable->launches(), " launches for ", listing);
+  compilation.explanation = concat(compilation.executable->launches(), " launches for ", listing,
+                                   "Passes that changed it:");
+  for (const std::string& name : applied) compilation.explanation += ' ' + name;
+  compilation.explanation += '\n';
   return compilation;
 }
 

@@ -24,12 +24,9 @@ std::string arithmetic_of(const Primitive& primitive) {
   if (const auto* reduce = std::get_if<prim::Reduce>(&primitive)) return steps_of(reduce->formula);
   if (const auto* fused = std::get_if<prim::MapReduce>(&primitive))
     return steps_of(fused->reduce.formula);
-  if (const auto* gemm = std::get_if<prim::MatmulAndMap>(&primitive))
-    return steps_of(gemm->formula);
+  if (const auto* region = std::get_if<prim::Region>(&primitive)) return steps_of(region->epilogue);
   if (const auto* rows = std::get_if<prim::RowPasses>(&primitive))
     return steps_of(rows->map.formula);
-  if (const auto* loss = std::get_if<prim::CrossEntropyAndMap>(&primitive))
-    return steps_of(loss->map.formula);
   const auto* each = std::get_if<prim::MapEach>(&primitive);
   return each != nullptr && !each->maps.empty() ? steps_of(each->maps[0].formula) : "";
 }

@@ -1,5 +1,7 @@
 #include "mezzo/capture/graph/joining.h"
 
+#include "mezzo/core/views.h"
+
 namespace mezzo::capturing {
 namespace {
 
@@ -9,24 +11,16 @@ std::vector<Expr> results_in(FormulaJoiner& joiner, const Formula& formula) {
   return results_of(formula, [&](const Operand& operand) { return joiner.input(operand); });
 }
 
-/// The results of `later`, where `values` stand for what it reads of `outputs`.
-std::optional<std::vector<Expr>> results_after(FormulaJoiner& joiner, const Formula& later,
-                                               const Tensors& outputs,
-                                               const std::vector<Expr>& values) {
-  bool possible = true;
-  std::vector<Expr> results = results_of(later, [&](const Operand& read) {
-    for (size_t i = 0; read.tensor.defined() && i < outputs.size(); ++i) {
-      if (read.tensor.storage() != outputs[i].storage()) continue;
-      const std::optional<Expr> stored = as_stored(values[i], outputs[i].dtype(), later.compute);
-      if (stored && read.is_tensor() && same_elements(read.tensor, outputs[i])) return *stored;
-      possible = false;
-    }
-    return joiner.input(read);
-  });
-  return possible ? std::optional(std::move(results)) : std::nullopt;
-}
-
 }  // namespace
+
+bool reads_in_step(const Formula& formula, const Tensors& outputs) {
+  return std::ranges::all_of(formula.operands, [&](const Operand& read) {
+    return std::ranges::all_of(outputs, [&](const Tensor& x) {
+      return !read.tensor.defined() || read.tensor.storage() != x.storage() ||
+             same_places(read.tensor, x);
+    });
+  });
+}
 
 const Tensor* copied_by(const prim::Map& map) {
   if (map.formula.program != &Program::identity()) return nullptr;
@@ -52,18 +46,6 @@ const Tensor* rows_summed_by(const prim::Reduce& reduce) {
   return is_plain ? &rows.tensor : nullptr;
 }
 
-std::optional<size_t> sole_map_after(const StepGraph& graph, size_t position,
-                                     const Tensor& result) {
-  const size_t buffer = graph.buffer_of(result);
-  if (!graph.is_whole_temporary(result) || graph.writers(buffer).size() != 1 ||
-      graph.readers(buffer).size() != 1)
-    return std::nullopt;
-  const size_t reader = graph.readers(buffer)[0];
-  const bool can_wait = is_one_of<prim::Map>(graph.primitives[reader]) &&
-                        reader - position <= kFarthest && graph.inputs_last_until(position, reader);
-  return can_wait ? std::optional(reader) : std::nullopt;
-}
-
 const Formula* formula_of(const Primitive& primitive) {
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return &map->formula;
   const auto* reduce = std::get_if<prim::Reduce>(&primitive);
@@ -71,10 +53,8 @@ const Formula* formula_of(const Primitive& primitive) {
 }
 
 Expr FormulaJoiner::input(const Operand& operand) {
-  // Numbers are never shared, or the kernel would depend on which of them happen to be equal.
-  const auto found = std::find_if(operands_.begin(), operands_.end(), [&](const Operand& known) {
-    return operand.kind != Operand::Kind::kScalar && same_operand(known, operand);
-  });
+  const auto found = std::ranges::find_if(
+      operands_, [&](const Operand& known) { return same_operand(known, operand); });
   const auto position = static_cast<int>(found - operands_.begin());
   if (found == operands_.end()) operands_.push_back(operand);
   return Expr::input(position);
@@ -114,19 +94,40 @@ std::optional<prim::Map> joined(const prim::Map& first, const prim::Map& second)
 
   FormulaJoiner joiner(first.formula.compute);
   std::vector<Expr> results = results_in(joiner, first.formula);
-  const auto later = results_after(joiner, second.formula, first.outputs, results);
+  const std::optional<Formula> later =
+      reads_in_step(second.formula, first.outputs)
+          ? reading_through(first, second.formula, outputs[0].shape())
+          : std::nullopt;
   if (!later) return std::nullopt;
-  results.insert(results.end(), later->begin(), later->end());
+  std::ranges::move(results_in(joiner, *later), std::back_inserter(results));
   std::optional<Formula> formula = joiner.finish(results);
   if (!formula) return std::nullopt;
   return prim::Map{std::move(*formula), std::move(outputs)};
 }
 
-std::optional<Formula> reading_through(const prim::Map& map, const Formula& later) {
-  if (later.compute != map.formula.compute) return std::nullopt;
+std::optional<Formula> reading_through(const prim::Map& map, const Formula& later,
+                                       const Shape& shape) {
   FormulaJoiner joiner(later.compute);
-  const auto results = results_after(joiner, later, map.outputs, results_in(joiner, map.formula));
-  return results ? joiner.finish(*results) : std::nullopt;
+  bool possible = later.compute == map.formula.compute;
+  const std::vector<Expr> results = results_of(later, [&](const Operand& read) {
+    const auto output = std::ranges::find_if(map.outputs, [&](const Tensor& x) {
+      return read.tensor.defined() && read.tensor.storage() == x.storage();
+    });
+    if (output == map.outputs.end()) return joiner.input(read);
+    possible &= read.is_tensor() && read.tensor.dtype() == output->dtype();
+    if (!possible) return Expr(0);
+    const Layout view = views::expand(read.tensor, shape).layout();
+    possible &= view == output->layout() || relocated(view, output->layout(), {});
+    const Expr value = results_of(map.formula, [&](const Operand& operand) {
+      const std::optional<Operand> moved = seen_through(operand, output->layout(), view);
+      possible &= moved.has_value();
+      return joiner.input(moved.value_or(Operand()));
+    })[output - map.outputs.begin()];
+    const std::optional<Expr> stored = as_stored(value, output->dtype(), later.compute);
+    possible &= stored.has_value();
+    return stored.value_or(value);
+  });
+  return possible ? joiner.finish(results) : std::nullopt;
 }
 
 prim::Map without_unread_outputs(const StepGraph& graph, const prim::Map& map) {

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "mezzo/capture/graph/step_graph.h"
+#include "mezzo/lowering/relocation.h"
 #include "mezzo/lowering/substitution.h"
 
 /// What the passes that fuse formulas share.
@@ -11,6 +12,15 @@ namespace mezzo::capturing {
 /// How many primitives one may pass to join another. Its operands stay in memory all that way.
 constexpr size_t kFarthest = 16;
 
+inline constexpr auto kAddition = [](Expr a, Expr b) { return a + b; };
+bool computes(const Formula& formula, const auto& function) {
+  return formula.program == &program_of(function);
+}
+/// Whether all that it does is to run its maps.
+inline bool is_plain(const prim::MapEach& each) {
+  return !each.unless.defined() && !each.total.defined() && !each.first_unless.defined();
+}
+
 /// What a map copies without changing it, if that is all that it does.
 const Tensor* copied_by(const prim::Map& map);
 bool writes_zeros(const prim::Map& map);
@@ -18,9 +28,8 @@ bool writes_zeros(const prim::Map& map);
 /// dimension, and any before the last two make a stack.
 const Tensor* rows_summed_by(const prim::Reduce& reduce);
 
-/// The position of the map that alone reads `result`, a temporary that only the work at `position`
-/// writes, if that work can wait until then.
-std::optional<size_t> sole_map_after(const StepGraph& graph, size_t position, const Tensor& result);
+/// Whether all that `formula` reads of `outputs` is each element's own.
+bool reads_in_step(const Formula& formula, const Tensors& outputs);
 
 /// That of a map or a reduction; null for other primitives.
 const Formula* formula_of(const Primitive& primitive);
@@ -51,8 +60,9 @@ std::optional<Expr> as_stored(const Expr& value, DType dtype, DType compute);
 /// One map that stores what both do, if the second reads the first's results element for element.
 std::optional<prim::Map> joined(const prim::Map& first, const prim::Map& second);
 
-/// `later`, working out for itself what it reads of the map's outputs, element for element.
-std::optional<Formula> reading_through(const prim::Map& map, const Formula& later);
+/// `later`, a formula over `shape`, working out for itself what it reads of the map's outputs.
+std::optional<Formula> reading_through(const prim::Map& map, const Formula& later,
+                                       const Shape& shape);
 
 /// Leaves out the temporaries that nothing reads, unless that would leave nothing.
 prim::Map without_unread_outputs(const StepGraph& graph, const prim::Map& map);

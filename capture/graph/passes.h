@@ -11,8 +11,22 @@ void remove_dead_code(StepGraph& graph);
 /// Gives each map that overwrites a whole temporary a buffer of its own, so that in-place work
 /// fuses like any other. The memory plan puts what is left in place again.
 void rename_writes(StepGraph& graph);
-/// Does work only once that a loop repeats on the same inputs, such as casting what it attends to.
+/// Does work only once that is repeated on the same inputs, in a loop or close by, such as a cast.
 void eliminate_common_subexpressions(StepGraph& graph);
+/// Makes fused attention of two batched GEMMs with a scale, masks, a softmax and dropout between
+/// them, and likewise of their gradients, if nothing else sees the scores or the weights.
+void recognize_attention(StepGraph& graph);
+/// Makes a cross-entropy of a log-softmax from which one class in each row is picked.
+void recognize_losses(StepGraph& graph);
+/// Lets the readers of a copy read its original, where they run as well on that.
+void skip_copies(StepGraph& graph);
+/// That, and then lets what is only made to be copied, stacked or cast be made in its target.
+void choose_layouts(StepGraph& graph);
+/// Picks or reorders the rows on the narrow side of a GEMM, in place of those on the wide side. So
+/// logits that are sliced or stacked are made where the loss wants them, and likewise backwards.
+void move_row_copies(StepGraph& graph);
+/// Makes one GEMM of the 16-bit layers on one input, and one of the terms of that input's gradient.
+void merge_sibling_gemms(StepGraph& graph);
 /// Makes one call of a recurrent stack that is called step by step on inputs known in advance.
 void join_steps(StepGraph& graph);
 /// Makes the alike terms of a long sum in one go. So a weight that is used at every time step gets
@@ -23,6 +37,12 @@ void batch_repeats(StepGraph& graph);
 /// Moves a map into all the maps and reductions that read it, so that its result is never stored.
 /// With several readers, that recomputes it, where it reads no more memory than its result takes.
 void inline_maps(StepGraph& graph);
+/// Likewise for a few maps that make the parts of a concatenation, as in a rotary embedding. Its
+/// one reader becomes a map for each part.
+void inline_parts(StepGraph& graph);
+/// Gives a 16-bit GELU that is spelt out with `erf`, and its gradient, the formulas of the fused
+/// one.
+void recognize_gelus(StepGraph& graph);
 /// Joins a map whose result must be stored with the next one that reads it.
 void merge_maps(StepGraph& graph);
 /// Lets an average pool read zeros beyond its input, in place of a padded copy, and its backward
@@ -35,32 +55,28 @@ void recompute_operands(StepGraph& graph);
 void batch_tall_gemms(StepGraph& graph);
 /// Moves a reduction into the kernel that makes or reads its data, and a map of its totals with it.
 void join_reductions(StepGraph& graph);
-/// Moves a bias, a ReLU or the sum with an earlier gradient into the GEMM that it follows.
+/// Moves a bias or the sum with an earlier gradient into the GEMM that it follows.
 void fold_into_gemms(StepGraph& graph);
 /// Scatters a few entries straight into the tensor to which they are then added, as an embedding's
 /// gradient is to that of a tied output layer, in place of a table of zeros.
 void fold_into_scatters(StepGraph& graph);
-/// Moves the maps on either side of a softmax or a layer norm into it, such as a residual sum and
-/// dropout, and the sums over its rows that give a bias's gradient.
+/// Makes one kernel of totals along rows and the maps on either side, as in a norm that is spelt
+/// out, or a fused one with a residual sum and dropout. Sums over all the rows join it too.
 void fuse_rows(StepGraph& graph);
 /// Never stores the many logits of a narrow 16-bit layer that only a cross-entropy reads: to work
 /// them out again is quicker.
 void fuse_linear_losses(StepGraph& graph);
-/// Works out the gradient of a cross-entropy along with it, where that does not depend on the loss.
-void fuse_losses(StepGraph& graph);
+/// Makes a map the epilogue of the GEMM, convolution, pool or loss whose result it reads, if the
+/// backend takes that region. A GEMM's general epilogue waits for the second of these, as a map
+/// gains more from any other kernel that can take it.
+void form_regions(StepGraph& graph);
+void form_last_regions(StepGraph& graph);
 /// Runs a linear layer, its fused loss and its gradients on some rows at a time, so that large
 /// logits never exist whole.
 void chunk_logits(StepGraph& graph);
-/// Makes the one map that reads a convolution its epilogue, where that saves a pass over memory.
-void fold_into_convolutions(StepGraph& graph);
-/// Likewise for an average over short windows of stride 1.
-void fold_into_pools(StepGraph& graph);
 /// Makes one primitive of attention with a single query, written as a GEMM, a softmax and a
 /// GEMM, and likewise of its gradient.
 void fuse_single_queries(StepGraph& graph);
-/// Joins a large 16-bit GEMM with the map that reads it, such as a GELU, or its gradient with
-/// the sums that give a bias's.
-void map_gemms(StepGraph& graph);
 /// Launches runs of small, independent maps together.
 void batch_maps(StepGraph& graph);
 /// Makes a temporary that ends by being copied to lasting memory, as a gradient is to its bucket,
@@ -80,27 +96,36 @@ inline constexpr std::array kPasses = {
     Pass{"dead_code", remove_dead_code},
     Pass{"rename_writes", rename_writes},
     Pass{"dead_code", remove_dead_code},
+    Pass{"recognize_attention", recognize_attention},
     Pass{"hoist_invariants", eliminate_common_subexpressions},
     Pass{"fold_padding", fold_padding},
+    Pass{"recognize_losses", recognize_losses},
+    Pass{"choose_layouts", skip_copies},
     Pass{"join_steps", join_steps},
     Pass{"merge_sums", merge_sums},
     Pass{"batch_repeats", batch_repeats},
+    Pass{"choose_layouts", choose_layouts},
+    Pass{"recognize_losses", recognize_losses},
+    Pass{"choose_layouts", choose_layouts},
+    Pass{"move_row_copies", move_row_copies},
+    Pass{"merge_sibling_gemms", merge_sibling_gemms},
+    Pass{"choose_layouts", choose_layouts},
     Pass{"fold_into_products", fold_into_gemms},
     Pass{"fold_into_scatters", fold_into_scatters},
     Pass{"inline_maps", inline_maps},
     Pass{"recompute_operands", recompute_operands},
     Pass{"inline_maps", inline_maps},
+    Pass{"inline_maps", inline_parts},
+    Pass{"recognize_gelus", recognize_gelus},
     Pass{"fuse_linear_losses", fuse_linear_losses},
-    Pass{"fuse_losses", fuse_losses},
+    Pass{"form_regions", form_regions},
     Pass{"chunk_logits", chunk_logits},
-    Pass{"fold_into_convolutions", fold_into_convolutions},
-    Pass{"fold_into_pools", fold_into_pools},
     Pass{"merge_maps", merge_maps},
     Pass{"fuse_rows", fuse_rows},
     Pass{"fuse_single_queries", fuse_single_queries},
     Pass{"batch_tall_products", batch_tall_gemms},
     Pass{"join_reductions", join_reductions},
-    Pass{"map_products", map_gemms},
+    Pass{"form_regions", form_last_regions},
     Pass{"batch_maps", batch_maps},
     Pass{"write_in_place", write_in_place},
     Pass{"fold_into_updates", fold_into_updates},

@@ -1,5 +1,7 @@
 #include "mezzo/capture/graph/step_graph.h"
 
+#include <numeric>
+
 namespace mezzo::capturing {
 namespace {
 
@@ -39,8 +41,24 @@ std::pair<int64_t, int64_t> byte_range(const Tensor& x) {
 }
 
 bool overlap(const Tensor& a, const Tensor& b) {
-  return a.storage() == b.storage() && byte_range(a).first < byte_range(b).second &&
-         byte_range(b).first < byte_range(a).second;
+  if (a.storage() != b.storage()) return false;
+  const auto [a_begin, a_end] = byte_range(a);
+  const auto [b_begin, b_end] = byte_range(b);
+  if (a_begin >= b_end || b_begin >= a_end) return false;
+  // Blocks of columns lie among each other, yet apart: their runs repeat at a common pitch.
+  int64_t pitch = 0;
+  const auto run_of = [&](const Tensor& x) {
+    int64_t run = 1;
+    for (int d = 0; d < x.dim(); ++d) {
+      if (x.stride(d) == 1) run += x.size(d) - 1;
+      if (x.stride(d) != 1 && x.size(d) > 1)
+        pitch = std::gcd(pitch, x.stride(d) * size_of(x.dtype()));
+    }
+    return run * size_of(x.dtype());
+  };
+  const int64_t a_run = run_of(a), b_run = run_of(b);
+  const int64_t distance = pitch > 0 ? ((b_begin - a_begin) % pitch + pitch) % pitch : 0;
+  return distance < a_run || distance + b_run > pitch;
 }
 
 void for_each_tensor(Primitive& primitive,
@@ -85,13 +103,15 @@ Tensor StepGraph::temporary(const Shape& shape, DType dtype, Device device) {
   return {stand_in, dtype, Layout{shape, contiguous_strides(shape)}};
 }
 
+bool StepGraph::lasts(const Tensor& x, size_t position, size_t later) const {
+  return std::ranges::lower_bound(writers(x), position) >=
+         std::ranges::upper_bound(writers(x), later);
+}
+
 bool StepGraph::inputs_last_until(size_t position, size_t later) const {
-  for (const Use& use : uses(position)) {
-    const std::vector<size_t>& writers = writers_[use.buffer];
-    const auto next = std::lower_bound(writers.begin(), writers.end(), position);
-    if (use.reads() && next != writers.end() && *next <= later) return false;
-  }
-  return true;
+  return std::ranges::all_of(uses(position), [&](const Use& use) {
+    return !use.reads() || lasts(use.tensor, position, later);
+  });
 }
 
 bool StepGraph::can_move(size_t from, size_t to) const {
@@ -126,11 +146,19 @@ void StepGraph::replace(size_t position, Primitive primitive) {
   if (!primitive.origin) primitive.origin = primitives[position].origin;
   primitives[position] = std::move(primitive);
   set_listed(position, true);
+  ++edits_;
 }
 
 void StepGraph::remove(size_t position) {
   set_listed(position, false);
   removed_[position] = true;
+  ++edits_;
+}
+
+void StepGraph::merge(size_t from, size_t to, Primitive both) {
+  both.origin = primitives[from].origin;
+  remove(from);
+  replace(to, std::move(both));
 }
 
 void StepGraph::insert_before(size_t position, Primitive primitive) {

@@ -25,6 +25,7 @@ int64_t bytes_touched(const Tensor& x);
 
 /// The first byte of its storage that `x` touches, and the one after the last.
 std::pair<int64_t, int64_t> byte_range(const Tensor& x);
+/// Whether they may share a byte.
 bool overlap(const Tensor& a, const Tensor& b);
 
 template <class... Kinds>
@@ -48,11 +49,28 @@ class StepGraph {
     return buffer_by_stand_in_.at(tensor.storage().get());
   }
   std::vector<Use> uses(size_t position) const;
+  /// Null for work of another kind, or that has been removed.
+  template <class Kind>
+  const Kind* as(size_t position) const {
+    return removed_[position] ? nullptr : std::get_if<Kind>(&primitives[position]);
+  }
 
   // Positions, in rising order.
   const std::vector<size_t>& readers(size_t buffer) const { return readers_[buffer]; }
   const std::vector<size_t>& writers(size_t buffer) const { return writers_[buffer]; }
-  /// Whether nothing from `position` up to and including `later` writes what `position` reads.
+  const std::vector<size_t>& readers(const Tensor& x) const { return readers_[buffer_of(x)]; }
+  const std::vector<size_t>& writers(const Tensor& x) const { return writers_[buffer_of(x)]; }
+  std::optional<size_t> sole_writer(const Tensor& x) const {
+    return writers(x).size() == 1 ? std::optional(writers(x)[0]) : std::nullopt;
+  }
+  /// Likewise, if `x` is a whole temporary.
+  std::optional<size_t> maker_of(const Tensor& x) const {
+    return is_whole_temporary(x) ? sole_writer(x) : std::nullopt;
+  }
+  bool is_kept(const Tensor& x) const { return buffers[buffer_of(x)].kept != nullptr; }
+  /// Whether nothing from `position` up to and including `later` writes the buffer of `x`.
+  bool lasts(const Tensor& x, size_t position, size_t later) const;
+  /// Likewise for all that `position` reads.
   bool inputs_last_until(size_t position, size_t later) const;
 
   /// Whether nothing between the two is in the way of the work at `from`.
@@ -69,9 +87,13 @@ class StepGraph {
   // Positions hold during a pass: removals and insertions take effect at `close_gaps`.
   void replace(size_t position, Primitive primitive);
   void remove(size_t position);
+  /// Puts `both` at `to`, and removes the work at `from`, whose origin it takes.
+  void merge(size_t from, size_t to, Primitive both);
   /// Goes after any that were inserted there earlier. Until then it is no reader or writer.
   void insert_before(size_t position, Primitive primitive);
   bool is_removed(size_t position) const { return removed_[position]; }
+  /// Grows with each replacement or removal.
+  size_t edits() const { return edits_; }
   void close_gaps();
   /// Closes the gaps, and lets `change` point any tensor of any primitive elsewhere.
   void change_tensors(const std::function<void(Tensor&)>& change);
@@ -85,6 +107,7 @@ class StepGraph {
   void list_all();
 
   std::unordered_map<const Storage*, size_t> buffer_by_stand_in_;
+  size_t edits_ = 0;
   std::vector<bool> removed_;
   std::multimap<size_t, Primitive> inserted_;
   std::vector<std::vector<size_t>> readers_, writers_;

@@ -1,5 +1,6 @@
 #include "mezzo/capture/loops/batched_forms.h"
 
+#include "mezzo/capture/graph/joining.h"
 #include "mezzo/core/views.h"
 
 namespace mezzo::capturing {
@@ -110,7 +111,12 @@ std::optional<Primitive> batched_gemm(prim::Matmul gemm, Stacker& stacker) {
 }
 
 std::optional<Primitive> batched_loss(prim::CrossEntropy loss, Stacker& stacker) {
-  for (Tensor* stack : {&loss.logits, &loss.losses, &loss.peaks, &loss.log_sums}) {
+  if (loss.weights.defined()) {
+    if (!is_shared(loss.weights)) return {};
+    loss.weights = entry_of(loss.weights);
+  }
+  for (Tensor* stack : {&loss.logits, &loss.losses, &loss.peaks, &loss.log_sums, &loss.spreads}) {
+    if (!stack->defined()) continue;
     const std::optional<Tensor> rows = Stacker::try_join(*stack, 0);
     if (!rows || rows->stride(-1) != 1) return {};
     *stack = *rows;
@@ -160,8 +166,7 @@ bool can_batch(const Primitive& primitive) {
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return repeatable(*map);
   if (const auto* reduce = std::get_if<prim::Reduce>(&primitive)) return repeatable(*reduce);
   if (const auto* each = std::get_if<prim::MapEach>(&primitive)) {
-    return !each->unless.defined() && !each->total.defined() &&
-           std::ranges::all_of(each->maps, repeatable);
+    return is_plain(*each) && std::ranges::all_of(each->maps, repeatable);
   }
   if (const auto* passes = std::get_if<prim::RowPasses>(&primitive))
     return passes->column_sums.empty() && repeatable(passes->map) &&
@@ -189,8 +194,14 @@ Primitive summed(Primitive stacked, const Primitive& one, Stacker& stacker) {
     scatter->target = std::get<prim::Scatter>(one).target;
   } else {
     auto& reduce = std::get<prim::Reduce>(stacked);
-    if (!join_rows(stacked, stacker)) lift(reduce, reduce.outputs[0].size(0));
     const Tensor& total = std::get<prim::Reduce>(one).outputs[0];
+    // The steps may take turns in memory, as in a batch-first stack. Their order is all the same.
+    if (rows_summed_by(std::get<prim::Reduce>(one)) != nullptr && total.dim() == 2) {
+      const Tensor by_entry = views::transpose(reduce.formula.operands[0].tensor, 0, 1);
+      if (const std::optional<Tensor> rows = Stacker::try_join(by_entry, 0))
+        return prim::Reduce{reduce.reduction, value_of(*rows), rows->shape(), {total}};
+    }
+    if (!join_rows(stacked, stacker)) lift(reduce, reduce.outputs[0].size(0));
     reduce.outputs = {total.dim() < reduce.shape.size() ? views::unsqueeze(total, 0) : total};
   }
   return stacked;

@@ -1,9 +1,9 @@
+#include "mezzo/capture/graph/joining.h"
 #include "mezzo/capture/graph/passes.h"
 #include "mezzo/capture/loops/gathering.h"
 #include "mezzo/capture/loops/stacking.h"
 #include "mezzo/capture/schedule/dependencies.h"
 #include "mezzo/core/views.h"
-#include "mezzo/lowering/substitution.h"
 
 namespace mezzo::capturing {
 namespace {
@@ -219,6 +219,65 @@ class ChainJoiner {
   std::unordered_map<size_t, Tensor> places_;
 };
 
+bool is_one_cell(const prim::CellLayers& layers) {
+  return layers.stack.steps == 1 && layers.stack.layers == 1 && !layers.lengths.defined();
+}
+
+/// Takes the gradient that the next step hands back out of a sum that only `reader` reads.
+Tensor take_handed_back(StepGraph& graph, const Tensor& sum, size_t reader) {
+  const auto maker_for = [&](const Tensor& x, size_t user) {
+    return x.is_contiguous() && graph.readers(x) == std::vector{user} ? graph.maker_of(x)
+                                                                      : std::nullopt;
+  };
+  const std::optional<size_t> maker = maker_for(sum, reader);
+  const auto* addition = maker ? graph.as<prim::Map>(*maker) : nullptr;
+  if (addition == nullptr || !computes(addition->formula, kAddition) ||
+      !addition->outputs[0].is_contiguous())
+    return {};
+  const Operands terms = addition->formula.operands;
+  for (const size_t side : {0, 1}) {
+    const Tensor& term = terms[side].tensor;
+    if (!terms[side].is_tensor() || term.numel() != sum.numel() || term.dtype() != sum.dtype() ||
+        same_operand(terms[0], terms[1]))
+      continue;
+    const std::optional<size_t> source = maker_for(term, *maker);
+    const auto* next = source ? graph.as<CellLoopBackward>(*source) : nullptr;
+    if (next != nullptr && next->dh0.defined() && next->dh0.storage() == term.storage()) {
+      graph.replace(*maker, prim::Map{value_of(terms[1 - side]), addition->outputs});
+      return next->dh0;
+    }
+    if (Tensor found = take_handed_back(graph, term, *maker); found.defined()) return found;
+  }
+  return {};
+}
+
+/// A cell gives one tensor as both its output and its state. Only the next step need take it for
+/// the state, which makes a chain of the steps.
+void part_outputs_from_states(StepGraph& graph, size_t position) {
+  if (const auto* cell = graph.as<CellLoop>(position);
+      cell != nullptr && is_one_cell(cell->layers) && graph.maker_of(cell->y) &&
+      graph.maker_of(cell->hn)) {
+    for (const size_t reader : std::vector(graph.readers(cell->hn))) {
+      Primitive work = graph.primitives[reader];
+      const auto* next = std::get_if<CellLoop>(&work);
+      for_each_tensor(work, [&](Tensor& x, Fields::Access /*access*/) {
+        if (x.storage() == cell->hn.storage() && (next == nullptr || &x != &next->h0))
+          x = cell->y.alias(x.layout());
+      });
+      graph.replace(reader, std::move(work));
+    }
+  }
+  if (const auto* found = graph.as<CellLoopBackward>(position);
+      found != nullptr && is_one_cell(found->layers) && !found->dy.defined() &&
+      found->dhn.defined()) {
+    CellLoopBackward cell = *found;
+    cell.dy = cell.dhn;
+    cell.dhn = take_handed_back(graph, cell.dy, position);
+    if (cell.dhn.defined()) cell.dhn = views::reshape(cell.dhn, cell.dy.shape());
+    graph.replace(position, std::move(cell));
+  }
+}
+
 bool follow_each_other(const Group& positions) {
   return positions.empty() ||
          std::ranges::max(positions) - std::ranges::min(positions) + 1 == positions.size();
@@ -227,6 +286,8 @@ bool follow_each_other(const Group& positions) {
 }  // namespace
 
 void join_steps(StepGraph& graph) {
+  for (size_t position = 0; position < graph.primitives.size(); ++position)
+    part_outputs_from_states(graph, position);
   if (ChainFinder(graph).chains(kLeastRepeats).empty()) return;
   rewrite_within_memory(graph, [](StepGraph& trial, int64_t most_bytes) {
     const size_t most_calls = most_bytes / kBytesAroundCall;

@@ -1,7 +1,6 @@
 #include "mezzo/capture/loops/long_sums.h"
 
 #include "mezzo/capture/graph/joining.h"
-#include "mezzo/capture/loops/stacking.h"
 
 namespace mezzo::capturing {
 namespace {
@@ -61,11 +60,9 @@ bool is_whole(const Tensor& x) {
   return x.layout().is_dense() && x.numel() * size_of(x.dtype()) == x.storage()->bytes();
 }
 
-Formula sum_of(const Operand& a, const Operand& b) {
-  return formula([](Expr x, Expr y) { return x + y; }, a, b);
-}
+Formula sum_of(const Operand& a, const Operand& b) { return formula(kAddition, a, b); }
 
-std::vector<LongSum> find_long_sums(const StepGraph& graph) {
+std::vector<LongSum> find_long_sums(const StepGraph& graph, size_t least_terms) {
   std::vector<LongSum> sums;
   std::unordered_map<size_t, size_t> sum_by_last_addition;
   for (size_t position = 0; position < graph.primitives.size(); ++position) {
@@ -92,7 +89,7 @@ std::vector<LongSum> find_long_sums(const StepGraph& graph) {
     sums[*continued].additions.push_back(position);
     sum_by_last_addition[position] = *continued;
   }
-  std::erase_if(sums, [](const LongSum& sum) { return sum.terms.size() < kLeastRepeats; });
+  std::erase_if(sums, [&](const LongSum& sum) { return sum.terms.size() < least_terms; });
   return sums;
 }
 

@@ -17,7 +17,7 @@ struct LongSum {
   std::vector<size_t> additions;
 };
 
-std::vector<LongSum> find_long_sums(const StepGraph& graph);
+std::vector<LongSum> find_long_sums(const StepGraph& graph, size_t least_terms);
 
 /// Rewrites the additions so that they leave out some terms, though not all.
 void drop_terms(StepGraph& graph, const LongSum& sum, const std::vector<bool>& dropped);

@@ -2,6 +2,7 @@
 #include "mezzo/capture/graph/passes.h"
 #include "mezzo/capture/loops/batched_forms.h"
 #include "mezzo/capture/loops/long_sums.h"
+#include "mezzo/core/views.h"
 
 namespace mezzo::capturing {
 namespace {
@@ -136,10 +137,61 @@ std::vector<Primitive> joint_work(const StepGraph& graph, std::span<const size_t
   return additions;
 }
 
+/// Whether the columns of a matrix from `first` on are its padding of zeros.
+bool ends_in_zeros(const StepGraph& graph, const Tensor& matrix, int64_t first) {
+  const Tensor margin = views::slice(matrix, 1, first, matrix.size(1) - first);
+  const auto writes_margin = [&](size_t writer) {
+    const auto* map = graph.as<prim::Map>(writer);
+    return map == nullptr || map->outputs.size() > 1 || overlap(map->outputs[0], margin);
+  };
+  const auto fills_margin = [&](size_t writer) {
+    return is_zero_fill(graph.primitives[writer]) &&
+           same_places(graph.as<prim::Map>(writer)->outputs[0], margin);
+  };
+  const std::vector<size_t>& writers = graph.writers(matrix);
+  return margin.numel() == 0 || (std::ranges::count_if(writers, writes_margin) == 1 &&
+                                 std::ranges::any_of(writers, fills_margin));
+}
+
+/// A padded layer's gradient is summed in the corner of its first term, which would keep that term
+/// apart from the others. Where the rest is known to be zeros, the term can be made elsewhere.
+void free_first_term(StepGraph& graph, const LongSum& sum) {
+  const Tensor& total = sum.terms[0].value;
+  const size_t addition = sum.additions[0];
+  const std::vector<size_t>& writers = graph.writers(total);
+  if (is_whole(total) || total.layout().offset != 0 || writers.size() < 2 ||
+      writers[1] != addition || graph.readers(total)[0] != addition)
+    return;
+  const size_t maker = writers[0];
+  const auto* gemm = graph.as<prim::Matmul>(maker);
+  const auto* reduce = graph.as<prim::Reduce>(maker);
+  const Tensor* rows = reduce != nullptr ? rows_summed_by(*reduce) : nullptr;
+  const bool is_padded =
+      gemm != nullptr ? gemm->out.dim() == 2 && total.strides() == gemm->out.strides() &&
+                            ends_in_zeros(graph, views::transposed(gemm->a), total.size(0)) &&
+                            ends_in_zeros(graph, gemm->b, total.size(1))
+                      : rows != nullptr && rows->dim() == 2 && total.strides() == Shape{1} &&
+                            ends_in_zeros(graph, *rows, total.size(0));
+  if (!is_padded || !is_dense_sum(graph.primitives[maker])) return;
+  const Tensor whole = gemm != nullptr ? gemm->out : reduce->outputs[0],
+               own = graph.temporary(whole.shape(), whole.dtype(), whole.device());
+  for (const size_t user : {maker, addition}) {
+    Primitive work = graph.primitives[user];
+    for_each_tensor(work, [&](Tensor& x, Fields::Access access) {
+      if (x.storage() == whole.storage() && (user == maker || access == Fields::Access::kRead))
+        x = own.alias(x.layout());
+    });
+    graph.replace(user, std::move(work));
+  }
+  graph.insert_before(addition, prim::Map{value_of(0), {whole}});
+}
+
 }  // namespace
 
 void merge_sums(StepGraph& graph) {
-  const std::vector<LongSum> sums = find_long_sums(graph);
+  for (const LongSum& sum : find_long_sums(graph, kLeastRepeats)) free_first_term(graph, sum);
+  graph.close_gaps();
+  const std::vector<LongSum> sums = find_long_sums(graph, kLeastRepeats);
   const std::vector<AlikeTerms> groups = groups_of(graph, sums);
   if (groups.empty()) return;
 

@@ -28,15 +28,6 @@ class StructureReader : public Fields {
   void on_setting(int64_t bits) override { structure.push_back(bits); }
 };
 
-/// Counts a broadcast element once.
-Tensor unexpanded(const Tensor& x) {
-  Layout layout = x.layout();
-  for (int d = 0; d < x.dim(); ++d) {
-    if (layout.strides[d] == 0) layout.shape[d] = std::min<int64_t>(layout.shape[d], 1);
-  }
-  return x.alias(layout);
-}
-
 int64_t distinct_bytes(const Tensor& x) { return unexpanded(x).numel() * size_of(x.dtype()); }
 
 int64_t peak_bytes(const StepGraph& graph) {
@@ -92,6 +83,11 @@ Shape joined_shape(const Tensor& stack, int dim) {
 }
 
 }  // namespace
+
+std::optional<Tensor> as_stack(const Tensors& tensors) {
+  if (evenly_spaced(tensors) < tensors.size() || tensors[0].dim() == kMaxRank) return {};
+  return repeated(tensors[0], tensors.size(), spacing_of(tensors));
+}
 
 Structure structure_of(const Primitive& primitive) {
   StructureReader reader;
@@ -256,8 +252,8 @@ std::optional<Primitive> Stacker::stacked(std::span<const size_t> repeats) {
       if (columns[i].written != written) continue;
       Tensors& tensors = columns[i].tensors;
       for (Tensor& x : tensors) x = located(x);
-      if (evenly_spaced(tensors) == tensors.size()) {
-        stacks[i] = repeated(tensors[0], tensors.size(), spacing_of(tensors));
+      if (const std::optional<Tensor> stack = as_stack(tensors)) {
+        stacks[i] = *stack;
       } else if (movable(tensors) == tensors.size()) {
         stacks[i] = move_together(tensors);
       } else if (written) {

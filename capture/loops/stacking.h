@@ -12,6 +12,9 @@ inline constexpr size_t kLeastRepeats = 4;
 using Structure = std::vector<int64_t>;
 Structure structure_of(const Primitive& primitive);
 
+/// Alike tensors along a new first dimension, if they lie at even distances in one buffer.
+std::optional<Tensor> as_stack(const Tensors& tensors);
+
 /// Applies `rewrite`, which is given a limit on the size of stacks. Joined repeats are all alive at
 /// once, so the limit is lowered until the step needs little more memory.
 void rewrite_within_memory(StepGraph& graph,

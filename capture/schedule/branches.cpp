@@ -2,35 +2,16 @@
 
 #include <numeric>
 
+#include "mezzo/lowering/cost.h"
+
 namespace mezzo::capturing {
 namespace {
 
 /// Each has scratch memory of its own. One more is for collectives, which may wait for long.
 constexpr int kWorkBranches = 4, kBranches = kWorkBranches + 1;
 
-// Only the ratios matter, and they are much alike on all the GPUs that are supported.
-constexpr double kLaunchMicroseconds = 2, kCrossingMicroseconds = 2;
-constexpr double kBytesPerMicrosecond = 2.5e6, kMultiplicationsPerMicrosecond = 2.5e8;
-
-double microseconds_of(const StepGraph& graph, size_t position) {
-  int64_t bytes = 0;
-  for (const Use& use : graph.uses(position)) bytes += bytes_touched(use.tensor);
-  const int64_t multiplications = std::visit(
-      []<class Kind>(const Kind& specific) -> int64_t {
-        if constexpr (std::is_base_of_v<prim::Matmul, Kind>) {
-          return specific.out.numel() * specific.a.size(-1);
-        } else if constexpr (std::is_same_v<prim::MatmulAndMap, Kind>) {
-          return specific.gemm.out.numel() * specific.gemm.a.size(-1);
-        } else if constexpr (requires { specific.multiplications(); }) {
-          return specific.multiplications();
-        }
-        return 0;
-      },
-      graph.primitives[position]);
-  return kLaunchMicroseconds +
-         std::max(static_cast<double>(bytes) / kBytesPerMicrosecond,
-                  static_cast<double>(multiplications) / kMultiplicationsPerMicrosecond);
-}
+/// The time that a branch takes to notice that another has finished.
+constexpr double kCrossingMicroseconds = 2;
 
 struct Run {
   int branch = 0;
@@ -60,7 +41,7 @@ std::vector<Run> simulate(const StepGraph& graph, const Dependencies& dependenci
     for (int other = 1; other < kWorkBranches && lookahead > 0 && !collective; ++other) {
       if (const double start = start_on(other); start < run.start) run = {other, start};
     }
-    run.end = idle_from[run.branch] = run.start + microseconds_of(graph, position);
+    run.end = idle_from[run.branch] = run.start + microseconds_of(graph.primitives[position]);
   }
   return runs;
 }

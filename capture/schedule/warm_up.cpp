@@ -35,7 +35,10 @@ std::optional<std::vector<int64_t>> problem_of(const Primitive& primitive) {
           primitive);
   if (is_formula || is_collective(primitive)) return std::nullopt;
   Problem problem(primitive);
-  const bool takes_zeros = problem.is_all_floating || is_one_of<prim::MatmulAndMap>(primitive);
+  const auto* region = std::get_if<prim::Region>(&primitive);
+  const bool takes_zeros =
+      problem.is_all_floating ||
+      (region != nullptr && std::holds_alternative<prim::Matmul>(region->anchor));
   return takes_zeros ? std::optional(std::move(problem.key)) : std::nullopt;
 }
 

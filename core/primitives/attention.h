@@ -6,7 +6,8 @@ namespace mezzo::prim {
 
 /// What both passes of softmax(query key' scale + mask) value read. No size is 0.
 struct AttentionInputs {
-  /// [batch, heads, length, features], of one dtype.
+  /// [batch, heads, length, features], of one dtype. Keys and values may have fewer heads, each
+  /// of which serves a group of neighbouring query heads.
   Tensor query, key, value;
   /// Optional [batch, heads, queries, keys], usually by broadcasting: true where a key is visible,
   /// or numbers that are added to the scores.
@@ -25,6 +26,7 @@ struct AttentionInputs {
   bool is_packed() const { return starts.defined(); }
   int64_t sequences() const { return is_packed() ? starts.numel() - 1 : query.size(0); }
   int64_t heads() const { return query.size(1); }
+  int64_t heads_in_group() const { return heads() / key.size(1); }
   int64_t queries() const { return is_packed() ? longest : query.size(2); }
   int64_t keys() const { return is_packed() ? longest : key.size(2); }
 

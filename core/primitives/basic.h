@@ -145,6 +145,12 @@ struct CrossEntropy {
   Tensor losses;
   /// The largest logit, and log(sum(exp(logit - peak))): apart, so that no digits are lost.
   Tensor peaks, log_sums;
+  /// Optional, for label smoothing: the sum of the losses that each class would have as the target,
+  /// times `weights` if there are any. Those are contiguous [classes], in the compute type.
+  Tensor spreads, weights;
+
+  /// Whether a row is too little work for a block of threads, as in segmentation.
+  bool has_many_short_rows() const { return logits.size(1) <= 256 && logits.size(0) >= 4096; }
 
   /// A logit's gradient, where `dloss` is that of its row's loss.
   static constexpr auto kGradient = [](Expr logit, Expr peak, Expr log_sum, Expr column,
@@ -154,8 +160,8 @@ struct CrossEntropy {
 
   void visit(Fields& fields) {
     fields.settings(ignore_index);
-    fields.read(logits, targets);
-    fields.write(losses, peaks, log_sums);
+    fields.read(logits, targets, weights);
+    fields.write(losses, peaks, log_sums, spreads);
   }
 };
 

@@ -20,10 +20,6 @@ struct Convolution {
   Tensor input, weight, output;
   ConvolutionGeometry geometry;
   bool allow_tf32 = false;
-  /// Optional, and not for a weight's gradient: what is stored in place of the result, which is its
-  /// first operand. The others are numbers, or tensors with one element, one for each channel
-  /// ([1, channels, 1, 1, 1], dense), or the layout of the result, with which they share no memory.
-  Formula epilogue;
 
   template <class Self>
   static auto& result_of(Self& self, ConvolutionPass pass) {
@@ -33,7 +29,6 @@ struct Convolution {
   Tensor& result(ConvolutionPass pass) { return result_of(*this, pass); }
   const Tensor& result(ConvolutionPass pass) const { return result_of(*this, pass); }
 
-  bool has_epilogue() const { return epilogue.program != nullptr; }
   int64_t multiplications() const { return output.numel() * (weight.numel() / weight.size(0)); }
   /// Whether each position of the output reads just the same position of the input.
   bool is_pointwise() const {
@@ -51,7 +46,6 @@ struct Convolve : Convolution {
   void visit(Fields& fields) {
     fields.settings(geometry.stride, geometry.padding, geometry.dilation, geometry.groups,
                     allow_tf32);
-    fields.read(epilogue);
     for (Tensor* x : {&input, &weight, &output}) {
       x == &result(kPass) ? fields.write(*x) : fields.read(*x);
     }
@@ -61,13 +55,5 @@ struct Convolve : Convolution {
 using ConvolutionFamily =
     Family<Convolve<ConvolutionPass::kOutput>, Convolve<ConvolutionPass::kInputGradient>,
            Convolve<ConvolutionPass::kWeightGradient>>;
-
-/// A service of backends on which an epilogue may cost a pass over memory of its own.
-class EpilogueAdvice {
- public:
-  virtual ~EpilogueAdvice() = default;
-  /// Whether the fastest method, as timed when this problem ran, applies epilogues as it stores.
-  virtual bool fuses(ConvolutionPass pass, const Convolution& convolution) = 0;
-};
 
 }  // namespace mezzo::prim

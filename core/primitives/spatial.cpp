@@ -27,10 +27,4 @@ bool Resample::is_small_box() const {
          });
 }
 
-Map Resample::epilogue_apart() const {
-  Map map{epilogue, {target}};
-  map.formula.operands[0] = target;
-  return map;
-}
-
 }  // namespace mezzo::prim

@@ -44,21 +44,15 @@ struct Resample {
   int64_t divisor = 0;
   /// Applies the transposed map: `source` is the output's gradient, and `target` the input's.
   bool backward = false;
-  /// Optional, as a convolution's, for a small box over packed channels-last volumes.
-  Formula epilogue;
 
-  bool has_epilogue() const { return epilogue.program != nullptr; }
   /// What every sum is divided by, or 0 if that varies.
   int64_t common_divisor() const;
   /// Whether it is a plain average of short windows that move one position at a time.
   bool is_small_box() const;
-  /// The epilogue as a map of the target in place.
-  Map epilogue_apart() const;
   void visit(Fields& fields) {
     for (const Window& window : windows) window.visit(fields);
     fields.settings(divisor, backward);
     fields.read(source);
-    fields.read(epilogue);
     fields.write(target);
   }
 };

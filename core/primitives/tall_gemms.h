@@ -45,4 +45,6 @@ struct TallGemms {
   }
 };
 
+using TallGemmsFamily = Family<TallGemms>;
+
 }  // namespace mezzo::prim

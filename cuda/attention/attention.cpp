@@ -15,8 +15,9 @@ class Support : public prim::AttentionSupport {
   explicit Support(Device device) : gpu_(gpu_of(device)) {}
 
   bool accepts(const prim::AttentionInputs& inputs) override {
-    return short_attention::suits(gpu_, inputs) ||
-           (cudnn::suits(gpu_, inputs) && is_worth_planning(inputs));
+    // The kernels for short sequences gain more than it costs to repeat their keys.
+    if (short_attention::suits(gpu_, inputs)) return inputs.heads_in_group() == 1;
+    return cudnn::suits(gpu_, inputs) && is_worth_planning(inputs);
   }
 
  private:

@@ -56,6 +56,12 @@ class AttentionGraph : public Graph {
   }
   /// `result` must be newer than the offsets of `x`.
   void write(Value result, const Tensor& x) { store(result, by_sequence(x), offsets_of(x)); }
+  /// Likewise a key's or a value's gradient, which is first made for each of the query's heads.
+  void write_summed(Value result, const Tensor& x) {
+    if (inputs_.heads_in_group() == 1) return write(result, x);
+    round(result, x.dtype());
+    write(reduce_rows(CUDNN_REDUCE_TENSOR_ADD, result), x);
+  }
   /// Prepares for writing `x`, of which cuDNN leaves the tokens outside all sequences alone.
   void will_write(const Tensor& x) {
     if (!inputs_.is_packed()) return;
@@ -201,13 +207,13 @@ void run(Gpu& gpu, const prim::AttentionBackward& backward) {
   const Value weights =
       g.apply(CUDNN_POINTWISE_EXP, {g.causal(g.minus(scores, g.memory(backward.log_sums)))});
   const Value dropped = times_if_dropping(times_if_dropping(weights, kept), boost);
-  g.write(g.gemm(g.transposed(dropped, dtype), doutput, mixing), backward.dvalue);
+  g.write_summed(g.gemm(g.transposed(dropped, dtype), doutput, mixing), backward.dvalue);
 
   const Value dweights =
       times_if_dropping(g.gemm(doutput, values, {.rows = g.lengths, .columns = g.lengths}), kept);
   const Value dscores =
       g.times(times_if_dropping(g.times(g.minus(dweights, overlap), weights), boost), scale);
-  g.write(g.gemm(g.transposed(dscores, dtype), query, mixing), backward.dkey);
+  g.write_summed(g.gemm(g.transposed(dscores, dtype), query, mixing), backward.dkey);
 
   Value dquery = g.gemm(dscores, g.transposed(keys, kFloat32), mixing);
   if (!are_deterministic_algorithms_enabled()) {

@@ -6,7 +6,6 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/determinism.h"
 #include "mezzo/core/modes.h"
-#include "mezzo/core/services/service.h"
 #include "mezzo/cuda/conv/convolution_plan.h"
 #include "mezzo/cuda/conv/depthwise.h"
 #include "mezzo/cuda/conv/direct_convolution.h"
@@ -40,7 +39,8 @@ bool is_large(const Convolution& c) {
 struct Method {
   const char* name;
   ConvolutionRunner run;
-  bool applies_epilogue = false;
+  /// Optional.
+  std::function<void(const Convolution&, const Formula&)> run_with_epilogue;
   /// Whether it stores a weight's gradient in the input's dtype, and only then in the weight's.
   bool rounds = false;
 };
@@ -164,17 +164,20 @@ std::optional<Method> direct_method(Gpu& gpu, Pass pass, const Convolution& c) {
     for (const KernelSource& kernel : direct.kernels())
       compiling.push_back(std::async(std::launch::async, compile, kernel, gpu.architecture()));
     if (each != pass) continue;
-    const auto run = [&gpu, pass, direct](const Convolution& problem) {
-      run_fitted(pass, problem, false, [&](const Convolution& fitted) { direct.run(gpu, fitted); });
+    const auto run = [&gpu, pass, direct](const Convolution& problem,
+                                          const Formula& epilogue = {}) {
+      run_fitted(pass, problem, false,
+                 [&](const Convolution& fitted) { direct.run(gpu, fitted, epilogue); });
     };
-    method = {"direct", run, true};
+    method = {"direct", run, run};
   }
   return method;
 }
 
 /// The likeliest winner comes first, since it runs wherever nothing is timed.
 std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
-  const Method library{"cuDNN", std::bind_front(run_on_library, std::ref(gpu), pass), false, true};
+  const Method library{"cuDNN", std::bind_front(run_on_library, std::ref(gpu), pass), nullptr,
+                       true};
   const Method depthwise{"depthwise", std::bind_front(run_depthwise, std::ref(gpu), pass)};
   const bool is_depthwise = suits_depthwise_kernels(c);
   if (!is_worth_timing(c)) return {is_depthwise ? depthwise : library};
@@ -200,40 +203,22 @@ std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
   return methods;
 }
 
-void run_method(const Method& method, Pass pass, const Convolution& c) {
-  if (method.applies_epilogue && c.epilogue.compute == kFloat32) return method.run(c);
-  run_with_epilogue_apart(pass, c, method.run);
-}
-
 Method fastest_method(Gpu& gpu, Pass pass, const Convolution& c, std::string name) {
   const std::vector<Method> methods = all_methods(gpu, pass, c);
   for (const Method& method : methods) name += concat(", ", method.name);
   // Every pass overwrites its result, so trials need no scratch copy of it.
   return methods[fastest_candidate(gpu, name, methods.size(),
-                                   [&](size_t i) { run_method(methods[i], pass, c); })];
+                                   [&](size_t i) { methods[i].run(c); })];
 }
 
-class TimedAdvice : public prim::EpilogueAdvice {
- public:
-  explicit TimedAdvice(Device device) : gpu_(gpu_of(device)) {}
+const Method& method_for(Gpu& gpu, Pass pass, const Convolution& c) {
+  const auto choose = [&](const std::string& name) { return fastest_method(gpu, pass, c, name); };
+  return gpu.state<Convolutions>().methods.get(gpu, pass, c, choose);
+}
 
-  bool fuses(Pass pass, const Convolution& convolution) override {
-    // Each epilogue is another kernel to compile, which a small volume does not repay.
-    constexpr int64_t kLeastElements = 1 << 19;
-    if (convolution.result(pass).numel() < kLeastElements) return false;
-    const GpuLock lock(gpu_);
-    const Method* method = gpu_.state<Convolutions>().methods.find(pass, convolution);
-    return method != nullptr && method->applies_epilogue;
-  }
-
- private:
-  Gpu& gpu_;
-};
-
-const Offer<prim::EpilogueAdvice> kAdvice(
-    DeviceType::kCUDA, [](Device device) -> std::shared_ptr<prim::EpilogueAdvice> {
-      return std::make_shared<TimedAdvice>(device);
-    });
+bool needs_pieces(const Convolution& c) {
+  return std::max(c.input.numel(), c.output.numel()) > kMostElements;
+}
 
 }  // namespace
 
@@ -243,10 +228,34 @@ bool rounds_weight_gradient(Gpu& gpu, const Convolution& convolution) {
 }
 
 void convolve(Gpu& gpu, Pass pass, const Convolution& convolution) {
-  run_in_pieces(pass, convolution, kMostElements, [&](const Convolution& c) {
-    const auto choose = [&](const std::string& name) { return fastest_method(gpu, pass, c, name); };
-    run_method(gpu.state<Convolutions>().methods.get(gpu, pass, c, choose), pass, c);
-  });
+  run_in_pieces(pass, convolution, kMostElements,
+                [&](const Convolution& c) { method_for(gpu, pass, c).run(c); });
+}
+
+bool applies_epilogues(Gpu& gpu, Pass pass, const Convolution& convolution) {
+  // Each epilogue is another kernel to compile, which a small volume does not repay.
+  constexpr int64_t kLeastElements = 1 << 19;
+  if (convolution.result(pass).numel() < kLeastElements || needs_pieces(convolution)) return false;
+  const GpuLock lock(gpu);
+  if (gpu.state<Convolutions>().methods.find(pass, convolution) == nullptr) {
+    // The problem has never run, and its own tensors have no memory to time it on.
+    Convolution trial = convolution;
+    for (Tensor* x : {&trial.input, &trial.weight, &trial.output}) fill(*x = empty_like(*x), 0);
+    method_for(gpu, pass, trial);
+  }
+  return method_for(gpu, pass, convolution).run_with_epilogue != nullptr;
+}
+
+void convolve(Gpu& gpu, Pass pass, const Convolution& convolution, const prim::Region& region) {
+  if (!needs_pieces(convolution) && region.epilogue.compute == kFloat32) {
+    if (const auto run = method_for(gpu, pass, convolution).run_with_epilogue) {
+      Convolution in_place = convolution;
+      in_place.result(pass) = region.stored[0];
+      return run(in_place, region.epilogue);
+    }
+  }
+  convolve(gpu, pass, convolution);
+  run_epilogue_apart(gpu, region);
 }
 
 }  // namespace mezzo::cuda

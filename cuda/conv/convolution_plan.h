@@ -6,7 +6,7 @@
 namespace mezzo::cuda {
 
 /// cuDNN's fastest way to run one pass of convolutions of certain shapes. Their tensors have one
-/// dtype and no epilogue, and are aligned to cudnn::kAlignment.
+/// dtype, and are aligned to cudnn::kAlignment.
 class ConvolutionPlan {
  public:
   /// Times the first few engines on `convolution`, unless the winner for `name` is on disk.

@@ -68,15 +68,16 @@ std::vector<KernelSource> DirectConvolution::kernels(const Formula& epilogue) co
   return {{code, "direct_weight_gradient<Problem>"}, {code, "direct_weight_total<Problem>"}};
 }
 
-void DirectConvolution::run(Launcher& gpu, const prim::Convolution& c) const {
+void DirectConvolution::run(Launcher& gpu, const prim::Convolution& c,
+                            const Formula& formula) const {
   if (tiling_.pass == Pass::kWeightGradient) return run_weight_gradient(gpu, c);
-  const EpilogueKernel epilogue(c.epilogue);
+  const EpilogueKernel epilogue(formula);
   KernelKey key = key_;
   epilogue.add_to(key);
   Arguments arguments =
       volumes(tiling_.pass == Pass::kOutput ? c.input : c.output, c.result(tiling_.pass));
   epilogue.add_to(arguments.add(c.weight));
-  gpu.launch(key, [&] { return kernels(c.epilogue)[0]; }, grid(), arguments);
+  gpu.launch(key, [&] { return kernels(formula)[0]; }, grid(), arguments);
 }
 
 void DirectConvolution::run_weight_gradient(Launcher& gpu, const prim::Convolution& c) const {

@@ -14,7 +14,7 @@ class DirectConvolution {
   }
 
   /// Volumes must be aligned to 16 bytes, and have under 2^31 elements.
-  void run(Launcher& gpu, const prim::Convolution& convolution) const;
+  void run(Launcher& gpu, const prim::Convolution& convolution, const Formula& formula = {}) const;
 
   /// Those that `run` launches, in order.
   std::vector<KernelSource> kernels(const Formula& epilogue = {}) const;

@@ -22,28 +22,28 @@ bool suits_one_kernel(const Tensor& x) {
 
 }  // namespace
 
-bool run_as_one_kernel(Launcher& gpu, const prim::MatmulAndMap& fused) {
-  const prim::Matmul& gemm = fused.gemm;
+bool run_as_one_kernel(Launcher& gpu, const prim::Region& region) {
+  const auto& gemm = std::get<prim::Matmul>(region.anchor);
   const bool by_rows = gemm.b.stride(1) == 1;
   const Tensor b = by_rows ? gemm.b : views::transposed(gemm.b);
   const int64_t rows = gemm.out.size(0), columns = gemm.out.size(1);
-  if (gpu.architecture() != 90 || fused.column_sums.size() > kMostColumnSums ||
+  if (gpu.architecture() != 90 || region.column_sums.size() > kMostColumnSums ||
       columns % kLanes != 0 ||
       !std::ranges::all_of(std::array{gemm.a, b, gemm.out}, suits_one_kernel) ||
       (gemm.bias.defined() && address_of(gemm.bias) % kWidestAccess != 0))
     return false;
 
-  const Formula formula = fused.reading_result();
-  Tensors outputs = fused.stored;
-  outputs.insert(outputs.end(), fused.column_sums.begin(), fused.column_sums.end());
-  const FormulaKernel kernel(fused.stored.size(), formula, outputs,
+  const Formula& formula = region.epilogue;
+  Tensors outputs = region.stored;
+  outputs.insert(outputs.end(), region.column_sums.begin(), region.column_sums.end());
+  const FormulaKernel kernel(region.stored.size(), formula, outputs,
                              plain_loop(gemm.out.shape(), formula, outputs));
   if (kernel.lanes() != kLanes || !formula.program->reads(0) ||
       kernel.bytes_of_chunk(0) > kMostChunkBytes)
     return false;
 
   const int64_t down = ceil_div(rows, kTile), tiles = down * ceil_div(columns, kTile);
-  const int64_t sums = std::ssize(fused.column_sums);
+  const int64_t sums = std::ssize(region.column_sums);
   const Tensor partials =
       sums > 0 ? empty({sums, kHalves * down, columns}, kFloat32, gemm.out.device()) : Tensor();
 
@@ -56,7 +56,7 @@ bool run_as_one_kernel(Launcher& gpu, const prim::MatmulAndMap& fused) {
   };
   Arguments arguments;
   arguments.add(gpu.tensor_map(gemm.a, kTile), gpu.tensor_map(b, by_rows ? kStep : kTile),
-                gemm.bias, fused.keeps_result ? gemm.out : Tensor(), partials, rows,
+                gemm.bias, region.keeps_subject ? gemm.out : Tensor(), partials, rows,
                 gemm.a.size(1));
   kernel.add_to(arguments);
   align_like_tensor_maps(arguments);
@@ -65,7 +65,7 @@ bool run_as_one_kernel(Launcher& gpu, const prim::MatmulAndMap& fused) {
               .threads = kGemmThreads,
               .shared_bytes = kSharedBytes},
              arguments);
-  if (sums > 0) finish_column_sums(gpu, partials, fused.column_sums);
+  if (sums > 0) finish_column_sums(gpu, partials, region.column_sums);
   return true;
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "mezzo/core/primitives/fused.h"
+#include "mezzo/core/primitives/region.h"
 #include "mezzo/cuda/jit/launcher.h"
 
 namespace mezzo::cuda {
 
-/// Runs a GEMM and its map as one kernel. False, with nothing done, unless the GPU is a Hopper
+/// Runs a GEMM and its epilogue as one kernel. False, with nothing done, unless the GPU is a Hopper
 /// and the operands lie as that kernel needs.
-bool run_as_one_kernel(Launcher& gpu, const prim::MatmulAndMap& fused);
+bool run_as_one_kernel(Launcher& gpu, const prim::Region& region);
 
 }  // namespace mezzo::cuda

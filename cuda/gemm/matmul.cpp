@@ -11,6 +11,7 @@
 #include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/runtime/tuner.h"
+#include "mezzo/lowering/regions.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -276,33 +277,30 @@ void run(Gpu& gpu, const prim::Matmul& matmul) {
   if (!run_if_thin(gpu, matmul, library)) library(matmul);
 }
 
-void run(Gpu& gpu, const prim::RectifiedMatmul& gemm) {
-  const prim::Matmul ready = in_library_layout(gemm);
-  const auto epilogue = ready.bias.defined() ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
-  const auto run_way = [&](bool fused) {
-    if (fused && try_run(gpu, ready, epilogue)) return;
-    run(gpu, ready);
-    run(gpu, gemm.rectification());
+void run(Gpu& gpu, const prim::Matmul& gemm, const prim::Region& region) {
+  const auto run_apart = [&] {
+    run(gpu, gemm);
+    run_epilogue_apart(gpu, region);
   };
-  if (ready.out.dim() == 3) return run_way(false);
-  run_faster_of_two(gpu, Problem::of(ready, epilogue).name() + " fused",
-                    [&](size_t way) { run_way(way == 0); });
-}
-
-void run(Gpu& gpu, const prim::MatmulAndMap& fused) {
-  const auto run_way = [&](bool as_one) {
-    if (as_one && run_as_one_kernel(gpu, fused)) return;
-    run(gpu, fused.gemm);
-    fused.with_map([&](const auto& map) { run(gpu, map); });
-  };
+  if (gemm.out.dim() == 3) return run_apart();
+  if (is_rectified_gemm(region)) {
+    prim::Matmul ready = in_library_layout(gemm);
+    ready.out = region.stored[0];
+    const auto relu = ready.bias.defined() ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+    return run_faster_of_two(gpu, Problem::of(ready, relu).name() + " fused", [&](size_t way) {
+      if (way == 1 || !try_run(gpu, ready, relu)) run_apart();
+    });
+  }
   // With fewer results than this for each multiprocessor, one kernel leaves many of them idle.
   constexpr int64_t kLeastResults = 1 << 14;
-  if (fused.gemm.out.numel() < kLeastResults * gpu.multiprocessors()) return run_way(false);
+  if (gemm.out.numel() < kLeastResults * gpu.multiprocessors()) return run_apart();
   const std::string problem =
-      concat(Problem::of(fused.gemm, CUBLASLT_EPILOGUE_DEFAULT).name(), " and map ",
-             std::hash<std::string>()(program_source(*fused.formula.program)), ' ',
-             Shape{fused.gemm.bias.defined(), fused.keeps_result, std::ssize(fused.column_sums)});
-  run_faster_of_two(gpu, problem, [&](size_t way) { run_way(way == 1); });
+      concat(Problem::of(gemm, CUBLASLT_EPILOGUE_DEFAULT).name(), " and map ",
+             std::hash<std::string>()(program_source(*region.epilogue.program)), ' ',
+             Shape{gemm.bias.defined(), region.keeps_subject, std::ssize(region.column_sums)});
+  run_faster_of_two(gpu, problem, [&](size_t way) {
+    if (way == 0 || !run_as_one_kernel(gpu, region)) run_apart();
+  });
 }
 
 void run(Gpu& gpu, const prim::TallGemms& batch) {

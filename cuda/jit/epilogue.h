@@ -5,8 +5,9 @@
 
 namespace mezzo::cuda {
 
-/// A convolution's or a pool's epilogue, as the `Epilogue` struct that Mezzo's own kernels apply to
-/// their sums before they store them. It may be absent, and must otherwise compute in float32.
+/// The epilogue of a convolution's or a pool's region, as the `Epilogue` struct that Mezzo's own
+/// kernels apply to their sums before they store them. It may be absent, and must otherwise compute
+/// in float32.
 class EpilogueKernel {
  public:
   explicit EpilogueKernel(const Formula& epilogue) : epilogue_(epilogue) {}

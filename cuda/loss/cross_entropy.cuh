@@ -14,8 +14,35 @@ struct CrossEntropyArguments {
   const int64* targets;
   int64 ignore_index;
   T *losses, *peaks, *log_sums;
+  /// Both optional.
+  T* spreads;
+  const T* weights;
   const char* op;
   FaultLog log;
+
+  /// The weighted loss that one class would have as the target.
+  __device__ T spread_of(Logit logit, int64 column, T peak, T log_sum) const {
+    return (log_sum - (convert<T>(logit) - peak)) * (weights != nullptr ? weights[column] : 1);
+  }
+
+  __device__ void store(int64 row, T loss, T peak, T log_sum, T spread) const {
+    losses[row] = loss;
+    peaks[row] = peak;
+    log_sums[row] = log_sum;
+    if (spreads != nullptr) spreads[row] = spread;
+  }
+
+  /// For a row that is not ignored.
+  __device__ void finish(int64 row, T peak, T log_sum, T spread) const {
+    const int64 target = targets[row];
+    T loss = 0;
+    if (target >= 0 && target < classes) {
+      loss = log_sum - (convert<T>(logits[row * row_stride + target]) - peak);
+    } else {
+      log.report({Fault::kBadIndex, op, target, classes});
+    }
+    store(row, loss, peak, log_sum, spread);
+  }
 };
 
 /// The sum of exp(x - peak) over the values seen so far, rescaled whenever the peak rises.
@@ -48,25 +75,15 @@ struct RunningSoftmax {
   }
 };
 
-/// One block reads one row, once. Returns false if it is ignored.
-template <class Logit, class T>
-__device__ bool find_loss(const CrossEntropyArguments<Logit, T>& arguments) {
-  constexpr int kLanes = 16 / sizeof(Logit);
-  const int64 row = blockIdx.x, classes = arguments.classes, target = arguments.targets[row];
-  if (target == arguments.ignore_index) {
-    if (threadIdx.x == 0)
-      arguments.losses[row] = arguments.peaks[row] = arguments.log_sums[row] = 0;
-    return false;
-  }
-  const Logit* logits = arguments.logits + row * arguments.row_stride;
-
-  // Rows of any length are read 16 bytes at a time, between a short head and a short tail.
+/// Gives `visit` this thread's share of a row, a pack at a time, with the pack's first column. Rows
+/// of any length are read 16 bytes at a time, between a short head and a short tail.
+template <class Logit, class Visit>
+__device__ void for_each_pack(const Logit* logits, int64 classes, Visit visit) {
+  constexpr int kLanes = 16 / sizeof(Logit), kInFlight = 3;
   const int64 head =
       min(classes, static_cast<int64>(-reinterpret_cast<uint64>(logits) % 16 / sizeof(Logit)));
-  const int64 packs = (classes - head) / kLanes, tail = head + packs * kLanes;
-  RunningSoftmax<T> softmax;
-  if (threadIdx.x < head) softmax.add(Pack<Logit, 1>{logits[threadIdx.x]});
-  constexpr int kInFlight = 3;
+  const int64 packs = (classes - head) / kLanes, tail = head + packs * kLanes + threadIdx.x;
+  if (threadIdx.x < head) visit(Pack<Logit, 1>{logits[threadIdx.x]}, threadIdx.x);
   for (int64 first = threadIdx.x; first < packs; first += kInFlight * blockDim.x) {
     Pack<Logit, kLanes> loaded[kInFlight];
 #pragma unroll
@@ -75,25 +92,71 @@ __device__ bool find_loss(const CrossEntropyArguments<Logit, T>& arguments) {
           logits + head)[min(first + i * blockDim.x, packs - 1)];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (first + i * blockDim.x < packs) softmax.add(loaded[i]);
+      if (const int64 pack = first + i * blockDim.x; pack < packs)
+        visit(loaded[i], head + pack * kLanes);
     }
   }
-  if (tail + threadIdx.x < classes) softmax.add(Pack<Logit, 1>{logits[tail + threadIdx.x]});
+  if (tail < classes) visit(Pack<Logit, 1>{logits[tail]}, tail);
+}
 
-  softmax.raise_to(across_block(softmax.peak, [](T a, T b) { return fmax(a, b); }));
-  const T log_sum = log(across_block(softmax.sum, [](T a, T b) { return a + b; }));
-  if (threadIdx.x != 0) return true;
-
-  T loss = 0;
-  if (target >= 0 && target < classes) {
-    loss = log_sum - (convert<T>(logits[target]) - softmax.peak);
-  } else {
-    arguments.log.report({Fault::kBadIndex, arguments.op, target, classes});
+/// One block reads one row: once, and for a spread again from the cache. False if it is ignored.
+template <class Logit, class T>
+__device__ bool find_loss(const CrossEntropyArguments<Logit, T>& arguments) {
+  const int64 row = blockIdx.x;
+  if (arguments.targets[row] == arguments.ignore_index) {
+    if (threadIdx.x == 0) arguments.store(row, 0, 0, 0, 0);
+    return false;
   }
-  arguments.losses[row] = loss;
-  arguments.peaks[row] = softmax.peak;
-  arguments.log_sums[row] = log_sum;
+  const Logit* logits = arguments.logits + row * arguments.row_stride;
+  const auto add = [](T a, T b) { return a + b; };
+  RunningSoftmax<T> softmax;
+  for_each_pack(logits, arguments.classes, [&](const auto& pack, int64) { softmax.add(pack); });
+  softmax.raise_to(across_block(softmax.peak, [](T a, T b) { return fmax(a, b); }));
+  const T log_sum = log(across_block(softmax.sum, add));
+
+  T spread = 0;
+  if (arguments.spreads != nullptr) {
+    for_each_pack(logits, arguments.classes, [&](const auto& pack, int64 column) {
+#pragma unroll
+      for (const Logit& logit : pack.values)
+        spread += arguments.spread_of(logit, column++, softmax.peak, log_sum);
+    });
+    spread = across_block(spread, add);
+  }
+  if (threadIdx.x == 0) arguments.finish(row, softmax.peak, log_sum, spread);
   return true;
+}
+
+template <class Logit, class T>
+struct ShortCrossEntropyArguments {
+  CrossEntropyArguments<Logit, T> loss;
+  int64 rows;
+};
+
+/// kLanes neighbouring threads share a row.
+template <class Logit, class T, int kLanes>
+__global__ void short_cross_entropy(
+    const __grid_constant__ ShortCrossEntropyArguments<Logit, T> arguments) {
+  const CrossEntropyArguments<Logit, T>& loss = arguments.loss;
+  const int64 own_row = (static_cast<int64>(blockIdx.x) * blockDim.x + threadIdx.x) / kLanes;
+  // Threads beyond the last row repeat it, as a shuffle needs the whole warp.
+  const int64 row = min(own_row, arguments.rows - 1);
+  const int lane = threadIdx.x % kLanes, classes = loss.classes;
+  const Logit* logits = loss.logits + row * loss.row_stride;
+
+  T peak = lowest<T>(), sum = 0, spread = 0;
+  for (int i = lane; i < classes; i += kLanes) peak = fmax(peak, convert<T>(logits[i]));
+  peak = across_lanes<kLanes>(peak, [](T a, T b) { return fmax(a, b); });
+  for (int i = lane; i < classes; i += kLanes) sum += exp(convert<T>(logits[i]) - peak);
+  const T log_sum = log(sum_across_lanes<kLanes>(sum));
+  if (loss.spreads != nullptr) {
+    for (int i = lane; i < classes; i += kLanes)
+      spread += loss.spread_of(logits[i], i, peak, log_sum);
+    spread = sum_across_lanes<kLanes>(spread);
+  }
+  if (lane != 0 || row != own_row) return;
+  if (loss.targets[row] == loss.ignore_index) return loss.store(row, 0, 0, 0, 0);
+  loss.finish(row, peak, log_sum, spread);
 }
 
 template <class Logit, class T>

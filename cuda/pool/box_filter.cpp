@@ -7,11 +7,13 @@
 
 namespace mezzo::cuda {
 
-bool launch_box_filter(Launcher& gpu, const prim::Resample& resample, bool wide_index) {
+bool launch_box_filter(Launcher& gpu, const prim::Resample& resample, bool wide_index,
+                       const Formula& formula) {
+  const bool has_epilogue = formula.program != nullptr;
   const Tensor &source = resample.source, &target = resample.target;
   const bool interleaved = channels_last::is_packed(source) && channels_last::is_packed(target);
   if (!resample.is_small_box() || source.numel() == 0 ||
-      (resample.has_epilogue() && (wide_index || resample.epilogue.compute != kFloat32)) ||
+      (has_epilogue && (wide_index || formula.compute != kFloat32)) ||
       !(interleaved || (source.is_contiguous() && target.is_contiguous())))
     return false;
 
@@ -41,8 +43,8 @@ bool launch_box_filter(Launcher& gpu, const prim::Resample& resample, bool wide_
   constexpr int64_t kDepthsPerThread = 4;
   const int64_t depths = to[0] >= kDepthsPerThread ? kDepthsPerThread : 1;
   const int64_t planned_channels = in_packs ? pack : channels;
-  const EpilogueKernel epilogue(resample.epilogue);
-  const int64_t epilogue_channels = resample.has_epilogue() ? channels : 0;
+  const EpilogueKernel epilogue(formula);
+  const int64_t epilogue_channels = has_epilogue ? channels : 0;
   KernelKey key("box_filter", source.dtype(), wide_index, planned_channels, pack, depths,
                 epilogue_channels);
   epilogue.add_to(key);

@@ -6,7 +6,8 @@
 namespace mezzo::cuda {
 
 /// Launches an average over small windows with a stride of 1, on dense volumes. False for any
-/// other.
-bool launch_box_filter(Launcher& gpu, const prim::Resample& resample, bool wide_index);
+/// other. `formula` is an optional epilogue.
+bool launch_box_filter(Launcher& gpu, const prim::Resample& resample, bool wide_index,
+                       const Formula& formula = {});
 
 }  // namespace mezzo::cuda

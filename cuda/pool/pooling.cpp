@@ -115,15 +115,18 @@ bool compares_pairs(const Launcher& gpu, const prim::MaxPool& pool) {
 void run(Launcher& gpu, const prim::Resample& resample) {
   const bool wide = needs_wide_offsets(resample.source) || needs_wide_offsets(resample.target);
   if (launch_box_filter(gpu, resample, wide)) return;
-  if (resample.has_epilogue()) {
-    prim::Resample plain = resample;
-    plain.epilogue = {};
-    run(gpu, plain);
-    return run(gpu, resample.epilogue_apart());
-  }
   launch(gpu, "pooling.cuh", "resample", resample, {},
          (resample.backward ? "true, " : "false, ") + std::to_string(resample.common_divisor()),
          resample.target.shape());
+}
+
+void run(Launcher& gpu, const prim::Resample& pool, const prim::Region& region) {
+  prim::Resample in_place = pool;
+  in_place.target = region.stored[0];
+  const bool wide = needs_wide_offsets(pool.source) || needs_wide_offsets(pool.target);
+  if (launch_box_filter(gpu, in_place, wide, region.epilogue)) return;
+  run(gpu, pool);
+  run_epilogue_apart(gpu, region);
 }
 
 void run(Launcher& gpu, const prim::MaxPool& pool) {

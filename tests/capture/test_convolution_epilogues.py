@@ -64,7 +64,7 @@ def test_a_residual_network_keeps_its_gradients_and_loses_its_maps(device):
         return mezzo.autograd.grad(x.float().square().mean(), parameters)
 
     fused, gradients = replayed(step)
-    plain, expected = replayed(step, disable=["fold_into_convolutions"])
+    plain, expected = replayed(step, disable=["form_regions"])
     assert count_maps(fused) <= count_maps(plain) - 4
     for gradient, wanted in zip(gradients, expected, strict=True):
         # A bias's gradient is a sum, which a joined map and reduction takes in another order.

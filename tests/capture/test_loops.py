@@ -27,7 +27,9 @@ class Decoder(nn.Module):
         state, context, losses = None, 0, []
         for word, following in itertools.pairwise(words):
             x = self.words(word) + context if self.feeding else self.words(word)
-            if not isinstance(self.cell, nn.LSTMCell):
+            if isinstance(self.cell, nn.GRUCell):
+                query = state = self.cell(x, state)
+            elif not isinstance(self.cell, nn.LSTMCell):
                 query, state = self.cell(x[None], state)
                 query = query[0]
             else:
@@ -49,6 +51,17 @@ class Stacked(nn.Module):
         x, first = self.first(x, state and state[0])
         x, second = self.second(x, state and state[1])
         return x, (first, second)
+
+
+class TwoCells(nn.Module):
+    def __init__(self, width, hidden):
+        super().__init__()
+        self.first, self.second = nn.GRUCell(width, 5), nn.LSTMCell(5, hidden)
+
+    def forward(self, x, state):
+        first = self.first(x[0], state and state[0])
+        second = self.second(first, state and state[1])
+        return second[0][None], (first, second)
 
 
 class Elman(nn.Module):
@@ -76,6 +89,10 @@ MODELS = {
     "feeding gru": lambda: Decoder(lambda *sizes: nn.GRU(*sizes, 2), feeding=True),
     "lstm cell": lambda: Decoder(nn.LSTMCell, dropout=0.2),
     "feeding": lambda: Decoder(nn.LSTMCell, feeding=True),
+    "gru cell": lambda: Decoder(nn.GRUCell),
+    "plain lstm cell": lambda: Decoder(nn.LSTMCell),
+    "dropout": lambda: Decoder(lambda *sizes: nn.LSTM(*sizes, 2, dropout=0.2)),
+    "two cells": lambda: Decoder(TwoCells),
     "elman": Elman,
 }
 
@@ -125,9 +142,16 @@ def growth(name, device):
     return {kind: long.count(kind) - short.count(kind) for kind in long}
 
 
-@pytest.mark.parametrize("name", ["gru", "lstm", "stacked"])
+@pytest.mark.parametrize(
+    "name", ["gru", "lstm", "stacked", "gru cell", "plain lstm cell", "two cells"]
+)
 def test_a_decoder_with_known_inputs_is_as_long_for_any_number_of_steps(name):
     assert set(growth(name, "cpu").values()) == {0}
+
+
+def test_a_stack_with_dropout_repeats_only_the_dropout():
+    more = growth("dropout", "cpu")
+    assert {kind for kind, count in more.items() if count} <= {"map"}
 
 
 def test_a_decoder_that_is_joined_in_several_parts_is_still_batched():

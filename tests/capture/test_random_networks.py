@@ -8,6 +8,7 @@ import pytest
 import mezzo
 import mezzo.nn.functional as F
 from mezzo import nn
+from tests.capture.steps import agree_in_norm, passes_in
 from tests.support import assert_close
 
 BATCH, WIDTH, SIDE, STEPS = 3, 8, 4, 9
@@ -121,3 +122,61 @@ def test_random_networks_train_alike(first, device):
     # A GPU compiles each fused kernel, so there a few networks stand for the rest.
     for seed in range(first, 30 if device == "cpu" else 6, 6):
         check(seed, device)
+
+
+def spelt_gelu(x):
+    return x * 0.5 * (1 + (x / 1.41421).erf())
+
+
+def random_head_loss(seed, m, words):
+    """Wide enough for the passes that wait for large tensors."""
+    shuffled = random.Random(seed).sample
+    x = m["words"](words)
+    for activation in shuffled([F.relu, spelt_gelu], 2):
+        x = m["mix"](activation(m["up"](x)) * m["gate"](x).sigmoid())
+        heads = x.unflatten(2, (2, -1)).transpose(1, 2)
+        x = x + ((heads @ heads.transpose(2, 3) / 4).softmax(-1) @ heads).transpose(1, 2).flatten(2)
+    if seed % 2:
+        logits = F.linear(x, m["words"].weight).transpose(1, 2)
+        return F.cross_entropy(logits, words, label_smoothing=0.1)
+    logits = F.linear(x[:, :9], m["words"].weight).float()[:, :-1]
+    return F.nll_loss(logits.flatten(0, 1).log_softmax(1), words[:, 1:9].flatten())
+
+
+def step_in_16_bits(seed, device, dtype, is_wide):
+    def make_step():
+        if is_wide:
+            m = nn.ModuleDict({name: nn.Linear(32, 32) for name in ("up", "gate", "mix")})
+            m["words"] = nn.Embedding(8208, 32)
+            nn.init.normal_(m["words"].weight, std=0.3)
+            inputs, loss_of = [mezzo.randint(8200, (128, 64))], random_head_loss
+        else:
+            pictures = mezzo.randn(BATCH, WIDTH, SIDE, SIDE)
+            m, loss_of = Parts(), random_loss
+            inputs = [pictures, mezzo.randint(WIDTH, (STEPS + 1, BATCH))]
+        m, inputs = m.to(device), [x.to(device) for x in inputs]
+        # With no rate, the two runs cannot drift apart, and their gradients stay comparable.
+        optimizer = mezzo.optim.SGD(m.parameters(), lr=0)
+
+        def step():
+            optimizer.zero_grad()
+            with mezzo.autocast(device, dtype):
+                loss = loss_of(seed, m, *inputs)
+            (loss * 64).backward()
+            nn.utils.clip_grad_norm_(m.parameters(), 1)
+            optimizer.step()
+            return loss, mezzo.cat([p.grad.flatten() for p in m.parameters() if p.grad is not None])
+
+        return step
+
+    return agree_in_norm(make_step, 2e-2)
+
+
+def test_random_networks_in_16_bits_agree_and_reach_every_pass(device):
+    reached = set()
+    cases = [(seed, False) for seed in range(12 if device == "cpu" else 4)]
+    for seed, is_wide in [*cases, (0, True), (1, True)]:
+        dtype = [mezzo.bfloat16, mezzo.float16][seed % 2]
+        reached |= passes_in(step_in_16_bits(seed, device, dtype, is_wide))
+    if device == "cpu":
+        assert set(mezzo._C.capture_passes()) - reached == {"branches"}

@@ -103,4 +103,4 @@ def test_a_small_average_takes_in_the_map_that_reads_it(channels, width, dtype, 
     def step():
         return [(F.avg_pool3d(x, 3, 1, 1) * each + like).relu()]
 
-    assert kinds_in(captured_like_eager(lambda: step, 0)) == ["resample"]
+    assert kinds_in(captured_like_eager(lambda: step, 0)) == ["resample_and_map"]

@@ -1,6 +1,7 @@
 import pytest
 
 import mezzo
+from tests.capture.steps import kinds_in
 from tests.support import assert_close
 
 
@@ -27,4 +28,4 @@ def test_results_are_made_where_they_are_copied_to_unless_that_is_in_use(device,
         step(x, *eager_state)
     assert_close(mezzo.stack(captured_state), mezzo.stack(eager_state))
     assert captured.stats.replayed > 0
-    assert ("map" in captured._cache.explain()) == copies
+    assert (kinds_in(captured) != ["matmul"] * 2) == copies

@@ -23,19 +23,21 @@ void expect_exact(Pass pass, const Convolution& original, bool with_epilogue) {
   for (Tensor& x : inputs) x = map([](Expr value) { return round(value); }, x);
   expect_twins(inputs, 0, [&](const Tensors& x) {
     Convolution c{x[0], x[1], x[2], original.geometry};
+    Formula epilogue;
     if (pass == Pass::kWeightGradient && with_epilogue) {
       c.weight = copy_of(c.weight, kFloat32);
     } else if (with_epilogue) {
-      c.epilogue = formula([](Expr sum, Expr other, Expr bias, Expr single,
-                              Expr number) { return maximum(sum + bias, other) * number + single; },
-                           0, x[3], x[4], x[5], 2);
+      epilogue = formula([](Expr sum, Expr other, Expr bias, Expr single,
+                            Expr number) { return maximum(sum + bias, other) * number + single; },
+                         c.result(pass), x[3], x[4], x[5], 2);
     }
     if (cuda::Launcher* gpu = launcher_for(x[0].device())) {
       const std::optional tiling = cuda::DirectTiling::choose(*gpu, pass, c);
       MEZZO_CHECK(tiling, "no tiling fits");
-      cuda::DirectConvolution(*tiling).run(*gpu, c);
+      cuda::DirectConvolution(*tiling).run(*gpu, c, epilogue);
     } else {
       dispatch_pass(pass, c);
+      if (epilogue.program != nullptr) store(c.result(pass), epilogue);
     }
     return Tensors{c.result(pass)};
   });

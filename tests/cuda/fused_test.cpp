@@ -1,10 +1,10 @@
-#include "mezzo/core/primitives/fused.h"
-
 #include "mezzo/core/determinism.h"
 #include "mezzo/core/lookup.h"
+#include "mezzo/core/primitives/region.h"
 #include "mezzo/core/random.h"
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/gemm/mapped_gemm.h"
+#include "mezzo/ops/cross_entropy.h"
 #include "mezzo/ops/rows.h"
 #include "mezzo/tests/cuda/twins.h"
 
@@ -15,24 +15,39 @@ TEST(CudaTwin, ALossAndItsGradient) {
   static constexpr int64_t kIgnoredClass = 3;
   for (const auto& [classes, dtype] : {std::pair(30522, kBFloat16), {13, kFloat32}}) {
     const Tensors inputs = {randn({5, round_up(classes, 8)}, dtype), arange(0, 10, 2) + 1};
-    for (const double if_ignored : {0.0, 0.5}) {
+    for (const bool reads_ignored : {false, true}) {
       expect_twins(inputs, tolerance_of(dtype), [=, classes = classes](const Tensors& x) {
         const Shape shape{5, classes};
         prim::CrossEntropy loss{views::corner(x[0], shape), x[1], kIgnoredClass};
         for (Tensor* output : {&loss.losses, &loss.peaks, &loss.log_sums})
           *output = empty({5}, kFloat32, x[0].device());
         const Tensor gradient = views::corner(empty_like(x[0]), shape);
-        const auto slope = [](Expr v, Expr peak, Expr sum, Expr column, Expr target, Expr share) {
-          return where(target == kIgnoredClass, v * share,
-                       exp(v - peak - sum) - (column == target));
+        loss.spreads = empty_like(loss.losses);
+        const auto slope = [](Expr v, Expr peak, Expr sum, Expr column, Expr target, Expr ignored) {
+          return where(target == ignored, v, exp(v - peak - sum) - (column == target));
         };
-        const Formula slopes = formula(slope, loss.logits, views::unsqueeze(loss.peaks, 1),
-                                       views::unsqueeze(loss.log_sums, 1), Operand::coordinate(1),
-                                       views::unsqueeze(x[1], 1), if_ignored);
-        dispatch(prim::CrossEntropyAndMap{loss, {slopes, {gradient}}, if_ignored == 0});
-        return Tensors{loss.losses, loss.peaks, loss.log_sums, gradient};
+        Formula slopes =
+            formula(prim::CrossEntropy::kGradient, loss.logits, views::unsqueeze(loss.peaks, 1),
+                    views::unsqueeze(loss.log_sums, 1), Operand::coordinate(1),
+                    views::unsqueeze(x[1], 1), kIgnoredClass, 1);
+        if (reads_ignored) slopes.program = &program_of(slope);
+        dispatch(prim::Region{loss, slopes, {gradient}});
+        return Tensors{loss.losses, loss.peaks, loss.log_sums, loss.spreads, gradient};
       });
     }
+  }
+}
+
+TEST(CudaTwin, LossesWithWeightsAndSmoothing) {
+  for (const Shape& shape : {Shape{3, 3, 1403}, Shape{4099, 150}, Shape{7, 1027}}) {
+    Shape rows = shape;
+    rows.erase(1);
+    const Tensors inputs = {randn(shape), randint(0, shape[1], rows), rand({shape[1]})};
+    expect_twins(inputs, tolerance_of(kFloat32), [](const Tensors& x) {
+      const Tensor losses =
+          cross_entropy(x[0].requires_grad_(), x[1], {2, LossReduction::kNone, x[2], 0.25});
+      return with_gradients({losses}, {x[0]});
+    });
   }
 }
 
@@ -57,10 +72,11 @@ TEST(CudaTwin, MappedGemms) {
       };
       const Tensor b = c.by_rows ? x[1] : views::transposed(packed(views::transposed(x[1])));
       const auto work = [](Expr y, Expr other) { return std::array{y * other, y + other}; };
-      const prim::MatmulAndMap fused{{x[0], b, made(shape, c.dtype), c.by_rows ? Tensor() : x[2]},
-                                     formula(work, Operand(), x[3]),
-                                     {made(shape, c.dtype)},
-                                     {made({1, c.columns}, kFloat32)}};
+      const prim::Matmul gemm{x[0], b, made(shape, c.dtype), c.by_rows ? Tensor() : x[2]};
+      const prim::Region fused{gemm,
+                               formula(work, gemm.out, x[3]),
+                               {made(shape, c.dtype)},
+                               {made({1, c.columns}, kFloat32)}};
       cuda::Launcher* gpu = launcher_for(x[0].device());
       const bool is_hopper = gpu != nullptr && gpu->architecture() == 90;
       if (is_hopper) {
@@ -68,7 +84,7 @@ TEST(CudaTwin, MappedGemms) {
       } else {
         dispatch(fused);
       }
-      return Tensors{fused.gemm.out, fused.stored[0], fused.column_sums[0]};
+      return Tensors{gemm.out, fused.stored[0], fused.column_sums[0]};
     });
   }
 }

@@ -1,6 +1,6 @@
 #include "mezzo/core/channels_last.h"
 #include "mezzo/core/dispatch.h"
-#include "mezzo/core/primitives/spatial.h"
+#include "mezzo/core/primitives/region.h"
 #include "mezzo/ops/interpolate.h"
 #include "mezzo/ops/nearest_code.h"
 #include "mezzo/ops/pooling.h"
@@ -64,16 +64,17 @@ TEST(CudaTwin, SpatialAveragesWithEpilogues) {
     const auto volume = [&] {
       return channels_last::packed(randn({2, channels, 6, 5, 8}), kFloat16);
     };
-    expect_twins(
-        {volume(), volume(), randn({1, channels, 1, 1, 1})}, tolerance_of(kFloat16),
-        [](const Tensors& x) {
-          const prim::Window window{.kind = prim::Window::Kind::kSliding, .size = 3, .padding = 1};
-          prim::Resample pool{{window, window, window}, x[0], empty_like(x[0]), 27};
-          pool.epilogue = formula(
-              [](Expr mean, Expr other, Expr each) { return mean * each + other; }, 0, x[1], x[2]);
-          dispatch(pool);
-          return Tensors{pool.target};
-        });
+    expect_twins({volume(), volume(), randn({1, channels, 1, 1, 1})}, tolerance_of(kFloat16),
+                 [](const Tensors& x) {
+                   const prim::Window window{
+                       .kind = prim::Window::Kind::kSliding, .size = 3, .padding = 1};
+                   const prim::Resample pool{{window, window, window}, x[0], empty_like(x[0]), 27};
+                   const Formula epilogue =
+                       formula([](Expr mean, Expr other, Expr each) { return mean * each + other; },
+                               pool.target, x[1], x[2]);
+                   dispatch(prim::Region{pool, epilogue, {pool.target}, {}, false});
+                   return Tensors{pool.target};
+                 });
   }
 }
 

@@ -22,6 +22,15 @@ class CompileOnly : public Recorder, public cuda::Launcher {
           }
         },
         primitive);
+    if (const auto* region = std::get_if<prim::Region>(&primitive)) {
+      std::visit(
+          [&](const auto& anchor) {
+            if constexpr (requires(cuda::Launcher& gpu) { cuda::run(gpu, anchor, *region); }) {
+              cuda::run(static_cast<cuda::Launcher&>(*this), anchor, *region);
+            }
+          },
+          region->anchor);
+    }
     return true;
   }
 

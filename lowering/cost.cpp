@@ -1,17 +1,12 @@
-#include "mezzo/core/primitives.h"
-#include "mezzo/profiler/work.h"
+#include "mezzo/lowering/cost.h"
 
-namespace mezzo::profiler {
+#include <limits>
+#include <set>
+
+#include "mezzo/lowering/relocation.h"
+
+namespace mezzo {
 namespace {
-
-struct Gemms {
-  int64_t multiplications = 0;
-  DType dtype = kFloat32;
-  bool allows_tf32 = false;
-  /// The sizes along which the operands' memory runs.
-  Shape row_sizes;
-  bool suits_tensor_cores = true;
-};
 
 int64_t row_size(const Tensor& matrix) { return matrix.size(matrix.stride(-1) == 1 ? -1 : -2); }
 
@@ -21,8 +16,6 @@ Gemms gemms_of(const prim::Matmul& gemm) {
           gemm.allow_tf32,
           {row_size(gemm.a), row_size(gemm.b), gemm.out.size(-1)}};
 }
-
-Gemms gemms_of(const prim::MatmulAndMap& fused) { return gemms_of(fused.gemm); }
 
 Gemms gemms_of(const prim::TallGemms& batch) {
   return {batch.multiplications(), batch.gemms[0].left.dtype()};
@@ -91,25 +84,63 @@ Gemms gemms_of(const prim::CellLoopBackward& loop) {
   return gemms_of(loop.layers.stack, loop.dx.defined());
 }
 
-}  // namespace
+constexpr auto kGemmsOfAny = [](const auto& specific) {
+  if constexpr (requires { gemms_of(specific); }) return gemms_of(specific);
+  return Gemms();
+};
 
-void count_gemms(const Primitive& primitive, Work& work) {
-  const Gemms gemms = std::visit(
-      [](const auto& specific) {
-        if constexpr (requires { gemms_of(specific); }) return gemms_of(specific);
-        return Gemms();
-      },
-      primitive);
-  if (gemms.multiplications == 0) return;
-  if (gemms.suits_tensor_cores) work.kind = Work::Kind::kProduct;
-  work.flops = 2 * gemms.multiplications;
-  work.dtype = gemms.dtype;
-  work.allows_tf32 = gemms.allows_tf32;
-  constexpr int64_t kRowBytes = 16;
-  for (const int64_t size : gemms.row_sizes) {
-    if (size * size_of(gemms.dtype) % kRowBytes != 0)
-      work.awkward_size = std::max(work.awkward_size, size);
-  }
+/// A lookup touches only as much of its table as it has results.
+int64_t most_elements(const Primitive& primitive) {
+  if (const auto* gather = std::get_if<prim::Gather>(&primitive)) return gather->out.numel();
+  if (const auto* scatter = std::get_if<prim::Scatter>(&primitive))
+    return scatter->lookup.index.numel();
+  return std::numeric_limits<int64_t>::max();
 }
 
-}  // namespace mezzo::profiler
+class Transfers : public Fields {
+ public:
+  Transfers(const TransferVisitor& visit, int64_t most_elements)
+      : visit_(visit), most_elements_(most_elements) {}
+
+ private:
+  void on_tensor(Tensor& tensor, Access access) override {
+    const int64_t size = size_of(tensor.dtype());
+    const int64_t bytes = std::min(unexpanded(tensor).numel(), most_elements_) * size;
+    const Place place(tensor.storage().get(), tensor.layout().offset * size, bytes);
+    const bool reads =
+        access != Access::kWrite && !written_.contains(place) && read_.insert(place).second;
+    const bool writes = access != Access::kRead && written_.insert(place).second;
+    if (reads || writes) visit_(tensor, bytes, reads, writes);
+  }
+
+  using Place = std::tuple<const Storage*, int64_t, int64_t>;
+  const TransferVisitor& visit_;
+  int64_t most_elements_;
+  std::set<Place> read_, written_;
+};
+
+}  // namespace
+
+Gemms gemms_in(const Primitive& primitive) {
+  const auto* region = std::get_if<prim::Region>(&primitive);
+  return region != nullptr ? std::visit(kGemmsOfAny, region->anchor)
+                           : std::visit(kGemmsOfAny, primitive);
+}
+
+void for_each_transfer(const Primitive& primitive, const TransferVisitor& visit) {
+  Transfers transfers(visit, most_elements(primitive));
+  visit_fields(const_cast<Primitive&>(primitive), transfers);
+}
+
+double microseconds_of(const Primitive& primitive) {
+  constexpr double kLaunch = 2, kBytesPerMicrosecond = 2.5e6, kProductsPerMicrosecond = 2.5e8;
+  int64_t all = 0;
+  for_each_transfer(primitive, [&](const Tensor&, int64_t bytes, bool reads, bool writes) {
+    all += (reads ? bytes : 0) + (writes ? bytes : 0);
+  });
+  return kLaunch + std::max(static_cast<double>(all) / kBytesPerMicrosecond,
+                            static_cast<double>(gemms_in(primitive).multiplications) /
+                                kProductsPerMicrosecond);
+}
+
+}  // namespace mezzo

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <variant>
+
+#include "mezzo/core/primitives/convolution.h"
+#include "mezzo/core/primitives/map_reduce.h"
+#include "mezzo/core/primitives/spatial.h"
+
+namespace mezzo::prim {
+
+/// An anchor, and an epilogue that a kernel applies to each element while it has it at hand: a GEMM
+/// with its activation, say, or a loss with its gradient. It means its parts, in order.
+struct Region {
+  static constexpr const char* kName = "region";
+  using Anchor = std::variant<Matmul, Convolve<ConvolutionPass::kOutput>,
+                              Convolve<ConvolutionPass::kInputGradient>, Resample, CrossEntropy>;
+
+  Anchor anchor;
+  /// Over the shape of `subject()`, which is its first operand. Its other tensors have that rank.
+  /// Of what the anchor writes, it reads only each element's own.
+  Formula epilogue;
+  /// The epilogue's first results are stored, and the others summed over the rows, as [1, columns].
+  /// They share no memory with the rest, but see `keeps_subject`.
+  Tensors stored, column_sums;
+  /// Whether anything else reads the subject. If not, it may stay unwritten, or be `stored[0]`.
+  bool keeps_subject = true;
+
+  /// The anchor's result, or the logits of a loss.
+  Tensor& subject();
+  const Tensor& subject() const { return const_cast<Region*>(this)->subject(); }
+  /// Such as "matmul_and_map".
+  const char* name() const;
+
+  /// Gives `run` the second part: a Map, or a MapReduce.
+  template <class Run>
+  void with_epilogue(const Run& run) const {
+    if (column_sums.empty()) return run(Map{epilogue, stored});
+    run(MapReduce{{Reduction::kSum, epilogue, subject().shape(), column_sums}, stored});
+  }
+  void visit(Fields& fields) {
+    fields.settings(anchor.index(), keeps_subject, stored.size());
+    std::visit([&](auto& work) { work.visit(fields); }, anchor);
+    fields.read(epilogue);
+    fields.write(stored, column_sums);
+  }
+};
+
+/// The service of a backend that runs regions.
+struct RegionSupport {
+  virtual ~RegionSupport() = default;
+  /// Whether one kernel may well run it faster than its parts. Its tensors have no memory yet.
+  virtual bool takes(const Region& region) = 0;
+};
+
+using RegionFamily = Family<Region>;
+
+}  // namespace mezzo::prim

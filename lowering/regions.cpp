@@ -1,0 +1,63 @@
+#include "mezzo/lowering/regions.h"
+
+#include "mezzo/core/channels_last.h"
+#include "mezzo/lowering/relocation.h"
+
+namespace mezzo {
+namespace {
+
+/// Whether the epilogue stores one value in place of each of the anchor's.
+bool replaces_subject(const prim::Region& region) {
+  const Tensor& subject = region.subject();
+  return !region.keeps_subject && region.stored.size() == 1 && region.column_sums.empty() &&
+         region.stored[0].dtype() == subject.dtype() && lie_alike(region.stored[0], subject) &&
+         region.epilogue.compute == compute_type(subject.dtype());
+}
+
+/// The kernels for volumes know an element's offset and its channel, but not its coordinates.
+bool suits_volume_kernels(const prim::Region& region) {
+  const Tensor& volume = region.subject();
+  const auto can_load = [&](const Operand& operand) {
+    if (!operand.is_tensor()) return operand.kind == Operand::Kind::kScalar;
+    const Tensor& x = operand.tensor;
+    return (x.numel() == x.size(1) && x.is_contiguous()) || lie_alike(x, volume);
+  };
+  return replaces_subject(region) && std::ranges::all_of(region.epilogue.operands, can_load);
+}
+
+bool suits_anchor(const prim::Matmul& gemm, const prim::Region& region) {
+  // A smaller result passes through the cache, and its map is better batched with others.
+  constexpr int64_t kLeastResults = 1 << 18;
+  const bool suits_own_kernel = gemm.out.dim() == 2 && is_half(gemm.out.dtype()) &&
+                                gemm.out.numel() >= kLeastResults &&
+                                region.epilogue.compute == kFloat32;
+  return !gemm.accumulate && gemm.out.is_contiguous() &&
+         (suits_own_kernel || is_rectified_gemm(region));
+}
+
+bool suits_anchor(const prim::Convolution& /*convolution*/, const prim::Region& region) {
+  return suits_volume_kernels(region);
+}
+
+bool suits_anchor(const prim::Resample& pool, const prim::Region& region) {
+  return pool.is_small_box() && channels_last::is_packed(pool.source) &&
+         channels_last::is_packed(pool.target) && suits_volume_kernels(region);
+}
+
+bool suits_anchor(const prim::CrossEntropy& loss, const prim::Region& region) {
+  return region.column_sums.empty() && !loss.has_many_short_rows();
+}
+
+}  // namespace
+
+bool is_rectified_gemm(const prim::Region& region) {
+  return std::holds_alternative<prim::Matmul>(region.anchor) && replaces_subject(region) &&
+         region.epilogue.program == &program_of([](Expr x) { return maximum(x, 0); });
+}
+
+bool suits_a_kernel(const prim::Region& region) {
+  return std::visit([&](const auto& anchor) { return suits_anchor(anchor, region); },
+                    region.anchor);
+}
+
+}  // namespace mezzo
