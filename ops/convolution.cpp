@@ -144,6 +144,7 @@ struct Call {
     const Tensor input = channels_last::zero_padded(volumes.of(x), extended, dtype);
     const Tensor kernel = volumes.of(amp::channels_last_operand_for(weight, dtype));
     const Tensor y = volumes.restore(apply(transposed, input, kernel, y_shape));
+    in_format_of(y, suggests_channels_last(weight) ? weight : x);
     if (bias.defined()) {
       // In the caller's shape, so that it fuses with whatever comes next.
       const Tensor by_channel = volumes.restore(views::reshape(bias, {1, y_shape[1], 1, 1, 1}));
@@ -170,7 +171,6 @@ struct Call {
       }
       return grads;
     };
-    in_format_of(y, suggests_channels_last(weight) ? weight : x);
     return record(name, y, {x, weight, bias}, backward);
   }
 

@@ -2,6 +2,7 @@
 
 #include "mezzo/ops/elementwise.h"
 #include "mezzo/ops/memory_format.h"
+#include "mezzo/core/nominal_layout.h"
 
 namespace mezzo {
 namespace {
@@ -88,7 +89,10 @@ Tensor isclose(const Tensor& a, const Tensor& b, double rtol, double atol, bool 
 }
 
 Tensor where(const Tensor& condition, const Operand& if_true, const Operand& if_false) {
-  return kWhere(if_true, if_false, checked_mask(kWhere, condition));
+  const Tensor result = kWhere(if_true, if_false, checked_mask(kWhere, condition));
+  // In PyTorch the condition is the first operand, and so decides the order in memory.
+  const bool leads = condition.shape() == result.shape() && nominal_layout(condition).is_contiguous();
+  return leads ? nominally_contiguous(result) : result;
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {

@@ -8,6 +8,7 @@
 #include "mezzo/ops/reduction.h"
 #include "mezzo/ops/statistics.h"
 #include "mezzo/ops/view.h"
+#include "mezzo/ops/memory_format.h"
 
 namespace mezzo {
 namespace {
@@ -41,7 +42,7 @@ Tensor add_product(const char* op, const Tensor& x, const Tensor& product, Scala
   } else if (beta.to<double>() != 1) {
     addend = mul(addend, beta);
   }
-  return add(addend, product, alpha);
+  return nominally_contiguous(add(addend, product, alpha));
 }
 
 }  // namespace

@@ -90,10 +90,10 @@ Tensor scatter_reduce(const Tensor& x, int64_t dim, const Tensor& index, const T
   MEZZO_CHECK(index.dim() == x.dim() && source.dim() == x.dim(), "scatter_reduce: input ",
               x.shape(), ", index ", index.shape(), " and source ", source.shape(),
               " must have one rank");
-  if (include_self && reduce == "sum") return scatter_add(x, d, index, source);
+  if (include_self && reduce == "sum") return scatter_add_(nominally_contiguous(clone(x)), d, index, source);
 
   // An index may be smaller than the other two, and then speaks for their leading corners.
-  const Tensor result = clone(x.to(wide));
+  const Tensor result = clone(x.to(wide), MemoryFormat::kContiguous);
   Tensor part = result, values = source.to(wide), positions = index;
   for (int other = 0; other < x.dim(); ++other) {
     const int64_t size = index.size(other);
@@ -108,7 +108,7 @@ Tensor scatter_reduce(const Tensor& x, int64_t dim, const Tensor& index, const T
   const Destinations places{part.shape(), d, positions};
   Tensor reduced = reduced_at(places, values, reduce);
   if (!include_self) reduced = where(places.counts() > 0, reduced, part);
-  if (part.is(result)) return reduced.to(dtype);
+  if (part.is(result)) return contiguous(reduced.to(dtype));
   copy_(part, reduced);
   return result.to(dtype);
 }

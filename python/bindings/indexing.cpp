@@ -118,9 +118,12 @@ void set_item(const Tensor& x, const py::object& key, const Operand& value) {
 template <class... Arguments, class... Extra>
 void bind_write(Scopes& scopes, const std::string& name,
                 const Tensor& (*write)(const Tensor&, Arguments...), const Extra&... extra) {
-  const auto writer = [write](bool in_place) {
-    return [write, in_place](const Tensor& x, Arguments... arguments) -> Tensor {
-      return write(in_place ? x : clone(x), arguments...);
+  // In PyTorch, the copies of the others are contiguous.
+  const bool keeps_order = name == "index_put" || name == "index_fill";
+  const auto writer = [=](bool in_place) {
+    return [=](const Tensor& x, Arguments... arguments) -> Tensor {
+      if (in_place) return write(x, arguments...);
+      return write(keeps_order ? clone(x) : nominally_contiguous(clone(x)), arguments...);
     };
   };
   scopes.method((name + '_').c_str(), writer(true), extra...);

@@ -108,7 +108,9 @@ def diff(
     append: Tensor | None = None,
 ) -> Tensor:
     """The `n`th differences of neighbours along `dim`, once the two ends are joined on."""
-    if n != 0 and (prepend is not None or append is not None):
+    if n == 0:
+        return input.clone()
+    if prepend is not None or append is not None:
         input = ops.cat([x for x in (prepend, input, append) if x is not None], dim)
     if n < 0:
         raise RuntimeError(f"diff: the order must not be negative, but is {n}")

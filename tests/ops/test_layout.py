@@ -102,6 +102,9 @@ def reads_strides(t, layer, x):
         *(t.cat([y, y], 1), y.roll(1, 2), y[:, [0, 2]], functional.pad(y, (1,) * 4, "reflect")),
         *(functional.layer_norm(y.movedim(1, -1), [6]), functional.pixel_unshuffle(y, 2)),
         *functional.max_pool2d(y, 2, return_indices=True),
+        *(t.where(y > 0, y.mT, y), y.mT.index_add(0, t.tensor([1]).to(y.device), y[:1])),
+        *(y.mT.softmax(1), y.mT.masked_fill(y > 0, 1), t.addmm(y[0, 0].t(), y[0, 1], y[0, 2])),
+        *(t.nn.Conv2d(4, 6, 1).weight, t.nn.Conv2d(1, 6, 3).weight),
     ]
     return [(x.stride(), x.storage_offset(), x.is_contiguous()) for x in tensors]
 
