@@ -67,7 +67,9 @@ Expr trigamma(const Expr& x) {
   const GammaArgument a(x);
   const Expr positive = (1 + 0.5 / a.z + bernoulli_series(a.z, [](double) { return 1.0; })) / a.z +
                         a.steps([](const Expr& v) { return 1 / (v * v); });
-  return where(x < 0, pi * pi / (sin(a.angle) * sin(a.angle)) - positive, positive);
+  // As in PyTorch, the rounding of pi x keeps this finite at the negative poles.
+  const Expr wave = sin(pi * x);
+  return where(x < 0, pi * pi / (wave * wave) - positive, positive);
 }
 
 const Elementwise kLgamma("lgamma", Domain::kPreciseReals, log_gamma,

@@ -9,9 +9,9 @@ from mezzo._C import functions as ops
 from mezzo._support import method_of
 
 __all__ = [
-    "conj", "copysign", "deg2rad", "float_power", "fmax", "fmin", "heaviside", "hypot", "isneginf",
+    "conj", "deg2rad", "float_power", "fmax", "fmin", "heaviside", "hypot", "isneginf",
     "isposinf", "isreal", "ldexp", "logaddexp2", "mvlgamma", "positive", "promote_types", "rad2deg",
-    "real", "result_type", "rsub", "sgn", "signbit", "sinc",
+    "real", "result_type", "rsub", "sgn", "sinc",
 ]  # fmt: skip
 
 
@@ -39,7 +39,7 @@ def widened(x: Tensor) -> Tensor:
     return x if x.dtype is _C.float64 else x.float()
 
 
-def _real_type(a: Tensor | float, b: Tensor | float) -> _C.dtype:
+def real_type(a: Tensor | float, b: Tensor | float) -> _C.dtype:
     dtype = result_type(a, b)
     return dtype if dtype.is_floating_point else _C.float32
 
@@ -86,20 +86,6 @@ def isneginf(input: Tensor) -> Tensor:
 
 
 @method_of(Tensor)
-def signbit(input: Tensor) -> Tensor:
-    """Where it is negative, or a zero with a minus sign."""
-    return (input < 0) | (input.detach().reciprocal() < 0)
-
-
-@method_of(Tensor)
-def copysign(input: Tensor, other: Tensor | float) -> Tensor:
-    """The magnitudes of `input`, with the signs of `other`."""
-    negative = signbit(other) if isinstance(other, Tensor) else math.copysign(1, other) < 0
-    signs = ops.where(ops.logical_or(ops.zeros_like(input, dtype=_C.bool), negative), -1, 1)
-    return input.to(_real_type(input, other)).abs() * signs.to(_real_type(input, other))
-
-
-@method_of(Tensor)
 def deg2rad(input: Tensor) -> Tensor:
     """Degrees to radians."""
     return input * (math.pi / 180)
@@ -138,13 +124,13 @@ def heaviside(input: Tensor, values: Tensor) -> Tensor:
 def hypot(input: Tensor, other: Tensor) -> Tensor:
     """The square root of the sum of the squares."""
     length = (input.double().square() + other.double().square()).sqrt()
-    return length.masked_fill(input.isinf() | other.isinf(), math.inf).to(_real_type(input, other))
+    return length.masked_fill(input.isinf() | other.isinf(), math.inf).to(real_type(input, other))
 
 
 @method_of(Tensor)
 def ldexp(input: Tensor, other: Tensor) -> Tensor:
     """`input` times 2 to the power of `other`."""
-    return (input * other.double().exp2()).to(_real_type(input, other))
+    return (input * other.double().exp2()).to(real_type(input, other))
 
 
 @method_of(Tensor)
@@ -152,7 +138,7 @@ def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
     """As `logaddexp`, in base 2."""
     unit = math.log(2)
     total = ops.logaddexp(input.double() * unit, other.double() * unit)
-    return (total / unit).to(_real_type(input, other))
+    return (total / unit).to(real_type(input, other))
 
 
 @method_of(Tensor)
@@ -165,7 +151,7 @@ def float_power(input: Tensor | float, exponent: Tensor | float) -> Tensor:
 @method_of(Tensor)
 def sinc(input: Tensor) -> Tensor:
     """sin(pi x) / (pi x), which is 1 at 0."""
-    angle = widened(input) * math.pi
+    angle = input.double() * math.pi
     is_zero = angle.eq(0)
     ratio = angle.sin() / angle.masked_fill(is_zero, 1)
     return ops.where(is_zero, 1 - angle.square() / 6, ratio).to(as_real(input).dtype)

@@ -93,7 +93,7 @@ def sum_to_size(input: Tensor, *size: int | Sequence[int]) -> Tensor:
     aligned = [1] * (input.ndim - len(shape)) + shape
     if list(_C.broadcast_shapes([shape, input.shape])) != list(input.shape):
         raise RuntimeError(f"sum_to_size: {shape} does not broadcast to {list(input.shape)}")
-    if shape == list(input.shape):
+    if shape and shape == list(input.shape):
         return input
     dims = [d for d, wanted in enumerate(aligned) if wanted == 1]
     return input.sum(dims).view(shape)

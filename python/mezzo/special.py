@@ -18,20 +18,15 @@ from mezzo._C.functions import (
     softmax,
     xlogy,
 )
-from mezzo._pointwise import as_real, mvlgamma, sinc
+from mezzo._pointwise import as_real, mvlgamma, real_type, sinc
 
 __all__ = [
-    "digamma", "entr", "erf", "erfc", "erfinv", "exp2", "expit", "expm1", "gammaln", "log1p",
+    "digamma", "erf", "erfc", "erfinv", "exp2", "expit", "expm1", "gammaln", "log1p",
     "log_softmax", "logit", "logsumexp", "multigammaln", "ndtr", "ndtri", "psi", "sinc", "softmax",
     "xlog1py", "xlogy",
 ]  # fmt: skip
 
 expit, gammaln, multigammaln, psi = ops.sigmoid, ops.lgamma, mvlgamma, digamma
-
-
-def entr(input: Tensor) -> Tensor:
-    """-x log(x), which is 0 at 0 and minus infinity below."""
-    return ops.where(input < 0, -math.inf, -xlogy(input, input))
 
 
 def ndtr(input: Tensor) -> Tensor:
@@ -46,4 +41,5 @@ def ndtri(input: Tensor) -> Tensor:
 
 def xlog1py(input: Tensor, other: Tensor) -> Tensor:
     """x log(1 + y), which is 0 where x is."""
-    return input * ops.where(input.eq(0) & (other <= -1), 0, other).log1p()
+    logarithm = ops.where(input.eq(0) & (other <= -1), 0, other).log1p()
+    return (input * logarithm).to(real_type(input, other))
