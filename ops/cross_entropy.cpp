@@ -1,5 +1,6 @@
 #include "mezzo/ops/cross_entropy.h"
 
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/lookup.h"
 #include "mezzo/core/views.h"
@@ -178,7 +179,14 @@ Tensor fused_cross_entropy(const Tensor& logits, const Tensor& targets,
   return record(kCrossEntropy.name,
                 is_reduced ? total.loss : packed(views::select(order.restored(total.loss), dim, 0)),
                 {logits}, [=](const Tensor& grad) {
-                  return order.restored(gradient(is_reduced ? grad : by_row(grad)));
+                  if (!autograd::tape_backward())
+                    return order.restored(gradient(is_reduced ? grad : by_row(grad)));
+                  const Tensor x = order.restored(gradient.logits.get());
+                  return autograd::composite_gradient(x, grad, [&](const Tensor& scores) {
+                    const Tensor rows = order.restored(gradient.targets.get());
+                    return nll_loss(log_softmax(scores, dim, wide), views::select(rows, dim, 0),
+                                    options);
+                  });
                 });
 }
 
@@ -227,8 +235,11 @@ Tensor negative_log_likelihood(const Tensor& x, const Tensor& targets,
                            evaluate(slopes(own_weights, shares.own + shares.each), x_type)});
     return result;
   };
+  const auto forward = [=](const Tensor& other) {
+    return negative_log_likelihood(other, targets, options);
+  };
   return record(kNll.name, loss.dim() > 0 ? views::reshape(loss, targets.shape()) : loss, {x},
-                backward);
+                autograd::linear_backward(backward, forward));
 }
 
 Tensor soft_cross_entropy(const Tensor& log_probabilities, const Tensor& targets,

@@ -12,6 +12,8 @@
 #include "mezzo/ops/attention_gradient.h"
 #include "mezzo/ops/creation.h"
 #include "mezzo/ops/ordering.h"
+#include "mezzo/ops/rearrange.h"
+#include "mezzo/ops/view.h"
 
 namespace mezzo {
 namespace {
@@ -76,14 +78,21 @@ Tensor visible_pairs(const Tensor& starts, int64_t tokens) {
 /// For a pass that creates a graph, which has to store the weights after all.
 Tensors taped_fused_gradients(const prim::AttentionInputs& used, const Tensor& grad) {
   const Tensor mask = used.is_packed() ? visible_pairs(used.starts, used.query.size(2)) : used.mask;
+  using autograd::as_input;
+  const int64_t group = used.heads() / used.key.size(1);
+  const auto for_each_head = [&](const Tensor& x) {
+    return group > 1 ? repeat_interleave(x, group, 1) : x;
+  };
+  const Tensors inputs{as_input(0, used.query),
+                       for_each_head(as_input(1, used.key)),
+                       for_each_head(as_input(2, used.value)),
+                       {}};
   const Tensor weights =
-      attend(used.query, used.key, used.value,
+      attend(used.query, inputs[1].detach(), inputs[2].detach(),
              {.attn_mask = mask, .is_causal = used.is_causal, .scale = used.scale})
           .weights;
-  using autograd::as_input;
-  Tensors grads = taped_attention_gradients(
-      {as_input(0, used.query), as_input(1, used.key), as_input(2, used.value), {}}, weights,
-      weights, used.scale, {grad, {}});
+  Tensors grads = taped_attention_gradients(inputs, weights, weights, used.scale, {grad, {}});
+  for (int i = 1; group > 1 && i < 3; ++i) grads[i] = unflatten(grads[i], 1, {-1, group}).sum({2});
   grads.pop_back();
   return grads;
 }

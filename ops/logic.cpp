@@ -1,8 +1,8 @@
 #include "mezzo/ops/logic.h"
 
+#include "mezzo/core/nominal_layout.h"
 #include "mezzo/ops/elementwise.h"
 #include "mezzo/ops/memory_format.h"
-#include "mezzo/core/nominal_layout.h"
 
 namespace mezzo {
 namespace {
@@ -91,7 +91,8 @@ Tensor isclose(const Tensor& a, const Tensor& b, double rtol, double atol, bool 
 Tensor where(const Tensor& condition, const Operand& if_true, const Operand& if_false) {
   const Tensor result = kWhere(if_true, if_false, checked_mask(kWhere, condition));
   // In PyTorch the condition is the first operand, and so decides the order in memory.
-  const bool leads = condition.shape() == result.shape() && nominal_layout(condition).is_contiguous();
+  const bool leads =
+      condition.shape() == result.shape() && nominal_layout(condition).is_contiguous();
   return leads ? nominally_contiguous(result) : result;
 }
 

@@ -160,7 +160,7 @@ Operands replacements(const Tensor& x, double nan, std::optional<double> positiv
 Tensor abs(const Tensor& x) { return kAbs(x); }
 Tensor neg(const Tensor& x) { return kNeg(x); }
 Tensor sign(const Tensor& x) { return kSign(x); }
-Tensor square(const Tensor& x) { return kSquare(x); }
+Tensor square(const Tensor& x) { return kSquare(x.dtype() == kBool ? x.to(kInt64) : x); }
 Tensor reciprocal(const Tensor& x) { return kReciprocal(x); }
 Tensor sqrt(const Tensor& x) { return kSqrt(x); }
 Tensor rsqrt(const Tensor& x) { return kRsqrt(x); }

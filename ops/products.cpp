@@ -5,10 +5,10 @@
 #include "mezzo/ops/elementwise.h"
 #include "mezzo/ops/logic.h"
 #include "mezzo/ops/matmul.h"
+#include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/reduction.h"
 #include "mezzo/ops/statistics.h"
 #include "mezzo/ops/view.h"
-#include "mezzo/ops/memory_format.h"
 
 namespace mezzo {
 namespace {

@@ -90,7 +90,8 @@ Tensor scatter_reduce(const Tensor& x, int64_t dim, const Tensor& index, const T
   MEZZO_CHECK(index.dim() == x.dim() && source.dim() == x.dim(), "scatter_reduce: input ",
               x.shape(), ", index ", index.shape(), " and source ", source.shape(),
               " must have one rank");
-  if (include_self && reduce == "sum") return scatter_add_(nominally_contiguous(clone(x)), d, index, source);
+  if (include_self && reduce == "sum")
+    return scatter_add_(nominally_contiguous(clone(x)), d, index, source);
 
   // An index may be smaller than the other two, and then speaks for their leading corners.
   const Tensor result = clone(x.to(wide), MemoryFormat::kContiguous);

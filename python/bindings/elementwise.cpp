@@ -175,12 +175,12 @@ void bind_synonyms(Scopes& scopes) {
 
 const Binding kElementwiseBinding([](Scopes& scopes) {
   for (const char* name :
-       {"abs",   "neg",         "sign",  "square", "reciprocal", "sqrt",    "rsqrt",
-        "exp",   "expm1",       "log",   "log1p",  "log2",       "log10",   "sin",
-        "cos",   "tan",         "asin",  "acos",   "atan",       "sinh",    "cosh",
-        "tanh",  "sigmoid",     "erf",   "floor",  "ceil",       "round",   "trunc",
-        "relu",  "logical_not", "isnan", "isinf",  "isfinite",   "erfinv",  "exp2",
-        "asinh", "acosh",       "atanh", "frac",   "lgamma",     "digamma", "erfc"}) {
+       {"abs",         "neg",   "sign",  "reciprocal", "sqrt",    "rsqrt", "exp",
+        "expm1",       "log",   "log1p", "log2",       "log10",   "sin",   "cos",
+        "tan",         "asin",  "acos",  "atan",       "sinh",    "cosh",  "tanh",
+        "sigmoid",     "erf",   "floor", "ceil",       "round",   "trunc", "relu",
+        "logical_not", "isnan", "isinf", "isfinite",   "erfinv",  "exp2",  "asinh",
+        "acosh",       "atanh", "frac",  "lgamma",     "digamma", "erfc"}) {
     bind_unary(scopes, name);
   }
   for (const char* name : {"mul",
@@ -223,6 +223,8 @@ const Binding kElementwiseBinding([](Scopes& scopes) {
         return elementwise("pow").in_place(x, exponent);
       },
       "exponent"_a);
+  scopes.function_and_method("square", &square);
+  scopes.method("square_", [](const Tensor& x) { return elementwise("square").in_place(x); });
   scopes.function_and_method("bitwise_not", &bitwise_not);
   scopes.function(
       "where",

@@ -149,14 +149,15 @@ def test_a_gradient_penalty_eager_captured_and_in_16_bits(device):
     assert error.norm().item() < 0.05 * expected.norm().item()
 
 
-def test_fused_attention_has_second_derivatives(device):
+@pytest.mark.parametrize("heads", [4, 2])
+def test_fused_attention_has_second_derivatives(heads, device):
     def curvature(x):
         mixed = mezzo.nn.functional.scaled_dot_product_attention(
-            x, x * 0.5, x.sin(), is_causal=True
+            x, x[:, :heads] * 0.5, x[:, :heads].sin(), is_causal=True, enable_gqa=heads < 4
         )
         return slope(mezzo, slope(mezzo, mixed.float().square(), x).float().square(), x)
 
-    x = mezzo.randn(2, 2, 8, 32, device=device).half() / 2
+    x = mezzo.randn(2, 4, 8, 32, device=device).half() / 2
     exact = curvature(x.double().requires_grad_())
     assert (curvature(x.requires_grad_()) - exact).norm().item() < 0.01 * exact.norm().item()
 

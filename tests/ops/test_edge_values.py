@@ -78,6 +78,7 @@ EDGES = {
     "list of slices": on(GRID)(lambda t, x: x[[slice(1, None), 0]]),
     "long list of lists": on(GRID)(lambda t, x: x[[[0, 1]] * 32]),
     "nonzero of a scalar": on(2.0)(lambda t, x: t.stack([*t.where(x), *x.nonzero(as_tuple=True)])),
+    "square of booleans": on([True, False])(lambda t, x: x.square()),
     "integer addmm": on(GRID)(lambda t, x: t.addmm(x, x, x, beta=2.5, alpha=1.5)),
     "integer arange": lambda t, place: t.arange(2.1, -2.9, -1.0, dtype=t.int64),
     "integer linspace": lambda t, place: t.linspace(4.3, -3, 9, dtype=t.int64),

@@ -170,6 +170,22 @@ def test_a_captured_step_follows_a_tensor_that_moves(touched, dtype, device):
     assert step.stats.replayed >= 6
 
 
+def test_results_of_a_captured_step_have_pytorchs_strides(device):
+    layer = mezzo.nn.Conv2d(4, 6, 3).to(device)
+
+    @mezzo.capture
+    def step(x):
+        layer.zero_grad()
+        (y := layer(x)).sum().backward()
+        return y.detach()
+
+    for _ in range(8):
+        y = step(mezzo.randn(2, 4, 6, 6, device=device))
+        assert y.is_contiguous() and layer.weight.grad.is_contiguous()
+        y.flatten()[:] = 1
+        assert y.min().item() == 1
+
+
 def test_a_view_that_had_to_copy_is_never_stale(device):
     x = mezzo.ones(2, 3, device=device)
     flat = x.t().view(-1)

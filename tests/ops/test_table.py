@@ -144,7 +144,7 @@ def test_finite_differences(row, device):
 
 
 # Differentiating the gradients of these raises.
-ONLY_FIRST_ORDER = ("lstm", "gru", "ctc_loss", "cross_entropy", "nll_loss")
+ONLY_FIRST_ORDER = ("lstm", "gru", "ctc_loss")
 
 
 @each_row(is_differentiable)
@@ -163,7 +163,7 @@ def test_second_derivatives(row, device):
         return weighted_sum(grads, probes)
 
     here = projected_gradient([0] * len(variables))
-    if row.name.split()[0] in ONLY_FIRST_ORDER and "probabilities" not in row.name:
+    if row.name.split()[0] in ONLY_FIRST_ORDER:
         with pytest.raises(RuntimeError, match="second derivatives are not supported"):
             here.backward()
         return
