@@ -7,6 +7,7 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/nominal_layout.h"
 #include "mezzo/core/primitives/convolution.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/memory_format.h"
@@ -186,7 +187,7 @@ struct Call {
 }  // namespace
 
 Tensor empty_convolution_weight(const Shape& shape, DType dtype, Device device) {
-  return nominally_contiguous(channels_last::empty(shape, dtype, device));
+  return set_nominal_strides(channels_last::empty(shape, dtype, device), contiguous_strides(shape));
 }
 
 ConvPadding ConvPadding::named(std::string_view name) {

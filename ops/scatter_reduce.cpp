@@ -50,7 +50,7 @@ struct Destinations {
   }
 
   Tensor extremes(const Tensor& values, bool largest) const {
-    const Tensor best =
+    Tensor best =
         largest ? combined(values.detach(), &maximum) : combined(values.detach(), &minimum);
     if (!needs_tape({values})) return best;
     // The mean of the values that attain an extreme has the gradient that is wanted.
