@@ -171,9 +171,9 @@ def take(input: Tensor, index: Tensor) -> Tensor:
 @method_of(Tensor)
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """A copy with `source` written, or added, at row-major positions."""
-    if source.numel() != index.numel():
-        raise IndexError(f"put: there are {index.numel()} positions for {source.numel()} values")
     places, values = index.reshape(index.numel()), source.reshape(source.numel())
+    if len(places) != len(values):
+        raise IndexError(f"put: there are {len(places)} positions for {len(values)} values")
     return input.reshape(input.numel()).index_put([places], values, accumulate).view(input.shape)
 
 

@@ -55,7 +55,7 @@ def _chosen(found: list[Tensor], return_inverse: bool, return_counts: bool) -> t
 
 def _rows_along(x: Tensor, dim: int) -> Tensor:
     moved = x.detach().movedim(dim, 0)
-    return moved.reshape(len(moved), moved.shape[1:].numel())
+    return moved.reshape(len(moved), math.prod(moved.shape[1:]))
 
 
 def _runs(x: Tensor, dim: int) -> list[Tensor]:
@@ -172,7 +172,9 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: float, dim: int) -> Tensor:
     heights = y.movedim(dim, -1)
     if x is None:
         return (heights[..., 1:] + heights[..., :-1]) * (dx / 2)
-    places = x if x.ndim == 1 else x[(None,) * (y.ndim - x.ndim)].movedim(dim % y.ndim, -1)
+    places = (
+        x if x.ndim == 1 else x[(None,) * (len(y.shape) - len(x.shape))].movedim(dim % y.ndim, -1)
+    )
     return (heights[..., 1:] + heights[..., :-1]) * (places[..., 1:] - places[..., :-1]) / 2
 
 

@@ -63,7 +63,7 @@ def norm(
 
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross product of vectors of 3 that lie along `dim`."""
-    if input.ndim != other.ndim or input.size(dim) != 3 or other.size(dim) != 3:
+    if len(input.shape) != len(other.shape) or input.size(dim) != 3 or other.size(dim) != 3:
         raise RuntimeError(
             f"cross: shapes {list(input.shape)} and {list(other.shape)} must have one rank, "
             f"and size 3 in dimension {dim}"
