@@ -1,5 +1,7 @@
 #include "mezzo/lowering/row_order.h"
 
+#include <utility>
+
 #include "mezzo/core/views.h"
 
 namespace mezzo {

@@ -79,8 +79,8 @@ class Inspection : public Fields {
   }
 
   void inspect(const prim::Region& region) {
-    std::visit([this](const auto& anchor) { inspect(anchor); }, region.anchor);
-    region.with_epilogue([this](const auto& epilogue) { inspect(epilogue); });
+    std::visit([&](const auto& anchor) { inspect(anchor); }, region.anchor);
+    region.with_epilogue([&](const auto& epilogue) { inspect(epilogue); });
     require(same_places(region.epilogue.operands[0].tensor, region.subject()),
             "an epilogue of something else");
     require(suits_a_kernel(region), "a form that no kernel takes");

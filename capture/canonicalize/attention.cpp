@@ -163,8 +163,9 @@ class SpeltAttention {
   bool find_weights() {
     const Tensor& weights = softmax_.map.outputs[0];
     const std::optional<Flow> flow = Flow::from(graph_, weights);
-    if (!flow || flow->ends.empty() || !is_batched_gemm(mix_at_ = *flow->ends.begin()))
-      return false;
+    if (!flow || flow->ends.empty()) return false;
+    mix_at_ = *flow->ends.begin();
+    if (!is_batched_gemm(mix_at_)) return false;
     const std::optional<Affine> mixed = follow(*flow, weights, gemm(mix_at_).a);
     if (mixed) dropout_ = mixed->dropout;
     return is_dropped_out(*flow, weights, gemm(mix_at_).a) &&

@@ -36,7 +36,7 @@ bool runs_as_well(const StepGraph& graph, size_t position, const Tensor& x, cons
   const Primitive& work = graph.primitives[position];
   if (!copies_at(graph, position).empty()) return true;
   const bool is_loss = is_one_of<prim::CrossEntropy>(work);
-  if (moved.dtype() != x.dtype() && !is_formula(work) && !(is_loss && x.dim() == 2)) return false;
+  if (moved.dtype() != x.dtype() && !is_formula(work) && (!is_loss || x.dim() != 2)) return false;
   if (!is_loss &&
       alignment_of(moved) < alignment_of(x) * size_of(moved.dtype()) / size_of(x.dtype()))
     return false;

@@ -57,7 +57,7 @@ std::optional<Region> with_reader(const StepGraph& graph, size_t position, size_
 
   const std::vector<Use> of_anchor = graph.uses(position), of_reader = graph.uses(reader);
   FormulaJoiner joiner(sums.formula.compute);
-  const Expr own_element = joiner.input(subject);
+  Expr own_element = joiner.input(subject);
   const std::vector<Expr> results = results_of(sums.formula, [&](const Operand& read) {
     const Tensor& x = read.tensor;
     if (read.is_tensor() && same_places(x, subject)) return own_element;
