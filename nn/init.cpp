@@ -7,8 +7,11 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/join.h"
+#include "mezzo/ops/logic.h"
 #include "mezzo/ops/math.h"
 #include "mezzo/ops/op.h"
+#include "mezzo/ops/ordering.h"
 
 namespace mezzo::nn::init {
 namespace {
@@ -146,6 +149,26 @@ Tensor orthogonal_(const Tensor& x, double gain, const OptionalGenerator& genera
   orthonormalise(values, wide[1], gain);
   const Tensor basis = views::reshape(tensor(values), wide);
   copy(x, views::reshape(rows > columns ? views::transposed(basis) : basis, x.shape()));
+  return x;
+}
+
+Tensor dirac_(const Tensor& x, int64_t groups) {
+  MEZZO_CHECK_AS(ValueError, x.dim() >= 3 && groups > 0 && x.size(0) % groups == 0,
+                 "dirac_: expected filters [out, in, ...] whose outputs divide into ", groups,
+                 " groups, but got ", x.shape());
+  Tensor centre = zeros_(x).detach();
+  while (centre.dim() > 2) centre = views::select(centre, 2, centre.size(2) / 2);
+  for (const Tensor& group : chunk(centre, groups)) eye_(group);
+  return x;
+}
+
+Tensor sparse_(const Tensor& x, double sparsity, double deviation,
+               const OptionalGenerator& generator) {
+  MEZZO_CHECK_AS(ValueError, x.dim() == 2, "sparse_: expected a matrix, but got ", x.shape());
+  const Tensor lots = init::uniform_(empty(x.shape(), kFloat32, x.device()), 0, 1, generator);
+  const auto zeros = static_cast<int64_t>(std::ceil(sparsity * static_cast<double>(x.size(0))));
+  init::normal_(x, 0, deviation, generator);
+  masked_fill_(x.detach(), argsort(lots, 0) < zeros, 0);
   return x;
 }
 

@@ -19,6 +19,8 @@ Tensor constant_(const Tensor& x, Scalar value);
 Tensor zeros_(const Tensor& x);
 Tensor ones_(const Tensor& x);
 Tensor eye_(const Tensor& x);
+/// Filters with which a convolution passes its channels on, within each group.
+Tensor dirac_(const Tensor& x, int64_t groups = 1);
 
 Tensor uniform_(const Tensor& x, double low = 0, double high = 1,
                 const OptionalGenerator& generator = {});
@@ -39,6 +41,10 @@ Tensor kaiming_normal_(const Tensor& x, double slope = 0, std::string_view mode 
                        const OptionalGenerator& generator = {});
 /// Makes the rows, or the columns if they are fewer, orthogonal and of length `gain`.
 Tensor orthogonal_(const Tensor& x, double gain = 1, const OptionalGenerator& generator = {});
+
+/// A normal matrix, with this share of each column zero.
+Tensor sparse_(const Tensor& x, double sparsity, double deviation = 0.01,
+               const OptionalGenerator& generator = {});
 
 /// How linear and convolution layers start: uniform within 1 / sqrt(fan in). `bias` is optional.
 void affine_layer_(const Tensor& weight, const Tensor& bias);

@@ -1,6 +1,7 @@
 #include "mezzo/nn/recurrent.h"
 
 #include "mezzo/nn/init.h"
+#include "mezzo/nn/projected_lstm.h"
 #include "mezzo/ops/random.h"
 #include "mezzo/ops/view.h"
 
@@ -17,6 +18,13 @@ RecurrentState without_dim(const RecurrentState& state, int64_t dim) {
   return {drop(state.hidden), drop(state.cell)};
 }
 
+RecurrentResult run_layers(const RecurrentFunction& layers, const Tensor& input,
+                           const RecurrentState& state, const RecurrentSettings& settings) {
+  if (layers.projections.empty())
+    return recurrent_layers(layers.kind, input, state, layers.weights, settings);
+  return projected_lstm(input, state, layers.weights, layers.projections, settings);
+}
+
 }  // namespace
 
 void check_recurrent_options(const RecurrentOptions& options) {
@@ -24,8 +32,8 @@ void check_recurrent_options(const RecurrentOptions& options) {
                  options.input_size > 0 && options.hidden_size > 0 && options.num_layers > 0,
                  "input_size, hidden_size and num_layers must be positive, but are ",
                  options.input_size, ", ", options.hidden_size, " and ", options.num_layers);
-  MEZZO_CHECK_AS(ValueError, options.proj_size == 0, "proj_size is not supported, but is ",
-                 options.proj_size);
+  MEZZO_CHECK_AS(ValueError, options.proj_size >= 0 && options.proj_size < options.hidden_size,
+                 "proj_size must be from 0 to below hidden_size, but is ", options.proj_size);
   check_probability("dropout", options.dropout);
 }
 
@@ -35,11 +43,16 @@ CellKind elman_cell(const std::string& nonlinearity) {
   return nonlinearity == "tanh" ? CellKind::kTanh : CellKind::kRelu;
 }
 
-std::array<Shape, 4> recurrent_shapes(CellKind kind, const RecurrentOptions& options,
+std::array<Shape, 5> recurrent_shapes(CellKind kind, const RecurrentOptions& options,
                                       int64_t layer) {
+  MEZZO_CHECK_AS(ValueError, options.proj_size == 0 || kind == CellKind::kLstm,
+                 "proj_size is for LSTM layers only");
   const int64_t hidden = options.hidden_size, rows = gates_of(kind) * hidden;
-  const int64_t inputs = layer == 0 ? options.input_size : hidden * (options.bidirectional ? 2 : 1);
-  return {Shape{rows, inputs}, Shape{rows, hidden}, Shape{rows}, Shape{rows}};
+  const int64_t outputs = options.proj_size > 0 ? options.proj_size : hidden;
+  const int64_t inputs =
+      layer == 0 ? options.input_size : outputs * (options.bidirectional ? 2 : 1);
+  return {Shape{rows, inputs}, Shape{rows, outputs}, Shape{rows}, Shape{rows},
+          Shape{outputs, hidden}};
 }
 
 RecurrentResult RecurrentFunction::on_padded(const Tensor& input, const RecurrentState& state,
@@ -47,13 +60,13 @@ RecurrentResult RecurrentFunction::on_padded(const Tensor& input, const Recurren
   const RecurrentSettings settings{dropout, bidirectional, {}, lengths};
   if (input.dim() == 2) {
     const RecurrentResult result =
-        recurrent_layers(kind, unsqueeze(input, 1), with_dim(state, 1), weights, settings);
+        run_layers(*this, unsqueeze(input, 1), with_dim(state, 1), settings);
     return {select(result.output, 1, 0), without_dim(result.state, 1)};
   }
   const auto by_steps = [&](const Tensor& x) {
     return batch_first && x.dim() == 3 ? transpose(x, 0, 1) : x;
   };
-  RecurrentResult result = recurrent_layers(kind, by_steps(input), state, weights, settings);
+  RecurrentResult result = run_layers(*this, by_steps(input), state, settings);
   result.output = by_steps(result.output);
   return result;
 }
@@ -61,8 +74,8 @@ RecurrentResult RecurrentFunction::on_padded(const Tensor& input, const Recurren
 PackedResult RecurrentFunction::on_packed(const PackedSequence& input,
                                           const RecurrentState& state) const {
   PaddedSequences padded = pad_packed_sequence(input);
-  const RecurrentResult result = recurrent_layers(
-      kind, padded.data, state, weights, {dropout, bidirectional, std::move(padded.lengths)});
+  const RecurrentResult result =
+      run_layers(*this, padded.data, state, {dropout, bidirectional, std::move(padded.lengths)});
   return {pack_like(result.output, input), result.state};
 }
 
@@ -85,7 +98,7 @@ RecurrentBase::RecurrentBase(std::optional<CellKind> gated, const RecurrentOptio
 CellKind RecurrentBase::kind() const { return gated_ ? *gated_ : elman_cell(options.nonlinearity); }
 
 void RecurrentBase::add_weights(int64_t layer, const std::string& suffix, bool list_absent_biases) {
-  const std::array<Shape, 4> shapes = recurrent_shapes(kind(), options, layer);
+  const std::array<Shape, 5> shapes = recurrent_shapes(kind(), options, layer);
   slots_.push_back(&register_parameter("weight_ih" + suffix, empty(shapes[0])));
   slots_.push_back(&register_parameter("weight_hh" + suffix, empty(shapes[1])));
   for (const char* name : {"bias_ih", "bias_hh"}) {
@@ -93,6 +106,8 @@ void RecurrentBase::add_weights(int64_t layer, const std::string& suffix, bool l
     slots_.push_back(options.bias || list_absent_biases ? &register_parameter(name + suffix, bias)
                                                         : nullptr);
   }
+  if (options.proj_size > 0)
+    projections_.push_back(&register_parameter("weight_hr" + suffix, empty(shapes[4])));
 }
 
 void RecurrentBase::reset_parameters() {
@@ -100,10 +115,15 @@ void RecurrentBase::reset_parameters() {
 }
 
 RecurrentFunction RecurrentBase::function() const {
-  Tensors weights;
+  Tensors weights, projections;
+  for (const Tensor* slot : projections_) projections.push_back(*slot);
   for (const Tensor* slot : slots_) weights.push_back(slot != nullptr ? *slot : Tensor());
-  return {kind(), std::move(weights), options.dropout > 0 && is_training() ? options.dropout : 0,
-          options.bidirectional, options.batch_first};
+  return {kind(),
+          std::move(weights),
+          options.dropout > 0 && is_training() ? options.dropout : 0,
+          options.bidirectional,
+          options.batch_first,
+          std::move(projections)};
 }
 
 Recurrent::Recurrent(std::optional<CellKind> gated, const RecurrentOptions& options)
@@ -127,8 +147,9 @@ PackedResult Recurrent::forward(const PackedSequence& input, const RecurrentStat
 
 RecurrentCell::RecurrentCell(std::optional<CellKind> gated, const RecurrentOptions& options)
     : RecurrentBase(gated, options) {
-  MEZZO_CHECK_AS(ValueError, options.num_layers == 1 && !options.bidirectional,
-                 "a cell has one layer and one direction");
+  MEZZO_CHECK_AS(ValueError,
+                 options.num_layers == 1 && !options.bidirectional && options.proj_size == 0,
+                 "a cell has one layer, one direction and no projection");
   add_weights(0, "", /*list_absent_biases=*/true);
   reset_parameters();
 }

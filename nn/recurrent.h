@@ -12,7 +12,7 @@ struct RecurrentOptions {
   bool batch_first = false;
   double dropout = 0;
   bool bidirectional = false;
-  /// Only 0 is supported.
+  /// Above 0, an LSTM's hidden states are projected to this width.
   int64_t proj_size = 0;
   /// For RNN and RNNCell: "tanh" or "relu".
   std::string nonlinearity = "tanh";
@@ -29,8 +29,8 @@ struct PackedResult {
 void check_recurrent_options(const RecurrentOptions& options);
 /// Elman's cell with "tanh" or "relu".
 CellKind elman_cell(const std::string& nonlinearity);
-/// Of weight_ih, weight_hh, bias_ih and bias_hh in one layer.
-std::array<Shape, 4> recurrent_shapes(CellKind kind, const RecurrentOptions& options,
+/// Of weight_ih, weight_hh, bias_ih, bias_hh and any weight_hr in one layer.
+std::array<Shape, 5> recurrent_shapes(CellKind kind, const RecurrentOptions& options,
                                       int64_t layer);
 
 /// What recurrent layers or a cell calculate from their weights, as Recurrent and RecurrentCell
@@ -46,6 +46,8 @@ struct RecurrentFunction {
   Tensors weights;
   double dropout = 0;
   bool bidirectional = false, batch_first = false;
+  /// For `projected_lstm`.
+  Tensors projections;
 };
 
 /// The parameters of recurrent layers or of a cell.
@@ -66,7 +68,7 @@ class RecurrentBase : public Module {
  private:
   std::optional<CellKind> gated_;
   /// In the order that `recurrent_layers` takes them; null for a bias that is off.
-  std::vector<const Tensor*> slots_;
+  std::vector<const Tensor*> slots_, projections_;
 };
 
 /// What LSTM, GRU and RNN share. States are [layers * directions, batch, hidden].

@@ -11,6 +11,8 @@ struct AdamOptions {
   /// By default 0 for Adam and 0.01 for AdamW.
   std::optional<double> weight_decay;
   bool amsgrad = false, maximize = false;
+  /// Off in the recipe with which BERT was first trained.
+  bool bias_correction = true;
 };
 
 class Adam : public Optimizer {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "mezzo/amp/autocast.h"
 #include "mezzo/amp/half_copy.h"
 #include "mezzo/autograd/engine.h"
 #include "mezzo/autograd/tape.h"
@@ -20,7 +21,7 @@ using Kind = UpdateRule::Symbol::Kind;
 
 /// The tensors behind a rule's symbols, for one parameter.
 struct Bindings {
-  Tensor parameter, gradient, step;
+  Tensor parameter, gradient, step, prepared;
   Tensors states, coefficients, factors, sums;
 
   const Tensor& operator[](const UpdateRule::Symbol& symbol) const {
@@ -37,6 +38,8 @@ struct Bindings {
         return coefficients[symbol.index];
       case Kind::kSum:
         return sums[symbol.index];
+      case Kind::kPrepared:
+        return prepared;
       default:
         return factors[symbol.index];
     }
@@ -67,6 +70,17 @@ const Tensor& ready(Tensor& state, const Tensor& model, DType dtype, double init
               state.shape(), " where ", model.shape(), " is needed");
   state = on_device(cast(state, dtype), model.device());
   return state;
+}
+
+Tensor empty_state(const std::string& name, const Tensor& parameter) {
+  const DType wide = compute_type(parameter.dtype());
+  if (name == "step") return empty({}, kFloat32, parameter.device());
+  if (name == "mu_product") return empty({}, wide, parameter.device());
+  if ((name == "row_var" || name == "col_var") && parameter.dim() >= 2) {
+    const int averaged = parameter.dim() - (name == "row_var" ? 1 : 2);
+    return empty(parameter.shape().with(averaged, 1), wide, parameter.device());
+  }
+  return empty_like(parameter, wide);
 }
 
 /// The work of one step on one device.
@@ -124,6 +138,20 @@ struct Optimizer::Group {
     return uploaded.emplace_back(DeviceCoefficients{vector, elements_of(vector), values}).elements;
   }
 
+  Tensor prepare(const Bindings& bound, State& state, Launches& launches) const {
+    const amp::Autocast exact{amp::Policy(kFloat32)};
+    const Tensor& parameter = bound.parameter;
+    const auto state_named = [&](const std::string& name, const Shape& shape) {
+      const Tensor model = parameter.alias({shape, contiguous_strides(shape)});
+      return ready(state[name], model, compute_type(parameter.dtype()), 0);
+    };
+    const auto store_later = [&](const Tensor& target, const Tensor& value) {
+      launches.updates.maps.push_back({value_of(value), {target}});
+    };
+    return rule.preparation()({parameter.detach(), bound.gradient.detach(), bound.step,
+                               bound.coefficients, state_named, store_later});
+  }
+
   /// Adds the work for one parameter. Returns whether that refreshes a 16-bit copy.
   bool plan(const Tensor& parameter, State& state, Launches& launches) {
     const DType wide = compute_type(parameter.dtype());
@@ -135,6 +163,9 @@ struct Optimizer::Group {
     if (programs.count != nullptr) {
       for (size_t i = 0; i < rule.factor_count(); ++i)
         bound.factors.push_back(empty({}, wide, launches.device));
+      for (const auto& [index, factor] : rule.running_factors())
+        bound.factors[index] =
+            ready(state[factor.first], bound.coefficients[0], wide, factor.second);
       bound.step = ready(state["step"], bound.coefficients[0], kFloat32, 0);
       Tensors outputs = bound.factors;
       outputs.insert(outputs.begin(), bound.step);
@@ -142,6 +173,7 @@ struct Optimizer::Group {
     }
     for (const auto& [name, initial] : rule.states())
       bound.states.push_back(ready(state[name], parameter, wide, initial));
+    if (rule.preparation()) bound.prepared = prepare(bound, state, launches);
     if (programs.terms != nullptr) {
       for (size_t i = 0; i < rule.sum_count(); ++i)
         bound.sums.push_back(empty(Shape::filled(parameter.dim(), 1), wide, launches.device));
@@ -231,10 +263,7 @@ Optimizer::State& Optimizer::state(const Tensor& parameter) {
 std::vector<std::string> Optimizer::state_names(size_t group) {
   Group& own = *groups_.at(group);
   own.follow_options();
-  std::vector<std::string> names;
-  if (own.programs.count != nullptr) names.emplace_back("step");
-  for (const auto& [name, initial] : own.rule.states()) names.push_back(name);
-  return names;
+  return own.rule.state_names();
 }
 
 void Optimizer::set_state(const Tensor& parameter, State state) {
@@ -288,8 +317,7 @@ void Optimizer::step_unless(const Tensor& overflow) {
 Optimizer::State copy_of_state(const Tensor& parameter, const Optimizer::State& saved) {
   Optimizer::State state;
   for (const auto& [name, value] : saved) {
-    const Tensor fresh = name == "step" ? empty({}, kFloat32, parameter.device())
-                                        : empty_like(parameter, compute_type(parameter.dtype()));
+    const Tensor fresh = empty_state(name, parameter);
     MEZZO_CHECK_AS(ValueError, value.shape() == fresh.shape(), "load_state_dict: the saved ", name,
                    " has shape ", value.shape(), " where ", fresh.shape(), " is needed");
     copy(fresh, value);

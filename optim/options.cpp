@@ -12,8 +12,12 @@ T Options::get(const std::string& name, const char* kind) const {
   return std::get<T>(found->second);
 }
 
+double Options::signed_number(const std::string& name) const {
+  return get<double>(name, "a number");
+}
+
 double Options::number(const std::string& name) const {
-  const auto value = get<double>(name, "a number");
+  const double value = signed_number(name);
   MEZZO_CHECK_AS(ValueError, value >= 0, "the optimizer's ", name, " must not be negative, but is ",
                  value);
   return value;
@@ -24,6 +28,12 @@ bool Options::flag(const std::string& name) const { return get<bool>(name, "true
 std::array<double, 2> Options::pair(const std::string& name) const {
   return get<std::array<double, 2>>(name, "two numbers");
 }
+
+std::array<double, 3> Options::triple(const std::string& name) const {
+  return get<std::array<double, 3>>(name, "three numbers");
+}
+
+std::string Options::text(const std::string& name) const { return get<std::string>(name, "text"); }
 
 std::array<double, 2> Options::decay_rates(const std::string& name) const {
   const auto rates = pair(name);

@@ -4,20 +4,33 @@ namespace mezzo::optim {
 
 namespace {
 
-using Pair = std::array<double, 2>;
-
 io::Value stored(const OptionValue& option) {
-  if (const auto* pair = std::get_if<Pair>(&option)) return io::Tuple{{(*pair)[0], (*pair)[1]}};
-  if (const auto* flag = std::get_if<bool>(&option)) return *flag;
-  return std::get<double>(option);
+  const auto as_value = []<class T>(const T& value) -> io::Value {
+    if constexpr (requires { std::tuple_size<T>::value; }) {
+      return io::Tuple{io::List(value.begin(), value.end())};
+    } else {
+      return value;
+    }
+  };
+  return std::visit(as_value, option);
 }
 
 OptionValue restored(const io::Value& value, const OptionValue& model) {
-  if (std::holds_alternative<bool>(model)) return value.as<bool>();
-  if (std::holds_alternative<double>(model)) return value.number();
-  const io::List& items = value.items();
-  MEZZO_CHECK_AS(ValueError, items.size() == 2, "load_state_dict: an option needs two numbers");
-  return Pair{items[0].number(), items[1].number()};
+  const auto like = [&]<class T>(T result) -> OptionValue {
+    if constexpr (requires { std::tuple_size<T>::value; }) {
+      const io::List& items = value.items();
+      MEZZO_CHECK_AS(ValueError, items.size() == result.size(), "load_state_dict: an option needs ",
+                     result.size(), " numbers");
+      for (size_t i = 0; i < items.size(); ++i)
+        result[i] = items[i].get_if<io::None>() != nullptr ? Options::kUnset : items[i].number();
+      return result;
+    } else if constexpr (std::is_same_v<T, double>) {
+      return value.number();
+    } else {
+      return value.get_if<io::None>() != nullptr ? T() : value.as<T>();
+    }
+  };
+  return std::visit(like, model);
 }
 
 Options restored(const io::Value& group, Options options) {

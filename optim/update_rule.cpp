@@ -13,9 +13,13 @@ Expr UpdateRule::symbol(Symbol::Kind kind, size_t index) {
   return Expr::input(position);
 }
 
-Expr UpdateRule::coefficient(double value) {
+size_t UpdateRule::add_coefficient(double value) {
   coefficients_.push_back(value);
-  return symbol(Symbol::Kind::kCoefficient, coefficients_.size() - 1);
+  return coefficients_.size() - 1;
+}
+
+Expr UpdateRule::coefficient(double value) {
+  return symbol(Symbol::Kind::kCoefficient, add_coefficient(value));
 }
 
 Expr UpdateRule::rate(double value) {
@@ -45,14 +49,38 @@ Expr UpdateRule::factor(const std::function<Expr(Expr)>& of_step) {
   return symbol(Symbol::Kind::kFactor, factor_count() - 1);
 }
 
+Expr UpdateRule::running_factor(const std::string& name,
+                                const std::function<Expr(Expr, Expr)>& next, double initial) {
+  const size_t index = factor_count();
+  running_factors_[index] = {name, initial};
+  return factor([&](Expr step) { return next(symbol(Symbol::Kind::kFactor, index), step); });
+}
+
+Expr UpdateRule::prepared(Prepare prepare, std::vector<double> constants,
+                          std::vector<std::string> states) {
+  prepare_ = std::move(prepare);
+  constants_ = std::move(constants);
+  prepared_states_ = std::move(states);
+  return symbol(Symbol::Kind::kPrepared);
+}
+
+std::vector<std::string> UpdateRule::state_names() const {
+  std::vector<std::string> names;
+  if (!counted_.empty()) names.emplace_back("step");
+  for (const auto& [index, factor] : running_factors_) names.push_back(factor.first);
+  for (const auto& [name, initial] : states_) names.push_back(name);
+  names.insert(names.end(), prepared_states_.begin(), prepared_states_.end());
+  return names;
+}
+
 UpdateRule::Programs UpdateRule::compile(const Expr& new_parameter) const {
   std::vector<Expr> results = new_states_;
   results.insert(results.begin(), new_parameter);
   const Program& update = Program::compile(results);
   results.push_back(new_parameter);
   return {counted_.empty() ? nullptr : &Program::compile(counted_),
-          terms_.empty() ? nullptr : &Program::compile(terms_), &update,
-          &Program::compile(results)};
+          terms_.empty() ? nullptr : &Program::compile(terms_), &update, &Program::compile(results),
+          constants_};
 }
 
 }  // namespace mezzo::optim

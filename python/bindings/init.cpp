@@ -36,6 +36,10 @@ const Binding kInitBinding([](Scopes& scopes) {
   scope.def("zeros_", &init::zeros_, tensor, "Fills with zeros.");
   scope.def("ones_", &init::ones_, tensor, "Fills with ones.");
   scope.def("eye_", &init::eye_, tensor, "Fills with the identity matrix.");
+  scope.def("dirac_", &init::dirac_, tensor, "groups"_a = 1,
+            "Fills with filters that pass their channels on.");
+  scope.def("sparse_", &init::sparse_, tensor, "sparsity"_a, "std"_a = 0.01, generator,
+            "Fills a matrix from a normal distribution, with a share of each column zero.");
   scope.def("uniform_", &init::uniform_, tensor, "a"_a = 0.0, "b"_a = 1.0, generator,
             "Fills uniformly from a to b.");
   scope.def("normal_", &init::normal_, tensor, "mean"_a = 0.0, "std"_a = 1.0, generator,

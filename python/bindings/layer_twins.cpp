@@ -111,7 +111,8 @@ void add_recurrent_twins(TwinTable& table) {
              layers = &Options::num_layers;
   const auto bias = &Options::bias, first = &Options::batch_first, both = &Options::bidirectional;
   const auto dropout = &Options::dropout;
-  add_twin<nn::LSTM>(table, "LSTM", input, hidden, layers, bias, first, dropout, both);
+  add_twin<nn::LSTM>(table, "LSTM", input, hidden, layers, bias, first, dropout, both,
+                     &Options::proj_size);
   add_twin<nn::GRU>(table, "GRU", input, hidden, layers, bias, first, dropout, both);
   add_twin<nn::RNN>(table, "RNN", input, hidden, layers, &Options::nonlinearity, bias, first,
                     dropout, both);

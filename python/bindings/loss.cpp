@@ -5,23 +5,6 @@
 namespace mezzo::python {
 namespace {
 
-/// PyTorch's forerunners of `reduction`, which override it.
-using Retired = std::optional<bool>;
-
-LossReduction chosen_reduction(Retired size_average, Retired reduce, LossReduction reduction) {
-  if (!size_average && !reduce) return reduction;
-  if (!reduce.value_or(true)) return LossReduction::kNone;
-  return size_average.value_or(true) ? LossReduction::kMean : LossReduction::kSum;
-}
-
-template <class... Settings>
-auto after_retired(Tensor (*loss)(const Tensor&, const Tensor&, LossReduction, Settings...)) {
-  return [loss](const Tensor& x, const Tensor& target, Retired size_average, Retired reduce,
-                LossReduction reduction, Settings... settings) {
-    return loss(x, target, chosen_reduction(size_average, reduce, reduction), settings...);
-  };
-}
-
 template <class... Smoothing>
 auto of_classes(decltype(&cross_entropy) loss) {
   return [loss](const Tensor& x, const Tensor& target, const OptionalTensor& weight,

@@ -1,8 +1,14 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/recorder.h"
+#include "mezzo/optim/adadelta.h"
+#include "mezzo/optim/adafactor.h"
 #include "mezzo/optim/adagrad.h"
 #include "mezzo/optim/adam.h"
+#include "mezzo/optim/adamax.h"
 #include "mezzo/optim/lamb.h"
+#include "mezzo/optim/muon.h"
+#include "mezzo/optim/nadam.h"
+#include "mezzo/optim/radam.h"
 #include "mezzo/optim/rmsprop.h"
 #include "mezzo/optim/sgd.h"
 #include "mezzo/parallel/sharding.h"
@@ -24,11 +30,23 @@ double number_from(const std::string& name, py::handle value) {
 
 /// Of the same kind as `model`.
 OptionValue option_from(const std::string& name, py::handle value, const OptionValue& model) {
-  if (std::holds_alternative<bool>(model)) return PyObject_IsTrue(value.ptr()) == 1;
-  if (std::holds_alternative<double>(model)) return number_from(name, value);
-  const py::tuple pair(py::reinterpret_borrow<py::object>(value));
-  MEZZO_CHECK_AS(ValueError, pair.size() == 2, "the optimizer's ", name, " must be two numbers");
-  return std::array{number_from(name, pair[0]), number_from(name, pair[1])};
+  const auto like = [&]<class T>(T result) -> OptionValue {
+    if constexpr (std::is_same_v<T, bool>) {
+      return PyObject_IsTrue(value.ptr()) == 1;
+    } else if constexpr (std::is_same_v<T, double>) {
+      return number_from(name, value);
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      return value.is_none() ? std::string() : std::string(py::str(value));
+    } else {
+      const py::tuple items(py::reinterpret_borrow<py::object>(value));
+      MEZZO_CHECK_AS(ValueError, items.size() == result.size(), "the optimizer's ", name,
+                     " must be ", result.size(), " numbers");
+      for (size_t i = 0; i < result.size(); ++i)
+        result[i] = items[i].is_none() ? optim::Options::kUnset : number_from(name, items[i]);
+      return result;
+    }
+  };
+  return std::visit(like, model);
 }
 
 /// The step of an optimizer of `mezzo.optim`. That owns its groups and its state, as ordinary lists
@@ -241,6 +259,12 @@ const Binding kOptimBinding([](Scopes& scopes) {
   bind_optimizer<RMSprop, RMSpropOptions>(scopes, "rmsprop");
   bind_optimizer<Adagrad, AdagradOptions>(scopes, "adagrad");
   bind_optimizer<LAMB, LAMBOptions>(scopes, "lamb");
+  bind_optimizer<Adadelta, AdadeltaOptions>(scopes, "adadelta");
+  bind_optimizer<Adafactor, AdafactorOptions>(scopes, "adafactor");
+  bind_optimizer<Adamax, AdamaxOptions>(scopes, "adamax");
+  bind_optimizer<Muon, MuonOptions>(scopes, "muon");
+  bind_optimizer<NAdam, NAdamOptions>(scopes, "nadam");
+  bind_optimizer<RAdam, RAdamOptions>(scopes, "radam");
   scopes.optim.def("copy_of_state", &copy_of_state);
 });
 

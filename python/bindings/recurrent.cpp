@@ -30,24 +30,26 @@ void bind_recurrent_layers(py::module_& scope) {
     const nn::RecurrentOptions options{inputs, hidden,  layers, true,
                                        false,  dropout, both,   projection};
     nn::check_recurrent_options(options);
-    std::vector<std::array<Shape, 4>> shapes(layers);
+    std::vector<std::array<Shape, 5>> shapes(layers);
     for (int64_t layer = 0; layer < layers; ++layer)
       shapes[layer] = nn::recurrent_shapes(cell_named(mode), options, layer);
     return shapes;
   });
   scope.def("run_recurrent",
-            [](const std::string& mode, py::handle weights, double dropout, bool both,
-               bool batch_first, const Tensor& x, const OptionalTensor& h, const OptionalTensor& c,
-               const OptionalTensor& lengths) {
-              const nn::RecurrentFunction layers{cell_named(mode), tensors_from(weights), dropout,
-                                                 both, batch_first};
+            [](const std::string& mode, py::handle weights, const Tensors& projections,
+               double dropout, bool both, bool batch_first, const Tensor& x,
+               const OptionalTensor& h, const OptionalTensor& c, const OptionalTensor& lengths) {
+              const nn::RecurrentFunction layers{
+                  cell_named(mode), tensors_from(weights), dropout, both, batch_first, projections};
               const auto [output, state] =
                   layers.on_padded(x, {or_undefined(h), or_undefined(c)}, or_undefined(lengths));
               return std::tuple(output, state.hidden, state.cell);
             });
-  scope.def("run_packed", [](const std::string& mode, py::handle weights, double dropout, bool both,
-                             const Packed& x, const OptionalTensor& h, const OptionalTensor& c) {
-    const nn::RecurrentFunction layers{cell_named(mode), tensors_from(weights), dropout, both};
+  scope.def("run_packed", [](const std::string& mode, py::handle weights,
+                             const Tensors& projections, double dropout, bool both, const Packed& x,
+                             const OptionalTensor& h, const OptionalTensor& c) {
+    const nn::RecurrentFunction layers{
+        cell_named(mode), tensors_from(weights), dropout, both, false, projections};
     const auto [output, state] =
         layers.on_packed(from_parts(x), {or_undefined(h), or_undefined(c)});
     return std::tuple(output.data, state.hidden, state.cell);

@@ -1,4 +1,5 @@
 import math
+import types
 
 import pytest
 
@@ -121,3 +122,32 @@ def test_misuse_is_refused():
     model = Probe()
     with pytest.raises(RuntimeError, match=r"amp\.initialize first"):
         backward(model, mezzo.optim.SGD(model.parameters()), mezzo.ones(2, 8))
+
+
+@pytest.mark.parametrize(
+    ("options", "dtypes"),
+    [
+        ({"keep_batchnorm_fp32": "True"}, [mezzo.float16, mezzo.float32]),
+        ({"keep_batchnorm_fp32": False}, [mezzo.float16, mezzo.float16]),
+        ({"master_weights": True}, [mezzo.float32, mezzo.float32]),
+    ],
+)
+def test_o3_can_spare_parameters(options, dtypes, x, device):
+    model = mezzo.nn.Sequential(mezzo.nn.Linear(8, 2), mezzo.nn.BatchNorm1d(2)).to(device)
+    expected = model(x)
+    amp.initialize(model, opt_level="O3", **options)
+    assert [layer.weight.dtype for layer in model] == dtypes
+    assert_close(model(x), expected, 1.6e-2)
+
+
+def test_registered_functions_cast_their_arguments(device):
+    names = "half", "float", "promote"
+    functions = types.SimpleNamespace(**dict.fromkeys(names, lambda a, b: (a.dtype, b.dtype)))
+    for name in names:
+        getattr(amp, f"register_{name}_function")(functions, name)
+    low, wide = mezzo.bfloat16, mezzo.float32
+    a, b = (mezzo.ones(1, dtype=dtype, device=device) for dtype in (low, wide))
+    amp.initialize([], opt_level="O1", dtype=low)
+    assert [getattr(functions, name)(a, b=b) for name in names] == [(low, low), *[(wide, wide)] * 2]
+    amp.initialize([], opt_level="O0")
+    assert functions.half(a, b) == (low, wide)

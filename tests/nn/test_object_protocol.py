@@ -38,7 +38,7 @@ def test_signatures_and_files_are_pytorchs(name):
     own, theirs = getattr(nn, name), getattr(torch.nn, name)
     if "args" not in dict(arguments(theirs)):
         assert arguments(own)[: len(arguments(theirs))] == arguments(theirs)
-    home = theirs.__module__.rpartition(".")[2]
+    home = "lazy" if name.startswith("Lazy") else theirs.__module__.rpartition(".")[2]
     assert getattr(getattr(nn.modules, home), name) is own
 
 

@@ -155,8 +155,8 @@ def test_refusals():
         nn.GRU(4, 4)(rnn.PackedSequence(x[0], mezzo.tensor([2]), mezzo.tensor([0, 7])))
     with pytest.raises(RuntimeError, match=r"state of shape \[2, 2, 5\], but got \[1, 2, 5\]"):
         nn.GRU(4, 5, bidirectional=True)(x, mezzo.ones(1, 2, 5))
-    with pytest.raises(ValueError, match="proj_size is not supported"):
-        nn.LSTM(4, 4, proj_size=2)
+    with pytest.raises(ValueError, match="proj_size must be from 0 to below"):
+        nn.LSTM(4, 4, proj_size=4)
     with pytest.raises(ValueError, match="'tanh' or 'relu'"):
         nn.RNN(4, 4, nonlinearity="gelu")
 

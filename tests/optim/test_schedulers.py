@@ -36,6 +36,11 @@ ALL = SIMPLE | {
         )
         for name in ("multiplicative", "lambda", "step", "restarts", "polynomial")
     },
+    "cyclic": lambda s, o: s.CyclicLR(o, 0.1, [0.5, 0.7], 3, 4, "triangular2"),
+    "cyclic_decay": lambda s, o: s.CyclicLR(o, 0.1, 0.5, 3, mode="exp_range", gamma=0.9),
+    "averaging": lambda s, o: (torch if "torch" in s.__name__ else mezzo).optim.swa_utils.SWALR(
+        o, [0.05, 0.5], 9
+    ),
     "chained": lambda s, o: s.ChainedScheduler(
         [SIMPLE[x](s, o) for x in ("constant", "cosine", "step")]
     ),

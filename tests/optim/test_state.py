@@ -29,6 +29,8 @@ MAKERS = {
     "rmsprop": lambda params: mezzo.optim.RMSprop(params, momentum=0.5, centered=True),
     "adagrad": lambda params: mezzo.optim.Adagrad(params, lr_decay=0.1),
     "lamb": lambda params: mezzo.optim.LAMB(params, 0.1),
+    "nadam": lambda params: mezzo.optim.NAdam(params, 0.1),
+    "adafactor": lambda params: mezzo.optim.Adafactor(params, 0.1),
     "python": Lion,
 }
 

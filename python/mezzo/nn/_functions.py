@@ -13,7 +13,7 @@ from mezzo._creation import as_tensor
 __all__ = [
     "alpha_dropout", "channel_shuffle", "ctc_loss", "embedding_bag", "feature_alpha_dropout",
     "hardshrink", "multi_head_attention_forward",
-    "pairwise_distance", "pdist", "softmin", "softshrink", "tanhshrink", "threshold",
+    "pdist", "softmin", "softshrink", "tanhshrink", "threshold",
     "upsample", "upsample_bilinear", "upsample_nearest",
 ]  # fmt: skip
 
@@ -79,13 +79,6 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     channels = input.size(1)
     order = ops.arange(channels, device=input.device).view(groups, channels // groups)
     return input.index_select(1, order.t().flatten())
-
-
-def pairwise_distance(
-    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
-) -> Tensor:
-    """The `p`-norm of x1 - x2 + eps, along the last dimension."""
-    return linalg.vector_norm(x1 - x2 + eps, p, -1, keepdim)
 
 
 def pdist(input: Tensor, p: float = 2) -> Tensor:

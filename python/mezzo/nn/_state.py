@@ -8,6 +8,7 @@ from mezzo._C import Tensor
 from mezzo._C.nn import Parameter
 from mezzo._grad_mode import no_grad
 from mezzo._support import warn
+from mezzo.nn.parameter import is_lazy
 
 if TYPE_CHECKING:
     from mezzo.nn.modules.module import Module
@@ -47,6 +48,8 @@ def load_tensor(module: "Module", name: str, own: Tensor, value: Any, assign: bo
     """Returns what is wrong, if the value does not fit."""
     if not isinstance(value, Tensor):
         return f"expected a Tensor for {{}}, not {type(value).__name__}"
+    if is_lazy(value):
+        return None if is_lazy(own) else "{} has no values yet in the state"
     if own.ndim == 0 and value.shape == (1,):
         value = value[0]
     if value.shape != own.shape:

@@ -3,9 +3,10 @@
 from typing import Any
 
 from mezzo._C import Tensor
+from mezzo._C.functions import empty
 from mezzo._C.nn import Parameter
 
-__all__ = ["Buffer", "Parameter"]
+__all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter"]
 
 _base: Any = Parameter
 
@@ -32,3 +33,54 @@ class _BufferType(type):
 
 class Buffer(metaclass=_BufferType):
     """A tensor that a module registers as a buffer when it is assigned to an attribute."""
+
+
+class UninitializedTensorMixin:
+    """A tensor that has a device and a dtype, and gets its shape later."""
+
+    cls_to_become: Any
+
+    def materialize(self: Any, shape: Any, device: Any = None, dtype: Any = None) -> None:
+        """Makes it an ordinary tensor of this shape, without values."""
+        self.data = empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+        self.__class__ = self.cls_to_become
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError("a lazy module's tensor has no shape before the module's first call")
+
+    shape: Any = property(_refuse)
+    size: Any = _refuse
+    numel: Any = _refuse
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+    def __reduce__(self: Any) -> tuple[Any, ...]:
+        return type(self), (self.requires_grad, str(self.device), self.dtype)
+
+    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
+        return type(self)(self.requires_grad, self.device, self.dtype)
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
+    """A parameter of a lazy module."""
+
+    cls_to_become = Parameter
+
+    def __new__(cls, requires_grad: bool = True, device: Any = None, dtype: Any = None) -> Any:
+        return _new_parameter(cls, empty(0, device=device, dtype=dtype), requires_grad)
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Tensor):
+    """A buffer of a lazy module."""
+
+    cls_to_become = Tensor
+
+    def __init__(self, requires_grad: bool = False, device: Any = None, dtype: Any = None) -> None:
+        super().__init__()
+        self.data = empty(0, device=device, dtype=dtype)
+        self.requires_grad = requires_grad
+
+
+def is_lazy(param: Any) -> bool:
+    return isinstance(param, UninitializedTensorMixin)

@@ -9,7 +9,7 @@ from typing import Any
 from mezzo._C.functions import ones
 from mezzo.optim.optimizer import FusedOptimizer, Params, Rate
 
-__all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "Lamb", "RMSprop"]
+__all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "FusedAdam", "Lamb", "RMSprop"]
 
 
 class SGD(FusedOptimizer):
@@ -128,6 +128,32 @@ class AdamW(Adam):
         # The state may be Adam's.
         for group in self.param_groups:
             group["decoupled_weight_decay"] = True
+
+
+class FusedAdam(Adam):
+    """Adam under apex's signature, whose weight decay is AdamW's by default."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: Rate = 1e-3,
+        bias_correction: bool = True,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        adam_w_mode: bool = True,
+        weight_decay: float = 0.0,
+        amsgrad: bool = False,
+        set_grad_none: bool = True,
+        capturable: bool = False,
+    ) -> None:
+        options = lr, betas, eps, weight_decay, amsgrad
+        super().__init__(params, *options, decoupled_weight_decay=adam_w_mode)
+        for group in (self.defaults, *self.param_groups):
+            group.setdefault("bias_correction", bias_correction)
+        self.set_grad_none = set_grad_none
+
+    def zero_grad(self, set_to_none: bool | None = None) -> None:
+        super().zero_grad(self.set_grad_none if set_to_none is None else set_to_none)
 
 
 class RMSprop(FusedOptimizer):

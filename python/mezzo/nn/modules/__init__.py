@@ -6,9 +6,11 @@ from mezzo.nn.modules.activation import *
 from mezzo.nn.modules.batchnorm import *
 from mezzo.nn.modules.container import *
 from mezzo.nn.modules.conv import *
+from mezzo.nn.modules.distance import *
 from mezzo.nn.modules.dropout import *
 from mezzo.nn.modules.flatten import *
 from mezzo.nn.modules.instancenorm import *
+from mezzo.nn.modules.lazy import *
 from mezzo.nn.modules.linear import *
 from mezzo.nn.modules.loss import *
 from mezzo.nn.modules.module import Module as Module

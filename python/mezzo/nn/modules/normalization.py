@@ -8,7 +8,7 @@ from mezzo.nn import init
 from mezzo.nn.modules.module import Module
 from mezzo.nn.modules.utils import Sizes, _single, blank_parameter, joined, settings
 
-__all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
+__all__ = ["FusedLayerNorm", "GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
 class _Scaled(Module):
@@ -99,3 +99,21 @@ class GroupNorm(_Scaled):
 
     def extra_repr(self) -> str:
         return joined(self.num_groups, self.num_channels, settings(self, "eps", "affine"))
+
+
+class LocalResponseNorm(Module):
+    """Divides by a power of the mean square of `size` neighbouring channels."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+    def extra_repr(self) -> str:
+        return joined(self.size, settings(self, "alpha", "beta", "k"))
+
+
+# apex's name.
+FusedLayerNorm = LayerNorm

@@ -1,6 +1,7 @@
 """Pools. A size is one number for all axes, or has an entry for each."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from mezzo._C import Tensor
 from mezzo.nn import functional as F
@@ -20,6 +21,9 @@ __all__ = [
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
+    "MaxUnpool1d",
+    "MaxUnpool2d",
+    "MaxUnpool3d",
 ]
 
 
@@ -189,3 +193,37 @@ class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.adaptive_avg_pool3d(input, self.output_size)
+
+
+class _MaxUnpoolNd(Module):
+    _unpool: ClassVar[Callable[..., Tensor]]
+
+    def __init__(self, kernel_size: Any, stride: Any = None, padding: Any = 0) -> None:
+        super().__init__()
+        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
+        self.padding = padding
+
+    def forward(self, input: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:
+        sizes = self.kernel_size, self.stride, self.padding
+        return self._unpool(input, indices, *sizes, output_size)
+
+    def extra_repr(self) -> str:
+        return settings(self, "kernel_size", "stride", "padding")
+
+
+class MaxUnpool1d(_MaxUnpoolNd):
+    """Puts the maxima of a MaxPool1d back at their indices, among zeros."""
+
+    _unpool = staticmethod(F.max_unpool1d)
+
+
+class MaxUnpool2d(_MaxUnpoolNd):
+    """Puts the maxima of a MaxPool2d back at their indices, among zeros."""
+
+    _unpool = staticmethod(F.max_unpool2d)
+
+
+class MaxUnpool3d(_MaxUnpoolNd):
+    """Puts the maxima of a MaxPool3d back at their indices, among zeros."""
+
+    _unpool = staticmethod(F.max_unpool3d)

@@ -58,10 +58,11 @@ class RNNBase(Module):
         self._all_weights: list[list[str]] = []
         for layer, shapes in enumerate(layers):
             for suffix in ("", "_reverse") if bidirectional else ("",):
-                names = [f"{name}_l{layer}{suffix}" for name in _NAMES[: 4 if bias else 2]]
-                for name, shape in zip(names, shapes, strict=False):
-                    self.register_parameter(name, blank_parameter(shape, device, dtype))
-                self._all_weights.append(names)
+                unit = dict(zip((*_NAMES, "weight_hr"), shapes, strict=True))
+                kept = [*_NAMES[: 4 if bias else 2], *["weight_hr"] * (proj_size > 0)]
+                self._all_weights.append([f"{name}_l{layer}{suffix}" for name in kept])
+                for name, own in zip(kept, self._all_weights[-1], strict=True):
+                    self.register_parameter(own, blank_parameter(unit[name], device, dtype))
         self._flat_weights_names = [name for names in self._all_weights for name in names]
         self.reset_parameters()
 
@@ -82,10 +83,12 @@ class RNNBase(Module):
         `lengths` gives a padded batch the results of a packed one, with zeros beyond each end. It
         stays on the device, so batches of uneven sequences can be captured.
         """
-        weights = [getattr(self, name) for name in self._flat_weights_names]
-        if not self.bias:
-            weights = [x for unit in self.all_weights for x in (*unit, None, None)]
-        layers = self.mode, weights, self.dropout if self.training else 0.0, self.bidirectional
+        units = self.all_weights
+        projections = [unit.pop() for unit in units] if self.proj_size else []
+        absent = () if self.bias else (None, None)
+        weights = [x for unit in units for x in (*unit, *absent)]
+        dropout = self.dropout if self.training else 0.0
+        layers = self.mode, weights, projections, dropout, self.bidirectional
         states = _states(self.mode, hx)
         if not isinstance(input, PackedSequence):
             output, *last = _C.nn.run_recurrent(*layers, self.batch_first, input, *states, lengths)

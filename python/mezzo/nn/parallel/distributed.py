@@ -5,9 +5,8 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from mezzo import _C, _followers
+from mezzo import _C, _followers, amp
 from mezzo._structure import map_tensors
-from mezzo.amp import opt_level
 from mezzo.distributed._collectives import broadcast_object
 from mezzo.distributed._group import resolved
 from mezzo.nn.modules.module import Module
@@ -129,7 +128,7 @@ class DistributedDataParallel(Module):
         found = {name: x for name, x in _followers.living.items() if follows(name[0], x)}
         states = {name: follower.state_dict() for name, follower in found.items()}
         if any(hasattr(follower, "_mixed_precision") for follower in found.values()):
-            states["amp", 0] = opt_level.state_dict()
+            states["amp", 0] = amp.state_dict()
         moved: dict[_followers.Name, typing.Any] = map_tensors(lambda x: x.cpu(), states)
         return moved
 
@@ -137,7 +136,7 @@ class DistributedDataParallel(Module):
         is_source = self.process_group.rank() == source
         states = broadcast_object(is_source and self._follower_states(), source, self.process_group)
         for name, state in () if is_source else states.items():
-            if follower := opt_level if name[0] == "amp" else _followers.living.get(name):
+            if follower := amp if name[0] == "amp" else _followers.living.get(name):
                 follower.load_state_dict(state)
 
     def __getstate__(self) -> dict[str, typing.Any]:

@@ -4,7 +4,13 @@ from collections.abc import Iterable
 
 from mezzo import _C
 from mezzo._C import Tensor
+from mezzo.nn.utils import parametrizations as parametrizations
+from mezzo.nn.utils import parametrize as parametrize
 from mezzo.nn.utils import rnn as rnn
+from mezzo.nn.utils.spectral_norm import remove_spectral_norm as remove_spectral_norm
+from mezzo.nn.utils.spectral_norm import spectral_norm as spectral_norm
+from mezzo.nn.utils.weight_norm import remove_weight_norm as remove_weight_norm
+from mezzo.nn.utils.weight_norm import weight_norm as weight_norm
 
 
 def _listed(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -20,6 +26,9 @@ def clip_grad_norm_(
 ) -> Tensor:
     """Scales gradients so that their joint norm is at most `max_norm`; returns the old norm."""
     return _C.clip_grad_norm_(_listed(parameters), max_norm, float(norm_type), error_if_nonfinite)
+
+
+clip_grad_norm = clip_grad_norm_
 
 
 def clip_grad_value_(

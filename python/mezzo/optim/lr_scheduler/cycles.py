@@ -1,13 +1,13 @@
 """Schedules that follow a cosine, or rise and fall."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from mezzo.optim.lr_scheduler.base import LRScheduler, per_group, require
+from mezzo.optim.lr_scheduler.base import LRScheduler, per_group, require, set_rate
 from mezzo.optim.optimizer import Optimizer
 
-__all__ = ["CosineAnnealingLR", "CosineAnnealingWarmRestarts", "OneCycleLR"]
+__all__ = ["CosineAnnealingLR", "CosineAnnealingWarmRestarts", "CyclicLR", "OneCycleLR"]
 
 
 def _along_cosine(start: float, end: float, done: float) -> float:
@@ -85,6 +85,95 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         self._set_rates(self.get_lr())
 
 
+def _check_momentum(optimizer: Optimizer, cycle_momentum: bool) -> None:
+    require(
+        not cycle_momentum or "betas" in optimizer.defaults or "momentum" in optimizer.defaults,
+        "cycle_momentum needs an optimizer that has momentum or betas",
+    )
+
+
+def _set_momenta(optimizer: Optimizer, values: Sequence[float]) -> None:
+    for group, value in zip(optimizer.param_groups, values, strict=True):
+        if "betas" in optimizer.defaults:
+            group["betas"] = (value, *group["betas"][1:])
+        else:
+            group["momentum"] = value
+
+
+class CyclicLR(LRScheduler):
+    """Triangles between `base_lr` and `max_lr`, while momentum does the opposite (Smith, 2017)."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        base_lr: float | Sequence[float],
+        max_lr: float | Sequence[float],
+        step_size_up: int = 2000,
+        step_size_down: int | None = None,
+        mode: str = "triangular",
+        gamma: float = 1.0,
+        scale_fn: Callable[[float], float] | None = None,
+        scale_mode: str = "cycle",
+        cycle_momentum: bool = True,
+        base_momentum: float | Sequence[float] = 0.8,
+        max_momentum: float | Sequence[float] = 0.9,
+        last_epoch: int = -1,
+    ) -> None:
+        self._attach(optimizer)
+        modes = "triangular", "triangular2", "exp_range"
+        require(scale_fn is not None or mode in modes, f"mode must be one of {modes}, not {mode!r}")
+        _check_momentum(optimizer, cycle_momentum)
+        bases = per_group(optimizer, "base_lr", base_lr)
+        self.max_lrs = per_group(optimizer, "max_lr", max_lr)
+        self.total_size = step_size_up + (
+            step_size_up if step_size_down is None else step_size_down
+        )
+        self.step_ratio = step_size_up / self.total_size
+        self.mode, self.gamma, self.cycle_momentum = mode, gamma, cycle_momentum
+        self._scale_fn_custom = scale_fn
+        own_mode = "iterations" if mode == "exp_range" else "cycle"
+        self.scale_mode = scale_mode if scale_fn else own_mode
+        self.base_momentums = per_group(optimizer, "base_momentum", base_momentum)
+        self.max_momentums = per_group(optimizer, "max_momentum", max_momentum)
+        for group, base in zip(optimizer.param_groups, bases, strict=True):
+            if last_epoch == -1:
+                set_rate(group, base)
+        super().__init__(optimizer, last_epoch)
+        self.base_lrs = bases
+
+    def scale_fn(self, x: float) -> float:
+        """The share of its full height that a triangle reaches."""
+        if self._scale_fn_custom is not None:
+            return self._scale_fn_custom(x)
+        if self.mode == "exp_range":
+            return math.pow(self.gamma, x)
+        return math.pow(0.5, x - 1) if self.mode == "triangular2" else 1.0
+
+    def get_lr(self) -> list[float]:
+        cycles, steps = divmod(self.last_epoch, self.total_size)
+        done, peak = steps / self.total_size, self.step_ratio
+        height = done / peak if done <= peak else (1 - done) / (1 - peak)
+        height *= self.scale_fn(cycles + 1 if self.scale_mode == "cycle" else self.last_epoch)
+
+        def between(starts: list[float], ends: list[float]) -> list[float]:
+            return [a + (b - a) * height for a, b in zip(starts, ends, strict=True)]
+
+        if self.cycle_momentum:
+            _set_momenta(self.optimizer, between(self.max_momentums, self.base_momentums))
+        return between(self.base_lrs, self.max_lrs)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Holds the attributes of a `scale_fn` that is an object, but nothing of a function."""
+        attributes = dict(getattr(self._scale_fn_custom, "__dict__", {}))
+        return super().state_dict() | {"_scale_fn_custom": attributes or None}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        own = dict(state_dict)
+        if attributes := own.pop("_scale_fn_custom"):
+            vars(self._scale_fn_custom).update(attributes)
+        super().load_state_dict(own)
+
+
 class OneCycleLR(LRScheduler):
     """Raises the rate to `max_lr` and anneals it, while momentum does the opposite."""
 
@@ -113,10 +202,7 @@ class OneCycleLR(LRScheduler):
         self.total_steps, self.cycle_momentum = total, cycle_momentum
         self._anneal_func_type = anneal_strategy
         self.use_beta1 = "betas" in optimizer.defaults
-        require(
-            not cycle_momentum or self.use_beta1 or "momentum" in optimizer.defaults,
-            "cycle_momentum needs an optimizer that has momentum or betas",
-        )
+        _check_momentum(optimizer, cycle_momentum)
 
         peak = pct_start * total - 1
         rise = (peak, "initial_lr", "max_lr", "max_momentum", "base_momentum")
@@ -168,12 +254,6 @@ class OneCycleLR(LRScheduler):
             f"OneCycleLR took {self.last_epoch} steps, but total_steps is {self.total_steps}",
         )
         if self.cycle_momentum:
-            for group, value in zip(
-                self.optimizer.param_groups, self._values("momentum"), strict=True
-            ):
-                if self.use_beta1:
-                    group["betas"] = (value, group["betas"][1])
-                else:
-                    group["momentum"] = value
+            _set_momenta(self.optimizer, self._values("momentum"))
         # A linear schedule would pass zero in the step after its last.
         return [max(rate, 0.0) for rate in self._values("lr")]
