@@ -29,6 +29,24 @@ def by_cosine(t):
 
 LISTS = torch.tensor([[2, 0, -1, 1], [-1, 3, 3, 3], [1, 1, 3, 0]])
 CASES = {
+    **{
+        name: (make(name, *arguments), lambda: [randn(2, 4, 3, 3)])
+        for name, arguments in {
+            "Softmin": [1],
+            "Softmax2d": [],
+            "Tanhshrink": [],
+            "Hardshrink": [0.3],
+            "Softshrink": [0.3],
+            "Threshold": [0.1, 2.0],
+            "ChannelShuffle": [2],
+            "Unfold": [2, 1, 1, 2],
+        }.items()
+    },
+    "Fold": (make("Fold", (3, 4), 2), lambda: [randn(2, 8, 6)]),
+    "EmbeddingBag": (
+        make("EmbeddingBag", 4, 3, padding_idx=1),
+        lambda: [torch.tensor([0, 1, 3, 3, 2]), torch.tensor([0, 3])],
+    ),
     "Bilinear": (make("Bilinear", 3, 4, 2), lambda: [randn(2, 5, 3), randn(2, 5, 4)]),
     "Bilinear of vectors": (make("Bilinear", 3, 4, 2, False), lambda: [randn(3), randn(4)]),
     "LocalResponseNorm": (make("LocalResponseNorm", 2, 0.5), lambda: [randn(2, 5, 3, 2)]),
@@ -77,6 +95,38 @@ def test_unpooling(shape, device):
     compare_step(*pair, device, *maxima, output_size=shape[-axes:])
     with pytest.raises(ValueError, match="output_size must be within 1"):
         pair[0](*(to_mezzo(y, device) for y in maxima), output_size=[9] * axes)
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("lengths", [None, [2, 4, 1]], ids=str)
+def test_an_lstm_with_projections(lengths, bias, device):
+    def build(t):
+        class Network(t.nn.LSTM):
+            def forward(self, x, hidden, cell):
+                tools = t.nn.utils.rnn
+                given = tools.pack_padded_sequence(x, lengths, True, False) if lengths else x
+                y, state = super().forward(given, (hidden, cell))
+                return tools.pad_packed_sequence(y)[0] if lengths else y, *state
+
+        return Network(2, 5, 2, bias, True, bidirectional=True, proj_size=3)
+
+    compare_step(*twins(build, device), device, randn(3, 4, 2), randn(4, 3, 3), randn(4, 3, 5))
+
+
+def test_a_ctc_layer(device):
+    scores, targets = randn(5, 2, 3).log_softmax(2), torch.tensor([[0, 2], [2, 2]])
+    losses = [t.nn.CTCLoss(1, "sum") for t in (mezzo, torch)]
+    actual = losses[0](to_mezzo(scores, device), to_mezzo(targets, device), (5, 4), (2, 1))
+    assert_close(actual, losses[1](scores, targets, (5, 4), (2, 1)))
+
+
+@pytest.mark.parametrize("name", ["AlphaDropout", "FeatureAlphaDropout"])
+def test_alpha_dropout_keeps_the_moments_and_follows_the_mode(name, device):
+    layer, x = getattr(nn, name)(0.3), mezzo.randn(200, 100, 2, device=device)
+    y = layer(x)
+    assert (y.mean().item(), y.std().item()) == pytest.approx((0, 1), abs=0.03)
+    assert not mezzo.equal(x, y) and mezzo.equal(layer.eval()(x), x)
 
 
 def test_losses_widen_under_autocast(device):

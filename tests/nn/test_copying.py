@@ -5,7 +5,8 @@ import pytest
 
 import mezzo
 from mezzo import nn
-from tests.support import assert_close
+from tests.nn.version_1_models import losses
+from tests.support import ROOT, assert_close
 
 
 class Doubler(nn.Linear):
@@ -69,3 +70,9 @@ def test_a_copy_keeps_the_hooks_of_a_child_that_cpp_calls():
     twin = copy.deepcopy(layer)
     twin(mezzo.randn(3, 1, 4))
     assert seen == [(twin.self_attn, (3, 1, 4))]
+
+
+def test_a_pickle_of_the_first_release_trains_on():
+    model, optimizer, expected = pickle.loads((ROOT / "tests/nn/version_1.pickle").read_bytes())
+    assert losses(*copy.deepcopy((model, optimizer))) == pytest.approx(expected, rel=1e-4)
+    assert list(model.state_dict()) == list(type(model)().state_dict())

@@ -8,7 +8,8 @@ runs, and calls whatever module is then in a child's place (python/bindings/twin
 import functools
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 from mezzo import _C
@@ -39,16 +40,23 @@ class _Blueprint:
         return _copy_blueprint, self._recipe
 
 
-def _copy_blueprint(*recipe: Any) -> _Blueprint:
-    """Leaves the random state as it was, and keeps none of the tensors that it draws."""
+@contextmanager
+def random_state_kept() -> Iterator[None]:
+    """A copy's constructor draws values, which must not shift what the program draws next."""
     generator = _C.default_generator("cpu")
     seed, draws = generator.initial_seed(), generator._draws
     try:
-        cls, args, kwargs = recipe
-        blueprint = _Blueprint(cls, args, kwargs, is_copy=True)
+        yield
     finally:
         if generator._draws != draws:
             generator._set_state(seed, draws)
+
+
+def _copy_blueprint(
+    cls: type["Native"], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> _Blueprint:
+    with random_state_kept():
+        blueprint = _Blueprint(cls, args, kwargs, is_copy=True)
     _C.nn.follow_twin(blueprint.root, None)
     return blueprint
 

@@ -246,6 +246,8 @@ class Optimizer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if isinstance(state.get("state"), list):  # As Mezzo 0.1 pickled it.
+            self.state = defaultdict(dict, state["state"])
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]

@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING
 
 from mezzo.nn.modules.activation import *
 from mezzo.nn.modules.batchnorm import *
+from mezzo.nn.modules.channelshuffle import *
 from mezzo.nn.modules.container import *
 from mezzo.nn.modules.conv import *
 from mezzo.nn.modules.distance import *
 from mezzo.nn.modules.dropout import *
 from mezzo.nn.modules.flatten import *
+from mezzo.nn.modules.fold import *
 from mezzo.nn.modules.instancenorm import *
 from mezzo.nn.modules.lazy import *
 from mezzo.nn.modules.linear import *
