@@ -31,9 +31,9 @@ for _name in ("containers", "transformer", "parallel.sync_batch_norm"):
     sys.modules[f"mezzo.nn.{_name}"] = modules
 for _name, _class in vars(modules).items():
     if isinstance(_class, type):
-        vars(_C.nn).setdefault(_name, _class)
-vars(_C.models)["BertLayers"] = ModuleList
-vars(_hooks)["_Entry"] = _Entry
+        _C.nn.__dict__.setdefault(_name, _class)
+_C.models.__dict__["BertLayers"] = ModuleList
+_hooks.__dict__["_Entry"] = _Entry
 
 
 def _rebuild(cls: Any, options: dict[str, Any], slots: Slots) -> Module:

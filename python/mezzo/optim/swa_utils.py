@@ -33,7 +33,8 @@ def get_swa_avg_fn() -> Average:
 
 
 def _mean(average: Tensor, value: Tensor, count: Any) -> Tensor:
-    return average + (value - average) / (count + 1)
+    mean: Tensor = average + (value - average) / (count + 1)
+    return mean
 
 
 class _MovingAverage:
