@@ -16,8 +16,9 @@ io::Value stored(const OptionValue& option) {
 }
 
 OptionValue restored(const io::Value& value, const OptionValue& model) {
-  const auto like = [&]<class T>(T result) -> OptionValue {
+  const auto like = [&]<class T>(const T& /*kind*/) -> OptionValue {
     if constexpr (requires { std::tuple_size<T>::value; }) {
+      T result{};
       const io::List& items = value.items();
       MEZZO_CHECK_AS(ValueError, items.size() == result.size(), "load_state_dict: an option needs ",
                      result.size(), " numbers");

@@ -51,17 +51,17 @@ class Constructor {
 
 /// A result of `forward` for Python, in which a struct of tensors becomes a tuple.
 template <class T>
-py::object result_for_python(T result) {
+py::object result_for_python(const T& result) {
   const auto as_tuple = [](const auto&... parts) -> py::object {
     return py::make_tuple(result_for_python(parts)...);
   };
   if constexpr (nn::HasTensors<T>) {
-    return std::apply(as_tuple, result.tensors());
+    return std::apply(as_tuple, T(result).tensors());
   } else if constexpr (nn::TwoTensors<T> && !std::ranges::range<T>) {
     const auto& [first, second] = result;
     return as_tuple(first, second);
   } else {
-    return py::cast(std::move(result));
+    return py::cast(result);
   }
 }
 

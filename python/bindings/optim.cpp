@@ -30,7 +30,7 @@ double number_from(const std::string& name, py::handle value) {
 
 /// Of the same kind as `model`.
 OptionValue option_from(const std::string& name, py::handle value, const OptionValue& model) {
-  const auto like = [&]<class T>(T result) -> OptionValue {
+  const auto like = [&]<class T>(const T& /*kind*/) -> OptionValue {
     if constexpr (std::is_same_v<T, bool>) {
       return PyObject_IsTrue(value.ptr()) == 1;
     } else if constexpr (std::is_same_v<T, double>) {
@@ -38,6 +38,7 @@ OptionValue option_from(const std::string& name, py::handle value, const OptionV
     } else if constexpr (std::is_same_v<T, std::string>) {
       return value.is_none() ? std::string() : std::string(py::str(value));
     } else {
+      T result{};
       const py::tuple items(py::reinterpret_borrow<py::object>(value));
       MEZZO_CHECK_AS(ValueError, items.size() == result.size(), "the optimizer's ", name,
                      " must be ", result.size(), " numbers");
