@@ -1,4 +1,4 @@
-"""Learning-rate schedules. Step them outside a captured function, whose replays then follow."""
+"""Learning-rate schedules."""
 
 from mezzo.optim.lr_scheduler.base import LRScheduler as LRScheduler
 from mezzo.optim.lr_scheduler.combined import *
