@@ -49,7 +49,12 @@ Tensor multiply(const Tensor& a, const Tensor& b, DType result) {
   if (!is_floating(a.dtype())) return sum_of_products(a, b, result);
   const int64_t m = a.size(-2), k = a.size(-1), n = b.size(-1);
   const int64_t batch = a.dim() == 3 ? a.size(0) : 1;
-  const int64_t multiple = padding_multiple(batch * m, k, n, a.dtype(), a.device());
+  // Copies of many small matrices take longer than their GEMMs, for which a GPU has a kernel that
+  // needs no alignment.
+  constexpr int64_t kSmallSize = 256;
+  const bool is_small_batch = batch > 1 && is_half(a.dtype()) && std::min({m, k, n}) < kSmallSize;
+  const int64_t multiple =
+      is_small_batch ? 1 : padding_multiple(batch * m, k, n, a.dtype(), a.device());
   // Only a size along which memory runs has to be a multiple.
   const bool a_by_rows = a.stride(-1) == 1, b_by_rows = b.stride(-1) == 1;
   const int64_t padded_m = a_by_rows ? m : round_up(m, multiple);

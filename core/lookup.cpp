@@ -13,11 +13,16 @@ Tensor gathered(const Tensor& source, prim::Lookup lookup) {
 }
 
 void scatter_add_into(const Tensor& target, prim::Lookup lookup, const Tensor& source) {
-  const DType dtype = target.dtype();
-  const Tensor sums = size_of(dtype) < 4 ? copy_of(target, compute_type(dtype)) : target;
+  const Tensor sums = cast(target, dtype_for_sums(target.dtype(), target.shape(), lookup));
   const Tensor values = views::expand(source, lookup.index.shape());
   dispatch(prim::Scatter{sums, std::move(lookup), values, /*accumulate=*/true});
   if (!sums.is(target)) copy(target, sums);
+}
+
+DType dtype_for_sums(DType dtype, const Shape& shape, const prim::Lookup& lookup) {
+  constexpr int64_t kSparse = 8;
+  const bool is_sparse = is_half(dtype) && lookup.index.numel() <= shape.numel() / kSparse;
+  return size_of(dtype) >= 4 || is_sparse ? dtype : compute_type(dtype);
 }
 
 Tensor slice_positions(const Tensor& positions, const Shape& shape, int dim) {

@@ -6,10 +6,12 @@
 #include "mezzo/core/primitives/basic.h"
 #include "mezzo/core/primitives/collective.h"
 #include "mezzo/core/primitives/convolution.h"
+#include "mezzo/core/primitives/indexed_map.h"
 #include "mezzo/core/primitives/linear_loss.h"
 #include "mezzo/core/primitives/map_reduce.h"
 #include "mezzo/core/primitives/nearest_code.h"
 #include "mezzo/core/primitives/ordering.h"
+#include "mezzo/core/primitives/padding.h"
 #include "mezzo/core/primitives/recurrent.h"
 #include "mezzo/core/primitives/region.h"
 #include "mezzo/core/primitives/row_passes.h"
@@ -29,7 +31,7 @@ using AllFamilies =
     decltype(BasicFamily() + RecurrentFamily() + OrderingFamily() + ConvolutionFamily() +
              SpatialFamily() + RowPassesFamily() + AttentionFamily() + RegionFamily() +
              TallGemmsFamily() + SingleQueryFamily() + LinearLossFamily() + MapReduceFamily() +
-             NearestCodeFamily() + CollectiveFamily());
+             NearestCodeFamily() + IndexedMapFamily() + PaddingFamily() + CollectiveFamily());
 
 }  // namespace prim
 

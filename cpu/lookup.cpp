@@ -83,6 +83,11 @@ void run(const prim::Gather& gather) {
 // One thread, in order, so that repeated positions give the same result every time.
 void run(const prim::Scatter& scatter) {
   const DType dtype = scatter.target.dtype();
+  if (scatter.accumulate && is_half(dtype)) {
+    const Tensor sums = copy_of(scatter.target, kFloat32);
+    run(prim::Scatter{sums, scatter.lookup, scatter.source, /*accumulate=*/true});
+    return run(prim::Map{value_of(sums), {scatter.target}});
+  }
   const Tensor values = cast(scatter.source, dtype);
   const Pairs pairs(scatter.target, scatter.lookup, values);
   if (pairs.count() == 0) return;
@@ -100,6 +105,10 @@ void run(const prim::Scatter& scatter) {
   } else {
     with_compute_type(dtype, [&]<class T>(T) { write(Wrapping<T>{}, add); });
   }
+}
+
+void run(const prim::IndexedMap& work) {
+  work.with_parts([](const auto& part) { run(part); });
 }
 
 }  // namespace mezzo::cpu

@@ -11,6 +11,7 @@ void run(const prim::Reduce& reduce);
 void run(const prim::Matmul& matmul);
 void run(const prim::Gather& gather);
 void run(const prim::Scatter& scatter);
+void run(const prim::IndexedMap& work);
 void run(const prim::CrossEntropy& loss);
 
 void run(const prim::Attention& forward);
@@ -27,9 +28,12 @@ void run(const prim::Convolve<kPass>& convolution) {
 
 void run(const prim::Resample& resample);
 void run(const prim::MaxPool& pool);
+void run(const prim::Pad& pad);
 
 void run(const prim::Sort& sort);
 void run(const prim::Scan& scan);
+void run(const prim::Nonzero& nonzero);
+void run(const prim::Search& search);
 
 void run(const prim::NearestCode& search);
 

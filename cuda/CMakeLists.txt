@@ -21,10 +21,17 @@ endforeach()
 # Kernels include each other by file name alone, so names must differ from folder to folder.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.cuh)
 list(APPEND headers ${CMAKE_CURRENT_SOURCE_DIR}/jit/fault.h ${PROJECT_SOURCE_DIR}/core/philox.h)
-set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
 set(embed ${PROJECT_SOURCE_DIR}/cmake/embed_headers.cmake)
-add_custom_command(OUTPUT ${embedded} DEPENDS ${headers} ${embed} VERBATIM
-  COMMAND ${CMAKE_COMMAND} "-DHEADERS=${headers}" -DOUTPUT=${embedded} -P ${embed})
+function(mezzo_embed name headers library)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
+  add_custom_command(OUTPUT ${output} DEPENDS ${headers} ${embed} VERBATIM
+    COMMAND ${CMAKE_COMMAND} "-DHEADERS=${headers}" -DLIBRARY=${library} -DFUNCTION=${name}
+      -DOUTPUT=${output} -P ${embed})
+  set(embedded ${embedded} ${output} PARENT_SCOPE)
+endfunction()
+mezzo_embed(embedded_headers "${headers}" "")
+find_path(MEZZO_INCLUDE_CUB cub/version.cuh HINTS ${toolkit}/include PATH_SUFFIXES cccl REQUIRED)
+mezzo_embed(embedded_cub ${CMAKE_CURRENT_SOURCE_DIR}/ordering/cub.cuh ${MEZZO_INCLUDE_CUB})
 
 mezzo_sources(sources cuda)
 # These need libraries that training on one GPU does not, and are built apart.

@@ -12,6 +12,7 @@ void run(Launcher& gpu, const prim::MapEach& each);
 void run(Launcher& gpu, const prim::Reduce& reduce);
 void run(Launcher& gpu, const prim::Gather& gather);
 void run(Launcher& gpu, const prim::Scatter& scatter);
+void run(Launcher& gpu, const prim::IndexedMap& work);
 void run(Launcher& gpu, const prim::CrossEntropy& loss);
 void run(Launcher& gpu, const prim::Assert& check);
 
@@ -43,6 +44,7 @@ void run(Gpu& gpu, const prim::Convolve<kPass>& convolution) {
 
 void run(Launcher& gpu, const prim::Resample& resample);
 void run(Launcher& gpu, const prim::MaxPool& pool);
+void run(Launcher& gpu, const prim::Pad& pad);
 
 void run(Gpu& gpu, const prim::Region& region);
 // Each of these runs the region whose anchor it is given.
@@ -73,6 +75,8 @@ bool has_cell_kernels(const Launcher& gpu, const prim::RecurrentStack& stack);
 
 void run(Launcher& gpu, const prim::Sort& sort);
 void run(Launcher& gpu, const prim::Scan& scan);
+void run(Launcher& gpu, const prim::Nonzero& nonzero);
+void run(Launcher& gpu, const prim::Search& search);
 
 void run(Launcher& gpu, const prim::NearestCode& search);
 

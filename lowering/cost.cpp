@@ -94,6 +94,7 @@ int64_t most_elements(const Primitive& primitive) {
   if (const auto* gather = std::get_if<prim::Gather>(&primitive)) return gather->out.numel();
   if (const auto* scatter = std::get_if<prim::Scatter>(&primitive))
     return scatter->lookup.index.numel();
+  if (const auto* fused = std::get_if<prim::IndexedMap>(&primitive)) return fused->shape().numel();
   return std::numeric_limits<int64_t>::max();
 }
 

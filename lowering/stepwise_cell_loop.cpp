@@ -45,7 +45,8 @@ void update(Tensors outputs, Formula formula) {
 /// along the units.
 Tensor in_backend_order(const Tensor& gates) {
   if (!gates.defined() || !gates.device().is_cpu()) return gates;
-  return transposed(views::reshape(gates, {gates.size(0), gates.size(1), 4, gates.size(2)}));
+  return transposed(
+      views::reshape(gates, {gates.size(0), gates.size(1), gates.size(3), gates.size(2)}));
 }
 
 /// One layer's part of CellLayers, without the padding.
@@ -77,7 +78,7 @@ struct Layer {
 
   Tensors gates_at(int64_t t) const {
     Tensors each;
-    for (int64_t i = 0; i < 4; ++i) each.push_back(views::select(at(gates, t), 2, i));
+    for (int64_t i = 0; i < gates.size(3); ++i) each.push_back(views::select(at(gates, t), 2, i));
     return each;
   }
 
@@ -122,6 +123,17 @@ void gru_cell(const Layer& layer, int64_t t, const Tensors& x, const Tensors& h,
                           layer.live_at(t)));
 }
 
+void elman_cell(const Layer& layer, int64_t t, const Tensors& x, const Tensors& h,
+                const Results& results) {
+  const auto cell = [](Expr from_x, Expr from_h, Expr previous, Expr live, Expr rectifies) {
+    const Expr sum = from_x + from_h, y = where(rectifies, maximum(sum, 0), tanh(sum));
+    return std::array{y, where(live, y, previous), where(live, y, 0)};
+  };
+  update({layer.gates_at(t)[0], results.hidden, results.y},
+         formula(cell, x[0], h[0], at(layer.previous, t), layer.live_at(t),
+                 layer.all.stack.cell == Cell::kRelu));
+}
+
 /// The gradients that flow through one layer, from its last step to its first.
 struct Flow {
   /// Of the layer's output, and of the results of its input and recurrent GEMMs.
@@ -161,6 +173,21 @@ void gru_cell_backward(const Layer& layer, int64_t t, const Flow& flow) {
                  Operand::optional(at(flow.dy, t), 0), flow.dh, layer.live_at(t)));
 }
 
+void elman_cell_backward(const Layer& layer, int64_t t, const Flow& flow) {
+  const auto cell = [](Expr y, Expr dy, Expr dh_next, Expr live, Expr rectifies) {
+    const Expr dh = dy + dh_next, dsum = where(rectifies, where(y <= 0, 0, dh), dh * (1 - y * y));
+    return std::array{where(live, dsum, 0), where(live, 0, dh_next)};
+  };
+  update({at(flow.dx_gates, t), flow.dh},
+         formula(cell, layer.gates_at(t)[0], Operand::optional(at(flow.dy, t), 0), flow.dh,
+                 layer.live_at(t), layer.all.stack.cell == Cell::kRelu));
+}
+
+/// In the order of prim::Cell.
+constexpr std::array kCells = {lstm_cell, gru_cell, elman_cell, elman_cell};
+constexpr std::array kCellsBackward = {lstm_cell_backward, gru_cell_backward, elman_cell_backward,
+                                       elman_cell_backward};
+
 /// The input's part needs no state, so all steps share one large GEMM.
 Tensor input_part(const Layer& layer, const Tensor& x) {
   const DType wide = compute_type(x.dtype());
@@ -192,9 +219,9 @@ void run(const prim::CellLoop& forward) {
   for (int64_t l = 0; l < stack.layers; ++l) {
     Layer layer(forward.layers, l);
     if (!layer.gates.defined()) {
-      const Tensor unread = empty({4, stack.batch, layer.width}, wide, device);
+      const Tensor unread = empty({stack.kept_values(), stack.batch, layer.width}, wide, device);
       layer.gates = views::expand(views::permute(unread, {1, 2, 0}),
-                                  {stack.steps, stack.batch, layer.width, 4});
+                                  {stack.steps, stack.batch, layer.width, stack.kept_values()});
       if (layer.lstm) layer.cells = empty(layer.previous.shape(), wide, device);
     }
     const Tensor y =
@@ -213,8 +240,8 @@ void run(const prim::CellLoop& forward) {
               : Results{at(y, t), at(forward.hn, l), at(forward.cn, l)};
       multiply_into(from_hidden, at(layer.previous, t), transposed(layer.hidden_weight),
                     hidden_bias);
-      (layer.lstm ? lstm_cell : gru_cell)(layer, t, split(at(from_input, t), stack.gates()),
-                                          split(from_hidden, stack.gates()), results);
+      kCells[static_cast<size_t>(stack.cell)](layer, t, split(at(from_input, t), stack.gates()),
+                                              split(from_hidden, stack.gates()), results);
     }
     x = y;
   }
@@ -237,7 +264,7 @@ void run(const prim::CellLoopBackward& backward) {
     if (layer.lstm) copy_or_clear(flow.dc, at(backward.dcn, l));
     for (int64_t step = stack.steps - 1; step >= 0; --step) {
       const int64_t t = layer.time_of(step);
-      (layer.lstm ? lstm_cell_backward : gru_cell_backward)(layer, t, flow);
+      kCellsBackward[static_cast<size_t>(stack.cell)](layer, t, flow);
       multiply_into(flow.dh, at(flow.dh_gates, t), layer.hidden_weight, {}, /*accumulate=*/true);
     }
     if (backward.dh0.defined()) copy(at(backward.dh0, l), flow.dh);

@@ -31,7 +31,8 @@ prim::CellLoop carve(const RecurrentStack& stack, Carver& carver) {
   }
   layers.previous = carver.take(history, stack.dtype);
   if (stack.cell == Cell::kLstm) layers.cells = carver.take(history, wide);
-  layers.gates = carver.take({stack.layers, stack.steps, stack.batch, width, 4}, wide);
+  layers.gates =
+      carver.take({stack.layers, stack.steps, stack.batch, width, stack.kept_values()}, wide);
   return loop;
 }
 

@@ -47,8 +47,8 @@ prim::CellLoop loop_with_outputs(const RecurrentStack& stack, const Tensor& x) {
   prim::CellLoop loop{{stack}, x};
   loop.layers.previous = empty(history, stack.dtype, device);
   if (stack.training) {
-    loop.layers.gates =
-        empty({history[0], history[1], history[2], history[3], 4}, stack.dtype, device);
+    loop.layers.gates = empty({history[0], history[1], history[2], history[3], stack.kept_values()},
+                              stack.dtype, device);
     if (lstm) loop.layers.cells = empty(history, compute_type(stack.dtype), device);
   }
   const int64_t inner = stack.layers - (x.dtype() == stack.dtype ? 1 : 0);

@@ -23,7 +23,7 @@ int64_t bins_for(const Tensor& x) {
 
 }  // namespace
 
-Unique unique(const Tensor& x) {
+Unique unique(const Tensor& x, bool with_inverse, bool with_counts) {
   const int64_t count = x.numel();
   const auto [sorted, origins] = sort(views::reshape(x, {count}));
   const Tensor starts_run = filled({count}, true, kBool, x.device());
@@ -32,9 +32,15 @@ Unique unique(const Tensor& x) {
           formula([](Expr a, Expr b) { return a != b; }, views::slice(sorted, 0, 1, count - 1),
                   views::slice(sorted, 0, 0, count - 1)));
   }
+  Unique found{index(sorted, {starts_run})};
+  if (!with_inverse && !with_counts) return found;
   const Tensor runs = map([](Expr started) { return started - 1; }, cumsum(starts_run, 0));
-  const Tensor inverse = put_(empty_like(runs), {kUnique.name, 0, origins}, runs, false);
-  return {index(sorted, {starts_run}), views::reshape(inverse, x.shape()), bincount(runs)};
+  if (with_inverse) {
+    found.inverse =
+        views::reshape(put_(empty_like(runs), {kUnique.name, 0, origins}, runs, false), x.shape());
+  }
+  if (with_counts) found.counts = bincount(runs);
+  return found;
 }
 
 Tensor bincount(const Tensor& x, const Tensor& weights, int64_t minlength) {

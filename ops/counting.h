@@ -12,7 +12,8 @@ struct Unique {
   Tensor inverse, counts;
 };
 
-Unique unique(const Tensor& x);
+/// What is not asked for is left undefined.
+Unique unique(const Tensor& x, bool with_inverse = true, bool with_counts = true);
 /// How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its `weights`.
 Tensor bincount(const Tensor& x, const Tensor& weights = {}, int64_t minlength = 0);
 /// Waits only if `classes` is -1, which means one more than the largest label.

@@ -35,8 +35,9 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int6
   Shape shape = indices.shape();
   shape.push_back(table[1]);
   const auto backward = [=, positions = save(positions)](const Tensor& grad) {
-    Tensor sums = filled(table, 0, compute_type(grad.dtype()), grad.device());
-    scatter_add_into(sums, rows_at(positions.get()), views::as_rows(grad));
+    const prim::Lookup rows = rows_at(positions.get());
+    Tensor sums = filled(table, 0, dtype_for_sums(grad.dtype(), table, rows), grad.device());
+    scatter_add_into(sums, rows, views::as_rows(grad));
     if (padding_idx) fill(views::select(sums, 0, *padding_idx), 0);
     return sums;
   };

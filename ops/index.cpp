@@ -9,9 +9,9 @@
 #include "mezzo/ops/creation.h"
 #include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/logic.h"
+#include "mezzo/ops/nonzero.h"
 #include "mezzo/ops/picking.h"
 #include "mezzo/ops/reduction.h"
-#include "mezzo/ops/scan.h"
 #include "mezzo/ops/view.h"
 
 namespace mezzo {
@@ -22,15 +22,7 @@ const KeepingOp kIndex("index"), kIndexPut("index_put"), kNonzero("nonzero"),
 
 /// The row-major positions of the elements that are not zero.
 Tensor flat_nonzero(const Tensor& x) {
-  if (x.numel() == 0) return empty({0}, kInt64, x.device());
-  const Tensor chosen = views::reshape(packed(x, kBool), {x.numel()});
-  const Tensor ranks = cumsum(chosen, 0);
-  const auto count = views::select(ranks, 0, x.numel() - 1).item<int64_t>();
-  // All the others go to a spare first entry.
-  const Tensor slots = map([](Expr taken, Expr rank) { return taken * rank; }, chosen, ranks);
-  const Tensor found = empty({count + 1}, kInt64, x.device());
-  put_(found, {kNonzero.name, 0, slots}, arange(0, x.numel(), 1, {}, x.device()), false);
-  return copy_of(views::slice(found, 0, 1, count));
+  return views::select(nonzero_coordinates(views::reshape(x, {x.numel()})), 1, 0);
 }
 
 /// One index, with the dimensions [first, end) that it covers.
@@ -168,17 +160,7 @@ Tensor without_leading_ones(Tensor values, int rank) {
   return values;
 }
 
-Tensor nonzero(const Tensor& x) {
-  const Tensor positions = flat_nonzero(x);
-  Tensor result = empty({positions.numel(), x.dim()}, kInt64, x.device());
-  const Shape steps = contiguous_strides(x.shape());
-  for (int d = 0; d < x.dim(); ++d) {
-    store(views::select(result, 1, d),
-          formula([](Expr flat, Expr step, Expr size) { return fmod(flat / step, size); },
-                  positions, steps[d], x.size(d)));
-  }
-  return result;
-}
+Tensor nonzero(const Tensor& x) { return nonzero_coordinates(x); }
 
 Tensor masked_select(const Tensor& x, const Tensor& mask) {
   MEZZO_CHECK(mask.dtype() == kBool, "masked_select: the mask must be bool, but is ", mask.dtype());

@@ -2,8 +2,10 @@
 
 #include "mezzo/autograd/aliasing.h"
 #include "mezzo/autograd/higher_order.h"
+#include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/nominal_layout.h"
+#include "mezzo/core/recorder.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/memory_format.h"
@@ -30,6 +32,20 @@ bool coincide(const Tensor& a, const Tensor& b) {
     if (b.size(d) > 1 && a.stride(d) != b.stride(d)) return false;
   }
   return true;
+}
+
+/// Each of many narrow pieces would be read a sector for a few elements, so one pass through tiles
+/// puts `dim` outermost first. A captured step chooses its layouts for itself.
+Tensor with_pieces_apart(const Tensor& x, int dim, int64_t pieces) {
+  constexpr int64_t kFewPieces = 4, kNarrowBytes = 8, kLeastElements = 1 << 20;
+  if (pieces < kFewPieces || x.numel() < kLeastElements || x.stride(dim) != 1 ||
+      x.size(dim) * size_of(x.dtype()) > kNarrowBytes * pieces || Recorder::current() != nullptr)
+    return x;
+  const Shape slice = x.shape().with(dim, 1);
+  const Shape strides = strides_in_order(slice, x.layout()).with(dim, slice.numel());
+  Tensor apart = empty_strided(x.shape(), strides, x.dtype(), x.device());
+  copy(apart, x);
+  return apart;
 }
 
 /// `cut` divides any tensor of the shape of `x` into views that cover it.
@@ -103,8 +119,10 @@ Tensor cat(const Tensors& tensors, int64_t dim) {
   }
   dispatch(std::move(copies));
   return record(kCat.name, result, tensors,
-                [d, starts, has_elements](const Tensor& grad, const Needs& needs) {
+                [d, starts, has_elements](const Tensor& whole, const Needs& needs) {
                   const bool taped = autograd::tape_backward();
+                  const Tensor grad =
+                      taped ? whole : with_pieces_apart(whole, d, std::ranges::count(needs, true));
                   Tensors parts(needs.size());
                   for (size_t i = 0; i < parts.size(); ++i) {
                     if (!needs[i] || !has_elements[i]) continue;

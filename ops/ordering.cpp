@@ -2,7 +2,6 @@
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
-#include "mezzo/core/lookup.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/primitives/ordering.h"
 #include "mezzo/core/views.h"
@@ -31,23 +30,16 @@ struct Axis {
         dim(wrap_dim(op.name, wanted, input.dim())),
         length(x.size(dim)) {}
 
-  ValuesAndIndices sorted(bool descending) const {
+  /// The `count` values from rank `first` on.
+  ValuesAndIndices ranked(bool descending, int64_t first, int64_t count) const {
     const int last = x.dim() - 1;
     const Tensor lines = packed(views::transpose(x, dim, last));
-    const Tensor values = empty_like(lines), positions = empty_like(lines, kInt64);
+    const Tensor values = empty(lines.shape().with(last, count), x.dtype(), x.device());
+    const Tensor positions = empty_like(values, kInt64);
     dispatch(prim::Sort{views::as_rows(lines), descending, views::as_rows(values),
-                        views::as_rows(positions)});
-    return {views::transpose(values, dim, last), views::transpose(positions, dim, last)};
-  }
-
-  ValuesAndIndices part(const ValuesAndIndices& all, int64_t start, int64_t count) const {
-    const auto own = [&](const Tensor& whole) {
-      const Tensor kept = views::slice(whole, dim, start, count);
-      const Tensor result = empty(kept.shape(), kept.dtype(), kept.device());
-      copy(result, kept);
-      return result;
-    };
-    return {own(all.values), own(all.indices)};
+                        views::as_rows(positions), first});
+    return {packed(views::transpose(values, dim, last)),
+            packed(views::transpose(positions, dim, last))};
   }
 
   ValuesAndIndices extreme(bool largest) const {
@@ -65,7 +57,8 @@ struct Axis {
   ValuesAndIndices result(const ValuesAndIndices& found, bool keepdim = true) const {
     Shape shape = found.values.shape();
     if (!keepdim || (is_scalar && shape[0] == 1)) shape.erase(dim);
-    return {record_picked(views::reshape(found.values, shape), x, {op, dim, found.indices}),
+    return {record_picked(views::reshape(found.values, shape), x, {op, dim, found.indices},
+                          /*distinct=*/true),
             views::reshape(found.indices, shape)};
   }
 
@@ -80,8 +73,7 @@ struct Axis {
 
 ValuesAndIndices sort(const Tensor& x, int64_t dim, bool descending) {
   const Axis axis(kSort, x, dim);
-  const auto [values, positions] = axis.sorted(descending);
-  return axis.result({packed(values), packed(positions)});
+  return axis.result(axis.ranked(descending, 0, axis.length));
 }
 
 Tensor argsort(const Tensor& x, int64_t dim, bool descending) {
@@ -93,27 +85,28 @@ ValuesAndIndices topk(const Tensor& x, int64_t k, int64_t dim, bool largest) {
   MEZZO_CHECK(k >= 0 && k <= axis.length, "topk: k is ", k, ", but dimension ", axis.dim,
               " of shape ", x.shape(), " has ", axis.length, " entries");
   // A reduction would count NaN as the smallest value too.
-  return axis.result(k == 1 && largest ? axis.extreme(true)
-                                       : axis.part(axis.sorted(largest), 0, k));
+  return axis.result(k == 1 && largest ? axis.extreme(true) : axis.ranked(largest, 0, k));
 }
 
 ValuesAndIndices kthvalue(const Tensor& x, int64_t k, int64_t dim, bool keepdim) {
   const Axis axis(kKthvalue, x, dim);
   MEZZO_CHECK(k >= 1 && k <= axis.length, "kthvalue: k must be from 1 to ", axis.length,
               ", but is ", k);
-  return axis.result(axis.part(axis.sorted(false), k - 1, 1), keepdim);
+  return axis.result(axis.ranked(false, k - 1, 1), keepdim);
 }
 
 ValuesAndIndices median(const Tensor& x, int64_t dim, bool keepdim) {
   const Axis axis(kMedian, x, dim);
   ReducedShape(kMedian.name, x, {dim}, keepdim).check_not_empty(kMedian.name);
-  const ValuesAndIndices all = axis.sorted(false);
-  const Tensor last = views::slice(all.values, axis.dim, axis.length - 1, 1);
-  const Tensor spoilt = evaluate(formula([](Expr v) { return isnan(v); }, last), kBool);
-  const Tensor ranks =
-      map([](Expr nan, Expr end) { return where(nan, end, end / 2); }, spoilt, axis.length - 1);
-  const prim::Lookup middle{kMedian.name, axis.dim, ranks};
-  return axis.result({gathered(all.values, middle), gathered(all.indices, middle)}, keepdim);
+  const ValuesAndIndices middle = axis.ranked(false, (axis.length - 1) / 2, 1);
+  if (!is_floating(x.dtype())) return axis.result(middle, keepdim);
+  // A line's first NaN is its median.
+  const ValuesAndIndices peak = axis.extreme(true);
+  const Tensor spoilt = evaluate(formula([](Expr v) { return isnan(v); }, peak.values), kBool);
+  const auto choose = [](Expr nan, Expr of_peak, Expr other) { return where(nan, of_peak, other); };
+  return axis.result({map(choose, spoilt, peak.values, middle.values),
+                      map(choose, spoilt, peak.indices, middle.indices)},
+                     keepdim);
 }
 
 Tensor quantile(const Tensor& x, const Operand& q, std::optional<int64_t> dim, bool keepdim) {
@@ -157,23 +150,16 @@ Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool right) {
               "searchsorted: the sequence ", sorted.shape(), " must be a vector, or differ from ",
               "the values ", values.shape(), " only in its last size");
   check_same_device(kSearchsorted.name, {sorted, values});
-  const Tensor wanted = last == 0 ? views::reshape(values, {values.numel()}) : values;
-  const int64_t length = sorted.size(last);
-  // All values bisect together: each round settles one bit of every count.
-  Tensor counts = filled(wanted.shape(), 0, kInt64, values.device());
-  for (auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(length)); step > 0; step /= 2) {
-    const Tensor probes =
-        map([](Expr count, Expr more, Expr n) { return minimum(count + more, n) - 1; }, counts,
-            step, length);
-    const Tensor passed =
-        evaluate(formula([](Expr entry, Expr v,
-                            Expr ties) { return isnan(v) || where(ties, entry <= v, entry < v); },
-                         gathered(sorted, {kSearchsorted.name, last, probes}), wanted, right),
-                 kBool);
-    counts = map([](Expr count, Expr probe, Expr pass) { return where(pass, probe + 1, count); },
-                 counts, probes, passed);
-  }
-  return views::reshape(counts, values.shape());
+  const DType dtype = promote_types(sorted.dtype(), values.dtype());
+  const int64_t rows = sorted.shape().with(last, 1).numel();
+  const Shape wanted{rows, last == 0 ? values.numel() : values.size(last)};
+  Tensor counts = empty(values.shape(), kInt64, values.device());
+  // Either may be an integer that 16 bits cannot hold.
+  const DType common = sorted.dtype() == values.dtype() ? dtype : compute_type(dtype);
+  dispatch(prim::Search{views::reshape(packed(sorted, common), {rows, sorted.size(last)}),
+                        views::reshape(packed(values, common), wanted), right,
+                        views::reshape(counts, wanted)});
+  return counts;
 }
 
 Tensor isin(const Tensor& x, const Tensor& candidates) {

@@ -3,8 +3,8 @@
 #include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/primitives/padding.h"
 #include "mezzo/core/views.h"
-#include "mezzo/ops/gather.h"
 #include "mezzo/ops/keeping_op.h"
 #include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/view.h"
@@ -44,22 +44,35 @@ Tensor pad_with_constant(const Tensor& x, const Shape& before, const Shape& afte
   });
 }
 
-Tensor pad_with_own_entries(const Tensor& x, int dim, int64_t before, int64_t after, PadMode mode) {
-  const int64_t size = x.size(dim), widest = std::max(before, after);
-  const bool reaches = mode == PadMode::kReflect    ? widest < size
-                       : mode == PadMode::kCircular ? widest <= size
-                                                    : size > 0;
-  MEZZO_CHECK(reaches, "pad: dimension ", dim, " of shape ", x.shape(),
-              " is too short to supply a margin of ", widest);
-  const auto source = [](Expr i, Expr margin, Expr n, Expr reflects, Expr wraps) {
-    const Expr place = i - margin, last = n - 1;
-    return where(reflects, last - abs(last - abs(place)),
-                 where(wraps, fmod(place + n, n), minimum(maximum(place, 0), last)));
+Tensor pad_with_own_entries(const Tensor& x, const Shape& before, const Shape& after,
+                            const Tensor& model, PadMode mode) {
+  using Mode = prim::Pad::Mode;
+  const Mode kind = mode == PadMode::kReflect    ? Mode::kReflect
+                    : mode == PadMode::kCircular ? Mode::kCircular
+                                                 : Mode::kReplicate;
+  Shape shape = x.shape();
+  for (int d = 0; d < x.dim(); ++d) {
+    if (before[d] == 0 && after[d] == 0) continue;
+    const int64_t size = x.size(d), widest = std::max(before[d], after[d]);
+    const bool reaches = kind == Mode::kReflect    ? widest < size
+                         : kind == Mode::kCircular ? widest <= size
+                                                   : size > 0;
+    MEZZO_CHECK(reaches, "pad: dimension ", d, " of shape ", x.shape(),
+                " is too short to supply a margin of ", widest);
+    shape[d] += before[d] + after[d];
+  }
+  const auto forward = [kind, before, shape](const Tensor& inner) {
+    Tensor outer = empty_in_order(shape, inner.layout(), inner);
+    dispatch(prim::Pad{kind, before, inner, outer});
+    return outer;
   };
-  const Tensor positions = empty({before + size + after}, kInt64, x.device());
-  store(positions, formula(source, Operand::coordinate(0), before, size, mode == PadMode::kReflect,
-                           mode == PadMode::kCircular));
-  return in_format_of(index_select(x, dim, positions), x);
+  const auto backward = [kind, before, own = x.shape()](const Tensor& outer) {
+    Tensor inner = empty_in_order(own, outer.layout(), outer);
+    dispatch(prim::Pad{kind, before, inner, outer, /*backward=*/true});
+    return inner;
+  };
+  return record(kPad.name, in_format_of(forward(x), model), {x},
+                autograd::linear_backward(backward, forward));
 }
 
 }  // namespace
@@ -94,11 +107,9 @@ Tensor pad(const Tensor& x, const Shape& amounts, PadMode mode, Scalar value) {
       before[d] = left;
       after[d] = right;
     }
-    if (mode != PadMode::kConstant && (before[d] != 0 || after[d] != 0))
-      result = pad_with_own_entries(result, d, before[d], after[d], mode);
   }
-  const bool is_new = result.storage() != x.storage();
-  return is_new ? result : pad_with_constant(result, before, after, x, value);
+  return mode == PadMode::kConstant ? pad_with_constant(result, before, after, x, value)
+                                    : pad_with_own_entries(result, before, after, x, mode);
 }
 
 }  // namespace mezzo

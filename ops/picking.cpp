@@ -32,14 +32,19 @@ void scatter_into(const Tensor& target, const prim::Lookup& lookup, const Tensor
 
 }  // namespace
 
-Tensor record_picked(const Tensor& values, const Tensor& x, const prim::Lookup& lookup) {
+Tensor record_picked(const Tensor& values, const Tensor& x, const prim::Lookup& lookup,
+                     bool distinct) {
   if (!needs_tape({x})) return values;
-  const auto backward = [layout = x.layout(), saved = SavedLookup(lookup)](const Tensor& grad) {
+  const auto backward = [layout = x.layout(), saved = SavedLookup(lookup),
+                         distinct](const Tensor& grad) {
     const prim::Lookup places = saved.get();
-    Tensor sums = empty_strided(layout.shape, strides_in_order(layout.shape, layout),
-                                compute_type(grad.dtype()), grad.device());
+    const DType dtype =
+        distinct ? grad.dtype() : dtype_for_sums(grad.dtype(), layout.shape, places);
+    Tensor sums =
+        empty_strided(layout.shape, strides_in_order(layout.shape, layout), dtype, grad.device());
     fill(sums, 0);
-    scatter_add_into(sums, places, views::reshape(grad, places.index.shape()));
+    const Tensor terms = views::reshape(grad, places.index.shape());
+    distinct ? scatter_into(sums, places, terms) : scatter_add_into(sums, places, terms);
     return sums;
   };
   const auto forward = [shape = values.shape(), saved = SavedLookup(lookup)](const Tensor& whole) {

@@ -6,8 +6,10 @@
 namespace mezzo {
 
 /// Records that `values` holds the elements of `x` that `lookup` names. Its shape may lack a
-/// dimension of size 1 that the index has.
-Tensor record_picked(const Tensor& values, const Tensor& x, const prim::Lookup& lookup);
+/// dimension of size 1 that the index has. If they are known to be `distinct`, the gradient has
+/// nothing to add up.
+Tensor record_picked(const Tensor& values, const Tensor& x, const prim::Lookup& lookup,
+                     bool distinct = false);
 
 /// The elements of `x` that `lookup` names, in the memory order of `x`.
 Tensor pick(const Tensor& x, const prim::Lookup& lookup);

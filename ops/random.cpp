@@ -35,11 +35,12 @@ const Tensor& uniform_(const Tensor& x, double low, double high,
   check_floating("uniform_", x);
   MEZZO_CHECK(low <= high, "uniform_: the range from ", low, " to ", high, " is empty");
   // Noise is cut to what the type holds, as rounding could otherwise carry it up to 1.
-  const auto scaled = [](Expr noise, Expr unit, Expr origin, Expr width) {
-    return origin + floor(noise / unit) * unit * width;
+  const auto scaled = [](Expr noise, Expr levels, Expr unit, Expr origin, Expr width) {
+    return origin + floor(noise * levels) * unit * width;
   };
-  Formula values = formula(scaled, generator_for("uniform_", x, generator).draw(),
-                           1 / static_cast<double>(largest_count(x.dtype())), low, high - low);
+  const auto levels = static_cast<double>(largest_count(x.dtype()));
+  Formula values = formula(scaled, generator_for("uniform_", x, generator).draw(), levels,
+                           1 / levels, low, high - low);
   values.compute = compute_type(x.dtype());
   return overwrite("uniform_", x, std::move(values));
 }

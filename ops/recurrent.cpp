@@ -15,7 +15,7 @@ namespace {
 using prim::Cell;
 using prim::RecurrentStack;
 
-const Op kLstm("lstm", amp::Rule::kLow), kGru("gru", amp::Rule::kLow);
+const Op kLstm("lstm", amp::Rule::kLow), kGru("gru", amp::Rule::kLow), kRnn("rnn", amp::Rule::kLow);
 
 /// Each route on made-up values, with the backward pass if there may be one.
 CellLoopChoice::Trials trials_of(const RecurrentStack& stack, Device device) {
@@ -43,7 +43,9 @@ CellLoopChoice::Trials trials_of(const RecurrentStack& stack, Device device) {
 
 }  // namespace
 
-const Op& op_of(Cell cell) { return cell == Cell::kLstm ? kLstm : kGru; }
+const Op& op_of(Cell cell) {
+  return cell == Cell::kLstm ? kLstm : cell == Cell::kGru ? kGru : kRnn;
+}
 
 RecurrentStack checked_stack(Cell cell, const Tensor& input, const RecurrentState& state,
                              const Tensors& weights) {

@@ -6,7 +6,7 @@
 
 namespace mezzo {
 
-/// [layers, batch, hidden] each. Undefined tensors are zeros; a GRU has no `cell`.
+/// [layers, batch, hidden] each. Undefined tensors are zeros; only an LSTM has a `cell`.
 struct RecurrentState {
   Tensor hidden, cell;
 };

@@ -4,11 +4,8 @@
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
-#include "mezzo/ops/activation.h"
-#include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/join.h"
 #include "mezzo/ops/logic.h"
-#include "mezzo/ops/matmul.h"
 #include "mezzo/ops/move_rows.h"
 #include "mezzo/ops/random.h"
 #include "mezzo/ops/rearrange.h"
@@ -17,11 +14,6 @@
 
 namespace mezzo {
 namespace {
-
-bool is_gated(CellKind kind) { return kind == CellKind::kLstm || kind == CellKind::kGru; }
-prim::Cell gated_cell(CellKind kind) {
-  return kind == CellKind::kLstm ? prim::Cell::kLstm : prim::Cell::kGru;
-}
 
 /// Int64 on the input's device, or undefined if all sequences have every step.
 Tensor checked_lengths(const Tensor& input, const RecurrentSettings& settings) {
@@ -99,32 +91,12 @@ void hold_cells_in_padding(const Ends& ends, Tensor& input, Tensor& input_weight
   input_weight = cat({input_weight, columns}, 1);
 }
 
-RecurrentResult elman(CellKind kind, const Tensor& input, const Tensor& initial,
-                      const Tensors& weights, const Ends& ends) {
-  const Tensor driven = linear(input, weights[0], weights[2]);
-  Tensor hidden = initial.defined()
-                      ? select(initial, 0, 0)
-                      : filled({input.size(1), driven.size(2)}, 0, driven.dtype(), driven.device());
-  // ReLU has no bound, so left to run through the padding it could overflow.
-  const Tensor live = ends.differ() ? 1 - ends.padding_marks(driven, 1, driven.dtype()) : Tensor();
-  Tensors steps;
-  for (int64_t step = 0; step < input.size(0); ++step) {
-    const Tensor sum = select(driven, 0, step) + linear(hidden, weights[1], weights[3]);
-    hidden = kind == CellKind::kTanh ? tanh(sum) : relu(sum);
-    if (live.defined()) hidden = hidden * select(live, 0, step);
-    steps.push_back(hidden);
-  }
-  return {stack(steps), {stack({hidden})}};
-}
-
 /// One layer, on a route that knows neither lengths nor directions.
 RecurrentResult forwards(CellKind kind, Tensor input, const RecurrentState& state, Tensors weights,
                          const Ends& ends) {
   if (kind == CellKind::kLstm && ends.differ()) hold_cells_in_padding(ends, input, weights[0]);
   RecurrentResult result =
-      is_gated(kind) ? library_stack(checked_stack(gated_cell(kind), input, state, weights), input,
-                                     state, weights)
-                     : elman(kind, input, state.hidden, weights, ends);
+      library_stack(checked_stack(kind, input, state, weights), input, state, weights);
   if (ends.differ()) {
     result.state.hidden = ends.last(result.output);
     result.output = masked_fill(result.output, ends.padding_marks(input, 1, kBool), 0);
@@ -134,11 +106,10 @@ RecurrentResult forwards(CellKind kind, Tensor input, const RecurrentState& stat
 
 RecurrentResult one_way(CellKind kind, const Tensor& input, const RecurrentState& state,
                         const Tensors& weights, const Ends& ends, bool reverse) {
-  if (is_gated(kind)) {
-    const prim::RecurrentStack stack = checked_stack(gated_cell(kind), input, state, weights);
-    if (prefers_cell_loops(stack, input.device()))
-      return cell_loops(stack, input, state, weights, ends.lengths, reverse);
-  }
+  const prim::RecurrentStack stack = checked_stack(kind, input, state, weights);
+  // ReLU has no bound, so left to run through the padding it could overflow.
+  if ((kind == CellKind::kRelu && ends.differ()) || prefers_cell_loops(stack, input.device()))
+    return cell_loops(stack, input, state, weights, ends.lengths, reverse);
   if (!reverse) return forwards(kind, input, state, weights, ends);
   const RecurrentResult result = forwards(kind, ends.reverse(input), state, weights, ends);
   return {ends.reverse(result.output), result.state};
@@ -157,23 +128,21 @@ void check_shapes(const Tensor& input, const RecurrentState& state, const Tensor
 
 }  // namespace
 
-int64_t gates_of(CellKind kind) {
-  return is_gated(kind) ? prim::RecurrentStack{gated_cell(kind)}.gates() : 1;
-}
+int64_t gates_of(CellKind kind) { return prim::RecurrentStack{kind}.gates(); }
 
 RecurrentResult recurrent_layers(CellKind kind, const Tensor& input, const RecurrentState& state,
                                  const Tensors& weights, const RecurrentSettings& settings) {
   // A backend overlaps the layers of one stack, so they are split only when work lies between.
   const bool nothing_between = settings.dropout == 0 || std::ssize(weights) == kPerLayer;
-  const bool is_one_stack = is_gated(kind) && nothing_between && !settings.bidirectional;
+  const bool is_one_stack = nothing_between && !settings.bidirectional;
   if (is_one_stack && settings.lengths.empty() && !settings.device_lengths.defined())
-    return recurrent(gated_cell(kind), input, state, weights);
+    return recurrent(kind, input, state, weights);
 
   const int64_t directions = settings.bidirectional ? 2 : 1;
   check_shapes(input, state, weights, directions);
   const Ends ends{checked_lengths(input, settings)};
   if (is_one_stack) {
-    const prim::RecurrentStack stack = checked_stack(gated_cell(kind), input, state, weights);
+    const prim::RecurrentStack stack = checked_stack(kind, input, state, weights);
     if (prefers_cell_loops(stack, input.device()))
       return cell_loops(stack, input, state, weights, ends.lengths);
   }

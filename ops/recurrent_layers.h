@@ -5,8 +5,7 @@
 
 namespace mezzo {
 
-/// The last two are Elman's cell with that nonlinearity.
-enum class CellKind : uint8_t { kLstm, kGru, kTanh, kRelu };
+using CellKind = prim::Cell;
 
 /// How many blocks of `hidden_size` rows a cell's weights have.
 int64_t gates_of(CellKind kind);
@@ -21,7 +20,7 @@ struct RecurrentSettings {
   Tensor device_lengths = {};
 };
 
-/// As `recurrent`, for every kind of cell. With two directions, each layer has the weights and
+/// As `recurrent`, with more settings. With two directions, each layer has the weights and
 /// states of the forward one and then those of the reverse one, and their outputs side by side.
 RecurrentResult recurrent_layers(CellKind kind, const Tensor& input, const RecurrentState& state,
                                  const Tensors& weights, const RecurrentSettings& settings = {});

@@ -15,22 +15,21 @@ namespace {
 
 const Op kCumsum("cumsum", amp::Rule::kFloat32), kCumprod("cumprod", amp::Rule::kFloat32);
 
-Tensor scanned(const Tensor& x, int dim, bool multiplies, DType dtype) {
+Tensor scanned(const Tensor& x, int dim, bool multiplies, DType dtype, bool reverse = false) {
   Shape lines = {1, 1, 1};
   for (int d = 0; d < x.dim(); ++d) lines[d < dim ? 0 : 1 + static_cast<int>(d > dim)] *= x.size(d);
   Tensor result = empty(x.shape(), dtype, x.device());
-  dispatch(prim::Scan{views::reshape(packed(x), lines), multiplies, views::reshape(result, lines)});
+  dispatch(prim::Scan{views::reshape(packed(x), lines), multiplies, views::reshape(result, lines),
+                      reverse});
   return result;
 }
 
 /// The sum of each element and all that follow it.
 Tensor remaining_sums(const Tensor& x, int dim) {
-  if (x.dim() == 0) return x;
-  const DType dtype = compute_type(x.dtype());
-  return copy_of(views::flip(scanned(views::flip(x, dim), dim, false, dtype), dim));
+  return scanned(x, dim, false, x.dtype(), /*reverse=*/true);
 }
 
-Tensor matmul_gradient(const Tensor& grad, const Tensor& x, int dim) {
+Tensor cumprod_gradient(const Tensor& grad, const Tensor& x, int dim) {
   const DType dtype = compute_type(grad.dtype());
   const auto weighted_products = [&](const Tensor& factors) {
     return remaining_sums(
@@ -65,7 +64,7 @@ Tensor cumprod(const Tensor& x, int64_t dim, std::optional<DType> dtype) {
   const int d = wrap_dim(kCumprod.name, dim, x.dim());
   return record(kCumprod.name, scanned(x, d, true, result_dtype(kCumprod, x, dtype)), {x},
                 [d, x = save(x)](const Tensor& grad) {
-                  if (!autograd::tape_backward()) return matmul_gradient(grad, x.get(), d);
+                  if (!autograd::tape_backward()) return cumprod_gradient(grad, x.get(), d);
                   return autograd::composite_gradient(x.get(), grad, [d](const Tensor& factors) {
                     return scan_by_doubling(
                         factors, d,

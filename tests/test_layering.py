@@ -25,7 +25,7 @@ BACKENDS = ROWS[2]
 INNER_ROWS = {
     "cuda": [
         {"runtime", "jit"},
-        {"cudnn", "elementwise", "reduce", "collectives", "tracing"},
+        {"cudnn", "elementwise", "reduce", "ordering", "collectives", "tracing"},
         {"gemm", "index", "pool"},
         {"attention", "conv", "loss", "rnn"},
     ],

@@ -25,6 +25,8 @@ std::string arithmetic_of(const Primitive& primitive) {
   if (const auto* fused = std::get_if<prim::MapReduce>(&primitive))
     return steps_of(fused->reduce.formula);
   if (const auto* region = std::get_if<prim::Region>(&primitive)) return steps_of(region->epilogue);
+  if (const auto* indexed = std::get_if<prim::IndexedMap>(&primitive))
+    return steps_of(indexed->map.formula);
   if (const auto* rows = std::get_if<prim::RowPasses>(&primitive))
     return steps_of(rows->map.formula);
   const auto* each = std::get_if<prim::MapEach>(&primitive);

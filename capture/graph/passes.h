@@ -77,6 +77,9 @@ void chunk_logits(StepGraph& graph);
 /// Makes one primitive of attention with a single query, written as a GEMM, a softmax and a
 /// GEMM, and likewise of its gradient.
 void fuse_single_queries(StepGraph& graph);
+/// Makes one primitive of gathers, the maps of what they find and a scatter of the result, such as
+/// a graph network's messages, which are then never stored.
+void fuse_lookups(StepGraph& graph);
 /// Launches runs of small, independent maps together.
 void batch_maps(StepGraph& graph);
 /// Makes a temporary that ends by being copied to lasting memory, as a gradient is to its bucket,
@@ -126,6 +129,7 @@ inline constexpr std::array kPasses = {
     Pass{"batch_tall_products", batch_tall_gemms},
     Pass{"join_reductions", join_reductions},
     Pass{"form_regions", form_last_regions},
+    Pass{"fuse_lookups", fuse_lookups},
     Pass{"batch_maps", batch_maps},
     Pass{"write_in_place", write_in_place},
     Pass{"fold_into_updates", fold_into_updates},

@@ -117,8 +117,8 @@ struct Gather {
   }
 };
 
-/// target[index[i, j], j] = source[i, j], the inverse of Gather. Accumulating needs a target of 32
-/// or 64 bits, and converts `source` to its dtype.
+/// target[index[i, j], j] = source[i, j], the inverse of Gather. Accumulating needs a target of at
+/// least 16 bits. Sums are taken in its dtype, or for 16 bits in float32 and rounded once.
 struct Scatter {
   static constexpr const char* kName = "scatter";
   Tensor target;

@@ -4,7 +4,8 @@
 
 namespace mezzo::prim {
 
-enum class Cell : uint8_t { kLstm, kGru };
+/// The last two are Elman's cell with that nonlinearity.
+enum class Cell : uint8_t { kLstm, kGru, kTanh, kRelu };
 
 /// The geometry of stacked recurrent layers that run forwards in time. No size is 0.
 struct RecurrentStack {
@@ -18,7 +19,10 @@ struct RecurrentStack {
 
   /// Each layer has PyTorch's weight_ih, weight_hh, bias_ih and bias_hh, in that order.
   static constexpr int64_t kWeightsPerLayer = 4;
-  int64_t gates() const { return cell == Cell::kLstm ? 4 : 3; }
+  bool is_elman() const { return cell == Cell::kTanh || cell == Cell::kRelu; }
+  int64_t gates() const { return cell == Cell::kLstm ? 4 : cell == Cell::kGru ? 3 : 1; }
+  /// How many values of each unit and step the backward pass needs.
+  int64_t kept_values() const { return is_elman() ? 1 : 4; }
   void visit(Fields& fields) const {
     fields.settings(cell, dtype, steps, batch, input_size, hidden_size, layers, training,
                     allow_tf32);
@@ -78,8 +82,9 @@ struct CellLayers {
   Tensors weights;
   /// Each step's state before it, [layers, steps, batch, units]. Padded with zeros.
   Tensor previous;
-  /// For training only: an LSTM's cells, like `previous` but in the compute type, and four values
-  /// for each entry of `previous`. LSTM: its gates. GRU: those, and the candidate's recurrent part.
+  /// For training only: an LSTM's cells, like `previous` but in the compute type, and the kept
+  /// values of each entry of `previous`. LSTM: its gates. GRU: those, and the candidate's recurrent
+  /// part. Elman's cell: its output.
   Tensor cells, gates;
 
   bool multiplies_input() const { return weights[0].defined(); }
@@ -118,7 +123,7 @@ struct CellLoopBackward {
   /// `dy` has any strides.
   Tensor dy, dhn, dcn;
   /// Of the results of the input and recurrent GEMMs: [layers, steps, batch, rows], padded with
-  /// zeros. An LSTM has only the first, as they are equal.
+  /// zeros. Only a GRU has the second, as elsewhere they are equal.
   Tensor dx_gates, dh_gates;
   /// With no padding, in the stack's dtype or its compute type. Only where weight_ih is given.
   Tensor dx;

@@ -24,9 +24,10 @@ class CellLoopChoice {
 /// CellLoop then multiplies the input too, and several such layers are one call.
 inline bool is_small_layer(const prim::RecurrentStack& stack, int64_t inputs) {
   constexpr int64_t kChunk = 32, kMostColumns = 576, kMostWidth = 96;
+  // Elman's cell has fewer weights, but its input takes as many registers as a GRU's.
+  const int64_t gates = std::max<int64_t>(stack.gates(), 3);
   return stack.hidden_size <= kMostWidth &&
-         stack.gates() * (round_up(inputs, kChunk) + round_up(stack.hidden_size, kChunk)) <=
-             kMostColumns;
+         gates * (round_up(inputs, kChunk) + round_up(stack.hidden_size, kChunk)) <= kMostColumns;
 }
 
 }  // namespace mezzo

@@ -164,7 +164,7 @@ ConvolutionPlan::ConvolutionPlan(Gpu& gpu, prim::ConvolutionPass pass, const Con
         fastest_candidate(gpu, concat(name, " heuristic ", static_cast<int>(mode)),
                           std::min(engines.size(), most_to_time), [&](size_t i) {
                             plan_ = engines.plan(i);
-                            MEZZO_CHECK(is_usable(plan_), "this engine is unusable");
+                            if (!is_usable(plan_)) throw Unsupported("this engine is unusable");
                             run(gpu, c);
                           });
     for (size_t i = fastest; i < engines.size(); ++i) {
@@ -175,9 +175,11 @@ ConvolutionPlan::ConvolutionPlan(Gpu& gpu, prim::ConvolutionPass pass, const Con
     }
     if (leanest) break;
   }
-  MEZZO_CHECK(leanest, "convolution: cuDNN has no kernel for input ", describe(c.input),
-              " and weight ", c.weight.shape());
-  MEZZO_CHECK(!is_in_trial(gpu), "so large a workspace is only a last resort");
+  if (!leanest) {
+    fail<Unsupported>("convolution: cuDNN has no kernel for input ", describe(c.input),
+                      " and weight ", c.weight.shape());
+  }
+  if (is_in_trial(gpu)) throw Unsupported("so large a workspace is only a last resort");
   plan_ = leanest;
 }
 

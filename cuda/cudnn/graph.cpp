@@ -41,8 +41,8 @@ class Graph::Descriptors {
     for (const Configuration& configuration : Configuration::proposed(whole_, CUDNN_HEUR_MODE_A)) {
       if (std::optional<Plan> plan = Plan::of(gpu_, configuration)) return std::move(*plan);
     }
-    fail("cuDNN ", cudnnGetVersion(), " has no kernel for a graph of ", graph_.operations_.size(),
-         " operations");
+    fail<Unsupported>("cuDNN ", cudnnGetVersion(), " has no kernel for a graph of ",
+                      graph_.operations_.size(), " operations");
   }
 
  private:

@@ -1,6 +1,7 @@
 #include <limits>
 #include <map>
 
+#include "mezzo/cuda/elementwise/tiles.h"
 #include "mezzo/cuda/jit/formula_kernel.h"
 #include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/primitives.h"
@@ -12,6 +13,9 @@ constexpr int kMapThreads = 256, kThreadsPerMultiprocessor = 2048;
 
 /// Drivers since CUDA 12.1 take 32,764 bytes of kernel parameters.
 constexpr size_t kMostArgumentWords = 4000;
+
+/// Enough work that a launch of its own costs little beside it.
+constexpr int64_t kLeastChunksAlone = 1 << 20;
 
 int64_t chunks_of(const FormulaKernel& kernel) {
   return count_chunks(kernel.loop().shape, kernel.lanes());
@@ -71,13 +75,14 @@ void launch_group(Launcher& gpu, std::span<const FormulaKernel> kernels, const p
 
 /// Launches a large map with several rows for each thread. False if its loop does not suit that.
 bool launch_rows(Launcher& gpu, const FormulaKernel& kernel) {
-  constexpr int kMostTogether = 4, kBytesTogether = 128;
+  constexpr int kBytesTogether = 128;
+  const int most_together = kernel.lanes() == 1 ? 8 : 4;
   const Shape& shape = kernel.loop().shape;
   const int row = shape.size() - 2;
   if (row < 0 || chunks_of(kernel) < int64_t{2} * kThreadsPerMultiprocessor * gpu.multiprocessors())
     return false;
   const uint64_t fixed = kernel.fixed_along(row, row + 1);
-  const int together = std::min(kernel.chunks_together(fixed, kBytesTogether), kMostTogether);
+  const int together = std::min(kernel.chunks_together(fixed, kBytesTogether), most_together);
   // A warp takes neighbouring rows, so that short ones still make long runs of memory.
   const int64_t tile = power_of_two_from(ceil_div(kWarp, ceil_div(shape.back(), kernel.lanes())));
   const int64_t covered = round_up(shape[row], tile * together);
@@ -99,10 +104,7 @@ bool launch_rows(Launcher& gpu, const FormulaKernel& kernel) {
   return true;
 }
 
-}  // namespace
-
-void run(Launcher& gpu, const prim::Map& map) {
-  const FormulaKernel kernel(map.formula, map.outputs, plan_loop(map), true);
+void launch_map(Launcher& gpu, const FormulaKernel& kernel) {
   if (launch_rows(gpu, kernel)) return;
   KernelKey key("map", kernel.is_whole());
   kernel.add_to(key);
@@ -114,7 +116,43 @@ void run(Launcher& gpu, const prim::Map& map) {
              map_arguments(kernel));
 }
 
+/// One Philox call gives the noise of this many neighbours in row-major order.
+constexpr int kNoiseGroup = 4;
+
+/// In any other order each element would make a call of its own, which takes longer than moving it.
+/// There, this gives a large loop an innermost dimension of such neighbours.
+std::optional<Loop> in_noise_groups(const Formula& formula, const Loop& plan) {
+  constexpr int64_t kLeastElements = 1 << 17;
+  if (plan.rank() == 1 || plan.shape.numel() < kLeastElements) return std::nullopt;
+  const auto noise = std::ranges::find(formula.operands, Operand::Kind::kRandom, &Operand::kind);
+  if (noise == formula.operands.end()) return std::nullopt;
+  const Shape& steps = plan.strides[noise - formula.operands.begin()];
+  const int64_t dim = std::ranges::find(steps, 1) - steps.begin();
+  if (dim + 1 >= plan.rank() || plan.shape[dim] % kNoiseGroup != 0) return std::nullopt;
+  Loop loop = plan;
+  loop.shape[dim] /= kNoiseGroup;
+  loop.shape.push_back(kNoiseGroup);
+  for (Shape& strides : loop.strides) {
+    strides.push_back(strides[dim]);
+    strides[dim] *= kNoiseGroup;
+  }
+  return loop;
+}
+
+}  // namespace
+
+void run(Launcher& gpu, const prim::Map& map) {
+  const FormulaKernel kernel(map.formula, map.outputs, plan_loop(map), true);
+  if (run_in_tiles(gpu, kernel)) return;
+  std::optional<Loop> grouped = in_noise_groups(map.formula, kernel.loop());
+  if (!grouped) return launch_map(gpu, kernel);
+  launch_map(gpu, FormulaKernel(map.outputs.size(), map.formula, map.outputs, std::move(*grouped),
+                                {.least_lanes = kNoiseGroup}));
+}
+
 void run(Launcher& gpu, const prim::MapEach& each) {
+  const bool is_plain = !each.first_flag().defined() && !each.total.defined();
+  if (is_plain && run_interleaved(gpu, each.maps)) return;
   // Groups keep the order in which they were met, so that the total is summed in a fixed order.
   std::vector<std::vector<FormulaKernel>> groups;
   std::map<std::string, size_t> group_of_key;
@@ -122,6 +160,11 @@ void run(Launcher& gpu, const prim::MapEach& each) {
   for (const prim::Map& map : each.maps) {
     FormulaKernel kernel(map.formula, map.outputs, plan_loop(map), true);
     if (chunks_of(kernel) == 0) continue;
+    // A flat map loses nothing in a group, but a large one with rows has faster kernels.
+    if (is_plain && kernel.loop().rank() > 1 && chunks_of(kernel) >= kLeastChunksAlone) {
+      run(gpu, map);
+      continue;
+    }
     chunks += chunks_of(kernel);
     KernelKey key("");
     kernel.add_to(key);

@@ -5,6 +5,7 @@
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/gemm/mapped_gemm.h"
+#include "mezzo/cuda/gemm/small_gemms.h"
 #include "mezzo/cuda/gemm/tall_gemms.h"
 #include "mezzo/cuda/gemm/thin_gemm.h"
 #include "mezzo/cuda/jit/formula_kernel.h"
@@ -259,22 +260,48 @@ void run_on_library(Gpu& gpu, const prim::Matmul& matmul) {
     ready.accumulate = true;
     if (try_run(gpu, ready, CUBLASLT_EPILOGUE_DEFAULT)) return;
   }
-  fail("matmul: cuBLAS has no kernel for ", describe(matmul.a), " times ", describe(matmul.b));
+  fail<Unsupported>("matmul: cuBLAS has no kernel for ", describe(matmul.a), " times ",
+                    describe(matmul.b));
+}
+
+size_t faster_of_two(Gpu& gpu, const std::string& problem,
+                     const std::function<void(size_t)>& run_way) {
+  auto& ways = gpu.state<Cublas>().fastest_ways;
+  if (ways.size() > kMostPlans) ways.clear();
+  if (!ways.contains(problem)) ways[problem] = fastest_candidate(gpu, problem, 2, run_way);
+  return ways[problem];
 }
 
 void run_faster_of_two(Gpu& gpu, const std::string& problem,
                        const std::function<void(size_t)>& run_way) {
-  auto& ways = gpu.state<Cublas>().fastest_ways;
-  if (ways.size() > kMostPlans) ways.clear();
-  if (!ways.contains(problem)) ways[problem] = fastest_candidate(gpu, problem, 2, run_way);
-  run_way(ways[problem]);
+  run_way(faster_of_two(gpu, problem, run_way));
+}
+
+/// Timing chooses between Mezzo's kernel and cuBLAS, once for all batches of about one size.
+void run_unaligned_batch(Gpu& gpu, const prim::Matmul& matmul) {
+  const Tensor &a = matmul.a, &b = matmul.b, &out = matmul.out;
+  const std::string problem = concat("small GEMMs or cuBLASLt ", cublasLtGetVersion(), ' ',
+                                     a.dtype(), ' ', out.dtype(), ' ',
+                                     Shape{power_of_two_from(out.size(0)), a.size(1), a.size(2),
+                                           b.size(2), a.stride(2) == 1, b.stride(2) == 1});
+  prim::Matmul trial = matmul;
+  const auto run_way = [&](size_t way, const prim::Matmul& gemm) {
+    way == 0 ? run_small_gemms(gpu, gemm) : run_on_library(gpu, gemm);
+  };
+  const auto run_trial = [&](size_t way) {
+    if (std::exchange(trial.accumulate, false)) trial.out = empty_like(out);
+    run_way(way, trial);
+  };
+  run_way(out.numel() * a.size(2) < kLeastWorkToTune ? 0 : faster_of_two(gpu, problem, run_trial),
+          matmul);
 }
 
 }  // namespace
 
 void run(Gpu& gpu, const prim::Matmul& matmul) {
   const auto library = [&gpu](const prim::Matmul& gemm) { run_on_library(gpu, gemm); };
-  if (!run_if_thin(gpu, matmul, library)) library(matmul);
+  if (run_if_thin(gpu, matmul, library)) return;
+  suits_small_gemms(matmul) ? run_unaligned_batch(gpu, matmul) : library(matmul);
 }
 
 void run(Gpu& gpu, const prim::Matmul& gemm, const prim::Region& region) {

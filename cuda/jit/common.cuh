@@ -30,6 +30,17 @@ constexpr bool kSame<A, A> = true;
 
 constexpr int kWarp = 32;
 
+template <int kBytes>
+__device__ auto unsigned_of_size() {
+  if constexpr (kBytes == 1) return static_cast<unsigned char>(0);
+  if constexpr (kBytes == 2) return static_cast<unsigned short>(0);
+  if constexpr (kBytes == 4) return 0U;
+  if constexpr (kBytes == 8) return 0ULL;
+}
+/// For moving elements of any type.
+template <int kBytes>
+using Unsigned = decltype(unsigned_of_size<kBytes>());
+
 template <class To, class From>
 __device__ To convert(From x) {
   if constexpr (kSame<To, From>) {

@@ -2,6 +2,7 @@
 
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <set>
@@ -27,13 +28,32 @@ void collect_includes(std::string_view code, std::set<std::string_view>& texts) 
   }
 }
 
-std::string cache_key(const KernelSource& source, const std::string& target) {
+std::string nvrtc_version() {
   int major = 0, minor = 0;
   check_nvrtc(nvrtcVersion(&major, &minor));
-  std::string key = concat(major, '.', minor, target);
-  std::set<std::string_view> headers;
-  collect_includes(source.code, headers);
+  return concat(major, '.', minor);
+}
+
+size_t digest_of(std::span<const EmbeddedHeader> headers) {
+  std::string all;
+  for (const EmbeddedHeader& header : headers) all += header.text;
+  return std::hash<std::string>()(all);
+}
+
+bool includes_cub(const std::set<std::string_view>& headers) {
+  return std::ranges::any_of(headers, [](std::string_view text) {
+    return text.find("#include <cub/") != std::string::npos;
+  });
+}
+
+std::string cache_key(const KernelSource& source, const std::string& target,
+                      const std::set<std::string_view>& headers) {
+  std::string key = nvrtc_version() + target;
   for (std::string_view text : headers) key += concat(' ', std::hash<std::string_view>()(text));
+  if (includes_cub(headers)) {
+    static const size_t cub = digest_of(embedded_cub());
+    key += concat(' ', cub);
+  }
   return concat(key, '\n', source.name, '\n', source.code);
 }
 
@@ -49,12 +69,14 @@ std::string target_for(int architecture) {
   return concat("sm_", architecture, architecture == 90 ? "a" : "");
 }
 
-CompiledKernel run_nvrtc(const KernelSource& source, const std::string& target) {
+CompiledKernel run_nvrtc(const KernelSource& source, const std::string& target, bool with_cub) {
   std::vector<const char*> names, texts;
-  for (const EmbeddedHeader& header : embedded_headers()) {
+  const auto offer = [&](const EmbeddedHeader& header) {
     names.push_back(header.name);
     texts.push_back(header.text);
-  }
+  };
+  std::ranges::for_each(embedded_headers(), offer);
+  if (with_cub) std::ranges::for_each(embedded_cub(), offer);
   nvrtcProgram program = nullptr;
   check_nvrtc(nvrtcCreateProgram(&program, source.code.c_str(), "mezzo.cu",
                                  static_cast<int>(names.size()), texts.data(), names.data()));
@@ -80,15 +102,22 @@ CompiledKernel run_nvrtc(const KernelSource& source, const std::string& target) 
 
 }  // namespace
 
+const std::string& kernels_version() {
+  static const std::string version = concat(nvrtc_version(), ' ', digest_of(embedded_headers()));
+  return version;
+}
+
 CompiledKernel compile(const KernelSource& source, int architecture) {
   const ActivityScope activity(Activity::kPreparing, "compile a kernel");
   const std::string target = "--gpu-architecture=" + target_for(architecture);
-  const std::string key = cache_key(source, target);
+  std::set<std::string_view> headers;
+  collect_includes(source.code, headers);
+  const std::string key = cache_key(source, target, headers);
   if (const std::optional<std::string> saved = disk_cache::load("kernels", key)) {
     const size_t separator = saved->find('\n');
     return {saved->substr(0, separator), saved->substr(separator + 1)};
   }
-  CompiledKernel kernel = run_nvrtc(source, target);
+  CompiledKernel kernel = run_nvrtc(source, target, includes_cub(headers));
   disk_cache::save("kernels", key, kernel.symbol + '\n' + kernel.binary);
   return kernel;
 }

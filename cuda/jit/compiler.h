@@ -6,7 +6,7 @@
 namespace mezzo::cuda {
 
 struct KernelSource {
-  /// Usually an #include of a file in cuda/kernels, and any generated code.
+  /// Usually an #include of an embedded file, and any generated code.
   std::string code;
   /// The kernel, with its template arguments.
   std::string name;
@@ -27,7 +27,12 @@ struct EmbeddedHeader {
   const char* text;
 };
 
-/// The files of cuda/kernels, which the build embeds in the library.
+/// The kernels' files, which the build embeds in the library.
 std::span<const EmbeddedHeader> embedded_headers();
+/// Likewise those of CUB that cuda/ordering/cub.cuh needs.
+std::span<const EmbeddedHeader> embedded_cub();
+
+/// Changes with any kernel's file, and with NVRTC's version.
+const std::string& kernels_version();
 
 }  // namespace mezzo::cuda

@@ -7,7 +7,6 @@
 namespace mezzo::cuda {
 namespace {
 
-constexpr int kMostLanes = 8;
 constexpr std::array kAccessNames = {"kAligned", "kRepeated", "kStrided"};
 
 std::string literal(double value) {
@@ -40,13 +39,13 @@ std::string program_source(const Program& program) {
 }
 
 FormulaKernel::FormulaKernel(size_t stored, const Formula& formula, const Tensors& outputs,
-                             Loop loop)
+                             Loop loop, FormulaLimits limits)
     : formula_(formula),
       outputs_(outputs),
       loop_(std::move(loop)),
       stored_(stored),
-      wide_index_(needs_wide_index(loop_)),
-      lanes_(choose_lanes()) {}
+      wide_index_(needs_wide_index(loop_) || needs_wide_index({{limits.largest_offset}})),
+      lanes_(std::max(choose_lanes(limits.most_lanes), limits.least_lanes)) {}
 
 const Tensor& FormulaKernel::tensor(size_t slot) const {
   static const Tensor kNone;
@@ -64,14 +63,14 @@ int FormulaKernel::aligned_lanes(size_t slot, int lanes) const {
   return lanes;
 }
 
-int FormulaKernel::choose_lanes() const {
+int FormulaKernel::choose_lanes(int most) const {
   int64_t narrowest = size_of(formula_.compute);
-  int all_aligned = kMostLanes, outputs_aligned = kMostLanes;
+  int all_aligned = most, outputs_aligned = most;
   for (size_t slot = 0; slot < slots(); ++slot) {
     if (!tensor(slot).defined() || is_total(slot)) continue;
     const int64_t step = loop_.strides[slot].back();
     if (step != 0) narrowest = std::min(narrowest, size_of(tensor(slot).dtype()));
-    const int aligned = step == 1 ? aligned_lanes(slot, kMostLanes) : 1;
+    const int aligned = step == 1 ? aligned_lanes(slot, most) : 1;
     if (step == 1) all_aligned = std::min(all_aligned, aligned);
     if (is_output(slot)) outputs_aligned = std::min(outputs_aligned, aligned);
   }

@@ -7,6 +7,13 @@ namespace mezzo::cuda {
 /// Statements that compute `results[r][lane]` from `in0[lane]`, `in1[lane]` and so on, in type `T`.
 std::string program_source(const Program& program);
 
+/// For a kernel that adds offsets of its own, or has a say in how many elements a thread takes.
+struct FormulaLimits {
+  int most_lanes = 8;
+  int64_t largest_offset = 0;
+  int least_lanes = 1;
+};
+
 /// A formula specialised to one loop: how many elements a thread takes, and how it reaches each
 /// tensor. It generates the `Formula` struct on which the map and reduce kernels are instantiated.
 class FormulaKernel {
@@ -15,10 +22,16 @@ class FormulaKernel {
   FormulaKernel(const Formula& formula, const Tensors& outputs, Loop loop, bool outputs_in_chunks)
       : FormulaKernel(outputs_in_chunks ? outputs.size() : 0, formula, outputs, std::move(loop)) {}
   /// The first `stored` outputs are stored in chunks, and the others as single elements.
-  FormulaKernel(size_t stored, const Formula& formula, const Tensors& outputs, Loop loop);
+  FormulaKernel(size_t stored, const Formula& formula, const Tensors& outputs, Loop loop,
+                FormulaLimits limits = {});
 
   int lanes() const { return lanes_; }
   const Loop& loop() const { return loop_; }
+  size_t operands() const { return formula_.operands.size(); }
+  /// Undefined for a slot that is no tensor, or that the program ignores.
+  const Tensor& tensor(size_t slot) const;
+  /// Whether a slot's chunks move as vectors.
+  bool is_aligned(size_t slot) const { return access(slot) == Access::kAligned; }
   /// Whether every chunk has all its lanes.
   bool is_whole() const { return loop_.shape.back() % lanes_ == 0; }
   /// A bit for each operand that stays the same along dimensions [first, end).
@@ -41,11 +54,9 @@ class FormulaKernel {
   size_t slots() const { return loop_.strides.size(); }
   bool is_output(size_t slot) const { return slot >= formula_.operands.size(); }
   bool is_total(size_t slot) const { return slot >= formula_.operands.size() + stored_; }
-  /// Undefined for a slot that is no tensor, or that the program ignores.
-  const Tensor& tensor(size_t slot) const;
   /// The most lanes, up to `lanes`, that one aligned access to a slot of stride 1 can serve.
   int aligned_lanes(size_t slot, int lanes) const;
-  int choose_lanes() const;
+  int choose_lanes(int most) const;
   Access access(size_t slot) const;
 
   /// The struct `Inputs`, with the functions that load it and compute from it.

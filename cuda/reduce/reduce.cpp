@@ -1,3 +1,4 @@
+#include "mezzo/cuda/elementwise/tiles.h"
 #include "mezzo/cuda/jit/formula_kernel.h"
 #include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/primitives.h"
@@ -101,6 +102,16 @@ Loop with_slots(const Loop& loop, size_t first, size_t count) {
 }  // namespace
 
 void run(Launcher& gpu, const prim::Reduce& reduce) {
+  const Operands& operands = reduce.formula.operands;
+  const auto model = std::ranges::find_if(operands, [&](const Operand& x) {
+    return x.is_tensor() && x.tensor.shape() == reduce.shape &&
+           !x.tensor.layout().repeats_elements();
+  });
+  if (std::any_of(model, operands.end(), [&](auto& x) { return runs_across(x, model->tensor); })) {
+    prim::Reduce alike = reduce;
+    lay_out_like(gpu, model->tensor, std::array{&alike.formula});
+    return run(gpu, alike);
+  }
   const ReduceLoop plan = plan_loop(reduce);
   launch(gpu, reduce, plan, FormulaKernel(reduce.formula, reduce.outputs, plan.joined(), false), 0);
 }

@@ -77,19 +77,23 @@ struct RowDivision {
   int64_t members, chunks, teams;
 };
 
-std::optional<RowDivision> divide(int64_t chunks_in_row, const FormulaKernel& kernel,
+std::optional<RowDivision> divide(int64_t chunks_in_row, const FormulaKernel& kernel, DType compute,
                                   uint64_t totals, bool sums) {
   constexpr int64_t kBytesInRegisters = 128;
+  // Rows that are not aligned come an element or two at a time, and need more chunks in flight.
+  const int narrow = kernel.lanes() <= 2 && size_of(compute) <= 4 ? 8 / kernel.lanes() : 1;
   const int64_t most_chunks =
-      std::min(sums ? 2 : 4, kernel.chunks_together(totals, kBytesInRegisters));
+      std::min(std::max(sums ? 2 : 4, narrow), kernel.chunks_together(totals, kBytesInRegisters));
   const int64_t threads = sums ? kSummingThreads : kPlainThreads;
   int64_t chunks = ceil_div(chunks_in_row, sums ? kSummingThreads : kMostThreads / 2);
   // A team that fits in a warp needs no barrier.
   if (!sums && chunks_in_row <= kWarp * most_chunks) chunks = ceil_div(chunks_in_row, kWarp);
 
+  if (narrow > 1) chunks = std::max<int64_t>(chunks, chunks_in_row > kWarp ? narrow : 4);
   chunks = std::min(chunks, most_chunks);
   const int64_t wanted = ceil_div(chunks_in_row, chunks);
   const int64_t members = wanted <= kWarp ? power_of_two_from(wanted) : round_up(wanted, kWarp);
+  chunks = ceil_div(chunks_in_row, members);
   if (members > (sums ? kSummingThreads : kMostThreads)) return std::nullopt;
   return RowDivision{members, chunks, std::max<int64_t>(threads / members, 1)};
 }
@@ -142,7 +146,7 @@ bool run_on_resident_rows(Launcher& gpu, const prim::RowPasses& passes) {
   for (const auto& [output, operand] : joined->operand_of_total) totals |= uint64_t{1} << operand;
   const int64_t rows = plan.kept.shape.numel(), columns = plan.reduced.shape[0];
   const std::optional<RowDivision> division =
-      divide(ceil_div(columns, kernel.lanes()), kernel,
+      divide(ceil_div(columns, kernel.lanes()), kernel, joined->formula.compute,
              totals | kernel.fixed_along(plan.kept.rank(), plan.kept.rank() + 1), !sums.empty());
   if (!division) return false;
   int64_t blocks = ceil_div(rows, division->teams);

@@ -29,37 +29,50 @@ struct Team {
   }
 };
 
-template <class Formula>
+/// The operands that have a bit in kFixed stay the same along a row.
+template <class RowFormula, bool kWhole, uint64 kFixed, int kTogether>
 struct RowLoop {
+  using Formula = RowFormula;
+  using Place = typename Formula::Place;
+  using Index = typename Place::Index;
+
   /// In one row.
   int64 chunks;
   LoopArguments<Formula::kRank, Formula::kSlots> loop;
 
-  /// Calls `use(results, chunk)` on this thread's share of its row, and returns a place in the row.
+  /// Calls `use(results, chunk, is_own)` on this thread's share of its row and on a few repeats,
+  /// and returns a place in the row.
   template <int kKept, class Use>
-  __device__ typename Formula::Place walk(const Team& team, Use use) const {
-    typename Formula::Place chunk{{}, 1};
-    if (!team.active) return chunk;
-    chunk.template locate<0, kKept>(team.row, loop.sizes, loop.length);
-    const auto visit_share = [&](bool whole) {
-      for (int64 number = team.member; number < chunks; number += team.size) {
-        chunk.template locate<kKept, Formula::kRank>(number, loop.sizes, loop.length);
-        if (whole) chunk.count = Formula::kLanes;
-        typename Formula::Results results;
-        Formula::evaluate(results, loop.slots, chunk);
-        use(results, chunk);
-      }
-    };
-    // Compiled twice: where every chunk is known to be whole, no branch separates the loads.
-    loop.length % Formula::kLanes == 0 ? visit_share(true) : visit_share(false);
-    return chunk;
+  __device__ Place walk(const Team& team, Use use) const {
+    Place place{{}, 1};
+    if (!team.active) return place;
+    place.template locate<0, kKept>(team.row, loop.sizes, loop.length);
+    typename Formula::Inputs fixed;
+    Formula::template load<kFixed>(fixed, loop.slots, place);
+    // Counting down keeps the numbers within the range of an Index.
+#pragma unroll 1
+    for (Index left = chunks - team.member; left > 0; left -= kTogether * team.size) {
+      const auto locate = [&](int i) {
+        Place chunk = place;
+        chunk.template locate<kKept, Formula::kRank, kWhole>(
+            static_cast<Index>(chunks) - max(left - i * team.size, Index{1}), loop.sizes,
+            loop.length);
+        return chunk;
+      };
+      evaluate_together<Formula, kFixed, kTogether>(
+          fixed, loop.slots, locate, [&](int i, const auto& results, const Place& chunk) {
+            use(results, chunk, left > i * team.size);
+          });
+    }
+    return place;
   }
 };
 
-template <class Formula, int kReduction>
+template <class Rows, int kReduction>
 struct ReducePass {
+  using Formula = typename Rows::Formula;
   double scale;
-  RowLoop<Formula> rows;
+  Rows rows;
 
   template <int kThreads, int kKept>
   __device__ void run(const Team& team) const {
@@ -67,12 +80,13 @@ struct ReducePass {
     using Total = Accumulator<T, kReduction>;
     Total totals[Formula::kResults];
     for (Total& total : totals) total = Total::identity();
-    const auto place = rows.template walk<kKept>(team, [&](const auto& results, const auto& chunk) {
+    const auto place = rows.template walk<kKept>(team, [&](const auto& results, const auto& chunk,
+                                                           bool is_own) {
 #pragma unroll
       for (int r = 0; r < Formula::kResults; ++r) {
 #pragma unroll
         for (int lane = 0; lane < Formula::kLanes; ++lane) {
-          if (lane < chunk.count) totals[r].add({results[r][lane]});
+          totals[r].add(is_own && lane < chunk.count ? Total{results[r][lane]} : Total::identity());
         }
       }
     });
@@ -88,14 +102,14 @@ struct ReducePass {
   }
 };
 
-template <class Formula>
+template <class Rows>
 struct MapPass {
-  RowLoop<Formula> rows;
+  Rows rows;
 
   template <int kThreads, int kKept>
   __device__ void run(const Team& team) const {
-    rows.template walk<kKept>(team, [&](const auto& results, const auto& chunk) {
-      Formula::store(results, rows.loop.slots, chunk);
+    rows.template walk<kKept>(team, [&](const auto& results, const auto& chunk, bool is_own) {
+      if (is_own) Rows::Formula::store(results, rows.loop.slots, chunk);
     });
   }
 };

@@ -19,6 +19,9 @@ int narrow(int64_t size) {
   return static_cast<int>(size);
 }
 
+/// In the order of prim::Cell.
+constexpr std::array kCellModes = {CUDNN_LSTM, CUDNN_GRU, CUDNN_RNN_TANH, CUDNN_RNN_RELU};
+
 cudnnMathType_t math_type(const RecurrentStack& stack) {
   if (is_half(stack.dtype)) return CUDNN_TENSOR_OP_MATH;
   return stack.dtype == kFloat32 && !stack.allow_tf32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH;
@@ -80,14 +83,13 @@ RecurrencePlan::RecurrencePlan(Gpu& gpu, const RecurrentStack& stack)
   cudnnHandle_t handle = cudnn_handle(gpu);
   const int width = narrow(output_shape[2]), batch = narrow(stack.batch);
   check(cudnnSetDropoutDescriptor(no_dropout.get(), handle, 0, nullptr, 0, 0), kPlanning);
-  check(cudnnSetRNNDescriptor_v8(network.get(), CUDNN_RNN_ALGO_STANDARD,
-                                 stack.cell == prim::Cell::kLstm ? CUDNN_LSTM : CUDNN_GRU,
-                                 CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT,
-                                 cudnn_type(stack.dtype), cudnn_type(compute_type(stack.dtype)),
-                                 math_type(stack), narrow(input_shape[2]), width,
-                                 /*projSize=*/width, narrow(stack.layers), no_dropout.get(),
-                                 CUDNN_RNN_PADDED_IO_DISABLED),
-        kPlanning);
+  check(
+      cudnnSetRNNDescriptor_v8(
+          network.get(), CUDNN_RNN_ALGO_STANDARD, kCellModes[static_cast<size_t>(stack.cell)],
+          CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, cudnn_type(stack.dtype),
+          cudnn_type(compute_type(stack.dtype)), math_type(stack), narrow(input_shape[2]), width,
+          /*projSize=*/width, narrow(stack.layers), no_dropout.get(), CUDNN_RNN_PADDED_IO_DISABLED),
+      kPlanning);
   const std::array sizes = {narrow(stack.layers), batch, width};
   const std::array strides = {narrow(int64_t{batch} * width), width, 1};
   check(cudnnSetTensorNdDescriptor(state.get(), cudnn_type(stack.dtype), 3, sizes.data(),

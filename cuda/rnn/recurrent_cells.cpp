@@ -57,9 +57,8 @@ class LoopArguments {
 };
 
 std::string cell_shape(const RecurrentStack& stack) {
-  return concat("CellShape<", source_type(stack.dtype), ", ",
-                stack.cell == prim::Cell::kLstm ? "true" : "false", ", ", stack.hidden_size, ", ",
-                stack.layers, '>');
+  return concat("CellShape<", source_type(stack.dtype), ", ", static_cast<int>(stack.cell), ", ",
+                stack.hidden_size, ", ", stack.layers, '>');
 }
 
 const char* suffix(CellPass pass) { return pass == CellPass::kForward ? "" : "_backward"; }

@@ -2,15 +2,18 @@
 
 #include "recurrent_exchange.cuh"
 
-// The arithmetic of LSTM and GRU cells, and all that they read and write. The fields are those of
+// The arithmetic of recurrent cells, and all that they read and write. The fields are those of
 // prim::CellLoop and prim::CellLoopBackward. A thread follows pairs of neighbouring units, each of
 // one sequence, and keeps their state in float32 registers.
 
-template <class Element, bool kIsLstm, int kWidth, int kLayerCount>
+/// kCell is a prim::Cell.
+template <class Element, int kCell, int kWidth, int kLayerCount>
 struct CellShape {
   using T = Element;
-  static constexpr bool kLstm = kIsLstm;
-  static constexpr int kGates = kLstm ? 4 : 3, kHidden = kWidth, kLayers = kLayerCount;
+  static constexpr bool kLstm = kCell == 0, kGru = kCell == 1, kElman = kCell >= 2,
+                        kRelu = kCell == 3;
+  static constexpr int kGates = kLstm ? 4 : kGru ? 3 : 1, kKept = kElman ? 1 : 4;
+  static constexpr int kHidden = kWidth, kLayers = kLayerCount;
   static constexpr int kUnits = padded(kHidden), kRows = padded(kGates * kHidden);
   /// Whether every pair lies at a multiple of four bytes.
   static constexpr bool kEven = kHidden % 2 == 0;
@@ -153,27 +156,9 @@ class ForwardPair {
     const CellLayers<C>& all = loop.layers;
     const int t = all.time_of(step);
     const bool live = t < at_.length;
-    const Pair previous = unpack<T>(hidden_), before = cell_;
-    Pair y;
-    Pack<unsigned, 4> kept;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const float first = fast_sigmoid(x[0][i] + h[0][i]), second = fast_sigmoid(x[1][i] + h[1][i]);
-      float candidate, fourth;
-      if constexpr (C::kLstm) {
-        candidate = fast_tanh(x[2][i] + h[2][i]);
-        fourth = fast_sigmoid(x[3][i] + h[3][i]);
-        const float cell = second * before[i] + first * candidate;
-        y[i] = fourth * fast_tanh(cell);
-        cell_[i] = live ? cell : before[i];
-      } else {
-        fourth = h[2][i];
-        candidate = fast_tanh(x[2][i] + first * fourth);
-        y[i] = candidate + second * (previous[i] - candidate);
-      }
-      kept.values[2 * i] = pack_pair<T>(first, second);
-      kept.values[2 * i + 1] = pack_pair<T>(candidate, fourth);
-    }
+    const Pair before = cell_;
+    Pack<unsigned, C::kKept> kept;
+    const Pair y = activate(x, h, live, kept);
     if (live) hidden_ = pack<T>(y);
 
     publish(all, step + 1);
@@ -181,8 +166,8 @@ class ForwardPair {
                            live ? hidden_ : 0);
     if (all.gates && at_.exists) {
       const unsigned row = at_.stacked_row(all, t);
-      *reinterpret_cast<Pack<unsigned, 4>*>(at_row(all.gates + 4 * at_.unit, row, 4 * C::kUnits)) =
-          kept;
+      *reinterpret_cast<decltype(kept)*>(
+          at_row(all.gates + C::kKept * at_.unit, row, C::kKept * C::kUnits)) = kept;
       if constexpr (C::kLstm)
         *reinterpret_cast<Pair*>(at_row(all.cells + at_.unit, row, C::kUnits)) = before;
     }
@@ -194,6 +179,39 @@ class ForwardPair {
   }
 
  private:
+  Pair activate(const Pair (&x)[1], const Pair (&h)[1], bool, Pack<unsigned, 1>& kept) {
+    Pair y = x[0] + h[0];
+    for (float& value : y.values) value = !C::kRelu ? fast_tanh(value) : value < 0 ? 0 : value;
+    kept.values[0] = pack<T>(y);
+    return y;
+  }
+
+  /// Moves an LSTM's cell on, if its sequence is `live`.
+  Pair activate(const Pair (&x)[C::kGates], const Pair (&h)[C::kGates], bool live,
+                Pack<unsigned, 4>& kept) {
+    const Pair previous = unpack<T>(hidden_);
+    Pair y;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const float first = fast_sigmoid(x[0][i] + h[0][i]), second = fast_sigmoid(x[1][i] + h[1][i]);
+      float candidate, fourth;
+      if constexpr (C::kLstm) {
+        candidate = fast_tanh(x[2][i] + h[2][i]);
+        fourth = fast_sigmoid(x[3][i] + h[3][i]);
+        const float cell = second * cell_[i] + first * candidate;
+        y[i] = fourth * fast_tanh(cell);
+        cell_[i] = live ? cell : cell_[i];
+      } else {
+        fourth = h[2][i];
+        candidate = fast_tanh(x[2][i] + first * fourth);
+        y[i] = candidate + second * (previous[i] - candidate);
+      }
+      kept.values[2 * i] = pack_pair<T>(first, second);
+      kept.values[2 * i + 1] = pack_pair<T>(candidate, fourth);
+    }
+    return y;
+  }
+
   static void load_gates(unsigned (&to)[C::kGates], const T* first, int room) {
 #pragma unroll
     for (int g = 0; g < C::kGates; ++g) to[g] = load_pair<C::kEven>(first + g * C::kHidden, room);

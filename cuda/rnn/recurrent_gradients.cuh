@@ -39,37 +39,16 @@ class BackwardPair {
     const CellLayers<C>& all = loop.layers;
     const int t = all.time_of(step);
     const bool live = t < at_.length;
-    const Pair dy = unpack<T>(dy_now_), before = C::kLstm ? cell_ : unpack<T>(previous_);
     Pair d[4];
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const Pair low = unpack<T>(gates_.values[2 * i]), high = unpack<T>(gates_.values[2 * i + 1]);
-      const float first = low[0], second = low[1], candidate = high[0], fourth = high[1];
-      const float dh = dy[i] + dh_[i];
-      if constexpr (C::kLstm) {
-        const float squashed = fast_tanh(second * before[i] + first * candidate);
-        const float dc = dc_[i] + dh * fourth * (1 - squashed * squashed);
-        d[0][i] = dc * candidate * first * (1 - first);
-        d[1][i] = dc * before[i] * second * (1 - second);
-        d[2][i] = dc * first * (1 - candidate * candidate);
-        d[3][i] = dh * squashed * fourth * (1 - fourth);
-        if (live) dc_[i] = dc * second, dh_[i] = 0;
-      } else {
-        d[2][i] = dh * (1 - second) * (1 - candidate * candidate);
-        d[0][i] = d[2][i] * fourth * first * (1 - first);
-        d[1][i] = dh * (before[i] - candidate) * second * (1 - second);
-        d[3][i] = d[2][i] * first;
-        if (live) dh_[i] = dh * second;
-      }
-    }
+    differentiate(d, gates_, live);
     GateGradients<C> result;
 #pragma unroll
     for (int g = 0; g < C::kGates; ++g) {
       result.of_input[g] = live ? pack<T>(d[g]) : 0;
-      result.of_hidden[g] = live ? pack<T>(d[!C::kLstm && g == 2 ? 3 : g]) : 0;
+      result.of_hidden[g] = live ? pack<T>(d[C::kGru && g == 2 ? 3 : g]) : 0;
     }
     const unsigned row = at_.stacked_row(all, t);
-    if constexpr (!C::kLstm)
+    if constexpr (C::kGru)
       publish(at_row(loop.dh_gates + at_.unit, row, C::kRows), result.of_hidden);
     publish(at_row(loop.dx_gates + at_.unit, row, C::kRows), result.of_input);
     fetch(all, max(step - 1, 0));
@@ -88,6 +67,39 @@ class BackwardPair {
   }
 
  private:
+  /// These give each gate's gradient, and leave in `dh_` what passes the recurrent GEMM by.
+  void differentiate(Pair (&d)[4], const Pack<unsigned, 1>& kept, bool live) {
+    const Pair dh = unpack<T>(dy_now_) + dh_, y = unpack<T>(kept.values[0]);
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      d[0][i] = !C::kRelu ? dh[i] * (1 - y[i] * y[i]) : y[i] <= 0 ? 0 : dh[i];
+    if (live) dh_ = {};
+  }
+  void differentiate(Pair (&d)[4], const Pack<unsigned, 4>& kept, bool live) {
+    const Pair dy = unpack<T>(dy_now_), before = C::kLstm ? cell_ : unpack<T>(previous_);
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const Pair low = unpack<T>(kept.values[2 * i]), high = unpack<T>(kept.values[2 * i + 1]);
+      const float first = low[0], second = low[1], candidate = high[0], fourth = high[1];
+      const float dh = dy[i] + dh_[i];
+      if constexpr (C::kLstm) {
+        const float squashed = fast_tanh(second * before[i] + first * candidate);
+        const float dc = dc_[i] + dh * fourth * (1 - squashed * squashed);
+        d[0][i] = dc * candidate * first * (1 - first);
+        d[1][i] = dc * before[i] * second * (1 - second);
+        d[2][i] = dc * first * (1 - candidate * candidate);
+        d[3][i] = dh * squashed * fourth * (1 - fourth);
+        if (live) dc_[i] = dc * second, dh_[i] = 0;
+      } else {
+        d[2][i] = dh * (1 - second) * (1 - candidate * candidate);
+        d[0][i] = d[2][i] * fourth * first * (1 - first);
+        d[1][i] = dh * (before[i] - candidate) * second * (1 - second);
+        d[3][i] = d[2][i] * first;
+        if (live) dh_[i] = dh * second;
+      }
+    }
+  }
+
   void publish(T* first, const unsigned (&gates)[C::kGates]) const {
 #pragma unroll
     for (int g = 0; g < C::kGates; ++g)
@@ -107,7 +119,7 @@ class BackwardPair {
     const int t = all.time_of(step);
     const unsigned row = at_.stacked_row(all, t);
     const void* cell = at_row(all.cells + at_.unit, row, C::kUnits);
-    return {at_row(all.gates + 4 * at_.unit, row, 4 * C::kUnits),
+    return {at_row(all.gates + C::kKept * at_.unit, row, C::kKept * C::kUnits),
             C::kLstm ? cell : at_row(all.previous + at_.unit, row, C::kUnits),
             dy_ + t * dy_stride_};
   }
@@ -117,14 +129,14 @@ class BackwardPair {
     dy_now_ = peek_pair<C::kEven>(now.dy, dy_room_);
     if (dy_room_ > 0) prefetch(later.dy);
     if (!at_.exists) return;
-    gates_ = *reinterpret_cast<const Pack<unsigned, 4>*>(now.gates);
+    gates_ = *reinterpret_cast<const decltype(gates_)*>(now.gates);
     if constexpr (C::kLstm) {
       cell_ = *static_cast<const Pair*>(now.state);
-    } else {
+    } else if constexpr (C::kGru) {
       previous_ = *static_cast<const unsigned*>(now.state);
     }
     prefetch(later.gates);
-    prefetch(later.state);
+    if constexpr (!C::kElman) prefetch(later.state);
   }
 
   Place<C> at_;
@@ -133,7 +145,7 @@ class BackwardPair {
   int64 dy_stride_;
   int dy_room_;
   // What the next call of `retreat` needs.
-  Pack<unsigned, 4> gates_{};
+  Pack<unsigned, C::kKept> gates_{};
   Pair cell_{};
   unsigned previous_ = 0, dy_now_ = 0;
 };

@@ -59,7 +59,7 @@ __global__ __launch_bounds__(B::kThreads, 1) void narrow_cells_backward(
   using T = typename C::T;
   constexpr int kBlockUnits = B::kWarps * kTileRows,
                 kInputTiles = parts_of(B::kWidestInput, kBlockUnits);
-  constexpr int kKinds = C::kLstm || B::kInputs == 0 ? 1 : 2;
+  constexpr int kKinds = !C::kGru || B::kInputs == 0 ? 1 : 2;
   __shared__ SharedRows<T, B, WeightColumns<C>::kChunks> gradients[2][kKinds];
   const B block(loop.counter);
   clear(gradients);

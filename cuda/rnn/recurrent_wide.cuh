@@ -216,7 +216,7 @@ __global__ __launch_bounds__(D::kThreads, 1) void wide_cells_backward(
   using T = typename C::T;
   const CellLayers<C>& all = loop.layers;
   const int first_unit = blockIdx.x * D::kSlice;
-  T* gradients = C::kLstm ? loop.dx_gates : loop.dh_gates;
+  T* gradients = C::kGru ? loop.dh_gates : loop.dx_gates;
   const Marking marking(loop.counter, gradients, all.step_count * all.sequence_count * C::kRows);
   const SharedGemm<T, D, D::kSlice, C::kRows> gemm([&](int row, int chunk) {
     return Tile<T>::of_columns(all.weights[0].hidden, C::kRows, C::kUnits, first_unit + row, chunk);

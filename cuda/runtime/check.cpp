@@ -5,6 +5,14 @@
 #include "mezzo/core/error.h"
 
 namespace mezzo::cuda {
+namespace {
+
+[[noreturn]] void fail_in_library(bool is_unsupported, const std::string& message) {
+  if (is_unsupported) throw Unsupported(message);
+  throw LibraryError(message);
+}
+
+}  // namespace
 
 void check(cudaError_t status, const char* what) {
   if (status == cudaSuccess) return;
@@ -13,15 +21,18 @@ void check(cudaError_t status, const char* what) {
 }
 
 void check(cublasStatus_t status, const char* what) {
-  MEZZO_CHECK(status == CUBLAS_STATUS_SUCCESS, "cuBLAS failed to ", what, ": ",
-              cublasLtGetStatusString(status));
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail_in_library(status == CUBLAS_STATUS_NOT_SUPPORTED,
+                  concat("cuBLAS failed to ", what, ": ", cublasLtGetStatusString(status)));
 }
 
 void check(cudnnStatus_t status, const char* what) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   std::array<char, 512> detail{};
   cudnnGetLastErrorString(detail.data(), detail.size());
-  fail("cuDNN failed to ", what, ": ", cudnnGetErrorString(status), ' ', detail.data());
+  fail_in_library(
+      CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED,
+      concat("cuDNN failed to ", what, ": ", cudnnGetErrorString(status), ' ', detail.data()));
 }
 
 }  // namespace mezzo::cuda

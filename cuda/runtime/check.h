@@ -7,7 +7,18 @@
 #include <memory>
 #include <type_traits>
 
+#include "mezzo/core/error.h"
+
 namespace mezzo::cuda {
+
+/// cuBLAS or cuDNN has failed.
+struct LibraryError : Error {
+  using Error::Error;
+};
+/// One way of doing some work does not suit that work, and never will. Another may.
+struct Unsupported : Error {
+  using Error::Error;
+};
 
 /// Turn a library's status into an Error. `what` completes "failed to ...".
 void check(cudaError_t status, const char* what);

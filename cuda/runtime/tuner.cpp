@@ -31,8 +31,8 @@ struct Tuning {
   Clock::time_point start = Clock::now();
   Clock::duration spent{};
   const Contest* contest = nullptr;
-  /// Of candidates that found too little memory.
-  int64_t shortages = 0;
+  /// Of candidates that found too little memory, or in which a library failed.
+  int64_t mishaps = 0;
 };
 
 class OpenContest : public Contest {
@@ -72,9 +72,12 @@ std::optional<double> time_candidate(Gpu& gpu, double best_time, const std::func
   try {
     run();
   } catch (const OutOfMemoryError&) {
-    ++gpu.state<Tuning>().shortages;
+    ++gpu.state<Tuning>().mishaps;
     return std::nullopt;
-  } catch (const Error&) {
+  } catch (const LibraryError&) {
+    ++gpu.state<Tuning>().mishaps;
+    return std::nullopt;
+  } catch (const Unsupported&) {
     return std::nullopt;
   }
   double time = milliseconds_each(gpu, 1, run);
@@ -101,7 +104,7 @@ size_t time_candidates(Gpu& gpu, Contest& contest, size_t count,
     const bool can_win =
         contest.outer == nullptr || timed == 0 ||
         contest.best_time < std::max(kLeastGain, kMostGain / timed) * contest.outer->best_time;
-    MEZZO_CHECK(can_win, "this candidate cannot catch up");
+    if (!can_win) throw Unsupported("this candidate cannot catch up");
     const std::optional<double> time =
         time_candidate(gpu, contest.best_time, [&] { run(candidate); });
     log << (time ? concat(' ', std::lround(*time * 1e3)) : " -");
@@ -123,8 +126,8 @@ size_t fastest_candidate(Gpu& gpu, const std::string& problem, size_t count,
                          const std::function<void(size_t)>& run) {
   if (count <= 1 || are_deterministic_algorithms_enabled()) return 0;
   const ActivityScope activity(Activity::kPreparing, "choose a kernel");
-  const std::string key =
-      concat(gpu.properties().name, ' ', gpu.multiprocessors(), ' ', problem, " of ", count);
+  const std::string key = concat(gpu.properties().name, ' ', gpu.multiprocessors(), ' ',
+                                 kernels_version(), ' ', problem, " of ", count);
   if (const auto saved = disk_cache::load("plans", key)) return std::stoul(*saved);
 
   Tuning& tuning = gpu.state<Tuning>();
@@ -132,14 +135,14 @@ size_t fastest_candidate(Gpu& gpu, const std::string& problem, size_t count,
   if ((tuning.is_over_budget() && !is_in_trial(gpu)) || is_capturing(gpu.stream().get())) return 0;
   OpenContest contest(tuning);
   std::ostringstream times;
-  const int64_t shortages = tuning.shortages;
+  const int64_t mishaps = tuning.mishaps;
   const size_t best = time_candidates(gpu, contest, count, run, times);
   if (std::getenv("MEZZO_LOG_TUNING") != nullptr) {
     std::cerr << concat(problem, ':', times.str(), " us, timed in ",
                         contest.elapsed() / std::chrono::milliseconds(1), " ms\n");
   }
-  // A passing shortage must not keep a faster kernel from later runs.
-  if (tuning.shortages == shortages) disk_cache::save("plans", key, std::to_string(best));
+  // A passing failure must not keep a faster kernel from later runs.
+  if (tuning.mishaps == mishaps) disk_cache::save("plans", key, std::to_string(best));
   return best;
 }
 

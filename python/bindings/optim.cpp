@@ -52,9 +52,9 @@ OptionValue option_from(const std::string& name, py::handle value, const OptionV
 
 /// The step of an optimizer of `mezzo.optim`. That owns its groups and its state, as ordinary lists
 /// and dictionaries, which each step reads again.
-class Kernel : public std::enable_shared_from_this<Kernel> {
+class UpdateKernel : public std::enable_shared_from_this<UpdateKernel> {
  public:
-  Kernel(std::unique_ptr<Optimizer> optimizer, py::handle owner)
+  UpdateKernel(std::unique_ptr<Optimizer> optimizer, py::handle owner)
       : optimizer_(std::move(optimizer)), owner_(owner) {
     for (const auto& [name, value] : optimizer_->defaults().values())
       option_keys_.push_back(interned(name));
@@ -95,7 +95,7 @@ class Kernel : public std::enable_shared_from_this<Kernel> {
   /// Lets a replay, which runs no Python, follow the groups too.
   class Follower : public HostState {
    public:
-    explicit Follower(std::weak_ptr<Kernel> kernel) : kernel_(std::move(kernel)) {}
+    explicit Follower(std::weak_ptr<UpdateKernel> kernel) : kernel_(std::move(kernel)) {}
     bool holds() const override {
       const py::gil_scoped_acquire lock;
       const auto kernel = kernel_.lock();
@@ -103,7 +103,7 @@ class Kernel : public std::enable_shared_from_this<Kernel> {
     }
 
    private:
-    std::weak_ptr<Kernel> kernel_;
+    std::weak_ptr<UpdateKernel> kernel_;
   };
 
   /// One tensor of one parameter's state.
@@ -243,18 +243,18 @@ template <class T, class TOptions>
 void bind_optimizer(Scopes& scopes, const char* name) {
   scopes.optim.def(
       name, +[](py::handle owner) {
-        return std::make_shared<Kernel>(std::make_unique<T>(TOptions{}), owner);
+        return std::make_shared<UpdateKernel>(std::make_unique<T>(TOptions{}), owner);
       });
 }
 
 const Binding kOptimBinding([](Scopes& scopes) {
   using namespace mezzo::optim;
-  py::class_<Kernel, std::shared_ptr<Kernel>>(scopes.optim, "Kernel",
-                                              "The step of a class of mezzo.optim.")
-      .def("follow", &Kernel::follow)
-      .def("step", &Kernel::step)
-      .def("owns", &Kernel::owns)
-      .def("shard", &Kernel::shard);
+  py::class_<UpdateKernel, std::shared_ptr<UpdateKernel>>(scopes.optim, "Kernel",
+                                                          "The step of a class of mezzo.optim.")
+      .def("follow", &UpdateKernel::follow)
+      .def("step", &UpdateKernel::step)
+      .def("owns", &UpdateKernel::owns)
+      .def("shard", &UpdateKernel::shard);
   bind_optimizer<SGD, SGDOptions>(scopes, "sgd");
   bind_optimizer<Adam, AdamOptions>(scopes, "adam");
   bind_optimizer<RMSprop, RMSpropOptions>(scopes, "rmsprop");

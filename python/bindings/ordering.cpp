@@ -67,9 +67,11 @@ const Binding kOrderingBinding([](Scopes& scopes) {
   scopes.function("isin", &isin, "elements"_a, "test_elements"_a);
   accept_numpy_keywords(scopes, {"max", "min", "median", "sort", "argsort", "topk"});
 
-  scopes.root.def("unique", [](const Tensor& x) {
-    const Unique found = unique(x);
-    return Tensors{found.values, found.inverse, found.counts};
+  scopes.root.def("unique", [](const Tensor& x, bool with_inverse, bool with_counts) {
+    const Unique found = unique(x, with_inverse, with_counts);
+    Tensors results{found.values, found.inverse, found.counts};
+    std::erase_if(results, [](const Tensor& result) { return !result.defined(); });
+    return results;
   });
   scopes.function_and_method(
       "bincount",

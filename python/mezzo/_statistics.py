@@ -88,7 +88,8 @@ def unique(
 ) -> typing.Any:
     """The distinct values, or slices along `dim`, always in ascending order."""
     if dim is None:
-        return _chosen(_C.unique(input), return_inverse, return_counts)
+        found = _C.unique(input, return_inverse, return_counts)
+        return tuple(found) if len(found) > 1 else found[0]
     rows = _rows_along(input, dim)
     # Sorts are stable, so sorting by each column from the last puts the rows in order.
     order = ops.arange(len(rows), device=input.device)

@@ -106,7 +106,8 @@ def tied_model(device, shape, padding_idx=None):
 
 
 def adds_after_scatter(step):
-    return "map: add" in work_in(step)[kinds_in(step).index("scatter") :]
+    scatter = max(i for i, kind in enumerate(kinds_in(step)) if kind in ("scatter", "indexed_map"))
+    return "map: add" in work_in(step)[scatter:]
 
 
 @pytest.mark.parametrize("padding_idx", [None, 2])

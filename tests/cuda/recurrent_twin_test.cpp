@@ -58,7 +58,7 @@ void expect_loop_twins(const LoopCase& c) {
 }
 
 TEST(RecurrentRoutes, AgreeOnTheCpu) {
-  for (const Cell cell : {Cell::kLstm, Cell::kGru}) {
+  for (const Cell cell : {Cell::kLstm, Cell::kGru, Cell::kTanh}) {
     for (const int64_t width : {13, 99}) {
       const Tensors leaves = random_leaves({cell, kFloat64, 5, width, 2, 3, 2});
       for (const Tensor& leaf : leaves) leaf.requires_grad_();
@@ -83,12 +83,14 @@ TEST(CudaTwin, NarrowCellLoops) {
   expect_loop_twins({Cell::kLstm, kFloat16, 24, 40, 3, 1, 600});
   expect_loop_twins({Cell::kLstm, kBFloat16, 70, 19, 2, 6, 9, true});
   expect_loop_twins({Cell::kGru, kFloat16, 200, 101, 1, 6, 3, true});
+  expect_loop_twins({Cell::kTanh, kFloat16, 150, 45, 2, 6, 9, true});
 }
 
 TEST(CudaTwin, WideCellLoops) {
   expect_loop_twins({Cell::kLstm, kFloat16, 8, 650, 1, 3, 27});
   expect_loop_twins({Cell::kGru, kBFloat16, 8, 131, 1, 6, 5, true});
   expect_loop_twins({Cell::kGru, kFloat16, 8, 330, 1, 2, 530, true});
+  expect_loop_twins({Cell::kTanh, kBFloat16, 8, 259, 1, 6, 19, true});
 }
 
 /// Repeats on the GPU the cell loops that the CPU runs, and nothing else.

@@ -135,7 +135,7 @@ TEST(CudaTwin, Gemms) {
 
 TEST(CudaTwin, RecurrentLayers) {
   const bool tf32 = allow_tf32().cudnn.exchange(false);
-  for (const prim::Cell cell : {prim::Cell::kLstm, prim::Cell::kGru}) {
+  for (const prim::Cell cell : {prim::Cell::kLstm, prim::Cell::kGru, prim::Cell::kTanh}) {
     for (DType dtype : {kFloat16, kBFloat16, kFloat32, kFloat64}) {
       const int64_t width = 26, rows = prim::RecurrentStack{cell}.gates() * width;
       Tensors inputs = {randn({5, 3, 10}, dtype), randn({2, 3, width}, dtype)};

@@ -42,10 +42,13 @@ class CompileOnly : public Recorder, public cuda::Launcher {
     kernel.code +=
         concat("template <class T> constexpr int size_of(void (*)(T)) { return sizeof(T); }\n",
                "static_assert(size_of(&", kernel.name, ") == ", 8 * arguments.size(), ");\n");
-    EXPECT_FALSE(cuda::compile(kernel, 90).binary.empty());
+    EXPECT_FALSE(cuda::compile(kernel, architecture()).binary.empty());
   }
   int multiprocessors() const override { return 132; }
-  int architecture() const override { return 90; }
+  int architecture() const override {
+    const char* chosen = std::getenv("MEZZO_TEST_ARCHITECTURE");
+    return chosen != nullptr ? std::stoi(chosen) : 90;
+  }
   int64_t most_shared_bytes() const override { return 227 << 10; }
   cuda::Arguments tensor_map(const Tensor& /*matrix*/, int64_t /*rows*/) const override {
     cuda::Arguments words;

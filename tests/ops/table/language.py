@@ -55,4 +55,5 @@ ROWS = [
     ),
     recurrent("LSTM", 4),
     recurrent("GRU", 3),
+    recurrent("RNN", 1),
 ]
