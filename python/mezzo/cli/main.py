@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import mezzo
-from mezzo.cli import bench, doctor, launch, predict, profile
+from mezzo.cli import bench, bench_ops, doctor, launch, predict, profile
 from mezzo.cli.train.commands import model_commands
 from mezzo.distributed._group import abort_for
 
@@ -19,13 +19,16 @@ def make_parser() -> argparse.ArgumentParser:
     models = train.add_subparsers(metavar="MODEL", required=True)
     for model in model_commands().values():
         model.add_command(models)
-    for command in (predict, launch, profile, bench, doctor):
+    for command in (predict, launch, profile, bench, bench_ops, doctor):
         command.add_command(commands)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = make_parser().parse_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:2] == ["bench", "ops"]:  # To `bench` itself, "ops" would be a workload.
+        words[:2] = ["bench ops"]
+    options = make_parser().parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Text goes out as it comes in, in any locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:

@@ -1,0 +1,1 @@
+"""`mezzo bench ops`: random single ops, timed and checked beside PyTorch's."""
