@@ -46,7 +46,7 @@ void scan_slabs(const prim::Scan& scan, int64_t begin, int64_t end) {
   std::vector<T> values(slab);
   for (int64_t outer = begin; outer < end; ++outer) {
     load(values.data(), element(scan.source, outer * slab), scan.source.dtype(), 1, slab);
-    const auto accumulate = [&](auto line) {
+    const auto accumulate = [&](const auto& line) {
       for (int64_t i = inner; i < slab; ++i) {
         const Wrapping<T> before = line[i - inner], next = line[i];
         line[i] = static_cast<T>(scan.multiplies ? before * next : before + next);

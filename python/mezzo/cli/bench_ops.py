@@ -10,7 +10,7 @@ from typing import Any
 import mezzo
 from mezzo._optional import require
 from mezzo.bench.ops import sweep
-from mezzo.bench.ops.measure import bytes_per_millisecond, measure
+from mezzo.bench.ops.measure import Result, bytes_per_millisecond, measure
 from mezzo.cli.train.options import positive
 
 #: Each process takes some of the GPU's memory.
@@ -54,7 +54,7 @@ def run(options: argparse.Namespace) -> None:
     families = options.families or list(sweep.FAMILIES)
     keys = sweep.keys_of(options.seed, families, options.cases, options.small)
 
-    results = []
+    results: list[Result] = []
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(options.json.open("w")) if options.json else None
         if device == "cuda" and options.jobs > 1:

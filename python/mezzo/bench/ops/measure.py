@@ -128,7 +128,7 @@ def milliseconds(t: Any, device: str, work: Callable[[], Any]) -> float:
 
 def bytes_per_millisecond(device: str) -> float:
     """Read and written by a copy that is too large for any cache."""
-    source = mezzo.zeros(1 << (26 if device == "cuda" else 23), device=device)
+    source: mezzo.Tensor = mezzo.zeros(1 << (26 if device == "cuda" else 23), device=device)
     copy = partial(mezzo.empty_like(source).copy_, source)
     return 2 * source.numel() * source.element_size() / milliseconds(mezzo, device, copy)
 
