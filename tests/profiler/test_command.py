@@ -80,5 +80,5 @@ def test_bad_input(script, capsys):
     assert main(["profile", "missing.py"]) == main(["profile", "train.py"]) == 1
     assert capsys.readouterr().err.splitlines() == [
         "mezzo: error: there is no script missing.py",
-        "mezzo: error: train.py ran no Mezzo op; does it `import mezzo as torch`?",
+        "mezzo: error: train.py ran no Mezzo op; for a PyTorch script, give --as-torch",
     ]

@@ -18,7 +18,7 @@ _TRUSTED = (
     "functools", "typing", "weakref", "_weakrefset",
 )  # fmt: skip
 # These are programs in their own right, which only happen to come with Mezzo.
-_UNTRUSTED = ("mezzo.bench", "mezzo.cli", "mezzo.datasets", "mezzo.utils.data")
+_UNTRUSTED = ("mezzo.bench", "mezzo.cli", "mezzo.compat", "mezzo.datasets", "mezzo.utils.data")
 #: They take the name of an attribute as a value, so they are made to report it.
 LOOKUPS = ("getattr", "hasattr", "setattr", "delattr")
 

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from mezzo.cli.run import add_options
 from mezzo.cli.train.options import positive
 
 LOOPBACK, DEFAULT_PORT = "127.0.0.1", 29500
@@ -49,6 +50,7 @@ def add_command(commands: Any) -> None:
         metavar="PORT",
         help=f"default: any free one on one machine, {DEFAULT_PORT} on several",
     )
+    add_options(parser)
     add("-m", "--module", action="store_true", help="PROGRAM is a Python module")
     add("program", metavar="PROGRAM", help="a Python script, or an executable")
     add("arguments", nargs=argparse.REMAINDER, metavar="...", help="passed on to it")
@@ -77,13 +79,16 @@ def _job_variables(options: argparse.Namespace) -> dict[str, Any]:
 
 def _command_of(options: argparse.Namespace) -> list[str]:
     program = options.program
+    python = [sys.executable, "-u"]
+    if options.as_torch:
+        python += ["-m", "mezzo", "run", *["--eager"] * options.eager]
     if options.module:
-        return [sys.executable, "-u", "-m", program, *options.arguments]
-    if not program.endswith(".py"):
+        return [*python, "-m", program, *options.arguments]
+    if not program.endswith(".py") and not options.as_torch:
         return [program, *options.arguments]
     if not Path(program).is_file():
         raise ValueError(f"{program} does not exist")
-    return [sys.executable, "-u", program, *options.arguments]
+    return [*python, program, *options.arguments]
 
 
 def _start(command: list[str], variables: dict[str, Any]) -> "subprocess.Popen[bytes]":

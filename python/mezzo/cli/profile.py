@@ -1,15 +1,14 @@
 """`mezzo profile`: runs a script under the profiler, and reports."""
 
 import argparse
-import runpy
-import sys
 import textwrap
-import traceback
 from pathlib import Path
 from typing import Any
 
 from mezzo import profiler
+from mezzo.cli.run import add_options, run_script
 from mezzo.cli.train.options import positive
+from mezzo.compat import stand_in
 
 _WARM_UP_STEPS, _STEPS, _ROWS = 3, 10, 20
 
@@ -28,30 +27,10 @@ def add_command(commands: Any) -> None:
     add("--steps", type=positive(int), default=_STEPS, metavar="N", help="default: %(default)s")
     add("--rows", type=positive(int), default=_ROWS, metavar="N", help="default: %(default)s")
     add("--by-module", action="store_true", help="print a row for each module's share of an op")
+    add_options(parser)
     add("script", type=Path)
     add("arguments", nargs=argparse.REMAINDER, help="passed to the script")
     parser.set_defaults(run=run)
-
-
-def _run_script(script: Path, arguments: list[str]) -> int | str | None:
-    """Returns what `python` would exit with."""
-    outer = sys.argv, sys.path
-    sys.argv, sys.path = [str(script), *arguments], [str(script.resolve().parent), *sys.path]
-    try:
-        runpy.run_path(str(script), run_name="__main__")
-    except SystemExit as ending:
-        return ending.code
-    except KeyboardInterrupt:
-        return 130
-    except Exception as error:
-        frames = error.__traceback__
-        while frames is not None and frames.tb_frame.f_code.co_filename != str(script):
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
-        return 1
-    finally:
-        sys.argv, sys.path = outer
-    return None
 
 
 def _print_advice(advice: list[profiler.Advice]) -> None:
@@ -69,10 +48,12 @@ def run(options: argparse.Namespace) -> None:
     # Before the script runs, which may take long, and may change the working directory.
     folder: Path = (options.out or Path(f"{script.stem}-profile")).resolve()
     folder.mkdir(parents=True, exist_ok=True)
+    if options.as_torch:
+        stand_in(capture=not options.eager)
     with profiler.profile(
         record_shapes=True, profile_memory=True, skip_steps=options.skip, max_steps=options.steps
     ) as profile:
-        status = _run_script(script, options.arguments)
+        status = run_script(str(script), options.arguments)
 
     rows = profile.key_averages(group_by_module=options.by_module)
     if rows:
@@ -82,6 +63,6 @@ def run(options: argparse.Namespace) -> None:
         profile.export_chrome_trace(folder / "trace.json")
         print(f"\nReport: {folder / 'report.html'}\nFor ui.perfetto.dev: {folder / 'trace.json'}")
     elif not status:
-        raise RuntimeError(f"{script} ran no Mezzo op; does it `import mezzo as torch`?")
+        raise RuntimeError(f"{script} ran no Mezzo op; for a PyTorch script, give --as-torch")
     if status:
         raise SystemExit(status)

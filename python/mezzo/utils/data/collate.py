@@ -10,6 +10,9 @@ from mezzo._C import Tensor, float64
 from mezzo._C.functions import stack
 from mezzo._creation import tensor
 
+#: Functions that collate samples of further classes.
+default_collate_fn_map: dict[Any, Callable[..., Any]] = {}
+
 
 def _is_sequence(value: object) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)
@@ -55,6 +58,9 @@ def pinned(batch: Any) -> Any:
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stacks samples along a new first dimension, keeping their dictionaries and sequences."""
     first = batch[0]
+    for kind, function in default_collate_fn_map.items():
+        if isinstance(first, kind):
+            return function(batch, collate_fn_map=default_collate_fn_map)
     if isinstance(first, Tensor):
         return stack(list(batch))
     if isinstance(first, str | bytes):

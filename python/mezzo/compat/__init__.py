@@ -1,0 +1,38 @@
+"""Mezzo under the names `torch` and `apex`, for programs that are not to be changed.
+
+Nothing in Mezzo's core depends on this package, and nothing in it acts before `stand_in` is called.
+"""
+
+import importlib
+import sys
+
+from mezzo import auto_capture
+from mezzo.compat import importer
+
+__all__ = ["stand_in"]
+
+# Importing one of these adds its names to the surface, and its methods to Mezzo's classes.
+_PARTS = (
+    "apex", "checks", "defaults", "devices", "hints", "hub", "images", "lacking", "library",
+    "processes", "pytree", "serialization", "solvers", "storage", "subclasses", "tensorboard",
+    "tensors", "training",
+)  # fmt: skip
+
+
+def stand_in(capture: bool = True) -> None:
+    """Makes `torch` and `apex` mean Mezzo, in this process and its workers, for good.
+
+    With `capture`, this thread's work is captured automatically.
+    """
+    if importer.Finder not in sys.meta_path:
+        for root in importer.ROOTS:
+            if root in sys.modules:
+                raise RuntimeError(
+                    f"{root} has been imported already, and Mezzo cannot share a process with it "
+                    "under one name; call stand_in() first, after a restart in a notebook"
+                )
+        for part in _PARTS:
+            importlib.import_module(f"{__name__}.{part}")
+        sys.meta_path.insert(0, importer.Finder)
+    importer.pass_on_to_workers(stand_in, capture)
+    auto_capture(capture)

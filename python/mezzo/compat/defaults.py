@@ -1,0 +1,185 @@
+"""The default device and dtype, which Mezzo's core does not have, and `torch.device`.
+
+The meta device is the CPU under another name: its tensors have memory, and so do the layers that
+are built on it. A program that fills them afterwards gets PyTorch's result.
+"""
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import mezzo
+from mezzo import _C, Tensor, nn
+from mezzo.compat.lacking import LackingDType
+from mezzo.compat.surface import member_of, provide
+
+_CPU = _C.device("cpu")
+
+
+class _MetaDevice:
+    type, index = "meta", None
+
+    def __str__(self) -> str:
+        return "meta"
+
+    def __repr__(self) -> str:
+        return "device(type='meta')"
+
+
+META = _MetaDevice()
+
+
+class _OnMeta(Tensor):
+    """What a factory makes on the meta device."""
+
+    device: Any = META
+    is_meta = True
+
+
+def _parse(type: Any, index: int | None = None) -> Any:
+    return META if str(type) == "meta" else _C.device(type, index)
+
+
+class _DeviceType(type):
+    def __call__(cls, type: Any, index: int | None = None) -> Any:
+        return _parse(type, index)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, _C.device | _MetaDevice)
+
+
+@member_of("torch")
+class device(metaclass=_DeviceType):
+    """Mezzo's devices, and "meta". As a context manager, one is the default for new tensors."""
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        # What `set_default_device` chose, and then the open regions.
+        self.devices: list[Any] = [None]
+
+
+_thread = _Thread()
+_dtype = _C.float32
+
+
+def _enter(self: Any) -> Any:
+    _teach_layers()
+    _thread.devices.append(self)
+    return self
+
+
+def _exit(self: Any, *error: object) -> None:
+    _thread.devices.pop()
+
+
+_kind: Any
+for _kind in (_C.device, _MetaDevice):
+    _kind.__enter__, _kind.__exit__ = _enter, _exit
+
+
+@member_of("torch")
+def get_default_device() -> Any:
+    return _thread.devices[0] or _CPU
+
+
+@member_of("torch")
+def set_default_device(place: Any, /) -> None:
+    _teach_layers()
+    _thread.devices[0] = None if place is None else _parse(place)
+
+
+@member_of("torch")
+def get_default_dtype() -> _C.dtype:
+    return _dtype
+
+
+@member_of("torch")
+def set_default_dtype(d: _C.dtype) -> None:
+    """It holds for factories and layers. Ops that promote integers still give float32."""
+    global _dtype
+    if d not in (_C.float32, _C.float16, _C.bfloat16):
+        raise NotImplementedError(f"the default dtype cannot be {d} in Mezzo; pass dtype= instead")
+    if d is not _C.float32:
+        _teach_layers()
+    _dtype = d
+
+
+def _is_meta(place: Any) -> bool:
+    return place is META or (isinstance(place, str) and place == "meta")
+
+
+def _with_defaults(name: str, has_source: bool) -> Callable[..., Tensor]:
+    """A factory that `has_source` takes its device and dtype from a tensor that it is given."""
+    make = getattr(mezzo, name)
+
+    @functools.wraps(make)
+    def factory(*args: Any, layout: Any = None, pin_memory: bool = False, **options: Any) -> Tensor:
+        if layout not in (None, strided):
+            raise NotImplementedError(f"{name}: Mezzo does not support the layout {layout}")
+        if isinstance(dtype := options.get("dtype"), LackingDType):
+            raise NotImplementedError(f"{name}: Mezzo does not support {dtype}")
+        if "size" in options and name in ("empty", "ones", "rand", "randn", "zeros"):
+            args = (options.pop("size"),)
+        inherits = has_source and bool(args) and isinstance(args[0], Tensor)
+        place = options.get("device")
+        if place is None and not inherits and (name != "as_tensor" or len(args) < 3):
+            place = _thread.devices[-1]
+        if place is not None:
+            options["device"] = _CPU if (on_meta := _is_meta(place)) else place
+        made: Tensor = make(*args, **options)
+        if _dtype is not _C.float32 and dtype is None and made.dtype is _C.float32:
+            is_typed = has_source and (len(args) > 1 or any(hasattr(x, "dtype") for x in args))
+            if not is_typed:
+                made = made.detach().to(_dtype).requires_grad_(made.requires_grad)
+        if place is not None and on_meta:
+            made = made.detach().requires_grad_(made.requires_grad)
+            made.__class__ = _OnMeta
+        return made.pin_memory() if pin_memory else made
+
+    return factory
+
+
+@member_of("torch")
+class layout:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"torch.{self._name}"
+
+
+strided = layout("strided")
+provide("torch", strided=strided, sparse_coo=layout("sparse_coo"))
+
+_FROM_NOTHING = "arange empty eye full linspace logspace ones rand randint randn randperm zeros"
+_FROM_DATA = "as_tensor empty_like full_like ones_like rand_like randn_like tensor zeros_like"
+for _names in (_FROM_NOTHING, _FROM_DATA):
+    provide("torch", **{x: _with_defaults(x, _names is _FROM_DATA) for x in _names.split()})
+
+
+@functools.cache
+def _teach_layers() -> None:
+    """Only once a program asks for other defaults do the layers' constructors look for them."""
+    kinds = {base for x in vars(nn).values() if isinstance(x, type) for base in x.__mro__}
+    for kind in kinds:
+        if issubclass(kind, nn.Module) and inspect.isfunction(init := vars(kind).get("__init__")):
+            signature = inspect.signature(init)
+            if {"device", "dtype"} <= signature.parameters.keys():
+                kind.__init__ = _constructor_with_defaults(init, signature)  # type: ignore[method-assign]
+
+
+def _constructor_with_defaults(init: Callable[..., None], signature: inspect.Signature) -> Any:
+    @functools.wraps(init)
+    def construct(*args: Any, **kwargs: Any) -> None:
+        call = signature.bind(*args, **kwargs)
+        given = call.arguments
+        place = _thread.devices[-1] if given.get("device") is None else given["device"]
+        given["device"] = None if _is_meta(place) else place
+        if given.get("dtype") is None and _dtype is not _C.float32:
+            given["dtype"] = _dtype
+        init(*call.args, **call.kwargs)
+
+    return construct

@@ -1,0 +1,224 @@
+"""`torch.accelerator`, `torch.backends`, the rest of `torch.cuda`, and PyTorch's version."""
+
+import contextlib
+import ctypes
+import functools
+import re
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import mezzo
+from mezzo import _C, Tensor, _legacy, backends, cuda
+from mezzo._libraries import loaded_versions
+from mezzo.compat.surface import TORCH_VERSION, answer, member_of, provide, provide_from
+
+_no = answer(False)
+
+
+def _numbers(version: Any) -> tuple[int, ...]:
+    parts = version if isinstance(version, tuple) else re.findall(r"\d+", str(version))
+    return (*map(int, parts), 0, 0, 0)[:3]
+
+
+@member_of("torch.torch_version")
+class TorchVersion(str):
+    """A string that is ordered as a version, so that "2.11" comes after "2.8"."""
+
+    def __lt__(self, other: Any) -> bool:
+        return _numbers(self) < _numbers(other)
+
+    def __le__(self, other: Any) -> bool:
+        return _numbers(self) <= _numbers(other)
+
+    def __gt__(self, other: Any) -> bool:
+        return _numbers(self) > _numbers(other)
+
+    def __ge__(self, other: Any) -> bool:
+        return _numbers(self) >= _numbers(other)
+
+
+def _loaded(library: str) -> tuple[int, ...] | None:
+    versions = loaded_versions() if cuda.is_available() else {}
+    return next((_numbers(v) for name, v in versions.items() if library in name.lower()), None)
+
+
+def _cuda_version(module: object) -> str | None:
+    return (found := _loaded("nvrtc")) and f"{found[0]}.{found[1]}"  # type: ignore[return-value]
+
+
+def _cudnn_version() -> int | None:
+    return (found := _loaded("cudnn")) and found[0] * 10000 + found[1] * 100 + found[2]  # type: ignore[return-value]
+
+
+provide("torch", __version__=TorchVersion(TORCH_VERSION))
+provide(
+    "torch.version",
+    __version__=TORCH_VERSION,
+    cuda=property(_cuda_version),
+    debug=False,
+    hip=None,
+    xpu=None,
+)
+
+
+def _index_of(device: Any) -> int:
+    index = None if device is None else _C.device(device).index
+    return cuda.current_device() if index is None else index
+
+
+@member_of("torch.cuda")
+def get_device_properties(device: Any = None) -> SimpleNamespace:
+    index = _index_of(device)
+    name = cuda.get_device_name(index)  # Raises if there is no such GPU, and starts the driver.
+    driver, handle, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_size_t()
+
+    def ask(function: str, result: Any, *args: Any) -> int:
+        if status := getattr(driver, function)(ctypes.byref(result), *args):
+            raise RuntimeError(f"get_device_properties: {function} failed with status {status}")
+        return int(result.value)
+
+    ask("cuDeviceGet", handle, index)
+    codes = {"multi_processor_count": 16, "major": 75, "minor": 76, "warp_size": 10}
+    return SimpleNamespace(
+        name=name,
+        total_memory=ask("cuDeviceTotalMem_v2", memory, handle),
+        **{k: ask("cuDeviceGetAttribute", ctypes.c_int(), x, handle) for k, x in codes.items()},
+    )
+
+
+@member_of("torch.cuda")
+def get_device_capability(device: Any = None) -> tuple[int, int]:
+    properties = get_device_properties(device)
+    return properties.major, properties.minor
+
+
+@member_of("torch.cuda")
+@contextlib.contextmanager
+def device(device: Any) -> Iterator[None]:
+    if device is None or (isinstance(device, int) and device < 0):
+        yield
+        return
+    outer = cuda.current_device()
+    cuda.set_device(_index_of(device))
+    try:
+        yield
+    finally:
+        cuda.set_device(outer)
+
+
+def _if_gpu(function: Callable[..., Any], otherwise: Any = None) -> Callable[..., Any]:
+    """Scripts call these on any machine."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs) if cuda.is_available() else otherwise
+
+    return call
+
+
+class _GpuTensorType(_legacy.TensorType):
+    def __call__(cls, *args: Any) -> Tensor:
+        return super().__call__(*args).cuda()
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.is_cuda
+
+
+for _name in _legacy.__all__:
+    # `Tensor.type` reads the device from the name.
+    _kind = _GpuTensorType(f"cuda.{_name}", (), {"dtype": getattr(mezzo, _name).dtype})
+    provide("torch.cuda", **{_name: _kind})
+
+for _name in ("memory_allocated", "max_memory_allocated", "memory_reserved"):
+    provide("torch.cuda", **{_name: _if_gpu(getattr(cuda, _name), 0)})
+provide(
+    "torch.cuda",
+    get_rng_state_all=lambda: [cuda.get_rng_state(i) for i in range(cuda.device_count())],
+    set_rng_state_all=lambda states: [cuda.set_rng_state(x, i) for i, x in enumerate(states)],
+    is_bf16_supported=lambda including_emulation=True: cuda.is_bf16_supported(),
+    # Under Mezzo's capture, code may still read a tensor's values.
+    is_current_stream_capturing=_no,
+    is_initialized=cuda.is_available,
+    init=answer(None),
+    StreamContext=cuda.stream,
+    manual_seed=_if_gpu(cuda.manual_seed),
+    reset_max_memory_allocated=cuda.reset_peak_memory_stats,
+)
+provide("torch.cpu", is_available=answer(True), synchronize=answer(None), device_count=answer(1))
+
+
+@member_of("torch.accelerator")
+def current_accelerator(check_available: bool = False) -> _C.device | None:
+    return _C.device("cuda") if cuda.is_available() else None
+
+
+provide_from(
+    "torch.accelerator",
+    cuda,
+    "current_stream device_count empty_cache is_available max_memory_allocated memory_allocated "
+    "memory_reserved reset_peak_memory_stats synchronize",
+)
+provide(
+    "torch.accelerator",
+    current_device_idx=cuda.current_device,
+    current_device_index=cuda.current_device,
+    device_index=device,
+    set_device_idx=cuda.set_device,
+    set_device_index=cuda.set_device,
+)
+provide("torch._C", _get_accelerator=lambda: current_accelerator() or _C.device("cpu"))
+for _name in ("mps", "mtia", "xpu"):
+    provide(f"torch.{_name}", is_available=_no, device_count=answer(0), manual_seed=answer(None))
+provide("torch.xpu", manual_seed_all=answer(None), is_current_stream_capturing=_no)
+provide("torch.backends.mps", is_available=_no, is_built=_no)
+provide("torch.backends.mkldnn", is_available=_no, enabled=False)
+provide("torch.backends.cpu", get_cpu_capability=answer("DEFAULT"))
+
+
+def _switch(owner: object, name: str) -> property:
+    return property(lambda _: getattr(owner, name), lambda _, on: setattr(owner, name, on))
+
+
+def _precision(*owners: Any) -> property:
+    """The newer spelling of `allow_tf32`."""
+
+    def choose(_: object, precision: str) -> None:
+        if precision not in ("ieee", "tf32", "none"):
+            raise ValueError(f"fp32_precision must be 'ieee', 'tf32' or 'none', not {precision!r}")
+        for owner in owners if precision != "none" else ():
+            owner.allow_tf32 = precision == "tf32"
+
+    return property(lambda _: "tf32" if all(x.allow_tf32 for x in owners) else "ieee", choose)
+
+
+@member_of("torch.backends.cudnn")
+@contextlib.contextmanager
+def flags(*, deterministic: bool = False, allow_tf32: bool = True, **hints: Any) -> Iterator[None]:
+    cudnn = backends.cudnn
+    outer = cudnn.deterministic, cudnn.allow_tf32
+    cudnn.deterministic, cudnn.allow_tf32 = deterministic, allow_tf32
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.allow_tf32 = outer
+
+
+provide(
+    "torch.backends.cudnn",
+    allow_tf32=_switch(backends.cudnn, "allow_tf32"),
+    deterministic=_switch(backends.cudnn, "deterministic"),
+    benchmark=False,
+    enabled=True,
+    is_available=cuda.is_available,
+    version=_cudnn_version,
+)
+for _name in ("cudnn", "cudnn.conv", "cudnn.rnn"):
+    provide(f"torch.backends.{_name}", fp32_precision=_precision(backends.cudnn))
+provide("torch.backends.cuda", is_built=cuda.is_available)
+provide(
+    "torch.backends.cuda.matmul",
+    allow_tf32=_switch(backends.cuda.matmul, "allow_tf32"),
+    fp32_precision=_precision(backends.cuda.matmul),
+)
+provide("torch.backends", fp32_precision=_precision(backends.cuda.matmul, backends.cudnn))

@@ -1,0 +1,76 @@
+"""`torch.library`: ops that are written in Python. Compiled ones need PyTorch itself."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from mezzo import autograd
+from mezzo.compat.surface import member_of, provide, refuse
+
+_ops: dict[str, "CustomOp"] = {}
+
+
+class CustomOp:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self._signature = inspect.signature(function)
+        members = {"forward": staticmethod(function), "setup_context": lambda *args: None}
+        self._taped: Any = type(name, (autograd.Function,), members)
+
+    @property
+    def default(self) -> "CustomOp":
+        return self
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        call = self._signature.bind(*args, **kwargs)
+        call.apply_defaults()
+        if call.kwargs:
+            raise NotImplementedError("a custom op's arguments cannot be keyword-only in Mezzo")
+        return self._taped.apply(*call.args)
+
+    def register_fake(self, function: Any) -> Any:
+        """Only PyTorch's compiler would call it."""
+        return function
+
+    def register_autograd(self, backward: Any, /, *, setup_context: Any = None) -> None:
+        self._taped.backward = staticmethod(backward)
+        if setup_context is not None:
+            self._taped.setup_context = staticmethod(setup_context)
+
+
+@member_of("torch.library")
+def custom_op(name: str, fn: Any = None, /, *, mutates_args: Any, **hints: Any) -> Any:
+    if fn is None:
+        return lambda decorated: custom_op(name, decorated, mutates_args=mutates_args)
+    op = _ops[name] = CustomOp(name, fn)
+    namespace, _, short = name.partition("::")
+    provide(module := f"torch.ops.{namespace}", **{short: op})
+    if module in sys.modules:
+        setattr(sys.modules[module], short, op)
+    return op
+
+
+@member_of("torch.library")
+def register_fake(op: Any, func: Any = None, /, **hints: Any) -> Any:
+    return func or (lambda decorated: decorated)
+
+
+@member_of("torch.library")
+def register_autograd(op: Any, backward: Any, /, *, setup_context: Any = None) -> None:
+    (_ops[op] if isinstance(op, str) else op).register_autograd(
+        backward, setup_context=setup_context
+    )
+
+
+@member_of("torch.ops")
+def load_library(path: str) -> None:
+    """Loads nothing. The ops of torchvision's library of codecs exist already, in `images`."""
+    if Path(path).with_suffix("").parts[-2:] != ("torchvision", "image"):
+        raise OSError(f"{path} is compiled against PyTorch, and Mezzo cannot load it")
+
+
+refuse("torch.library", "PyTorch's dispatcher; use custom_op", "Library define impl")
+provide("torch._custom_ops")

@@ -1,0 +1,91 @@
+"""Where else PyTorch keeps what Mezzo has, and helpers around autograd, optimizers and data."""
+
+import contextlib
+import copy
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import mezzo
+from mezzo import _C, Tensor, amp, cuda, distributions, nn, optim, profiler
+from mezzo.compat.surface import answer, member_of, provide, provide_from
+from mezzo.utils.data import collate, workers
+
+provide(
+    "torch",
+    GradScaler=amp.GradScaler,
+    get_autocast_cpu_dtype=lambda: amp.get_autocast_dtype("cpu"),
+    get_autocast_gpu_dtype=lambda: amp.get_autocast_dtype("cuda"),
+    get_deterministic_debug_mode=lambda: 2 * mezzo.are_deterministic_algorithms_enabled(),
+    is_autocast_cpu_enabled=lambda: amp.is_autocast_enabled("cpu"),
+    is_inference_mode_enabled=answer(False),
+    # The 16-bit copies of weights are always up to date.
+    clear_autocast_cache=answer(None),
+)
+for _module in ("torch.amp", "torch.amp.autocast_mode"):
+    provide(_module, is_autocast_available=lambda device_type: device_type in ("cpu", "cuda"))
+provide_from("torch.autograd.profiler", profiler, "emit_nvtx record_function")
+provide_from("torch.autograd.grad_mode", mezzo, "enable_grad inference_mode no_grad")
+provide("torch.autograd.variable", Variable=mezzo.autograd.Variable)
+provide("torch.random", default_generator=mezzo.default_generator)
+provide("torch.nn.modules.module", _EXTRA_STATE_KEY_SUFFIX="_extra_state")
+provide_from("torch.nn.utils.clip_grad", nn.utils, "clip_grad_norm_ clip_grad_value_")
+for _name in ("Bernoulli", "Beta", "Categorical", "Dirichlet", "Independent", "Normal", "Uniform"):
+    provide_from(f"torch.distributions.{_name.lower()}", distributions, _name)
+for _name in ("Adadelta", "Adagrad", "Adam", "Adamax", "AdamW", "NAdam", "RAdam", "RMSprop", "SGD"):
+    provide_from(f"torch.optim.{_name.lower()}", optim, _name)
+
+
+@member_of("torch.random")
+@contextlib.contextmanager
+def fork_rng(devices: Any = None, enabled: bool = True, **hints: Any) -> Iterator[None]:
+    gpus = range(cuda.device_count()) if devices is None else devices
+    states = {x: _C.default_generator(x).get_state() for x in ("cpu", *gpus) if enabled}
+    try:
+        yield
+    finally:
+        for device, state in states.items():
+            _C.default_generator(device).set_state(state)
+
+
+@member_of("torch.optim.optimizer")
+def _use_grad_for_differentiable(func: Callable[..., Any]) -> Callable[..., Any]:
+    def step(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with mezzo.set_grad_enabled(self.defaults["differentiable"]):
+            return func(self, *args, **kwargs)
+
+    return step
+
+
+provide("torch.optim.optimizer", _default_to_fused_or_foreach=answer((False, False)))
+
+
+@member_of("torch.nn.utils", "torch.nn.utils.fusion")
+def fuse_conv_bn_eval(conv: Any, bn: Any) -> Any:
+    if conv.training or bn.training:
+        raise ValueError("fuse_conv_bn_eval: both layers must be in eval mode")
+    fused = copy.deepcopy(conv)
+    with mezzo.no_grad():
+        scale = (bn.running_var + bn.eps).rsqrt() * (1 if bn.weight is None else bn.weight)
+        shift = ((0 if conv.bias is None else conv.bias) - bn.running_mean) * scale
+        fused.weight.mul_(scale.view(-1, *[1] * (conv.weight.ndim - 1)))
+        bias = (shift if bn.bias is None else shift + bn.bias).to(conv.weight.dtype)
+    fused.bias = nn.Parameter(bias, conv.weight.requires_grad)
+    return fused
+
+
+@member_of("torch.utils.data._utils.collate")
+def collate_tensor_fn(batch: Any, *, collate_fn_map: Any = None) -> Tensor:
+    stacked: Tensor = sys.modules["torch"].stack(list(batch))  # That one keeps a subclass.
+    return stacked
+
+
+provide_from(
+    "torch.utils.data._utils.collate",
+    collate,
+    "default_collate default_collate_fn_map default_convert",
+)
+provide("torch.utils.data._utils.collate", np_str_obj_array_pattern=re.compile("[SaUO]"))
+provide("torch.utils.data._utils.worker", get_worker_info=workers.get_worker_info)
+provide("torch.utils.data.dataloader", default_collate=collate.default_collate)
