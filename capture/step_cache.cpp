@@ -1,6 +1,7 @@
 #include "mezzo/capture/step_cache.h"
 
 #include "mezzo/capture/record/shortcut.h"
+#include "mezzo/core/current_gpu.h"
 #include "mezzo/core/determinism.h"
 #include "mezzo/core/listener.h"
 #include "mezzo/core/modes.h"
@@ -20,6 +21,7 @@ thread_local int eager_scopes = 0;
 /// All that a pure step can learn of its inputs and modes, but for the inputs' values and offsets.
 std::vector<int64_t> signature_of(const Tensors& inputs) {
   std::vector<int64_t> signature = {modes().grad_enabled,
+                                    current_gpu().index,
                                     allow_tf32().matmul,
                                     allow_tf32().cudnn,
                                     deterministic_convolutions(),

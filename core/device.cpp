@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <charconv>
+#include <utility>
 
 #include "mezzo/core/current_gpu.h"
 #include "mezzo/core/error.h"
@@ -10,15 +11,22 @@ namespace mezzo {
 
 namespace {
 
-std::atomic<int> current_gpu_index = 0;
+std::atomic<int> default_gpu_index = 0;
+thread_local std::optional<Device> threads_gpu;
 
 }  // namespace
 
-Device current_gpu() { return {DeviceType::kCUDA, current_gpu_index}; }
+Device current_gpu() { return threads_gpu.value_or(Device{DeviceType::kCUDA, default_gpu_index}); }
 
 void set_current_gpu(Device device) {
-  MEZZO_CHECK_AS(ValueError, device.is_cuda(), "set_device: expected a GPU, but got ", device);
-  current_gpu_index = device.index;
+  choose_gpu_for_thread(device);
+  default_gpu_index = device.index;
+}
+
+std::optional<Device> choose_gpu_for_thread(std::optional<Device> device) {
+  MEZZO_CHECK_AS(ValueError, device.value_or(kCUDA).is_cuda(),
+                 "set_device: expected a GPU, but got ", device.value_or(kCUDA));
+  return std::exchange(threads_gpu, device);
 }
 
 Device Device::parse(std::string_view text) {

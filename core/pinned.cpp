@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "mezzo/core/backend.h"
+#include "mezzo/core/current_gpu.h"
 #include "mezzo/core/nominal_layout.h"
 #include "mezzo/core/primitives.h"
 
@@ -14,7 +15,7 @@ std::atomic<PinnedAllocator*> allocator_in_use = nullptr;
 
 PinnedAllocator& allocator() {
   static PinnedAllocator& made = []() -> PinnedAllocator& {
-    allocator_in_use = &backend(kCUDA).pinned_allocator();
+    allocator_in_use = &backend(current_gpu()).pinned_allocator();
     // A forked worker cannot use CUDA, and has no uploads of its own.
     pthread_atfork(nullptr, nullptr, [] { allocator_in_use = nullptr; });
     return *allocator_in_use;

@@ -1,5 +1,6 @@
 #include "mezzo/parallel/device_links.h"
 
+#include "mezzo/core/backend.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
@@ -37,7 +38,7 @@ class Noticeboard {
 
 DeviceLinks::DeviceLinks(const std::vector<Device>& devices, std::vector<size_t> replicas,
                          ReplicaThreads& threads)
-    : replicas_(std::move(replicas)), threads_(threads) {
+    : devices_(devices), replicas_(std::move(replicas)), threads_(threads) {
   if (devices.size() == 1 || !std::ranges::all_of(devices, &Device::is_cuda)) return;
   const CollectiveLibrary& library = collective_library(devices[0]);
   Noticeboard board;
@@ -48,6 +49,11 @@ DeviceLinks::DeviceLinks(const std::vector<Device>& devices, std::vector<size_t>
          std::bind_front(&Noticeboard::set, &board), std::bind_front(&Noticeboard::get, &board)},
         devices[rank]);
   });
+}
+
+DeviceLinks::~DeviceLinks() {
+  // Releasing a communicator aborts what it still has queued, such as the last sum of gradients.
+  for (size_t rank = 0; rank < communicators_.size(); ++rank) backend(devices_[rank]).drain();
 }
 
 void DeviceLinks::on_each_device(const std::function<void(size_t)>& work) {

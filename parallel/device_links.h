@@ -13,6 +13,9 @@ class DeviceLinks {
   /// `replicas` names, for each device, the one of `threads` that speaks for it.
   DeviceLinks(const std::vector<Device>& devices, std::vector<size_t> replicas,
               ReplicaThreads& threads);
+  DeviceLinks(const DeviceLinks&) = delete;
+  DeviceLinks& operator=(const DeviceLinks&) = delete;
+  ~DeviceLinks();
 
   void broadcast(const std::vector<Flat>& flats);
   /// Leaves the sum in the root's.
@@ -22,6 +25,7 @@ class DeviceLinks {
   void on_each_device(const std::function<void(size_t device)>& work);
   void communicate(const std::vector<Flat>& flats, prim::Collective::Kind kind);
 
+  std::vector<Device> devices_;
   std::vector<size_t> replicas_;
   ReplicaThreads& threads_;
   std::vector<std::shared_ptr<Communicator>> communicators_;

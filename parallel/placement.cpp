@@ -40,12 +40,24 @@ std::optional<int> number(const char* name) {
   return result;
 }
 
+/// Whether srun started the ranks themselves. If it started only a launcher on each machine, or on
+/// some, then its step says nothing about where the job's ranks are.
+bool is_slurm_step(const Launcher& launcher) {
+  const std::string size = text(launcher.size);
+  return !size.empty() && text("SLURM_STEP_NUM_TASKS") == size &&
+         text("SLURM_PROCID") == text(launcher.rank);
+}
+
 int port_of(const Launcher& launcher) {
   if (const auto port = number("MEZZO_MASTER_PORT")) return *port;
-  // torchrun's agent listens on MASTER_PORT itself.
-  if (const auto port = number("MASTER_PORT"))
-    return *port + static_cast<int>(text("TORCHELASTIC_USE_AGENT_STORE") == "True");
-  const std::string job = text(launcher.job) + text("SLURM_STEP_ID");
+  if (const auto port = number("MASTER_PORT")) {
+    // torchrun's agent listens on MASTER_PORT itself, and another job's is often on the next.
+    constexpr int kDistance = 10000;
+    if (text("TORCHELASTIC_USE_AGENT_STORE") != "True") return *port;
+    return *port >= 2 * kDistance ? *port - kDistance : *port + kDistance;
+  }
+  const std::string job =
+      text(launcher.job) + (is_slurm_step(launcher) ? text("SLURM_STEP_ID") : "");
   if (job.empty()) return Placement().port;
   // Below the ports that the system hands out, and seldom the same for two jobs.
   return 20000 + static_cast<int>(std::hash<std::string>()(job) % 10000);
@@ -54,11 +66,12 @@ int port_of(const Launcher& launcher) {
 std::string address_of(const Launcher& launcher) {
   std::string given = text("MASTER_ADDR");
   const std::string size = text(launcher.size);
-  if ((!size.empty() && text(launcher.local_size) == size) || text("SLURM_STEP_NUM_NODES") == "1" ||
-      given == "localhost")
+  const bool is_step = is_slurm_step(launcher);
+  if ((!size.empty() && text(launcher.local_size) == size) ||
+      (is_step && text("SLURM_STEP_NUM_NODES") == "1") || given == "localhost")
     return Placement().address;
   if (!given.empty()) return given;
-  const std::string nodes = text("SLURM_STEP_NODELIST");
+  const std::string nodes = is_step ? text("SLURM_STEP_NODELIST") : "";
   return first_slurm_node(nodes.empty() ? text("SLURM_NODELIST") : nodes);
 }
 

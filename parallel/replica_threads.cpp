@@ -1,6 +1,7 @@
 #include "mezzo/parallel/replica_threads.h"
 
 #include "mezzo/core/copy.h"
+#include "mezzo/core/current_gpu.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/modes.h"
 #include "mezzo/core/peers.h"
@@ -46,6 +47,7 @@ ReplicaThreads::ReplicaThreads(const std::vector<Device>& devices, Waiter waiter
 void ReplicaThreads::serve(size_t index, const std::stop_token& stop) {
   Worker& worker = workers_[index];
   if (worker.stream != nullptr) backend(worker.device).set_current_stream(*worker.stream);
+  if (worker.device.is_cuda()) choose_gpu_for_thread(worker.device);
   sum_of_this_thread = [this, index](const Tensor& x) { sum(index, x); };
   const Peers::Scope peers(std::make_shared<ReplicaPeers>());
   for (;;) {

@@ -1,5 +1,7 @@
 #include "mezzo/cuda/runtime/pinned_pool.h"
 
+#include "mezzo/core/current_gpu.h"
+
 namespace mezzo::cuda {
 
 PinnedPool& PinnedPool::get() {
@@ -15,6 +17,8 @@ std::shared_ptr<void> PinnedPool::allocate(int64_t bytes) {
   std::optional<uintptr_t> address;
   while (!(address = pool_.take(bytes))) {
     const int64_t size = BlockPool::segment_size_for(bytes);
+    // Else this would start cuda:0, even on a rank that has another GPU.
+    const DeviceScope scope(current_gpu());
     void* segment = nullptr;
     const cudaError_t status = cudaHostAlloc(&segment, size, cudaHostAllocPortable);
     if (status == cudaErrorMemoryAllocation) {

@@ -7,6 +7,9 @@ namespace mezzo::cuda {
 
 using OwnedEvent = Owned<cudaEvent_t, cudaEventDestroy>;
 
+/// Whether any library in this process has started that GPU.
+bool has_context(int index) noexcept;
+
 /// Makes a GPU the current one of this thread for a while.
 class DeviceScope {
  public:
@@ -17,7 +20,8 @@ class DeviceScope {
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
   ~DeviceScope() {
-    if (previous_ != wanted_) cudaSetDevice(previous_);
+    // Every thread begins on cuda:0, and going back there would start it, at half a GiB.
+    if (previous_ != wanted_ && has_context(previous_)) cudaSetDevice(previous_);
   }
 
  private:

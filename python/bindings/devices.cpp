@@ -52,6 +52,7 @@ const Binding kDevicesBinding([](Scopes& scopes) {
   root.def("backend", &backend, "device"_a, kBorrowed);
   root.def("current_gpu", [] { return current_gpu().index; });
   root.def("set_current_gpu", &set_current_gpu);
+  root.def("choose_gpu_for_thread", &choose_gpu_for_thread);
   root.def("cuda_device_count", [] { return device_count(DeviceType::kCUDA); });
   scopes.method("pin_memory", &pin_memory, "A copy that uploads without holding up the host.");
   scopes.method("is_pinned", &is_pinned, "Whether the memory came from pin_memory.");

@@ -1,4 +1,7 @@
+#include <thread>
+
 #include "mezzo/capture/capture.h"
+#include "mezzo/core/current_gpu.h"
 #include "mezzo/nn/linear.h"
 #include "mezzo/optim/adam.h"
 #include "mezzo/optim/state_dict.h"
@@ -57,6 +60,65 @@ TEST_P(Parallel, ACapturedStepMakesGradientsInTheirBucket) {
   const io::Value saved = parallel::consolidated_state_dict(optimizer, *group);
   EXPECT_TRUE(
       close(saved["state"][0]["exp_avg"].as<Tensor>(), 0.1 * reference->weight.grad(), 1e-5));
+}
+
+/// As a launcher would set them.
+parallel::Placement placement_under(const std::map<std::string, std::string>& variables) {
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  const auto placement = parallel::Placement::from_environment();
+  for (const auto& [name, value] : variables) unsetenv(name.c_str());
+  return placement.value_or(parallel::Placement());
+}
+
+TEST(Placement, TorchrunUnderOneStepForEachNodeUsesTheGivenAddress) {
+  const auto placement = placement_under({{"RANK", "2"},
+                                          {"WORLD_SIZE", "4"},
+                                          {"LOCAL_WORLD_SIZE", "2"},
+                                          {"MASTER_ADDR", "gpu03"},
+                                          {"SLURM_PROCID", "0"},
+                                          {"SLURM_STEP_NUM_TASKS", "1"},
+                                          {"SLURM_STEP_NUM_NODES", "1"}});
+  EXPECT_EQ(placement.address, "gpu03");
+}
+
+TEST(Placement, MpirunsNodesAgreeThoughOnlyTheOthersAreInAStep) {
+  std::map<std::string, std::string> job = {{"OMPI_COMM_WORLD_RANK", "0"},
+                                            {"OMPI_COMM_WORLD_SIZE", "2"},
+                                            {"OMPI_COMM_WORLD_LOCAL_SIZE", "1"},
+                                            {"PMIX_NAMESPACE", "77"},
+                                            {"SLURM_NODELIST", "gpu[03-04]"}};
+  const auto first = placement_under(job);
+  job["OMPI_COMM_WORLD_RANK"] = "1";
+  job.insert({{"SLURM_PROCID", "0"},
+              {"SLURM_STEP_NUM_TASKS", "1"},
+              {"SLURM_STEP_NUM_NODES", "1"},
+              {"SLURM_STEP_ID", "0"},
+              {"SLURM_STEP_NODELIST", "gpu04"}});
+  const auto second = placement_under(job);
+  EXPECT_EQ(first.address, "gpu03");
+  EXPECT_EQ(second.address, "gpu03");
+  EXPECT_EQ(first.port, second.port);
+}
+
+TEST(Placement, TorchrunJobsOnNeighbouringPortsDoNotCollide) {
+  std::set<int> ports = {29500, 29501};
+  for (const char* port : {"29500", "29501"}) {
+    ports.insert(placement_under({{"RANK", "0"},
+                                  {"WORLD_SIZE", "2"},
+                                  {"MASTER_PORT", port},
+                                  {"TORCHELASTIC_USE_AGENT_STORE", "True"}})
+                     .port);
+  }
+  EXPECT_EQ(ports.size(), 4);
+}
+
+TEST(CurrentGpu, IsEachThreadsOwn) {
+  const Device other{DeviceType::kCUDA, 3};
+  std::jthread([&] {
+    choose_gpu_for_thread(other);
+    EXPECT_EQ(Device::parse("cuda"), other);
+  }).join();
+  EXPECT_EQ(Device::parse("cuda"), kCUDA);
 }
 
 TEST(Placement, FindsTheFirstNodeOfASlurmList) {

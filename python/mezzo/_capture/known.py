@@ -98,7 +98,7 @@ def is_method(value: Any) -> bool:
 
 
 def members_of(kind: type) -> Mapping[str, Any]:
-    """But for the properties that Mezzo's C++ defines, whose functions do not say whose they are."""
+    """But for the properties of Mezzo's C++, whose functions do not say whose they are."""
     return {
         name: value
         for name, value in vars(kind).items()

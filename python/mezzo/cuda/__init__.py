@@ -29,9 +29,23 @@ def current_device() -> int:
 
 
 def set_device(device: _C.device | str | int) -> None:
-    """Makes "cuda" stand for this GPU, in the whole process."""
+    """Makes "cuda" stand for this GPU, on this thread and on all that have chosen none."""
     _backend(device)  # Raises if there is no such GPU.
     _C.set_current_gpu(device)
+
+
+@contextmanager
+def device(device: Device) -> Iterator[None]:
+    """Makes "cuda" stand for this GPU, on this thread alone. None and -1 change nothing."""
+    if device is None or (isinstance(device, int) and device < 0):
+        yield
+        return
+    _backend(device)
+    outer = _C.choose_gpu_for_thread(device)
+    try:
+        yield
+    finally:
+        _C.choose_gpu_for_thread(outer)
 
 
 def is_bf16_supported() -> bool:
