@@ -22,7 +22,7 @@ void run_rows(const prim::CrossEntropy& loss, int64_t begin, int64_t end) {
       continue;
     }
     MEZZO_CHECK_AS(IndexError, target >= 0 && target < classes,
-                   prim::index_error_message(loss.kName, target, classes));
+                   prim::index_error_message(loss.op, target, classes));
     load(row.data(), logits.data<std::byte>() + r * row_bytes, logits.dtype(), 1, classes);
     const T peak = row.maxCoeff(), log_sum = std::log((row - peak).exp().sum());
     loss.peaks.data<T>()[r] = peak;

@@ -47,8 +47,15 @@ void run(const prim::LinearLoss& loss) {
   const prim::LinearLossInputs& inputs = loss.inputs;
   for_each_logit_block(inputs, [&](const LogitBlock& block) {
     const Tensor peaks = empty({block.count}, kFloat32), totals = block.of(loss.log_totals);
-    run(prim::CrossEntropy{block.logits, block.of(inputs.targets), inputs.ignore_index,
-                           block.of(loss.losses), peaks, totals});
+    run(prim::CrossEntropy{block.logits,
+                           block.of(inputs.targets),
+                           inputs.ignore_index,
+                           block.of(loss.losses),
+                           peaks,
+                           totals,
+                           {},
+                           {},
+                           inputs.op});
     run(prim::Map{formula([](Expr a, Expr b) { return a + b; }, peaks, totals), {totals}});
     block.differentiate(inputs, loss.log_totals, 1);
     run(prim::Matmul{block.logits, block.weight, block.of(loss.slopes)});

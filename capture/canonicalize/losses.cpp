@@ -39,7 +39,10 @@ class PickedLogSoftmax {
                                   std::numeric_limits<int64_t>::min(),
                                   temporary({shape_[0]}, wide),
                                   temporary({shape_[0]}, wide),
-                                  temporary({shape_[0]}, wide)};
+                                  temporary({shape_[0]}, wide),
+                                  {},
+                                  {},
+                                  gather_.lookup.op};
     const auto column = [](const Tensor& x) { return views::unsqueeze(x, 1); };
     const auto negated = [](const Tensor& x) { return formula([](Expr v) { return -v; }, x); };
     graph_.insert_before(gather_at_, prim::Map{value_of(logits_), {*in_matrix(stacked_, rows)}});

@@ -57,7 +57,7 @@ class LinearLossParts {
       return false;
     layer_at_ = writers[0];
     inputs_ = {layer->a,      views::transposed(layer->b), layer->bias, classes,
-               loss_.targets, loss_.ignore_index};
+               loss_.targets, loss_.ignore_index,          loss_.op};
     return true;
   }
 

@@ -148,6 +148,8 @@ struct CrossEntropy {
   /// Optional, for label smoothing: the sum of the losses that each class would have as the target,
   /// times `weights` if there are any. Those are contiguous [classes], in the compute type.
   Tensor spreads, weights;
+  /// What to blame for a bad target, as a string literal.
+  const char* op = kName;
 
   /// Whether a row is too little work for a block of threads, as in segmentation.
   bool has_many_short_rows() const { return logits.size(1) <= 256 && logits.size(0) >= 4096; }
@@ -159,6 +161,7 @@ struct CrossEntropy {
   };
 
   void visit(Fields& fields) {
+    fields.blame(op);
     fields.settings(ignore_index);
     fields.read(logits, targets, weights);
     fields.write(losses, peaks, log_sums, spreads);

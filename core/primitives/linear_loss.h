@@ -19,10 +19,13 @@ struct LinearLossInputs {
   /// Contiguous int64 [rows].
   Tensor targets;
   int64_t ignore_index = 0;
+  /// What to blame for a bad target, as a string literal.
+  const char* op = "cross_entropy";
 
   /// Of one GEMM.
   int64_t multiplications() const { return input.numel() * classes; }
   void visit(Fields& fields) {
+    fields.blame(op);
     fields.settings(classes, ignore_index);
     fields.read(input, weight, bias, targets);
   }

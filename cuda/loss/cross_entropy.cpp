@@ -19,7 +19,7 @@ Arguments arguments_of(Launcher& gpu, const prim::CrossEntropy& loss) {
   const Tensor& logits = loss.logits;
   Arguments arguments;
   arguments.add(logits, logits.size(1), logits.stride(0), loss.targets, loss.ignore_index,
-                loss.losses, loss.peaks, loss.log_sums, loss.spreads, loss.weights, loss.kName,
+                loss.losses, loss.peaks, loss.log_sums, loss.spreads, loss.weights, loss.op,
                 gpu.fault_log());
   return arguments;
 }

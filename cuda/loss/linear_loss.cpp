@@ -118,7 +118,7 @@ void run(Launcher& gpu, const prim::LinearLoss& loss) {
              Arguments().add(input, weight, inputs.bias, input.stride(0), weight.stride(0), rows,
                              input.size(1), inputs.classes, sweep.parts(), inputs.targets,
                              inputs.ignore_index, masses, sums, loss.losses, loss.log_totals,
-                             loss.slopes, prim::CrossEntropy::kName, gpu.fault_log()));
+                             loss.slopes, inputs.op, gpu.fault_log()));
 }
 
 void run(Launcher& gpu, const prim::LinearLossBackward& backward) {

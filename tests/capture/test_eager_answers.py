@@ -428,6 +428,20 @@ def test_a_bad_index_names_its_line_and_is_survived(good_calls, device):
     assert step(mezzo.tensor(2, device=device)).item() == 2
 
 
+@pytest.mark.parametrize("good_calls", [0, CALLS])
+def test_a_bad_class_names_its_line(good_calls, device):
+    def loss_of(target):
+        return F.cross_entropy(mezzo.zeros(1, 3, device=device), target)
+
+    step = mezzo.capture(loss_of)
+    for _ in range(good_calls):
+        step(mezzo.tensor([1], device=device))
+    line = loss_of.__code__.co_firstlineno + 1
+    with pytest.raises(IndexError, match=f"answers.py:{line}: cross_entropy: index 3"):
+        step(mezzo.tensor([3], device=device))
+        wait_for(device)
+
+
 def test_a_bad_index_on_the_cpu_leaves_the_weights_alone():
     table = nn.Embedding(4, 2)
     optimizer, before = mezzo.optim.Adam(table.parameters()), table.weight.detach().clone()
