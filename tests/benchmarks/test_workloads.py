@@ -138,5 +138,5 @@ def test_a_steady_fp16_step_never_waits_and_launches_little_more(name, device):
     print(f"{name}: {fp16} launches in fp16, {fp32} in fp32")
     # Scaling the loss, its gradient, unscaling, and two launches to adjust the scale; the loss
     # itself may need casts.
-    # A float16 softmax returns float32, which each of the five steps of decoding casts for its GEMM.
+    # A float16 softmax returns float32, which each of the five decoding steps casts for its GEMM.
     assert fp16 - fp32 <= 8 + 5 * (name == "seq2seq")
