@@ -61,6 +61,41 @@ def pool(draw: Draw) -> Case:
     return _layer(draw, name, x, *draw.choice(sizes))
 
 
+def grid_sample(draw: Draw) -> Case:
+    # A 16-bit coordinate may round into the next pixel, so such results cannot be compared.
+    draw.dtype, draw.elements = "float32", draw.elements // 4
+    batch, channels, *sides = _batch_of_images(draw, draw.between(3, 8 if draw.small else 64), 2)
+    mode = draw.choice(["zeros", "border"])
+    return draw.case(
+        f"grid_sample {mode}",
+        [draw.images(batch, channels, *sides), draw.plain(batch, *sides, 2)],
+        lambda t, x, grid: t.nn.functional.grid_sample(x, grid / 2, "bilinear", mode, False),
+    )
+
+
+def embedding_bag(draw: Draw) -> Case:
+    width, length = draw.between(8, 16 if draw.small else 256), draw.between(2, 32)
+    rows, mode = draw.rest(width), draw.choice(["sum", "mean"])
+    return draw.case(
+        f"embedding_bag {mode}",
+        [draw.plain(rows, width), draw.indices(rows, draw.rest(length, width), length)],
+        lambda t, table, bags: t.nn.functional.embedding_bag(bags, table, mode=mode),
+    )
+
+
+def ctc_loss(draw: Draw) -> Case:
+    draw.dtype = "float32"  # PyTorch has no other on a GPU.
+    steps, classes = draw.between(16, 16 if draw.small else 400), draw.between(8, 128)
+    batch, length = draw.rest(steps, classes, most=128), steps // 4
+
+    def run(t: Any, logits: Any, targets: Any) -> Any:
+        lengths = [steps] * batch, [length] * batch
+        return t.nn.functional.ctc_loss(logits.log_softmax(2), targets + 1, *lengths)
+
+    inputs = [draw.plain(steps, batch, classes), draw.indices(classes - 1, batch, length)]
+    return draw.case("ctc_loss", inputs, run)
+
+
 def attention(draw: Draw) -> Case:
     width, heads = draw.choice([32, 64, 64, 128]), draw.randint(1, 2 if draw.small else 12)
     length, causal = draw.between(8, min(draw.elements / width / heads, 1024)), draw.random() < 0.5
@@ -166,6 +201,6 @@ def cpp_calls(draw: Draw) -> Case:
 
 
 FAMILIES = (
-    linear, convolution, norm, pool, attention, recurrent, loss, optimizer, data_loader, files,
-    cpp_calls,
+    linear, convolution, norm, pool, grid_sample, embedding_bag, attention, recurrent, loss,
+    ctc_loss, optimizer, data_loader, files, cpp_calls,
 )  # fmt: skip
