@@ -23,7 +23,8 @@ class Size(tuple[int, ...]):
         return Size(entry) if isinstance(key, slice) else entry
 
     def __add__(self, other: tuple[Any, ...]) -> "Size":
-        return Size((*self, *other))
+        # An array adds itself to the sizes instead.
+        return Size((*self, *other)) if isinstance(other, tuple | list) else NotImplemented
 
     def __repr__(self) -> str:
         return f"mezzo.Size({list(self)})"

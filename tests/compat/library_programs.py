@@ -225,6 +225,18 @@ def torchvision_v2_with_boxes(path):
 
 
 @case
+def torchvision_detection_ops(path):
+    from torchvision import ops
+
+    starts, x = noise(30, 2).abs() * 3, noise(1, 2, 9, 9).requires_grad_()
+    boxes = torch.cat([starts, starts + 1 + noise(30, 2, seed=1).abs()], 1)
+    kept = ops.nms(boxes, noise(30), 0.3)
+    pooled = ops.roi_align(x, [boxes[kept[:3]]], 2, sampling_ratio=2)
+    pooled.square().sum().backward()
+    return kept, pooled.detach(), x.grad
+
+
+@case
 def monai_transforms(path):
     from monai import data, inferers, metrics, transforms
 
@@ -237,6 +249,18 @@ def monai_transforms(path):
     slid = inferers.sliding_window_inference(x, (4, 4, 4), 2, torch.tanh, mode="gaussian")
     dice = metrics.DiceMetric()(slid > 0.3, x > 0)
     return [y.as_subclass(torch.Tensor) for y in (x, x[1].affine, slid, dice)]
+
+
+@case
+def monai_random_transforms(path):
+    from monai import transforms as t
+
+    steps = [t.RandCropByPosNegLabeld(keys := ["x", "y"], "y", (6, 6, 6), num_samples=2)]
+    steps += [t.RandRotate90d(keys, 1), t.RandAffined(keys, prob=1, rotate_range=0.3)]
+    steps += [t.RandZoomd("x", 1), t.RandGaussianSmoothd("x", prob=1), t.Resized(keys, (4, 4, 4))]
+    x = noise(1, 9, 9, 9)
+    crops = t.Compose(steps).set_random_state(1)({"x": x, "y": (x > 0).float()})
+    return [crop[key].as_tensor() for crop in crops for key in keys]
 
 
 @case

@@ -128,6 +128,17 @@ def other_objects_are_saved_for_pytorch(folder):
 
 
 @check
+def state_dicts_keep_their_versions(folder):
+    model = Net()
+    model.body[1].tied = model.head.weight
+    torch.save({"model": model.state_dict(), "size": torch.Size([2])}, path := folder / "state.pt")
+    state = torch.load(path)["model"]
+    assert state._metadata["body.1"] == {"version": 2}
+    torch.testing.assert_close(state, model.state_dict(), rtol=0, atol=0)
+    assert torch.load(folder / "legacy_state.pt")._metadata["1"] == {"version": 2}
+
+
+@check
 def hub_checks_and_keeps_a_download(folder):
     torch.hub.set_dir(folder / "hub")
     torch.save({"w": torch.ones(2)}, source := folder / "net-0000.pth")
@@ -208,6 +219,12 @@ def small_functions(folder):
     assert torch.tensor([[2, 1, 2, 1, 3], [5, 4, 5, 0, 0]]).mode().values.tolist() == [1, 0]
     torch._foreach_addcmul_([x], [x], [x], value=2)
     assert x.tolist() == [21, 6] and x.resize_(3)[:2].tolist() == [21, 6]
+    assert torch.tensor([1.0, -2]).copysign(torch.tensor([-0.0, 3])).tolist() == [-1, 2]
+    assert torch.empty(8, dtype=torch.int64).random_().max() > 2**32
+    assert nn.functional.gumbel_softmax(torch.tensor([0.0, 99]), hard=True).tolist() == [0, 1]
+    torch.cuda.nvtx.range_push("part")
+    torch.cuda.nvtx.range_pop()
+    assert (x.shape + np.array(1)).tolist() == [4]
     assert _pytree.tree_map(abs, {"a": (-1, [-2])}) == {"a": (1, [2])}
     assert torch.jit.script(Net) is Net and torch.compiler.disable(recursive=False)(abs) is abs
 

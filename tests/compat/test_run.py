@@ -30,6 +30,7 @@ def folder(tmp_path_factory):
     whole = model, (x := torch.randn(2, 2, 3, 3)), model(x).detach()
     torch.save(whole, folder / "zip.pt")
     torch.save(whole, folder / "legacy.pt", _use_new_zipfile_serialization=False)
+    torch.save(model.state_dict(), folder / "legacy_state.pt", _use_new_zipfile_serialization=False)
     done = mezzo_command("run", surface_checks.__file__, folder)
     assert done.returncode == 0, done.stderr
     return folder
@@ -39,6 +40,13 @@ def folder(tmp_path_factory):
 def test_the_surface(folder, name):
     fault = json.loads((folder / "faults.json").read_text())[name]
     assert fault is None, fault
+
+
+def test_pytorch_reads_saved_weights_safely(folder):
+    state = torch.load(folder / "state.pt", weights_only=True, mmap=True)["model"]
+    assert state["body.0.weight"].is_contiguous() and state._metadata["body.1"] == {"version": 2}
+    assert all(x.data_ptr() % 64 == 0 for x in state.values())
+    assert state["body.1.tied"].data_ptr() == state["head.weight"].data_ptr()
 
 
 def test_pytorch_reads_saved_objects(folder):

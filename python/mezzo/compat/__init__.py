@@ -13,9 +13,9 @@ __all__ = ["stand_in"]
 
 # Importing one of these adds its names to the surface, and its methods to Mezzo's classes.
 _PARTS = (
-    "apex", "checks", "defaults", "devices", "hints", "hub", "images", "lacking", "library",
+    "apex", "checks", "defaults", "devices", "hints", "hub", "lacking", "library",
     "processes", "pytree", "serialization", "solvers", "storage", "subclasses", "tensorboard",
-    "tensors", "training",
+    "tensors", "training", "vision_ops",
 )  # fmt: skip
 
 

@@ -107,6 +107,13 @@ def set_default_dtype(d: _C.dtype) -> None:
     _dtype = d
 
 
+@member_of("torch")
+def set_default_tensor_type(t: Any) -> None:
+    *modules, name = (t if isinstance(t, str) else t.__name__).split(".")
+    set_default_dtype(getattr(mezzo, name).dtype)
+    set_default_device("cuda" if "cuda" in modules else None)
+
+
 def _is_meta(place: Any) -> bool:
     return place is META or (isinstance(place, str) and place == "meta")
 

@@ -107,6 +107,12 @@ def device(device: Any) -> Iterator[None]:
         cuda.set_device(outer)
 
 
+@member_of("torch.cuda")
+def set_rng_state_all(new_states: list[Tensor]) -> None:
+    for index, state in enumerate(new_states):
+        cuda.set_rng_state(state, index)
+
+
 def _if_gpu(function: Callable[..., Any], otherwise: Any = None) -> Callable[..., Any]:
     """Scripts call these on any machine."""
 
@@ -135,16 +141,19 @@ for _name in ("memory_allocated", "max_memory_allocated", "memory_reserved"):
 provide(
     "torch.cuda",
     get_rng_state_all=lambda: [cuda.get_rng_state(i) for i in range(cuda.device_count())],
-    set_rng_state_all=lambda states: [cuda.set_rng_state(x, i) for i, x in enumerate(states)],
     is_bf16_supported=lambda including_emulation=True: cuda.is_bf16_supported(),
     # Under Mezzo's capture, code may still read a tensor's values.
     is_current_stream_capturing=_no,
     is_initialized=cuda.is_available,
     init=answer(None),
+    initial_seed=lambda: _C.default_generator("cuda").initial_seed(),
+    ipc_collect=answer(None),
     StreamContext=cuda.stream,
     manual_seed=_if_gpu(cuda.manual_seed),
     reset_max_memory_allocated=cuda.reset_peak_memory_stats,
 )
+provide_from("torch.cuda.amp.autocast_mode", cuda.amp, "autocast custom_bwd custom_fwd")
+provide_from("torch.cuda.amp.grad_scaler", cuda.amp, "GradScaler")
 provide("torch.cpu", is_available=answer(True), synchronize=answer(None), device_count=answer(1))
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,8 +21,9 @@ def _first(value: Any, *args: Any, **options: Any) -> Any:
     return value
 
 
-def _any_region(*args: Any, **options: Any) -> Any:
-    return contextlib.contextmanager(lambda: (yield))()
+@contextlib.contextmanager
+def _any_region(*args: Any, **options: Any) -> Iterator[None]:
+    yield
 
 
 def _each(value: Callable[..., Any], names: str) -> dict[str, Any]:

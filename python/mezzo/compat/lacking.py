@@ -70,6 +70,7 @@ provide("torch.fx.graph_module", _USER_PRESERVED_ATTRIBUTES_KEY="_user_preserved
 refuse("torch", "function transforms", "vmap")
 refuse("torch.func", "function transforms", "grad jacfwd jacrev vmap")
 refuse("torch._dynamo._trace_wrapped_higher_order_op", "vmap", "TransformGetItemToIndex")
+refuse("torch._higher_order_ops.associative_scan", "compiled scans", "associative_scan")
 refuse("torch.autograd.graph", "hooks on saved tensors", "save_on_cpu saved_tensors_hooks")
 refuse(
     "torch.nn.attention.flex_attention",

@@ -10,6 +10,7 @@ from typing import Any
 from mezzo import autograd
 from mezzo.compat.surface import member_of, provide, refuse
 
+_DISPATCHER = "PyTorch's dispatcher; use custom_op"
 _ops: dict[str, "CustomOp"] = {}
 
 
@@ -67,10 +68,22 @@ def register_autograd(op: Any, backward: Any, /, *, setup_context: Any = None) -
 
 @member_of("torch.ops")
 def load_library(path: str) -> None:
-    """Loads nothing. The ops of torchvision's library of codecs exist already, in `images`."""
-    if Path(path).with_suffix("").parts[-2:] != ("torchvision", "image"):
+    """Loads nothing. The ops of torchvision's two libraries are in `vision_ops`."""
+    if Path(path).parts[-2:] not in (("torchvision", "_C.so"), ("torchvision", "image.so")):
         raise OSError(f"{path} is compiled against PyTorch, and Mezzo cannot load it")
 
 
-refuse("torch.library", "PyTorch's dispatcher; use custom_op", "Library define impl")
+@member_of("torch.library")
+class Library:
+    """Takes only kernels for the meta device, which nothing but PyTorch's compiler would call."""
+
+    def __init__(self, ns: str, kind: str, dispatch_key: str = "") -> None:
+        if (kind, dispatch_key) != ("IMPL", "Meta"):
+            raise NotImplementedError(f"Library: Mezzo does not support {_DISPATCHER}")
+
+    def impl(self, op_name: Any, fn: Any) -> None:
+        pass
+
+
+refuse("torch.library", _DISPATCHER, "define impl")
 provide("torch._custom_ops")

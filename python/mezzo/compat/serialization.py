@@ -1,7 +1,7 @@
 """`torch.save` and `torch.load`, which unlike Mezzo's own can take any object.
 
-Tensors and plain values go through Mezzo's writer and reader. Python's unpickler sees a file only
-if the program passes `weights_only=False`, or has allowed the classes in it.
+Mezzo's reader loads tensors and plain values. Nothing else is imported or called for a file, unless
+the program passes `weights_only=False` or has allowed the classes in it.
 """
 
 import collections
@@ -9,11 +9,12 @@ import contextlib
 import io
 import os
 import pickle
+import struct
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 import numpy as np
 
@@ -22,7 +23,9 @@ from mezzo import _C, Tensor, _serialization, nn
 from mezzo.compat import storage
 from mezzo.compat.surface import NAMES, member_of, provide
 
-_PROTOCOL = 2
+_PROTOCOL, _ALIGNMENT = 2, 64
+# Of a zip entry: the fixed part, the sizes of zip64, and the start of the padding.
+_HEADER_BYTES = 30 + 20 + 4
 # How the reader words its refusal of a class or a function.
 _REFUSED = "would call or import"
 _HOW_TO_TRUST = (
@@ -97,7 +100,7 @@ class _Pickler(pickle._Pickler):
 
     def save_global(self, obj: Any, name: str | None = None) -> None:
         if obj is Tensor or obj is mezzo.Size or obj is _C.device or isinstance(obj, _C.dtype):
-            self.write(pickle.GLOBAL + f"torch\n{name or obj.__name__}\n".encode())
+            self.write(pickle.GLOBAL + f"torch\n{name}\n".encode())
         else:
             super().save_global(obj, name)  # type: ignore[misc]
 
@@ -117,7 +120,7 @@ class _Pickler(pickle._Pickler):
             if vars(x):
                 return _rebuild_parameter_with_state, (x.detach(), x.requires_grad, hooks, vars(x))
             return _rebuild_parameter, (x.detach(), x.requires_grad, hooks)
-        plain: Any = x.as_subclass(Tensor).detach()
+        plain = Tensor.detach(x)
         # Asking for its address would undo a weight's channels-last layout.
         if _C.stored_strides(plain) != plain.stride():
             plain = plain.clone()
@@ -131,18 +134,6 @@ class _Pickler(pickle._Pickler):
         return _rebuild_from_type_v2, (_rebuild_tensor_v2, type(x), fields, vars(x))
 
 
-def _is_plain(value: Any, depth: int = 0) -> bool:
-    """Whether Mezzo's writer keeps all that there is to it."""
-    kind = type(value)
-    if depth > 32:
-        return False
-    if kind in (dict, collections.OrderedDict):
-        return all(type(k) in (str, int) and _is_plain(x, depth + 1) for k, x in value.items())
-    if kind in (list, tuple):
-        return all(_is_plain(item, depth + 1) for item in value)
-    return value is None or kind in (Tensor, nn.Parameter, bool, int, float, str)
-
-
 def _write_archive(obj: object, file: IO[bytes]) -> None:
     pickler = _Pickler(text := io.BytesIO())
     pickler.dump(obj)
@@ -151,7 +142,13 @@ def _write_archive(obj: object, file: IO[bytes]) -> None:
         archive.writestr("archive/byteorder", "little")
         for key, elements in pickler.storages.values():
             data = storage.reinterpret(elements.to("cpu", copy=True), _C.uint8).numpy()
-            archive.writestr(f"archive/data/{key}", data.data)
+            entry = zipfile.ZipInfo(f"archive/data/{key}")
+            # PyTorch maps the file with `mmap=True`, and then needs its data to be aligned.
+            header = archive.start_dir + _HEADER_BYTES + len(entry.filename)
+            padding = -header % _ALIGNMENT
+            entry.extra = struct.pack("<2sH", b"FB", padding) + bytes(padding)
+            with archive.open(entry, "w", force_zip64=True) as target:
+                target.write(data.data)
         archive.writestr("archive/version", "3\n")
 
 
@@ -164,8 +161,6 @@ def save(
     _use_new_zipfile_serialization: bool = True,
 ) -> None:
     """Writes PyTorch's zip format. After any failure, the file that was at the path is whole."""
-    if _is_plain(obj):
-        return mezzo.save(obj, f, format="torch")
     if (path := _serialization._path_of(f, "write")) is None:
         return _write_archive(obj, f)
     target = Path(os.fsdecode(path)).resolve()
@@ -228,7 +223,8 @@ class _Unpickler(pickle._Unpickler):
     stack: list[Any]
 
     def __init__(self, file: IO[bytes], fetch: Any, allowed: Any, **options: Any) -> None:
-        super().__init__(file, **{"encoding": "utf-8"} | options)
+        options.setdefault("encoding", "utf-8")
+        super().__init__(file, **options)
         self._fetch, self._allowed = fetch, allowed
 
     def persistent_load(self, pid: Any) -> Any:
@@ -247,7 +243,7 @@ class _Unpickler(pickle._Unpickler):
             raise pickle.UnpicklingError("the file tries to change a class or a function")
         super().load_build()  # type: ignore[misc]
 
-    dispatch = pickle._Unpickler.dispatch | {pickle.BUILD[0]: _build}
+    dispatch: ClassVar[Any] = pickle._Unpickler.dispatch | {pickle.BUILD[0]: _build}
 
 
 def _unpickle(file: IO[bytes], map_location: Any, allowed: Any, options: dict[str, Any]) -> Any:
@@ -290,6 +286,43 @@ def _unpickle(file: IO[bytes], map_location: Any, allowed: Any, options: dict[st
         return next_value(io.BytesIO(archive.read(f"{folder}/data.pkl")))
 
 
+class _Blank:
+    def __init__(self, *args: Any) -> None:
+        pass
+
+    __setstate__ = __setitem__ = __init__
+
+
+class _Outliner(pickle.Unpickler):
+    """Rebuilds only the containers of a file that Mezzo's reader has accepted."""
+
+    def persistent_load(self, pid: Any) -> None:
+        return None
+
+    def find_class(self, module: str, name: str) -> Any:
+        return collections.OrderedDict if name == "OrderedDict" else _Blank
+
+
+def _outline(file: IO[bytes]) -> Any:
+    if _starts_with(file, _LEGACY_START):
+        return [_Outliner(file, encoding="latin1").load() for _ in range(4)][-1]
+    with zipfile.ZipFile(file) as archive:
+        folder, _, _ = archive.namelist()[0].partition("/")
+        return _Outliner(io.BytesIO(archive.read(f"{folder}/data.pkl")), encoding="latin1").load()
+
+
+def _with_versions(value: Any, outline: Any) -> Any:
+    """Mezzo's reader drops a state dict's `_metadata`, without which some models refuse it."""
+    if type(value) in (list, tuple) and type(outline) is type(value):
+        return type(value)(map(_with_versions, value, outline))
+    if type(value) is not dict or not isinstance(outline, dict):
+        return value
+    entries: Any = type(outline)((k, _with_versions(x, outline.get(k))) for k, x in value.items())
+    if isinstance(metadata := getattr(outline, "_metadata", None), dict):
+        entries._metadata = metadata
+    return entries
+
+
 def _starts_with(file: IO[bytes], *starts: bytes) -> bool:
     position, head = file.tell(), file.read(len(_LEGACY_START))
     file.seek(position)
@@ -316,11 +349,15 @@ def load(
         if is_pickle and weights_only is False:
             return _unpickle(file, map_location, None, pickle_load_args)
         try:
-            return mezzo.load(f, map_location)
+            value = mezzo.load(f, map_location)
         except (RuntimeError, ValueError) as error:
             if not is_pickle or _REFUSED not in str(error):
                 raise
             if not _allowed:
                 raise pickle.UnpicklingError(f"{error}. {_HOW_TO_TRUST}") from None
+            file.seek(start)
+            return _unpickle(file, map_location, _allowed_by_name(), pickle_load_args)
+        if not is_pickle:
+            return value
         file.seek(start)
-        return _unpickle(file, map_location, _allowed_by_name(), pickle_load_args)
+        return _with_versions(value, _outline(file))

@@ -30,6 +30,44 @@ _dtype.is_signed = property(lambda self: self not in (_C.uint8, _C.bool))
 _dtype.__str__ = lambda self: repr(self).replace("mezzo.", "torch.")
 
 _numpy, _type = Tensor.numpy, Tensor.type
+_random: Any = Tensor.random_
+
+
+@method_of(Tensor)
+def random_(self: Tensor, *bounds: Any, generator: Any = None, **named_bounds: Any) -> Tensor:
+    """Without bounds, it draws from all the natural numbers that the dtype holds exactly."""
+    if not bounds and not named_bounds:
+        if self.is_floating_point():
+            bounds = (int(2 / mezzo.finfo(self.dtype).eps) + 1,)
+        else:
+            bounds = (2 if self.dtype is _C.bool else min(mezzo.iinfo(self.dtype).max + 1, 2**62),)
+    filled: Tensor = _random(self, *bounds, generator=generator, **named_bounds)
+    return filled
+
+
+@member_of("torch")
+@method_of(Tensor)
+def signbit(input: Tensor) -> Tensor:
+    return (input < 0) | ((input == 0) & (1 / input.detach() < 0))
+
+
+@member_of("torch")
+@method_of(Tensor)
+def copysign(input: Tensor, other: Tensor | float) -> Tensor:
+    is_negative = signbit(mezzo.as_tensor(other, device=input.device))
+    return input.abs() * (1.0 - 2 * is_negative).to(mezzo.result_type(input, 1.0))
+
+
+@member_of("torch.nn.functional")
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 0, dim: int = -1
+) -> Tensor:
+    noise = mezzo.empty_like(logits, dtype=_C.float32).exponential_().clamp(min=1e-30).log()
+    soft = ((logits - noise.to(logits.dtype)) / tau).softmax(dim)
+    if not hard:
+        return soft
+    chosen = mezzo.zeros_like(soft).scatter_(dim, soft.argmax(dim, keepdim=True), 1.0)
+    return chosen + (soft - soft.detach())
 
 
 @method_of(Tensor)
@@ -117,7 +155,8 @@ for _name in _WITH_IN_PLACE_FORM.split():
 provide("torch", **{f"_foreach_{x}": _for_each(x) for x in ("copy_", "norm", "zero_")})
 
 # PyTorch has these methods and layers' functions at its top level too.
-provide_from("torch", Tensor, "abs_ clamp_ clip_ exp_ fill_ is_complex relu_ sigmoid_ tanh_ zero_")
+provide_from("torch", Tensor, "abs_ clamp_ clip_ exp_ fill_ log_ relu_ sigmoid_ sqrt_ tanh_ zero_")
+provide_from("torch", Tensor, "get_device is_complex")
 provide_from(
     "torch",
     F,
@@ -127,6 +166,7 @@ provide_from(
 )
 provide(
     "torch",
+    ger=mezzo.outer,
     dropout=lambda input, p, train: F.dropout(input, p, train),
     expand_copy=lambda input, size: input.expand(size).clone(),
     _shape_as_tensor=lambda input: mezzo.tensor(input.shape),

@@ -9,6 +9,7 @@ from typing import Any
 
 import mezzo
 from mezzo import _C, Tensor, amp, cuda, distributions, nn, optim, profiler
+from mezzo._support import warn
 from mezzo.compat.surface import answer, member_of, provide, provide_from
 from mezzo.utils.data import collate, workers
 
@@ -35,6 +36,45 @@ for _name in ("Bernoulli", "Beta", "Categorical", "Dirichlet", "Independent", "N
     provide_from(f"torch.distributions.{_name.lower()}", distributions, _name)
 for _name in ("Adadelta", "Adagrad", "Adam", "Adamax", "AdamW", "NAdam", "RAdam", "RMSprop", "SGD"):
     provide_from(f"torch.optim.{_name.lower()}", optim, _name)
+
+
+provide(
+    "torch.nn.modules.utils",
+    _reverse_repeat_tuple=lambda t, n: sum(((x,) * n for x in t[::-1]), ()),
+)
+provide(
+    "torch.nn.init", _no_grad_normal_=nn.init.normal_, _no_grad_trunc_normal_=nn.init.trunc_normal_
+)
+for _name in ("any", "1", "2", "3", "4", "6", "any_opt", "2_opt", "3_opt"):
+    provide("torch.nn.common_types", **{f"_size_{_name}_t": int | tuple[int, ...]})
+
+
+@member_of("torch.distributed")
+class Backend(str):
+    GLOO, NCCL = "gloo", "nccl"
+
+
+provide("torch.distributed", reduce_op=_C.ReduceOp)
+
+
+@member_of("torch.autograd")
+def set_detect_anomaly(mode: bool = True, check_nan: bool = True) -> Any:
+    if mode:
+        warn("Mezzo does not detect anomalies; mezzo.amp.find_overflow names the first bad op")
+    return contextlib.nullcontext()
+
+
+provide("torch.autograd", detect_anomaly=lambda check_nan=True: set_detect_anomaly())
+
+
+@member_of("torch.cuda.nvtx")
+def range_push(msg: str) -> None:
+    _ranges.append(contextlib.ExitStack())
+    _ranges[-1].enter_context(profiler.record_function(msg))
+
+
+_ranges: list[contextlib.ExitStack] = []
+provide("torch.cuda.nvtx", range=profiler.record_function, range_pop=lambda: _ranges.pop().close())
 
 
 @member_of("torch.random")

@@ -1,16 +1,17 @@
-"""The ops behind `torchvision.io`, on Pillow. torchvision's own are compiled against PyTorch."""
+"""torchvision's codecs and detection ops. Its own are compiled against PyTorch."""
 
 import io
+import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mezzo import Tensor, tensor
+from mezzo import Tensor, int64, tensor
 from mezzo._optional import require
-from mezzo.compat.surface import member_of, provide, refuse
+from mezzo.compat.surface import NAMES, answer, member_of, provide, refuse
 
-_OPS = "torch.ops.image"
+_OPS, _DETECTION = "torch.ops.image", "torch.ops.torchvision"
 # By the value of an ImageReadMode. The first is the file's own.
 _MODES = (None, "L", "LA", "RGB", "RGBA")
 
@@ -55,3 +56,32 @@ provide(
     encode_png=lambda pixels, level: _encode(pixels, "PNG", compress_level=level),
 )
 refuse(_OPS, "this codec", "decode_gif decode_jpegs_cuda encode_jpegs_cuda")
+
+
+@member_of(_DETECTION)
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """On the host, since the result's length depends on values anyway."""
+    corners = boxes.detach().cpu().float().numpy()
+    areas = (corners[:, 2:] - corners[:, :2]).prod(1)
+    waiting, kept = scores.argsort(descending=True).cpu().numpy(), []
+    while len(waiting):
+        best, waiting = waiting[0], waiting[1:]
+        kept.append(int(best))
+        starts = np.maximum(corners[best, :2], corners[waiting, :2])
+        shared = (np.minimum(corners[best, 2:], corners[waiting, 2:]) - starts).clip(0).prod(1)
+        with np.errstate(invalid="ignore"):  # Two empty boxes do not overlap.
+            waiting = waiting[~(shared / (areas[best] + areas[waiting] - shared) > iou_threshold)]
+    return tensor(kept, dtype=int64, device=boxes.device)
+
+
+@member_of(_DETECTION)
+def roi_align(*args: Any) -> Any:
+    """torchvision has this one in Python too."""
+    return sys.modules["torchvision.ops.roi_align"]._roi_align.__wrapped__(*args)
+
+
+for _name in ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool", "deform_conv2d"):
+    refuse(_DETECTION, "this op", f"_{_name}_backward" + f" {_name}" * (_name != "roi_align"))
+for _op in NAMES[_DETECTION].values():
+    _op.default = _op
+provide(_DETECTION, _cuda_version=answer(-1))
