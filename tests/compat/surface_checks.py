@@ -209,6 +209,22 @@ def loaders_workers_are_mezzo(folder):
 
 
 @check
+def a_loader_can_be_built_from_anothers_attributes(folder):
+    loader = torch.utils.data.DataLoader(range(4), 2)
+    names = ("batch_sampler", "num_workers", "prefetch_factor", "pin_memory_device", "in_order")
+    twin = torch.utils.data.DataLoader(range(4), **{name: getattr(loader, name) for name in names})
+    assert [batch.tolist() for batch in twin] == [[0, 1], [2, 3]]
+
+
+@check
+def gradients_are_clipped_in_two_calls(folder):
+    x = nn.Parameter(torch.ones(2))
+    x.grad = torch.tensor([3.0, 4])
+    nn.utils.clip_grads_with_norm_([x], 1, nn.utils.get_total_norm([x.grad]))
+    torch.testing.assert_close(x.grad, torch.tensor([0.6, 0.8]))
+
+
+@check
 def small_functions(folder):
     from torch.utils import _pytree
 
@@ -227,6 +243,18 @@ def small_functions(folder):
     assert (x.shape + np.array(1)).tolist() == [4]
     assert _pytree.tree_map(abs, {"a": (-1, [-2])}) == {"a": (1, [2])}
     assert torch.jit.script(Net) is Net and torch.compiler.disable(recursive=False)(abs) is abs
+
+
+@check
+def multivariate_samples_have_their_covariance(folder):
+    wanted, is_valid = (
+        torch.tensor([[2.0, 1], [1, 1]]),
+        torch.distributions.constraints.positive_definite.check,
+    )
+    assert is_valid(torch.stack([wanted, -wanted])).tolist() == [True, False]
+    torch.manual_seed(0)
+    drawn = torch.distributions.MultivariateNormal(torch.ones(2), wanted).sample((20_000,))
+    torch.testing.assert_close(drawn.T.cov(), wanted, rtol=0, atol=0.1)
 
 
 @check

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from mezzo import compile
+from mezzo._capture.compiled import OptimizedModule
 from mezzo.compat.surface import answer, member_of, provide, provide_from
 
 _no, _ignored = answer(False), answer(None)
@@ -83,6 +84,8 @@ provide(
     **_each(_ignored, "graph_break mark_dynamic mark_static mark_static_address"),
     maybe_mark_dynamic=_ignored,
 )
+for _module in ("torch._dynamo", "torch._dynamo.eval_frame"):
+    provide(_module, OptimizedModule=OptimizedModule)
 provide("torch._dynamo.config", cache_size_limit=8, recompile_limit=8, suppress_errors=False)
 provide("torch._dynamo.utils", is_compile_supported=_no)
 provide("torch._inductor.config", triton=SimpleNamespace(), coordinate_descent_tuning=False)

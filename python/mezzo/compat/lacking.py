@@ -57,6 +57,8 @@ def iinfo(type: Any) -> Any:
 
 refuse("torch.jit", "TorchScript", "RecursiveScriptModule ScriptFunction ScriptModule")
 refuse("torch.jit", "TorchScript", "freeze load save trace trace_module")
+refuse("torch", "TorchScript", "PyTorchFileReader ScriptModule")
+refuse("torch.utils.data.datapipes.iter.combinatorics", "data pipes", "ShufflerIterDataPipe")
 refuse("torch.onnx", "export to ONNX", "export")
 refuse("torch.export", "torch.export", "Dim ExportedProgram export load save")
 
@@ -90,7 +92,20 @@ refuse(
     "this distribution",
     "AffineTransform LogisticNormal NegativeBinomial StudentT TransformedDistribution",
 )
-provide("torch.distributions.constraints")
+refuse("torch.overrides", "modes that see every op", "TorchFunctionMode")
+refuse("torch.utils.flop_counter", "modes that see every op; use its profiler", "FlopCounterMode")
+refuse("torch.autograd.profiler", "the older profiler; use torch.profiler", "EventList profile")
+refuse("torch.nn.utils.prune", "pruning", "BasePruningMethod global_unstructured remove")
+refuse(
+    "torch.nn.utils.prune",
+    "pruning",
+    "l1_unstructured ln_structured random_structured random_unstructured",
+)
+refuse(
+    "torch.nn.utils.prune",
+    "pruning",
+    "L1Unstructured LnStructured RandomStructured RandomUnstructured",
+)
 refuse("torch.utils.cpp_extension", "PyTorch's C++ extensions", "load load_inline")
 refuse("torch.cuda", "graphs made by hand; it makes its own", "CUDAGraph graph")
 
@@ -124,6 +139,7 @@ refuse("torch.distributed.tensor._utils", _SHARDS, "compute_local_shape_and_glob
 refuse(
     "torch.distributed._functional_collectives", _SHARDS, "all_to_all_single_autograd wait_tensor"
 )
+refuse("torch.distributed.fsdp.fully_sharded_data_parallel", "FSDP", "FullyShardedDataParallel")
 refuse("torch.distributed._composable.fsdp", "FSDP", "fully_shard")
 refuse(
     "torch.distributed.fsdp",

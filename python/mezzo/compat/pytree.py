@@ -3,20 +3,28 @@
 import collections
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from mezzo.compat.surface import member_of, provide, refuse
 
 _MODULE = "torch.utils._pytree"
 _exported = member_of(_MODULE)
 IsLeaf = Callable[[Any], bool] | None
-# For each class: from a node to its children and a context, and back.
-_nodes: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {}
+
+
+class _Node(NamedTuple):
+    """From a container to its children and a context, and back."""
+
+    flatten_fn: Callable[..., Any]
+    unflatten_fn: Callable[..., Any]
+
+
+_nodes: dict[Any, _Node] = {}
 
 
 @_exported
 def register_pytree_node(cls: Any, flatten_fn: Any, unflatten_fn: Any, **for_export: Any) -> None:
-    _nodes[cls] = flatten_fn, unflatten_fn
+    _nodes[cls] = _Node(flatten_fn, unflatten_fn)
 
 
 def _register_builtin(kind: Any) -> None:
@@ -57,7 +65,20 @@ class TreeSpec:
     def _filled(self, leaves: Iterator[Any]) -> Any:
         if self.type is None:
             return next(leaves)
-        return _nodes[self.type][1]([x._filled(leaves) for x in self.children_specs], self.context)
+        return _nodes[self.type].unflatten_fn(
+            [x._filled(leaves) for x in self.children_specs], self.context
+        )
+
+
+@_exported
+def LeafSpec() -> TreeSpec:
+    return TreeSpec(None, None, [])
+
+
+@_exported
+def _get_node_type(node: Any) -> Any:
+    is_named = isinstance(node, tuple) and hasattr(node, "_fields")
+    return collections.namedtuple if is_named else type(node)
 
 
 @_exported
@@ -65,12 +86,11 @@ def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec
     leaves = []
 
     def visit(node: Any) -> TreeSpec:
-        is_named = isinstance(node, tuple) and hasattr(node, "_fields")
-        kind = collections.namedtuple if is_named else type(node)
+        kind = _get_node_type(node)
         if kind not in _nodes or (is_leaf and is_leaf(node)):
             leaves.append(node)
-            return TreeSpec(None, None, [])
-        children, context = _nodes[kind][0](node)
+            return LeafSpec()
+        children, context = _nodes[kind].flatten_fn(node)
         return TreeSpec(kind, context, [visit(child) for child in children])
 
     return leaves, visit(tree)

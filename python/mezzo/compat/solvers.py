@@ -2,13 +2,14 @@
 
 from collections import namedtuple
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 import mezzo
 from mezzo import _C, Tensor
-from mezzo.compat.surface import provide
+from mezzo.compat.surface import member_of, provide
 
 _LeastSquares = namedtuple("_LeastSquares", "solution")
 
@@ -46,3 +47,41 @@ provide(
 for _name, _twin in {"det": "det", "inverse": "inv", "pinverse": "pinv"}.items():
     provide("torch", **{_name: _functions[_twin]})
     setattr(Tensor, _name, _functions[_twin])
+
+
+def _is_positive_definite(matrices: Tensor) -> Tensor:
+    least = _on_host("eigvalsh", np.linalg.eigvalsh)(matrices.detach())[..., 0]
+    return mezzo.isclose(matrices, matrices.mT, atol=1e-6).flatten(-2).all(-1) & (least > 0)
+
+
+provide(
+    "torch.distributions.constraints",
+    positive_definite=SimpleNamespace(check=_is_positive_definite),
+)
+
+
+@member_of("torch.distributions", "torch.distributions.multivariate_normal")
+class MultivariateNormal:
+    """It only draws samples, as transformers does for the embeddings of new tokens."""
+
+    def __init__(
+        self, loc: Tensor, covariance_matrix: Tensor | None = None, *, scale_tril: Any = None
+    ) -> None:
+        if (covariance_matrix is None) == (scale_tril is None):
+            raise ValueError("MultivariateNormal takes either covariance_matrix or scale_tril")
+        self.loc = self.mean = loc
+        self.scale_tril = (
+            _functions["cholesky"](covariance_matrix) if scale_tril is None else scale_tril
+        )
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        shape = mezzo.broadcast_shapes(self.loc.shape, self.scale_tril.shape[:-1])
+        noise = self.loc.new_empty((*sample_shape, *shape, 1)).normal_()
+        drawn: Tensor = self.loc + (self.scale_tril @ noise).squeeze(-1)
+        return drawn
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.rsample(sample_shape).detach()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        raise NotImplementedError("MultivariateNormal.log_prob: Mezzo can only draw samples")

@@ -196,7 +196,7 @@ _tensor: Any = Tensor
 _tensor.__init_subclass__ = classmethod(_adopt)
 _tensor.__torch_function__ = classmethod(_torch_function)
 _tensor._make_subclass = staticmethod(_make_subclass)
-provide("torch._C", DisableTorchFunction=DisableTorchFunctionSubclass)
+provide("torch._C", DisableTorchFunction=DisableTorchFunctionSubclass, _TensorMeta=type(Tensor))
 provide(
     "torch.overrides",
     has_torch_function_unary=lambda x: has_torch_function([x]),

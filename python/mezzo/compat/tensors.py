@@ -113,6 +113,23 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> _results.Values
     return _results.ValuesAndIndices(*(x if keepdim else x.squeeze(dim) for x in found))
 
 
+@member_of("torch._C._nn")
+def _parse_to(*args: Any, **options: Any) -> tuple[Any, ...]:
+    """The device, dtype, `non_blocking` and memory format among the arguments of `to`."""
+    for x in args:
+        if isinstance(x, Tensor):
+            options |= {"device": x.device, "dtype": x.dtype}
+        else:
+            options[{_C.dtype: "dtype", bool: "non_blocking"}.get(type(x), "device")] = x
+    place = None if options.get("device") is None else _C.device(options["device"])
+    return (
+        place,
+        options.get("dtype"),
+        bool(options.get("non_blocking")),
+        options.get("memory_format"),
+    )
+
+
 def _add_window(name: str, weights: tuple[float, ...]) -> None:
     def window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
         span = window_length if periodic else window_length - 1

@@ -2,16 +2,18 @@
 
 import contextlib
 import copy
+import datetime
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import mezzo
-from mezzo import _C, Tensor, amp, cuda, distributions, nn, optim, profiler
+from mezzo import _C, Tensor, amp, cuda, distributions, linalg, nn, optim, profiler
 from mezzo._support import warn
 from mezzo.compat.surface import answer, member_of, provide, provide_from
-from mezzo.utils.data import collate, workers
+from mezzo.utils.data import collate, dataloader, workers
 
 provide(
     "torch",
@@ -28,6 +30,7 @@ for _module in ("torch.amp", "torch.amp.autocast_mode"):
     provide(_module, is_autocast_available=lambda device_type: device_type in ("cpu", "cuda"))
 provide_from("torch.autograd.profiler", profiler, "emit_nvtx record_function")
 provide_from("torch.autograd.grad_mode", mezzo, "enable_grad inference_mode no_grad")
+provide("torch.profiler", kineto_available=answer(True))
 provide("torch.autograd.variable", Variable=mezzo.autograd.Variable)
 provide("torch.random", default_generator=mezzo.default_generator)
 provide("torch.nn.modules.module", _EXTRA_STATE_KEY_SUFFIX="_extra_state")
@@ -55,6 +58,10 @@ class Backend(str):
 
 
 provide("torch.distributed", reduce_op=_C.ReduceOp)
+provide("torch.distributed.constants", default_pg_timeout=datetime.timedelta(minutes=30))
+provide("torch.distributed", is_torchelastic_launched=lambda: "TORCHELASTIC_RUN_ID" in os.environ)
+_reduce_op: Any = _C.ReduceOp
+_reduce_op.RedOpType = _C.ReduceOp
 
 
 @member_of("torch.autograd")
@@ -101,6 +108,29 @@ def _use_grad_for_differentiable(func: Callable[..., Any]) -> Callable[..., Any]
 provide("torch.optim.optimizer", _default_to_fused_or_foreach=answer((False, False)))
 
 
+@member_of("torch.nn.utils")
+def get_total_norm(
+    tensors: Any, norm_type: float = 2.0, error_if_nonfinite: bool = False, foreach: Any = None
+) -> Tensor:
+    listed = [tensors] if isinstance(tensors, Tensor) else tensors
+    norms = [linalg.vector_norm(x.detach(), float(norm_type)) for x in listed]
+    total = linalg.vector_norm(mezzo.stack(norms or [mezzo.zeros(())]), float(norm_type))
+    if error_if_nonfinite and not total.isfinite():
+        raise RuntimeError(f"get_total_norm: the norm is {total.item()}")
+    return total
+
+
+@member_of("torch.nn.utils")
+def clip_grads_with_norm_(
+    parameters: Any, max_norm: float, total_norm: Tensor, foreach: Any = None
+) -> None:
+    with mezzo.no_grad():
+        factor = (max_norm / (total_norm + 1e-6)).clamp(max=1.0)
+        for x in [parameters] if isinstance(parameters, Tensor) else parameters:
+            if x.grad is not None:
+                x.grad.mul_(factor)
+
+
 @member_of("torch.nn.utils", "torch.nn.utils.fusion")
 def fuse_conv_bn_eval(conv: Any, bn: Any) -> Any:
     if conv.training or bn.training:
@@ -128,4 +158,9 @@ provide_from(
 )
 provide("torch.utils.data._utils.collate", np_str_obj_array_pattern=re.compile("[SaUO]"))
 provide("torch.utils.data._utils.worker", get_worker_info=workers.get_worker_info)
-provide("torch.utils.data.dataloader", default_collate=collate.default_collate)
+provide(
+    "torch.utils.data.dataloader",
+    default_collate=collate.default_collate,
+    _BaseDataLoaderIter=dataloader._Batches,
+    _MultiProcessingDataLoaderIter=dataloader._Prefetched,
+)

@@ -46,6 +46,7 @@ class DataLoader(Generic[Sample]):
         *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        pin_memory_device: str = "",
         in_order: bool = True,
     ) -> None:
         streaming = isinstance(dataset, IterableDataset)
@@ -93,7 +94,10 @@ class DataLoader(Generic[Sample]):
             default_convert if batch_sampler is None else default_collate
         )
         self.num_workers, self.worker_init_fn, self.timeout = num_workers, worker_init_fn, timeout
-        self.prefetch_factor, self.persistent_workers = prefetch_factor or 2, persistent_workers
+        # Libraries build a loader again from these attributes.
+        self.prefetch_factor = prefetch_factor or (2 if num_workers else None)
+        self.persistent_workers = persistent_workers
+        self.pin_memory_device, self.in_order = pin_memory_device, in_order
         self.multiprocessing_context = multiprocessing_context
         self.pin_memory, self.generator = pin_memory, generator
         self._persistent: _Prefetched | None = None
@@ -169,7 +173,10 @@ class _Prefetched(_Batches):
         context = loader.multiprocessing_context
         if context is None or isinstance(context, str):
             context = multiprocessing.get_context(context)
-        self._count, self._depth = loader.num_workers, min(loader.prefetch_factor, _MOST_PREFETCH)
+        self._count, self._depth = (
+            loader.num_workers,
+            min((loader.prefetch_factor or 2), _MOST_PREFETCH),
+        )
         self._timeout, self._persistent = loader.timeout, loader.persistent_workers
         self._workers = Workers(context, self._count, fetcher, seed, loader.worker_init_fn)
         # The workers that owe an answer, in the order of the batches.
