@@ -94,20 +94,6 @@ def get_device_capability(device: Any = None) -> tuple[int, int]:
 
 
 @member_of("torch.cuda")
-@contextlib.contextmanager
-def device(device: Any) -> Iterator[None]:
-    if device is None or (isinstance(device, int) and device < 0):
-        yield
-        return
-    outer = cuda.current_device()
-    cuda.set_device(_index_of(device))
-    try:
-        yield
-    finally:
-        cuda.set_device(outer)
-
-
-@member_of("torch.cuda")
 def set_rng_state_all(new_states: list[Tensor]) -> None:
     for index, state in enumerate(new_states):
         cuda.set_rng_state(state, index)
@@ -172,7 +158,7 @@ provide(
     "torch.accelerator",
     current_device_idx=cuda.current_device,
     current_device_index=cuda.current_device,
-    device_index=device,
+    device_index=cuda.device,
     set_device_idx=cuda.set_device,
     set_device_index=cuda.set_device,
 )
