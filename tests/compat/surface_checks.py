@@ -201,7 +201,7 @@ class Flags(torch.utils.data.Dataset):
 
 @check
 def loaders_workers_are_mezzo(folder):
-    for method in ("fork", "forkserver"):
+    for method in ("fork", "forkserver", "spawn"):
         loader = torch.utils.data.DataLoader(
             Flags(), 2, num_workers=1, multiprocessing_context=method
         )

@@ -32,7 +32,7 @@ def folder(tmp_path_factory):
     torch.save(whole, folder / "legacy.pt", _use_new_zipfile_serialization=False)
     torch.save(model.state_dict(), folder / "legacy_state.pt", _use_new_zipfile_serialization=False)
     done = mezzo_command("run", surface_checks.__file__, folder)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
     return folder
 
 

@@ -69,7 +69,8 @@ def _prepare(info: WorkerInfo, init: Callable[[int], None] | None) -> _Failure |
     _info = info
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The main process decides what Ctrl-C ends.
     _C.functions.set_num_threads(1)
-    _C.stop_queueing()  # A worker that `mezzo run` has spawned starts with capture on.
+    if _C.is_queueing():  # It was spawned under `mezzo run`.
+        _C.auto_capture(False)
     _C.default_generator("cpu").manual_seed(info.seed)
     random.seed(info.seed)
     np.random.seed(divmod(info.seed, 2**32))
