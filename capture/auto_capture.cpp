@@ -1,5 +1,7 @@
 #include "mezzo/capture/auto_capture.h"
 
+#include <pthread.h>
+
 #include <iostream>
 
 #include "mezzo/capture/graph/step_graph.h"
@@ -116,6 +118,11 @@ struct ThreadsTracer {
 
 thread_local ThreadsTracer of_this_thread;
 
+/// A forked worker inherits this thread, but cannot use or even release its graphs.
+void abandon_in_child() {
+  if (of_this_thread.tracer.release() != nullptr) Recorder::set_current(nullptr);
+}
+
 }  // namespace
 
 void auto_capture(bool enabled) {
@@ -123,6 +130,7 @@ void auto_capture(bool enabled) {
   if (enabled == (tracer != nullptr)) return;
   MEZZO_CHECK(Recorder::current() == tracer.get(),
               "auto_capture: it cannot be turned on or off inside a captured step");
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, abandon_in_child);
   const std::unique_ptr<LoopTracer> ending =
       std::exchange(tracer, enabled ? std::make_unique<LoopTracer>() : nullptr);
   Recorder::set_current(tracer.get());

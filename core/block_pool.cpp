@@ -58,9 +58,10 @@ BlockPool::Blocks::iterator BlockPool::split(Blocks::iterator block, int64_t fir
 
 bool BlockPool::take_at(uintptr_t address, int64_t bytes) {
   auto block = blocks_.upper_bound(address);
-  if (block == blocks_.begin() || !(--block)->second.free) return false;
+  if (block == blocks_.begin()) return false;
+  --block;
   const auto before = static_cast<int64_t>(address - block->first);
-  if (before + bytes > block->second.bytes) return false;
+  if (!block->second.free || before + bytes > block->second.bytes) return false;
   if (before > 0) block = split(block, before);
   if (block->second.bytes > bytes) split(block, bytes);
   free_by_size_.erase({bytes, address});

@@ -94,7 +94,7 @@ std::shared_ptr<Replay> ReplayCache::run(const std::shared_ptr<Recording>& recor
   });
   if (entry != entries_.end()) {
     tally.repeated += size;
-    const std::shared_ptr<Replay> replay = entry->replay;
+    std::shared_ptr<Replay> replay = entry->replay;
     if (replay->numbers().admits(arguments.numbers)) {
       entry->last_used = runs_;
       entries_.splice(entries_.begin(), entries_, entry);

@@ -63,7 +63,6 @@ const Binding kCaptureBinding([](Scopes& scopes) {
       .def("forbid_skipping", &forbid_skipping)
       .def("run_queued_work", &run_queued_work)
       .def("note_collective", [] { note_milestone(Milestone::kAwaitedElsewhere); })
-      .def("stop_queueing", [] { Recorder::set_current(nullptr); })
       .def("is_watched", &is_watched)
       .def("is_queueing", [] { return Recorder::current() != nullptr; })
       .def("is_in_captured_step",

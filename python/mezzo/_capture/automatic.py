@@ -37,5 +37,5 @@ def auto_capture(enabled: bool = True) -> AutoCapture:
 
 # Queued work may hold an error, or a collective that other ranks wait for.
 atexit.register(_C.auto_capture, False)
-# A DataLoader's worker inherits this thread, but not its GPU.
-os.register_at_fork(before=_C.run_queued_work, after_in_child=_C.stop_queueing)
+# A DataLoader's worker has to inherit finished tensors.
+os.register_at_fork(before=_C.run_queued_work)
