@@ -83,3 +83,10 @@ def test_an_error_ends_the_script_as_python_would(tmp_path):
 def test_it_refuses_to_mix_with_pytorch():
     with pytest.raises(RuntimeError, match="torch has been imported already"):
         stand_in()
+
+
+def test_a_package_that_is_compiled_against_pytorch_seems_absent(tmp_path):
+    (tmp_path / "torchaudio.py").write_text("import torch; torch.ops.load_library('audio.so')")
+    script = "import importlib.util; print(importlib.util.find_spec('torchaudio'))"
+    (tmp_path / "script.py").write_text(script)
+    assert mezzo_command("run", tmp_path / "script.py").stdout.split() == ["None"]

@@ -5,6 +5,7 @@ Nothing in Mezzo's core depends on this package, and nothing in it acts before `
 
 import importlib
 import sys
+from typing import Any
 
 from mezzo import auto_capture
 from mezzo.compat import importer
@@ -17,6 +18,9 @@ _PARTS = (
     "processes", "pytree", "serialization", "solvers", "storage", "subclasses", "tensorboard",
     "tensors", "training", "vision_ops",
 )  # fmt: skip
+# These are compiled against PyTorch. Libraries import them if they seem to be installed, and would
+# then fail, though they can do without.
+_HIDDEN = ("bitsandbytes", "flash_attn", "torchao", "torchaudio", "torchcodec", "xformers")
 
 
 def stand_in(capture: bool = True) -> None:
@@ -33,6 +37,9 @@ def stand_in(capture: bool = True) -> None:
                 )
         for part in _PARTS:
             importlib.import_module(f"{__name__}.{part}")
+        modules: dict[str, Any] = sys.modules
+        for name in _HIDDEN:
+            modules.setdefault(name, None)
         sys.meta_path.insert(0, importer.Finder)
     importer.pass_on_to_workers(stand_in, capture)
     auto_capture(capture)
