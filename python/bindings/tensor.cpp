@@ -9,6 +9,17 @@
 namespace mezzo::python {
 namespace {
 
+// Python 3.11 gives its own classes with a managed `__dict__` this offset, and pybind11 does not.
+// Without it, subclasses seem to have another layout, and `__class__` cannot be assigned.
+void allow_class_assignment([[maybe_unused]] py::handle bound) {
+#if PY_VERSION_HEX < 0x030C0000
+  auto* const type = reinterpret_cast<PyTypeObject*>(bound.ptr());
+  if (PyType_HasFeature(type, Py_TPFLAGS_MANAGED_DICT) != 0) {
+    type->tp_dictoffset = -type->tp_basicsize - static_cast<Py_ssize_t>(3 * sizeof(PyObject*));
+  }
+#endif
+}
+
 void bind_classes(Scopes& scopes) {
   py::class_<TensorImpl, std::shared_ptr<TensorImpl>>(scopes.root, "Tensor", py::dynamic_attr(),
                                                       "A strided array on one device.")
@@ -31,6 +42,8 @@ void bind_classes(Scopes& scopes) {
              return std::make_shared<ParameterImpl>(ParameterImpl{made.impl()});
            }),
            "data"_a = py::none(), "requires_grad"_a = true);
+  allow_class_assignment(scopes.root.attr("Tensor"));
+  allow_class_assignment(scopes.nn.attr("Parameter"));
 }
 
 void bind_geometry(Scopes& scopes) {
