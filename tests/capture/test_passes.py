@@ -81,12 +81,6 @@ def outcomes(seed, device, wrap):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_programs_agree_with_each_pass_on_and_off(seed, device):
     _, expected = outcomes(seed, device, lambda step: step)
-    tolerance = 1e-6
-    if device != "cpu":
-        # A GPU's fused kernels contract products and sums, which moves last bits. Some programs
-        # magnify those, as the same program shows for inputs that are one bit off.
-        _, nudged = outcomes(seed, device, lambda step: lambda x: step(x * (1 + 2**-23)))
-        tolerance = min(max(tolerance, 2 * (nudged - expected).abs().max().item()), 2e-5)
     # A GPU compiles each fused kernel, so there one choice of passes stands for the rest.
     choices = [set(), PASSES, *({name} for name in PASSES), *(PASSES - {name} for name in PASSES)]
     for disabled in choices if device == "cpu" else choices[:1]:
@@ -94,7 +88,7 @@ def test_random_programs_agree_with_each_pass_on_and_off(seed, device):
             seed, device, lambda step, off=disabled: mezzo.capture(step, disable=off)
         )
         assert step.stats.replayed >= 2
-        assert_close(actual, expected, tolerance)
+        assert_close(actual, expected, 1e-6)
 
 
 def work_of(function, capsys, *shapes, **options):
