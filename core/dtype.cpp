@@ -1,14 +1,27 @@
 #include "mezzo/core/dtype.h"
 
+#include <atomic>
 #include <ostream>
 
-namespace mezzo {
+#include "mezzo/core/error.h"
 
-std::string_view name_of(DType dtype) {
-  static constexpr std::array<std::string_view, kAllDTypes.size()> kNames = {
-      "bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64"};
-  return kNames[static_cast<size_t>(dtype)];
+namespace mezzo {
+namespace {
+
+std::atomic<DType> dtype_of_reals = kFloat32;
+
+}  // namespace
+
+DType default_dtype() { return dtype_of_reals.load(std::memory_order_relaxed); }
+
+void set_default_dtype(DType dtype) {
+  MEZZO_CHECK_AS(ValueError, is_floating(dtype) && !is_float8(dtype),
+                 "set_default_dtype: expected a floating-point dtype of at least 16 bits, but got ",
+                 dtype);
+  dtype_of_reals = dtype;
 }
+
+std::string_view name_of(DType dtype) { return traits_of(dtype).name; }
 
 std::ostream& operator<<(std::ostream& out, DType dtype) { return out << name_of(dtype); }
 

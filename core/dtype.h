@@ -9,48 +9,112 @@
 
 namespace mezzo {
 
-/// Element types, in promotion order.
+/// Element types. Their order means nothing, and is stored nowhere.
 enum class DType : uint8_t {
   kBool,
   kUInt8,
+  kInt8,
+  kInt16,
   kInt32,
   kInt64,
+  kFloat8E4M3,
+  kFloat8E5M2,
   kFloat16,
   kBFloat16,
   kFloat32,
   kFloat64
 };
 
-inline constexpr DType kBool = DType::kBool, kUInt8 = DType::kUInt8, kInt32 = DType::kInt32,
-                       kInt64 = DType::kInt64, kFloat16 = DType::kFloat16,
-                       kBFloat16 = DType::kBFloat16, kFloat32 = DType::kFloat32,
-                       kFloat64 = DType::kFloat64;
+inline constexpr DType kBool = DType::kBool, kUInt8 = DType::kUInt8, kInt8 = DType::kInt8,
+                       kInt16 = DType::kInt16, kInt32 = DType::kInt32, kInt64 = DType::kInt64,
+                       kFloat8E4M3 = DType::kFloat8E4M3, kFloat8E5M2 = DType::kFloat8E5M2,
+                       kFloat16 = DType::kFloat16, kBFloat16 = DType::kBFloat16,
+                       kFloat32 = DType::kFloat32, kFloat64 = DType::kFloat64;
 
-inline constexpr std::array kAllDTypes = {kBool,    kUInt8,    kInt32,   kInt64,
-                                          kFloat16, kBFloat16, kFloat32, kFloat64};
+/// Narrowest first within each category.
+inline constexpr std::array kAllDTypes = {kBool,    kUInt8,    kInt8,       kInt16,
+                                          kInt32,   kInt64,    kFloat8E4M3, kFloat8E5M2,
+                                          kFloat16, kBFloat16, kFloat32,    kFloat64};
 
-constexpr int64_t size_of(DType dtype) {
-  constexpr std::array<int64_t, kAllDTypes.size()> kSizes = {1, 1, 4, 8, 2, 2, 4, 8};
-  return kSizes[static_cast<size_t>(dtype)];
+struct DTypeTraits {
+  /// A cast may narrow within a category, but never go down.
+  enum Category : uint8_t { kBoolean, kInteger, kFloating };
+
+  const char* name;
+  Category category;
+  int bytes;
+  bool is_signed;
+  /// The binary digits of its values, without the sign and the exponent.
+  int digits;
+  /// The largest finite value. For int64 it is rounded.
+  double largest;
+};
+
+/// One row for each enumerator.
+inline constexpr DTypeTraits kDTypeTraits[] = {  // NOLINT(*-avoid-c-arrays): no call to index it.
+    {"bool", DTypeTraits::kBoolean, 1, false, 1, 1},
+    {"uint8", DTypeTraits::kInteger, 1, false, 8, UINT8_MAX},
+    {"int8", DTypeTraits::kInteger, 1, true, 7, INT8_MAX},
+    {"int16", DTypeTraits::kInteger, 2, true, 15, INT16_MAX},
+    {"int32", DTypeTraits::kInteger, 4, true, 31, INT32_MAX},
+    {"int64", DTypeTraits::kInteger, 8, true, 63, 0x1p63},
+    {"float8_e4m3fn", DTypeTraits::kFloating, 1, true, 4, 448},
+    {"float8_e5m2", DTypeTraits::kFloating, 1, true, 3, 57344},
+    {"float16", DTypeTraits::kFloating, 2, true, 11, 65504},
+    {"bfloat16", DTypeTraits::kFloating, 2, true, 8, 0x1.FEp127},
+    {"float32", DTypeTraits::kFloating, 4, true, 24, 0x1.FFFFFEp127},
+    {"float64", DTypeTraits::kFloating, 8, true, 53, 0x1.FFFFFFFFFFFFFp1023}};
+static_assert(std::size(kDTypeTraits) == kAllDTypes.size());
+
+constexpr const DTypeTraits& traits_of(DType dtype) {
+  return kDTypeTraits[static_cast<size_t>(dtype)];
 }
-constexpr bool is_floating(DType dtype) { return dtype >= kFloat16; }
+
+constexpr int64_t size_of(DType dtype) { return traits_of(dtype).bytes; }
+constexpr int category(DType dtype) { return traits_of(dtype).category; }
+constexpr bool is_floating(DType dtype) { return category(dtype) == DTypeTraits::kFloating; }
 constexpr bool is_half(DType dtype) { return dtype == kFloat16 || dtype == kBFloat16; }
+/// These are for storage: formulas load and store them, but most other primitives do not.
+constexpr bool is_float8(DType dtype) { return dtype == kFloat8E4M3 || dtype == kFloat8E5M2; }
 
-/// Booleans, then integers, then floats. A cast may narrow within a category, but never go down.
-constexpr int category(DType dtype) {
-  return static_cast<int>(dtype != kBool) + static_cast<int>(is_floating(dtype));
+/// `dtype` is floating-point.
+constexpr double largest_finite(DType dtype) { return traits_of(dtype).largest; }
+
+/// `dtype` holds every integer from 0 to this one exactly.
+constexpr int64_t largest_count(DType dtype) {
+  const uint64_t power = uint64_t{1} << static_cast<unsigned>(traits_of(dtype).digits);
+  return static_cast<int64_t>(is_floating(dtype) ? power : power - 1);
 }
 
-/// The narrowest type that holds values of both types.
+/// `dtype` is not floating-point.
+constexpr int64_t least_integer(DType dtype) {
+  return traits_of(dtype).is_signed ? -largest_count(dtype) - 1 : 0;
+}
+
+/// The type of the higher category; within one, the narrowest that holds the values of both.
 constexpr DType promote_types(DType a, DType b) {
-  if (a != b && is_half(a) && is_half(b)) return kFloat32;
-  return a < b ? b : a;
+  if (a == b || category(a) != category(b)) return category(a) < category(b) ? b : a;
+  const auto holds = [](const DTypeTraits& wide, const DTypeTraits& narrow) {
+    return wide.category == narrow.category && wide.digits >= narrow.digits &&
+           wide.largest >= narrow.largest && (wide.is_signed || !narrow.is_signed);
+  };
+  for (DType dtype : kAllDTypes) {
+    if (holds(traits_of(dtype), traits_of(a)) && holds(traits_of(dtype), traits_of(b)))
+      return dtype;
+  }
+  return kFloat64;
 }
 
 /// Kernels calculate in one of three types, whatever they load and store.
 constexpr DType compute_type(DType dtype) {
-  return is_floating(dtype) ? promote_types(dtype, kFloat32) : kInt64;
+  if (!is_floating(dtype)) return kInt64;
+  return dtype == kFloat64 ? kFloat64 : kFloat32;
 }
+
+/// The dtype of real numbers, and of what ops such as `sqrt` make of integers. It starts as
+/// float32, and holds for the whole process.
+DType default_dtype();
+void set_default_dtype(DType dtype);
 
 template <class T>
 constexpr DType dtype_of() {
@@ -58,6 +122,10 @@ constexpr DType dtype_of() {
     return kBool;
   } else if constexpr (std::is_same_v<T, uint8_t>) {
     return kUInt8;
+  } else if constexpr (std::is_same_v<T, int8_t>) {
+    return kInt8;
+  } else if constexpr (std::is_same_v<T, int16_t>) {
+    return kInt16;
   } else if constexpr (std::is_same_v<T, int32_t>) {
     return kInt32;
   } else if constexpr (std::is_same_v<T, int64_t>) {

@@ -17,13 +17,13 @@ struct Expr::Node {
 
 std::string_view name_of(Opcode opcode) {
   static constexpr std::array kNames = {
-      "input",      "constant", "neg",   "abs",        "exp",   "expm1",      "log",
-      "log1p",      "log2",     "log10", "sqrt",       "sin",   "cos",        "tan",
-      "asin",       "acos",     "atan",  "sinh",       "cosh",  "tanh",       "erf",
-      "normal_cdf", "floor",    "ceil",  "round",      "trunc", "as_float16", "as_bfloat16",
-      "add",        "sub",      "mul",   "div",        "fmod",  "pow",        "atan2",
-      "minimum",    "maximum",  "less",  "less_equal", "equal", "not_equal",  "bit_and",
-      "bit_or",     "bit_xor",  "where"};
+      "input",      "constant", "neg",     "abs",   "exp",        "expm1",      "log",
+      "log1p",      "log2",     "log10",   "sqrt",  "sin",        "cos",        "tan",
+      "asin",       "acos",     "atan",    "sinh",  "cosh",       "tanh",       "erf",
+      "normal_cdf", "floor",    "ceil",    "round", "trunc",      "as_float16", "as_bfloat16",
+      "add",        "sub",      "mul",     "div",   "fmod",       "pow",        "atan2",
+      "box_muller", "minimum",  "maximum", "less",  "less_equal", "equal",      "not_equal",
+      "bit_and",    "bit_or",   "bit_xor", "where"};
   static_assert(kNames.size() == static_cast<size_t>(Opcode::kWhere) + 1);
   return kNames[static_cast<size_t>(opcode)];
 }
@@ -86,6 +86,9 @@ Expr isfinite(const Expr& x) { return x * 0 == 0; }
 Expr fmod(const Expr& a, const Expr& b) { return {Opcode::kFmod, {a, b}}; }
 Expr pow(const Expr& base, const Expr& exponent) { return {Opcode::kPow, {base, exponent}}; }
 Expr atan2(const Expr& y, const Expr& x) { return {Opcode::kAtan2, {y, x}}; }
+Expr box_muller(const Expr& radius, const Expr& angle) {
+  return {Opcode::kBoxMuller, {radius, angle}};
+}
 Expr minimum(const Expr& a, const Expr& b) { return {Opcode::kMinimum, {a, b}}; }
 Expr maximum(const Expr& a, const Expr& b) { return {Opcode::kMaximum, {a, b}}; }
 Expr where(const Expr& condition, const Expr& if_true, const Expr& if_false) {

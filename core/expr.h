@@ -19,8 +19,8 @@ enum class Opcode : uint8_t {
   kAtan, kSinh, kCosh, kTanh, kErf, kNormalCdf, kFloor, kCeil, kRound, kTrunc,
   // What a value becomes when it is stored in 16 bits, so that fusion changes no result.
   kAsFloat16, kAsBFloat16,
-  kAdd, kSub, kMul, kDiv, kFmod, kPow, kAtan2, kMinimum, kMaximum, kLess, kLessEqual, kEqual,
-  kNotEqual, kBitAnd, kBitOr, kBitXor,
+  kAdd, kSub, kMul, kDiv, kFmod, kPow, kAtan2, kBoxMuller, kMinimum, kMaximum, kLess, kLessEqual,
+  kEqual, kNotEqual, kBitAnd, kBitOr, kBitXor,
   kWhere
   // clang-format on
 };
@@ -99,6 +99,8 @@ Expr isfinite(const Expr& x);
 Expr fmod(const Expr& a, const Expr& b);
 Expr pow(const Expr& base, const Expr& exponent);
 Expr atan2(const Expr& y, const Expr& x);
+/// A standard normal variate, from two that are uniform in [0, 1). It has no slope.
+Expr box_muller(const Expr& radius, const Expr& angle);
 /// A NaN on either side wins.
 Expr minimum(const Expr& a, const Expr& b);
 Expr maximum(const Expr& a, const Expr& b);

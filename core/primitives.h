@@ -6,6 +6,8 @@
 #include "mezzo/core/primitives/basic.h"
 #include "mezzo/core/primitives/collective.h"
 #include "mezzo/core/primitives/convolution.h"
+#include "mezzo/core/primitives/ctc.h"
+#include "mezzo/core/primitives/grid_sample.h"
 #include "mezzo/core/primitives/indexed_map.h"
 #include "mezzo/core/primitives/linear_loss.h"
 #include "mezzo/core/primitives/map_reduce.h"
@@ -31,7 +33,8 @@ using AllFamilies =
     decltype(BasicFamily() + RecurrentFamily() + OrderingFamily() + ConvolutionFamily() +
              SpatialFamily() + RowPassesFamily() + AttentionFamily() + RegionFamily() +
              TallGemmsFamily() + SingleQueryFamily() + LinearLossFamily() + MapReduceFamily() +
-             NearestCodeFamily() + IndexedMapFamily() + PaddingFamily() + CollectiveFamily());
+             NearestCodeFamily() + IndexedMapFamily() + PaddingFamily() + CollectiveFamily() +
+             CtcFamily() + GridSampleFamily());
 
 }  // namespace prim
 

@@ -17,7 +17,7 @@ class Scalar {
   Scalar(double value) : bits_(std::bit_cast<int64_t>(value)), dtype_(kFloat32) {}
 
   /// The dtype of a tensor made from this number alone.
-  DType dtype() const { return dtype_; }
+  DType dtype() const { return is_floating(dtype_) ? default_dtype() : dtype_; }
   int64_t bits() const { return bits_; }
 
   template <class T>

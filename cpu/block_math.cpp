@@ -186,6 +186,10 @@ void apply_arithmetic(Opcode opcode, const Block<T>& block) {
       return block.each([](T x, T y) { return std::pow(x, y); });
     case Opcode::kAtan2:
       return block.each([](T x, T y) { return std::atan2(x, y); });
+    case Opcode::kBoxMuller:
+      return void(
+          out = (T(-2) * (T(1) - a).log()).sqrt() *
+                (2 * std::numbers::pi_v<T> * Eigen::Map<const Array>(block.b, block.count)).cos());
     default:
       fail(name_of(opcode), " is not defined for floating-point numbers");
   }

@@ -2,6 +2,8 @@
 
 #include <Eigen/Core>
 
+#include "mezzo/core/float8.h"
+
 namespace mezzo::cpu {
 namespace {
 
@@ -12,8 +14,16 @@ void with_element_type(DType dtype, const Function& function) {
       return function(bool{});
     case kUInt8:
       return function(uint8_t{});
+    case kInt8:
+      return function(int8_t{});
+    case kInt16:
+      return function(int16_t{});
     case kInt32:
       return function(int32_t{});
+    case kFloat8E4M3:
+      return function(Float8<3>{});
+    case kFloat8E5M2:
+      return function(Float8<2>{});
     case kFloat16:
       return function(Eigen::half{});
     case kBFloat16:
@@ -42,14 +52,18 @@ template <class To, class From>
 To convert_one(From x) {
   if constexpr (kIs16Bit<From>) {
     return convert_one<To>(widen(x));
+  } else if constexpr (kIsFloat8<From>) {
+    return convert_one<To>(x.value());
+  } else if constexpr (kIsFloat8<To>) {
+    return To::nearest(static_cast<float>(x));
   } else if constexpr (std::is_same_v<To, Eigen::bfloat16>) {
     return to_bfloat16(static_cast<float>(x));
   } else if constexpr (std::is_same_v<To, Eigen::half>) {
     return To(static_cast<float>(x));
-  } else if constexpr (std::is_same_v<To, uint8_t>) {
-    return static_cast<To>(static_cast<int64_t>(x));  // Negative floats wrap, as in PyTorch.
+  } else if constexpr (sizeof(To) < 4 && !std::is_same_v<To, bool>) {
+    return static_cast<To>(static_cast<int64_t>(x));  // Floats out of range wrap, as in PyTorch.
   } else {
-    return static_cast<To>(x);
+    return static_cast<To>(x);  // NOLINT(*-signed-char-misuse): int8 holds numbers, not letters.
   }
 }
 

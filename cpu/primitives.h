@@ -13,6 +13,7 @@ void run(const prim::Gather& gather);
 void run(const prim::Scatter& scatter);
 void run(const prim::IndexedMap& work);
 void run(const prim::CrossEntropy& loss);
+void run(const prim::CtcPaths& paths);
 
 void run(const prim::Attention& forward);
 void run(const prim::AttentionBackward& backward);
@@ -29,6 +30,8 @@ void run(const prim::Convolve<kPass>& convolution) {
 void run(const prim::Resample& resample);
 void run(const prim::MaxPool& pool);
 void run(const prim::Pad& pad);
+void run(const prim::GridSample& sample);
+void run(const prim::GridSampleBackward& backward);
 
 void run(const prim::Sort& sort);
 void run(const prim::Scan& scan);

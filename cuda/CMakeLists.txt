@@ -20,7 +20,8 @@ endforeach()
 
 # Kernels include each other by file name alone, so names must differ from folder to folder.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.cuh)
-list(APPEND headers ${CMAKE_CURRENT_SOURCE_DIR}/jit/fault.h ${PROJECT_SOURCE_DIR}/core/philox.h)
+list(APPEND headers ${CMAKE_CURRENT_SOURCE_DIR}/jit/fault.h ${PROJECT_SOURCE_DIR}/core/float8.h
+  ${PROJECT_SOURCE_DIR}/core/philox.h)
 set(embed ${PROJECT_SOURCE_DIR}/cmake/embed_headers.cmake)
 function(mezzo_embed name headers library)
   set(output ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)

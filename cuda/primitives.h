@@ -45,6 +45,8 @@ void run(Gpu& gpu, const prim::Convolve<kPass>& convolution) {
 void run(Launcher& gpu, const prim::Resample& resample);
 void run(Launcher& gpu, const prim::MaxPool& pool);
 void run(Launcher& gpu, const prim::Pad& pad);
+void run(Launcher& gpu, const prim::GridSample& sample);
+void run(Launcher& gpu, const prim::GridSampleBackward& backward);
 
 void run(Gpu& gpu, const prim::Region& region);
 // Each of these runs the region whose anchor it is given.
@@ -77,6 +79,7 @@ void run(Launcher& gpu, const prim::Sort& sort);
 void run(Launcher& gpu, const prim::Scan& scan);
 void run(Launcher& gpu, const prim::Nonzero& nonzero);
 void run(Launcher& gpu, const prim::Search& search);
+void run(Launcher& gpu, const prim::CtcPaths& paths);
 
 void run(Launcher& gpu, const prim::NearestCode& search);
 

@@ -10,7 +10,8 @@ namespace mezzo::io::dlpack {
 namespace {
 
 constexpr int32_t kDLCPU = 1, kDLCUDA = 2, kDLCUDAHost = 3;
-constexpr uint8_t kDLInt = 0, kDLUInt = 1, kDLFloat = 2, kDLBfloat = 4, kDLBool = 6;
+constexpr uint8_t kDLInt = 0, kDLUInt = 1, kDLFloat = 2, kDLBfloat = 4, kDLBool = 6,
+                  kDLFloat8E4M3 = 10, kDLFloat8E5M2 = 12;
 
 template <class Managed>
 constexpr bool kVersioned = std::is_same_v<Managed, DLManagedTensorVersioned>;
@@ -22,6 +23,7 @@ DLDataType describe_dtype(DType dtype) {
   if (dtype == kBool) return with(kDLBool);
   if (dtype == kUInt8) return with(kDLUInt);
   if (dtype == kBFloat16) return with(kDLBfloat);
+  if (is_float8(dtype)) return with(dtype == kFloat8E4M3 ? kDLFloat8E4M3 : kDLFloat8E5M2);
   return with(is_floating(dtype) ? kDLFloat : kDLInt);
 }
 

@@ -8,8 +8,12 @@ namespace {
 constexpr std::array<std::pair<DType, std::string_view>, kAllDTypes.size()> kCodes = {
     {{kBool, "BOOL"},
      {kUInt8, "U8"},
+     {kInt8, "I8"},
+     {kInt16, "I16"},
      {kInt32, "I32"},
      {kInt64, "I64"},
+     {kFloat8E4M3, "F8_E4M3"},
+     {kFloat8E5M2, "F8_E5M2"},
      {kFloat16, "F16"},
      {kBFloat16, "BF16"},
      {kFloat32, "F32"},

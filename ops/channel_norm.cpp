@@ -2,7 +2,6 @@
 
 #include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/views.h"
-#include "mezzo/ops/limits.h"
 #include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/norm_gradient.h"
 #include "mezzo/ops/op.h"

@@ -42,7 +42,7 @@ Tensor arange(Scalar start, Scalar end, Scalar step, std::optional<DType> dtype,
   MEZZO_CHECK((last - first) * step.to<double>() >= 0 && count >= 0 && count < 0x1p62L,
               "arange: a step of ", step.to<double>(), " does not lead from ", first, " to ", last);
   Tensor result =
-      empty({static_cast<int64_t>(count)}, dtype.value_or(real ? kFloat32 : kInt64), device);
+      empty({static_cast<int64_t>(count)}, dtype.value_or(real ? default_dtype() : kInt64), device);
   Formula values = formula([](Expr i, Expr origin, Expr stride) { return origin + i * stride; },
                            Operand::coordinate(0), start, step);
   values.compute = real ? kFloat64 : kInt64;

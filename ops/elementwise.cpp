@@ -90,7 +90,7 @@ Elementwise::Call Elementwise::prepare(Operands operands) const {
   MEZZO_CHECK(!is_floating(dtype) || domain_ != Domain::kIntegers, name, ": is not defined for ",
               dtype);
   const bool is_precise = domain_ == Domain::kPreciseReals;
-  if ((domain_ == Domain::kReals || is_precise) && !is_floating(dtype)) dtype = kFloat32;
+  if ((domain_ == Domain::kReals || is_precise) && !is_floating(dtype)) dtype = default_dtype();
   if (domain_ == Domain::kLikeFirst) dtype = operands[0].tensor.dtype();
   dtype = dtype_for(dtype, device);
 

@@ -5,7 +5,6 @@
 #include <numbers>
 
 #include "mezzo/ops/elementwise.h"
-#include "mezzo/ops/limits.h"
 
 namespace mezzo {
 namespace {

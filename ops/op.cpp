@@ -10,6 +10,11 @@ std::map<std::string_view, const Op*>& registry() {
   return ops;
 }
 
+void refuse_float8(const char* op, DType dtype) {
+  MEZZO_CHECK(!is_float8(dtype), op, ": ", dtype,
+              " is only for storage; convert the tensor to a wider dtype first");
+}
+
 }  // namespace
 
 Op::Op(const char* name, std::optional<amp::Rule> rule)
@@ -33,12 +38,14 @@ DType Op::dtype_for(std::initializer_list<Tensor> inputs) const {
                 " and ", input.dtype(), ' ', input.shape());
     dtype = promote_types(dtype, dtype_for(input));
   }
+  refuse_float8(name, dtype);
   return dtype;
 }
 
 void check_floating(const char* op, const Tensor& x) {
   MEZZO_CHECK(is_floating(x.dtype()), op, ": expected a floating-point tensor, but got ",
               x.dtype());
+  refuse_float8(op, x.dtype());
 }
 
 }  // namespace mezzo

@@ -6,7 +6,6 @@
 #include "mezzo/core/map.h"
 #include "mezzo/ops/convert.h"
 #include "mezzo/ops/elementwise.h"
-#include "mezzo/ops/limits.h"
 
 namespace mezzo {
 namespace {
@@ -65,9 +64,9 @@ const Tensor& random_(const Tensor& x, int64_t low, int64_t high,
   int64_t range = 0;
   MEZZO_CHECK(low < high && !__builtin_sub_overflow(high, low, &range), "randint: the range from ",
               low, " to ", high, " is empty or wider than 2^63");
-  const int64_t most = largest_count(x.dtype()), least = x.dtype() > kUInt8 ? -most - 1 : 0;
-  MEZZO_CHECK(is_floating(x.dtype()) || (low >= least && high - 1 <= most), "randint: ", x.dtype(),
-              " cannot hold the range from ", low, " to ", high);
+  MEZZO_CHECK(is_floating(x.dtype()) ||
+                  (low >= least_integer(x.dtype()) && high - 1 <= largest_count(x.dtype())),
+              "randint: ", x.dtype(), " cannot hold the range from ", low, " to ", high);
   const auto in_range = [](Expr upper, Expr lower, Expr origin, Expr count) {
     return origin + fmod((upper & 0x7FFFFFFF) * 0x1p32 + lower, count);
   };

@@ -5,7 +5,6 @@
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
-#include "mezzo/ops/limits.h"
 #include "mezzo/ops/logic.h"
 #include "mezzo/ops/ordering.h"
 #include "mezzo/ops/reduction.h"

@@ -126,7 +126,7 @@ Tensor vector_norm(const Tensor& x, double order, const Shape& dims, bool keepdi
 }
 
 Tensor logsumexp(const Tensor& x, const Shape& dims, bool keepdim) {
-  if (!is_floating(x.dtype())) return logsumexp(to(x, kFloat32), dims, keepdim);
+  if (!is_floating(x.dtype())) return logsumexp(to(x, default_dtype()), dims, keepdim);
   const ReducedShape shape(kLogsumexp.name, x, dims, keepdim);
   const DType wide = compute_type(x.dtype());
   // An infinite peak is not subtracted, as that would make NaN of it.

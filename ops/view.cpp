@@ -100,6 +100,32 @@ Tensor view(const Tensor& x, const Shape& shape) {
   return result;
 }
 
+Tensor view_as_dtype(const Tensor& x, DType dtype) {
+  if (dtype == x.dtype()) return x.detach();
+  materialize_layout(x);
+  Layout layout = x.layout();
+  if (const int64_t from = size_of(x.dtype()), to = size_of(dtype); from != to) {
+    bool fits = x.dim() > 0 && (x.stride(-1) == 1 || x.size(-1) <= 1);
+    const auto rescale = [&](int64_t& count) {
+      fits &= count * from % to == 0;
+      count = count * from / to;
+    };
+    for (int d = 0; d < x.dim(); ++d)
+      rescale(d + 1 < x.dim() ? layout.strides[d] : layout.shape[d]);
+    rescale(layout.offset);
+    MEZZO_CHECK(fits, "view: to see ", x.dtype(), " as ", dtype,
+                ", rows must be contiguous, and hold and start at whole elements of it, but the "
+                "shape is ",
+                x.shape(), ", the strides ", x.strides(), " and the offset ", x.layout().offset);
+    layout.strides.back() = 1;
+  }
+  const Tensor result(x.storage(), dtype, layout);
+  MEZZO_CHECK(!x.storage()->is_exposed() ||
+                  reinterpret_cast<uintptr_t>(result.data()) % size_of(dtype) == 0,
+              "view: the memory is not aligned for ", dtype, "; clone the tensor first");
+  return result;
+}
+
 Tensor reshape(const Tensor& x, const Shape& shape) { return reshaped(kReshape, x, shape); }
 
 Tensor reshape_for_reading(const Tensor& x, const Shape& shape) {

@@ -7,6 +7,9 @@ namespace mezzo {
 /// One size may be -1. Where the nominal strides allow no view, as for a flattened transpose, the
 /// result is a copy that refuses to be written, and to be read once `x` has been.
 Tensor view(const Tensor& x, const Shape& shape);
+/// The same memory, as elements of `dtype`. If their sizes differ, so does the last dimension's.
+/// Gradients do not pass through it.
+Tensor view_as_dtype(const Tensor& x, DType dtype);
 /// A view where the nominal strides allow one, else a copy.
 Tensor reshape(const Tensor& x, const Shape& shape);
 /// For an op that only reads the result, so that it may share memory wherever that saves a copy.

@@ -81,8 +81,14 @@ Supervisor& ProcessGroup::supervisor() const {
 void ProcessGroup::run(prim::Collective collective) {
   const Tensor result = collective.output;
   collective.op = op_for(collective.op, result.dtype(), size());
-  if (collective.input.defined()) collective.input = packed(on_device(collective.input, device_));
-  const Tensor staged = collective.output = packed(on_device(result, device_));
+  // The libraries have no arithmetic for these types.
+  const bool widens =
+      (result.dtype() == kInt16 || is_float8(result.dtype())) &&
+      (collective.kind == Kind::kAllReduce || collective.kind == Kind::kReduceScatter);
+  const auto wide = widens ? std::optional(compute_type(result.dtype())) : std::nullopt;
+  if (collective.input.defined())
+    collective.input = packed(on_device(collective.input, device_), wide);
+  const Tensor staged = collective.output = packed(on_device(result, device_), wide);
   supervisor().dispatch(std::move(collective));
   if (!staged.is(result)) copy(result, staged);
 }

@@ -29,10 +29,7 @@ Shape shape_in(const Message& call) {
 Scalar neutral_value(Op op, DType dtype) {
   if (op != Op::kMin && op != Op::kMax) return static_cast<int>(op == Op::kProduct);
   if (is_floating(dtype)) return op == Op::kMin ? HUGE_VAL : -HUGE_VAL;
-  if (size_of(dtype) == 1) return op == Op::kMin ? std::numeric_limits<uint8_t>::max() : 0;
-  const int64_t most =
-      dtype == kInt32 ? std::numeric_limits<int32_t>::max() : std::numeric_limits<int64_t>::max();
-  return op == Op::kMin ? most : -most - 1;
+  return op == Op::kMin ? largest_count(dtype) : least_integer(dtype);
 }
 
 }  // namespace

@@ -90,6 +90,9 @@ class Gloo : public Communicator {
       case kFloat64:
         set_operands<double>(options, wide, op);
         break;
+      case kInt8:
+        set_operands<int8_t>(options, wide, op);
+        break;
       case kInt32:
         set_operands<int32_t>(options, wide, op);
         break;

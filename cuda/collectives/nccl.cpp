@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <future>
+#include <map>
 #include <set>
 #include <thread>
 
@@ -16,11 +17,21 @@ namespace {
 using Kind = prim::Collective::Kind;
 using Clock = std::chrono::steady_clock;
 
+/// NCCL has no int16, and FP8 only on some GPUs. Those travel as bytes, and are never reduced.
+DType carrier_of(DType dtype) {
+  return dtype == kBool || dtype == kInt16 || is_float8(dtype) ? kUInt8 : dtype;
+}
+
 ncclDataType_t type_of(DType dtype) {
-  constexpr std::array<ncclDataType_t, kAllDTypes.size()> kTypes = {
-      ncclUint8,   ncclUint8,    ncclInt32,   ncclInt64,
-      ncclFloat16, ncclBfloat16, ncclFloat32, ncclFloat64};
-  return kTypes[static_cast<size_t>(dtype)];
+  static const std::map<DType, ncclDataType_t> kTypes = {
+      {kUInt8, ncclUint8},     {kInt8, ncclInt8},       {kInt32, ncclInt32},
+      {kInt64, ncclInt64},     {kFloat16, ncclFloat16}, {kBFloat16, ncclBfloat16},
+      {kFloat32, ncclFloat32}, {kFloat64, ncclFloat64}};
+  return kTypes.at(carrier_of(dtype));
+}
+
+size_t count_of(const Tensor& x) {
+  return x.numel() * size_of(x.dtype()) / size_of(carrier_of(x.dtype()));
 }
 
 ncclRedOp_t op_of(prim::Collective::Op op) {
@@ -169,14 +180,14 @@ class Nccl : public Communicator {
     void* out = output.data();
     switch (collective.kind) {
       case Kind::kAllReduce:
-        return ncclAllReduce(out, out, output.numel(), type, op, communicator_, stream);
+        return ncclAllReduce(out, out, count_of(output), type, op, communicator_, stream);
       case Kind::kBroadcast:
-        return ncclBroadcast(out, out, output.numel(), type, collective.root, communicator_,
+        return ncclBroadcast(out, out, count_of(output), type, collective.root, communicator_,
                              stream);
       case Kind::kAllGather:
-        return ncclAllGather(input.data(), out, input.numel(), type, communicator_, stream);
+        return ncclAllGather(input.data(), out, count_of(input), type, communicator_, stream);
       default:
-        return ncclReduceScatter(input.data(), out, output.numel(), type, op, communicator_,
+        return ncclReduceScatter(input.data(), out, count_of(output), type, op, communicator_,
                                  stream);
     }
   }

@@ -3,6 +3,8 @@
 // Element types, conversions and small helpers for every kernel. NVRTC compiles this with no
 // toolkit headers, so the 16-bit types are converted by PTX.
 
+#include "float8.h"
+
 using int64 = long long;
 using uint64 = unsigned long long;
 
@@ -10,8 +12,12 @@ namespace type {
 
 using boolean = bool;
 using uint8 = unsigned char;
+using int8 = signed char;
+using int16 = short;
 using int32 = int;
 using int64 = long long;
+using float8_e4m3fn = mezzo::Float8<3>;
+using float8_e5m2 = mezzo::Float8<2>;
 struct float16 {
   unsigned short bits;
 };
@@ -51,6 +57,10 @@ __device__ To convert(From x) {
     return convert<To>(wide);
   } else if constexpr (kSame<From, type::bfloat16>) {
     return convert<To>(__uint_as_float(static_cast<unsigned>(x.bits) << 16));
+  } else if constexpr (mezzo::kIsFloat8<From>) {
+    return convert<To>(x.value());
+  } else if constexpr (mezzo::kIsFloat8<To>) {
+    return To::nearest(static_cast<float>(x));
   } else if constexpr (kSame<To, type::float16>) {
     To narrow;
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(static_cast<float>(x)));
@@ -59,8 +69,8 @@ __device__ To convert(From x) {
     To narrow;
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(static_cast<float>(x)));
     return narrow;
-  } else if constexpr (kSame<To, type::uint8>) {
-    return static_cast<To>(static_cast<int64>(x));  // Negative floats wrap, as in PyTorch.
+  } else if constexpr (sizeof(To) < 4 && !kSame<To, bool>) {
+    return static_cast<To>(static_cast<int64>(x));  // Floats out of range wrap, as in PyTorch.
   } else {
     return static_cast<To>(x);
   }

@@ -69,6 +69,18 @@ __device__ inline float normal_cdf(float x) {
   return x > 0 ? 1 - tail : tail;
 }
 
+__device__ inline double box_muller(double radius, double angle) {
+  return ::sqrt(-2 * ::log(1 - radius)) * ::cospi(2 * angle);
+}
+/// On the special function units, to within a few millionths. Their logarithm is poor close to 1,
+/// where its series takes over, and their cosine is best between -pi and pi.
+__device__ inline float box_muller(float radius, float angle) {
+  const float series = radius * (2 + radius * (1 + radius * (2.0F / 3 + radius * 0.5F)));
+  float length = radius < 0x1p-5F ? series : -1.38629436F * __log2f(1 - radius);
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(length));
+  return -length * __cosf(6.28318531F * (angle - 0.5F));
+}
+
 template <class T>
 __device__ T as_float16(T x) {
   return convert<T>(convert<type::float16>(x));

@@ -11,12 +11,14 @@ struct SortedRows {
   using Word = Unsigned<sizeof(Element)>;
   using Key = Unsigned<(sizeof(Element) < 4 ? 4 : sizeof(Element))>;
   static constexpr Key kSign = Key{1} << (kBits - 1), kLast = kSign | (kSign - 1);
-  /// Zero for integers.
-  static constexpr Key kInfinity = kSame<Element, type::float16>    ? 0x7C00
-                                   : kSame<Element, type::bfloat16> ? 0x7F80
-                                   : kSame<Element, float>          ? 0x7F800000
-                                   : kSame<Element, double>         ? 0x7FF0000000000000
-                                                                    : 0;
+  /// The largest magnitude that is no NaN. Zero for integers.
+  static constexpr Key kInfinity = kSame<Element, type::float8_e4m3fn> ? 0x7E
+                                   : kSame<Element, type::float8_e5m2> ? 0x7C
+                                   : kSame<Element, type::float16>     ? 0x7C00
+                                   : kSame<Element, type::bfloat16>    ? 0x7F80
+                                   : kSame<Element, float>             ? 0x7F800000
+                                   : kSame<Element, double>            ? 0x7FF0000000000000
+                                                                       : 0;
 
   int64 rows, length, first, count, descending;
   const Word* source;

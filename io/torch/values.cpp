@@ -23,8 +23,6 @@ std::optional<DType> dtype_where(const std::string& name, std::string (*spelling
   return found == kAllDTypes.end() ? std::nullopt : std::optional(*found);
 }
 
-std::string torch_name_of(DType dtype) { return concat("torch.", name_of(dtype)); }
-
 /// Devices that Mezzo does not have, such as "mps", count as the CPU.
 Device device_from(const std::string& location) {
   try {
@@ -245,13 +243,21 @@ class Decoder {
       arguments = given[2];
     }
     const bool is_first_form = name == "torch._utils._rebuild_tensor";
-    expect_form(is_first_form || name == "torch._utils._rebuild_tensor_v2");
-    const Nodes& given = items_in(arguments, is_first_form ? 4 : 6);
-    MEZZO_CHECK_AS(io::FormatError, given.size() <= 6 || given[6]->items.empty(),
+    const bool names_dtype = name == "torch._utils._rebuild_tensor_v3";
+    expect_form(is_first_form || names_dtype || name == "torch._utils._rebuild_tensor_v2");
+    const size_t usual = names_dtype ? 7 : 6;
+    const Nodes& given = items_in(arguments, is_first_form ? 4 : usual);
+    MEZZO_CHECK_AS(io::FormatError, given.size() <= usual || given[usual]->items.empty(),
                    "a tensor is a negated view; call resolve_neg() before saving it");
     if (!role) role = {.requires_grad = !is_first_form && plain<bool>(given[4])};
-    tensor = view_of(storage_info(*given[0]),
-                     {shape_in(given[2]), shape_in(given[3]), count_in(given[1])});
+    StorageInfo info = storage_info(*given[0]);
+    if (names_dtype) {
+      const std::optional<DType> dtype = dtype_where(name_in(given[6]), torch_name_of);
+      expect_form(dtype && is_float8(*dtype) && is_float8(info.dtype));
+      info.dtype = *dtype;
+    }
+    expect_form(names_dtype || !is_float8(info.dtype));
+    tensor = view_of(info, {shape_in(given[2]), shape_in(given[3]), count_in(given[1])});
     if (restore_role_ && *role != Role()) tensor = restore_role_(tensor, *role);
     return tensor;
   }
@@ -303,10 +309,14 @@ class Decoder {
 
 }  // namespace
 
+std::string torch_name_of(DType dtype) { return concat("torch.", name_of(dtype)); }
+
 std::string storage_class_of(DType dtype) {
+  if (is_float8(dtype)) return "torch.storage.UntypedStorage";
   static const std::map<DType, const char*> kNames = {
-      {kBool, "Bool"},    {kUInt8, "Byte"},        {kInt32, "Int"},     {kInt64, "Long"},
-      {kFloat16, "Half"}, {kBFloat16, "BFloat16"}, {kFloat32, "Float"}, {kFloat64, "Double"}};
+      {kBool, "Bool"},     {kUInt8, "Byte"},    {kInt8, "Char"},    {kInt16, "Short"},
+      {kInt32, "Int"},     {kInt64, "Long"},    {kFloat16, "Half"}, {kBFloat16, "BFloat16"},
+      {kFloat32, "Float"}, {kFloat64, "Double"}};
   return concat("torch.", kNames.at(dtype), "Storage");
 }
 
@@ -332,6 +342,7 @@ std::string check_name(const std::string& name) {
                                                "torch._utils._rebuild_parameter_with_state",
                                                "torch._utils._rebuild_tensor",
                                                "torch._utils._rebuild_tensor_v2",
+                                               "torch._utils._rebuild_tensor_v3",
                                                "torch.device"};
   static const std::map<std::string, std::string> kOlderModules = {
       {"__builtin__.", "builtins."}, {"numpy.core.", "numpy._core."}, {"torch.cuda.", "torch."}};
@@ -342,7 +353,8 @@ std::string check_name(const std::string& name) {
   if (kKnown.contains(usual) || dtype_where(usual, storage_class_of) ||
       dtype_where(usual, torch_name_of))
     return usual;
-  const bool is_tensor = usual.starts_with("torch._utils._rebuild") || usual.ends_with("Storage");
+  const bool is_tensor = usual.starts_with("torch._utils._rebuild") || usual.ends_with("Storage") ||
+                         std::regex_match(usual, std::regex(R"(torch\.(uint|float|complex)\d\w*)"));
   MEZZO_CHECK_AS(io::FormatError, !is_tensor,
                  "it has a tensor of a dtype or kind that Mezzo lacks (", printable(name), ")");
   fail<FormatError>(

@@ -5,8 +5,10 @@
 /// What the pickle of `torch.save` means. All of this raises FormatError.
 namespace mezzo::io::torch {
 
-/// The names of PyTorch's storage classes, for Mezzo's dtypes.
+/// The names of PyTorch's storage classes, for Mezzo's dtypes. The 8-bit floats have none of their
+/// own: their storages are untyped, and each tensor names its dtype.
 std::string storage_class_of(DType dtype);
+std::string torch_name_of(DType dtype);
 
 /// Refuses every name but those of tensors, containers and NumPy's arrays.
 std::string check_name(const std::string& name);

@@ -82,11 +82,13 @@ class Pickler {
     put(out_, pickle::kMark);
   }
 
-  /// The last two arguments of a tensor and of a parameter: the flag, and no hooks.
-  void end_call(bool requires_grad) {
+  /// The last arguments of a tensor and of a parameter: the flag, no hooks, and perhaps a dtype.
+  void end_call(bool requires_grad, std::optional<DType> dtype = {}) {
     write(requires_grad);
     write_name("collections.OrderedDict");
-    put(out_, std::array{pickle::kEmptyTuple, pickle::kReduce, pickle::kTuple, pickle::kReduce});
+    put(out_, std::array{pickle::kEmptyTuple, pickle::kReduce});
+    if (dtype) write_name(torch_name_of(*dtype));
+    put(out_, std::array{pickle::kTuple, pickle::kReduce});
   }
 
   /// Tied weights are written once, and stay tied.
@@ -104,14 +106,16 @@ class Pickler {
     const auto tuple = [](const Shape& shape) { return Tuple{{shape.begin(), shape.end()}}; };
     const Role role = options_.role_of ? options_.role_of(tensor) : Role();
     if (role.is_parameter) start_call("torch._utils._rebuild_parameter");
-    start_call("torch._utils._rebuild_tensor_v2");
+    const bool names_dtype = is_float8(tensor.dtype());
+    start_call(names_dtype ? "torch._utils._rebuild_tensor_v3" : "torch._utils._rebuild_tensor_v2");
     put(out_, pickle::kMark);
     write("storage");
     write_name(storage_class_of(tensor.dtype()));
     write_each({std::to_string(key_of(tensor)), concat(tensor.device()), tensor.numel()});
     put(out_, std::array{pickle::kTuple, pickle::kBinPersId});
     write_each({0, tuple(tensor.shape()), tuple(contiguous_strides(tensor.shape()))});
-    end_call(role.requires_grad && !role.is_parameter);
+    end_call(role.requires_grad && !role.is_parameter,
+             names_dtype ? std::optional(tensor.dtype()) : std::nullopt);
     if (role.is_parameter) end_call(role.requires_grad);
   }
 

@@ -40,6 +40,8 @@ const Binding kConvertBinding([](Scopes& scopes) {
                                     {"bfloat16", kBFloat16},
                                     {"long", kInt64},
                                     {"int", kInt32},
+                                    {"short", kInt16},
+                                    {"char", kInt8},
                                     {"byte", kUInt8},
                                     {"bool", kBool}}) {
     scopes.method(

@@ -25,7 +25,7 @@ namespace {
 void bind_convolution_rules(py::module_& scope) {
   scope.def("empty_convolution_weight", [](const Shape& shape, std::optional<Device> device,
                                            std::optional<DType> dtype) {
-    return empty_convolution_weight(shape, dtype.value_or(kFloat32), device.value_or(kCPU));
+    return empty_convolution_weight(shape, dtype.value_or(default_dtype()), device.value_or(kCPU));
   });
   scope.def("checked_border_padding", [](bool transposed, int64_t inputs, int64_t outputs,
                                          const Shape& kernel, const Shape& stride,

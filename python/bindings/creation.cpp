@@ -24,8 +24,8 @@ void bind_filled(Scopes& scopes, const std::string& name, Initialise initialise,
       scopes, name.c_str(),
       [=](const py::args& sizes, const std::optional<Shape>& size, OptionalDType dtype,
           OptionalDevice device, bool grad) {
-        return Tensor(initialise(empty(size ? *size : shape_of(sizes), dtype.value_or(kFloat32),
-                                       device.value_or(kCPU)))
+        return Tensor(initialise(empty(size ? *size : shape_of(sizes),
+                                       dtype.value_or(default_dtype()), device.value_or(kCPU)))
                           .requires_grad_(grad));
       },
       "size"_a = py::none());
@@ -63,15 +63,16 @@ void bind_constants(Scopes& scopes) {
       scopes, "linspace",
       [](double start, double end, int64_t steps, OptionalDType dtype, OptionalDevice device,
          bool grad) {
-        return Tensor(linspace(start, end, steps, dtype.value_or(kFloat32), device.value_or(kCPU))
-                          .requires_grad_(grad));
+        return Tensor(
+            linspace(start, end, steps, dtype.value_or(default_dtype()), device.value_or(kCPU))
+                .requires_grad_(grad));
       },
       "start"_a, "end"_a, "steps"_a, py::kw_only());
   bind_factory(
       scopes, "eye",
       [](int64_t n, std::optional<int64_t> m, OptionalDType dtype, OptionalDevice device,
          bool grad) {
-        return Tensor(eye(n, m.value_or(n), dtype.value_or(kFloat32), device.value_or(kCPU))
+        return Tensor(eye(n, m.value_or(n), dtype.value_or(default_dtype()), device.value_or(kCPU))
                           .requires_grad_(grad));
       },
       "n"_a, "m"_a = py::none(), py::kw_only());
@@ -87,8 +88,8 @@ void bind_random(Scopes& scopes) {
         [draw = draw](const py::args& sizes, const std::optional<Shape>& size,
                       const OptionalGenerator& source, OptionalDType dtype, OptionalDevice device,
                       bool grad) {
-          const Tensor blank = empty(size ? *size : shape_of(sizes), dtype.value_or(kFloat32),
-                                     device.value_or(kCPU));
+          const Tensor blank = empty(size ? *size : shape_of(sizes),
+                                     dtype.value_or(default_dtype()), device.value_or(kCPU));
           return Tensor(draw(blank, 0, 1, source).requires_grad_(grad));
         },
         "size"_a = py::none(), generator);

@@ -14,18 +14,21 @@ namespace {
 
 using namespace io::dlpack;
 
+bool is_in_numpy(DType dtype) { return dtype != kBFloat16 && !is_float8(dtype); }
+
 py::dtype numpy_dtype(DType dtype) {
-  if (dtype == kBFloat16) throw py::type_error("NumPy has no bfloat16; convert with float() first");
+  if (!is_in_numpy(dtype))
+    throw py::type_error(concat("NumPy has no ", dtype, "; convert with float() first"));
   return py::dtype(std::string(name_of(dtype)));
 }
 
 DType dtype_of_array(const py::array& array) {
   for (DType dtype : kAllDTypes) {
-    if (dtype != kBFloat16 && array.dtype().equal(numpy_dtype(dtype))) return dtype;
+    if (is_in_numpy(dtype) && array.dtype().equal(numpy_dtype(dtype))) return dtype;
   }
   throw py::type_error(
       concat("a tensor cannot hold NumPy's ", std::string(py::str(array.dtype())),
-             "; it can hold float64, float32, float16, int64, int32, uint8 and bool"));
+             "; it can hold float64, float32, float16, int64, int32, int16, int8, uint8 and bool"));
 }
 
 Shape shape_of_array(const py::array& array) {
@@ -76,7 +79,7 @@ void bind_numpy(Scopes& scopes) {
                   "A tensor that shares the array's memory.");
   // The array may share the tensor's memory, so these are for reading at once.
   scopes.root.def("values_of", [](const Tensor& x) {
-    return as_array(to_host(x, x.dtype() == kBFloat16 ? kFloat32 : x.dtype()));
+    return as_array(to_host(x, is_in_numpy(x.dtype()) ? x.dtype() : kFloat32));
   });
   scopes.root.def("copy_array", [](const py::array& array, Device device) {
     const auto dense = py::array::ensure(array, py::array::c_style);

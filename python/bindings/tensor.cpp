@@ -25,7 +25,7 @@ void bind_classes(Scopes& scopes) {
                                                       "A strided array on one device.")
       .def(py::init([](const py::args& arguments) {
         const py::object made =
-            py::module_::import("mezzo._legacy").attr("construct")(kFloat32, *arguments);
+            py::module_::import("mezzo._legacy").attr("construct")(default_dtype(), *arguments);
         return std::make_shared<TensorImpl>(made.cast<Tensor>().impl());
       }));
   py::native_enum<MemoryFormat>(scopes.root, "memory_format", "enum.Enum",

@@ -12,9 +12,18 @@ void bind_dtype(py::module_& root) {
           .def_property_readonly("is_floating_point",
                                  [](DTypeObject self) { return is_floating(self.value); })
           .def_property_readonly("itemsize", [](DTypeObject self) { return size_of(self.value); })
+          .def_property_readonly("is_signed",
+                                 [](DTypeObject self) { return traits_of(self.value).is_signed; })
+          .def_property_readonly("_digits",
+                                 [](DTypeObject self) { return traits_of(self.value).digits; })
+          .def_property_readonly("_largest",
+                                 [](DTypeObject self) { return largest_finite(self.value); })
           .def("__repr__", [](DTypeObject self) { return concat("mezzo.", self.value); })
           .def("__reduce__", [](DTypeObject self) { return name_of(self.value); });
   for (DType dtype : kAllDTypes) root.attr(py::str(name_of(dtype))) = DTypeObject{dtype};
+  root.def("get_default_dtype", &default_dtype, "The dtype of new floating-point tensors.");
+  root.def("set_default_dtype", &set_default_dtype, "d"_a,
+           "Sets the dtype of Python's floats, and of new tensors and layers that are given none.");
 }
 
 void bind_device(py::module_& root) {

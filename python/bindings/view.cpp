@@ -67,7 +67,12 @@ void bind_copies(Scopes& scopes) {
 }
 
 const Binding kViewBinding([](Scopes& scopes) {
-  bind_sized(scopes, "view", &view, "size", false);
+  scopes.method("view", [](const Tensor& x, const py::args& sizes) {
+    const bool is_dtype = sizes.size() == 1 && py::isinstance<DTypeObject>(sizes[0]);
+    return is_dtype ? view_as_dtype(x, sizes[0].cast<DType>()) : view(x, shape_of(sizes));
+  });
+  scopes.method("view", &view, "size"_a);
+  scopes.method("view", &view_as_dtype, "dtype"_a);
   bind_sized(scopes, "reshape", &reshape, "shape");
   bind_sized(scopes, "permute", &permute, "dims");
   bind_sized(scopes, "expand", &expand, "size", false);

@@ -29,7 +29,7 @@ def tensor(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Copies a number, a nested sequence, an array or a tensor. Python floats give float32."""
+    """Copies a number, a nested sequence, an array or a tensor. Floats get the default dtype."""
     if isinstance(dtype, type):  # Python's bool, int or float.
         dtype = _C.functions.empty(0, dtype=dtype).dtype
     if isinstance(data, Tensor):
@@ -42,11 +42,11 @@ def tensor(
         joined = _C.functions.stack([piece.to(place) for piece in pieces])
         return joined.requires_grad_(requires_grad)
     array = np.asarray(data)
-    if dtype is None and array.dtype in (np.int8, np.int16, np.uint16):
+    if dtype is None and array.dtype == np.uint16:
         dtype = _C.int32
     if dtype is None and array.dtype == np.float64 and not _holds_doubles(data):
-        dtype = _C.float32
-    if dtype is not None and dtype is not _C.bfloat16:
+        dtype = _C.get_default_dtype()
+    if dtype is not None and dtype not in (_C.bfloat16, _C.float8_e4m3fn, _C.float8_e5m2):
         array = array.astype(repr(dtype).removeprefix("mezzo."), copy=False)
     result = _C.copy_array(array, place)
     return result.to(dtype or result.dtype).requires_grad_(requires_grad)
@@ -75,8 +75,8 @@ def as_tensor(data: Any, dtype: _C.dtype | None = None, device: Device | None = 
 
 
 def scalar_tensor(s: float, *, dtype: _C.dtype | None = None, **options: Any) -> Tensor:
-    """A tensor of no dimensions, by default of float32."""
-    return _C.functions.full((), s, dtype=dtype or _C.float32, **options)
+    """A tensor of no dimensions, of the default dtype unless given one."""
+    return _C.functions.full((), s, dtype=dtype or _C.get_default_dtype(), **options)
 
 
 def logspace(
@@ -93,7 +93,11 @@ def logspace(
     if dtype is not None and not dtype.is_floating_point:
         start, end = int(start), int(end)
     powers = _C.functions.linspace(start, end, steps, dtype=_C.float64, device=device)
-    return _C.functions.pow(base, powers).to(dtype or _C.float32).requires_grad_(requires_grad)
+    return (
+        _C.functions.pow(base, powers)
+        .to(dtype or _C.get_default_dtype())
+        .requires_grad_(requires_grad)
+    )
 
 
 def empty_strided(
@@ -108,9 +112,10 @@ def empty_strided(
 def frombuffer(
     buffer: Any, *, dtype: _C.dtype, count: int = -1, offset: int = 0, requires_grad: bool = False
 ) -> Tensor:
-    """A vector that shares the memory of a buffer, or copies it if that is read-only."""
-    array = np.frombuffer(buffer, repr(dtype).removeprefix("mezzo."), count, offset)
-    return as_tensor(array).requires_grad_(requires_grad)
+    """A vector that shares the memory of a buffer, or copies it if read-only or misaligned."""
+    words = np.frombuffer(buffer, f"i{dtype.itemsize}", count, offset)
+    shared = as_tensor(words if words.flags.aligned else words.copy())
+    return shared.view(dtype).requires_grad_(requires_grad)
 
 
 def is_tensor(obj: object) -> bool:

@@ -7,44 +7,50 @@ from mezzo._C import (
     bfloat16,
     bool,
     dtype,
+    float8_e4m3fn,
+    float8_e5m2,
     float16,
     float32,
     float64,
+    get_default_dtype,
+    int8,
+    int16,
     int32,
     int64,
     memory_format,
+    set_default_dtype,
     uint8,
 )
 
-half, float, double, int, long = float16, float32, float64, int32, int64
+half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 contiguous_format, preserve_format = memory_format.contiguous_format, memory_format.preserve_format
 channels_last, channels_last_3d = memory_format.channels_last, memory_format.channels_last_3d
 newaxis = None
 
 __all__ = [
     "bfloat16", "bool", "channels_last", "channels_last_3d", "contiguous_format", "double", "e",
-    "finfo", "float", "float16", "float32", "float64", "get_default_dtype", "half", "iinfo", "inf",
-    "int", "int32", "int64", "long", "memory_format", "nan", "newaxis", "pi", "preserve_format",
-    "set_default_dtype", "uint8",
+    "finfo", "float", "float8_e4m3fn", "float8_e5m2", "float16", "float32", "float64",
+    "get_default_dtype", "half", "iinfo", "inf", "int", "int8", "int16", "int32", "int64", "long",
+    "memory_format", "nan", "newaxis", "pi", "preserve_format", "set_default_dtype", "short",
+    "uint8",
 ]  # fmt: skip
-
-# The stored bits of the fraction, and the largest exponent.
-_FLOAT_FORMATS = {float16: (10, 15), bfloat16: (7, 127), float32: (23, 127), float64: (52, 1023)}
 
 
 class finfo:
-    """The limits of a floating-point dtype."""
+    """The limits of a floating-point dtype, or of the default one."""
 
-    def __init__(self, type: dtype = float32) -> None:
-        if type not in _FLOAT_FORMATS:
+    def __init__(self, type: dtype | None = None) -> None:
+        type = type or get_default_dtype()
+        if not isinstance(type, dtype) or not type.is_floating_point:
             raise TypeError(f"finfo: {type} is not a floating-point dtype; use iinfo")
-        fraction, exponent = _FLOAT_FORMATS[type]
         self.dtype = repr(type).removeprefix("mezzo.")
         self.bits = 8 * type.itemsize
+        fraction = type._digits - 1
+        bias = 2 ** (self.bits - fraction - 2) - 1
         self.eps = 2.0**-fraction
-        self.max = (2 - self.eps) * 2.0**exponent
+        self.max = type._largest
         self.min = -self.max
-        self.tiny = self.smallest_normal = 2.0 ** (1 - exponent)
+        self.tiny = self.smallest_normal = 2.0 ** (1 - bias)
         self.resolution = 10.0 ** -builtins.int(0.30103 * fraction)
 
 
@@ -52,20 +58,9 @@ class iinfo:
     """The limits of an integer dtype."""
 
     def __init__(self, type: dtype) -> None:
-        if type not in (uint8, int32, int64):
+        if not isinstance(type, dtype) or type.is_floating_point or type is bool:
             raise TypeError(f"iinfo: {type} is not an integer dtype")
         self.dtype = repr(type).removeprefix("mezzo.")
         self.bits = 8 * type.itemsize
-        self.min = 0 if type is uint8 else -(1 << self.bits - 1)
-        self.max = self.min + (1 << self.bits) - 1
-
-
-def get_default_dtype() -> dtype:
-    """Always float32."""
-    return float32
-
-
-def set_default_dtype(d: dtype) -> None:
-    """Accepts only float32."""
-    if d is not float32:
-        raise NotImplementedError(f"the default dtype is always float32; pass dtype={d} instead")
+        self.max = (1 << type._digits) - 1
+        self.min = -self.max - 1 if type.is_signed else 0

@@ -9,8 +9,8 @@ from mezzo._creation import tensor
 from mezzo._support import Size, method_of
 
 __all__ = [
-    "BFloat16Tensor", "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "HalfTensor",
-    "IntTensor", "LongTensor",
+    "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor",
+    "HalfTensor", "IntTensor", "LongTensor", "ShortTensor",
 ]  # fmt: skip
 
 
@@ -47,8 +47,11 @@ HalfTensor = _declare("HalfTensor", _C.float16)
 BFloat16Tensor = _declare("BFloat16Tensor", _C.bfloat16)
 LongTensor = _declare("LongTensor", _C.int64)
 IntTensor = _declare("IntTensor", _C.int32)
+ShortTensor = _declare("ShortTensor", _C.int16)
+CharTensor = _declare("CharTensor", _C.int8)
 ByteTensor = _declare("ByteTensor", _C.uint8)
 BoolTensor = _declare("BoolTensor", _C.bool)
+_NAMES.update({_C.float8_e4m3fn: "Float8_e4m3fnTensor", _C.float8_e5m2: "Float8_e5m2Tensor"})
 
 
 @method_of(Tensor)

@@ -30,8 +30,8 @@ def promote_types(type1: _C.dtype, type2: _C.dtype) -> _C.dtype:
 
 
 def as_real(x: Tensor) -> Tensor:
-    """Integers and booleans become float32."""
-    return x if x.is_floating_point() else x.float()
+    """Integers and booleans get the default dtype."""
+    return x if x.is_floating_point() else x.to(_C.get_default_dtype())
 
 
 def widened(x: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ def widened(x: Tensor) -> Tensor:
 
 def real_type(a: Tensor | float, b: Tensor | float) -> _C.dtype:
     dtype = result_type(a, b)
-    return dtype if dtype.is_floating_point else _C.float32
+    return dtype if dtype.is_floating_point else _C.get_default_dtype()
 
 
 @method_of(Tensor)

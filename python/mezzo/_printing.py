@@ -96,7 +96,7 @@ def _notes(x: Tensor) -> list[str]:
     notes = [f"device='{x.device}'"] if x.is_cuda else []
     if x.numel() == 0 and x.ndim != 1:
         notes.append(f"size={tuple(x.shape)}")
-    if x.dtype not in ((_C.float32, _C.int64, _C.bool) if x.numel() else (_C.float32,)):
+    if x.dtype not in (_C.get_default_dtype(), *((_C.int64, _C.bool) if x.numel() else ())):
         notes.append(f"dtype={x.dtype}")
     if x.grad_fn is not None:
         notes.append(f"grad_fn={x.grad_fn!r}")

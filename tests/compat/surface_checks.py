@@ -45,9 +45,8 @@ def what_is_lacking_raises_with_its_cause(folder):
     for call, cause in [
         (lambda: torch.jit.trace(abs, 1), "TorchScript"),
         (lambda: torch.fft.rfft(torch.ones(2)), "Fourier"),
-        (lambda: torch.zeros(2, dtype=torch.int8), "int8"),
-        (lambda: torch.ones(2).to(torch.int16), "int16, which Mezzo does not support"),
-        (lambda: torch.set_default_dtype(torch.float64), "default dtype"),
+        (lambda: torch.zeros(2, dtype=torch.uint32), "uint32"),
+        (lambda: torch.ones(2).to(torch.uint16), "uint16, which Mezzo does not support"),
         (lambda: torch.linalg.inv(torch.eye(2, requires_grad=True)), "gradient"),
     ]:
         with pytest.raises((NotImplementedError, TypeError), match=cause):

@@ -25,7 +25,8 @@ TEST(CudaTwin, EveryOpcode) {
       const bool real = (opcode >= Opcode::kExp && opcode <= Opcode::kNormalCdf) ||
                         opcode == Opcode::kAtan2 || opcode == Opcode::kAsFloat16 ||
                         opcode == Opcode::kAsBFloat16;
-      if (compute == kInt64 ? real : bitwise) continue;
+      // The normal variate has a narrow domain, and is checked with the noise.
+      if ((compute == kInt64 ? real : bitwise) || opcode == Opcode::kBoxMuller) continue;
       const std::vector<Expr> arguments = {Expr::input(0), Expr::input(1), 3};
       results.emplace_back(opcode,
                            std::vector(arguments.begin(), arguments.begin() + arity(opcode)));

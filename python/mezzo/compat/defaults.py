@@ -62,7 +62,6 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_dtype = _C.float32
 
 
 def _enter(self: Any) -> Any:
@@ -92,25 +91,9 @@ def set_default_device(place: Any, /) -> None:
 
 
 @member_of("torch")
-def get_default_dtype() -> _C.dtype:
-    return _dtype
-
-
-@member_of("torch")
-def set_default_dtype(d: _C.dtype) -> None:
-    """It holds for factories and layers. Ops that promote integers still give float32."""
-    global _dtype
-    if d not in (_C.float32, _C.float16, _C.bfloat16):
-        raise NotImplementedError(f"the default dtype cannot be {d} in Mezzo; pass dtype= instead")
-    if d is not _C.float32:
-        _teach_layers()
-    _dtype = d
-
-
-@member_of("torch")
 def set_default_tensor_type(t: Any) -> None:
     *modules, name = (t if isinstance(t, str) else t.__name__).split(".")
-    set_default_dtype(getattr(mezzo, name).dtype)
+    mezzo.set_default_dtype(getattr(mezzo, name).dtype)
     set_default_device("cuda" if "cuda" in modules else None)
 
 
@@ -137,10 +120,6 @@ def _with_defaults(name: str, has_source: bool) -> Callable[..., Tensor]:
         if place is not None:
             options["device"] = _CPU if (on_meta := _is_meta(place)) else place
         made: Tensor = make(*args, **options)
-        if _dtype is not _C.float32 and dtype is None and made.dtype is _C.float32:
-            is_typed = has_source and (len(args) > 1 or any(hasattr(x, "dtype") for x in args))
-            if not is_typed:
-                made = made.detach().to(_dtype).requires_grad_(made.requires_grad)
         if place is not None and on_meta:
             made = made.detach().requires_grad_(made.requires_grad)
             made.__class__ = _OnMeta
@@ -185,8 +164,6 @@ def _constructor_with_defaults(init: Callable[..., None], signature: inspect.Sig
         given = call.arguments
         place = _thread.devices[-1] if given.get("device") is None else given["device"]
         given["device"] = None if _is_meta(place) else place
-        if given.get("dtype") is None and _dtype is not _C.float32:
-            given["dtype"] = _dtype
         init(*call.args, **call.kwargs)
 
     return construct

@@ -27,22 +27,18 @@ class LackingDType:
 
 
 _SIZES = {
-    "int8": 1, "int16": 2, "uint16": 2, "uint32": 4, "uint64": 8, "complex32": 4, "complex64": 8,
-    "complex128": 16, "float8_e4m3fn": 1, "float8_e4m3fnuz": 1, "float8_e5m2": 1,
-    "float8_e5m2fnuz": 1, "float8_e8m0fnu": 1, "qint8": 1, "quint8": 1,
+    "uint16": 2, "uint32": 4, "uint64": 8, "complex32": 4, "complex64": 8, "complex128": 16,
+    "float8_e4m3fnuz": 1, "float8_e5m2fnuz": 1, "float8_e8m0fnu": 1, "qint8": 1, "quint8": 1,
 }  # fmt: skip
 _dtypes = {name: LackingDType(name, size) for name, size in _SIZES.items()}
 provide("torch", **_dtypes)
-provide("torch", short=_dtypes["int16"], cfloat=_dtypes["complex64"], cdouble=_dtypes["complex128"])
+provide("torch", cfloat=_dtypes["complex64"], cdouble=_dtypes["complex128"])
 
-_LARGEST = {
-    "float8_e4m3fn": 448.0, "float8_e4m3fnuz": 240.0, "float8_e5m2": 57344.0,
-    "float8_e5m2fnuz": 57344.0,
-}  # fmt: skip
+_LARGEST = {"float8_e4m3fnuz": 240.0, "float8_e5m2fnuz": 57344.0}
 
 
 @member_of("torch")
-def finfo(type: Any = mezzo.float32) -> Any:
+def finfo(type: Any = None) -> Any:
     if isinstance(type, LackingDType) and type.name in _LARGEST:
         return SimpleNamespace(bits=8, max=_LARGEST[type.name], min=-_LARGEST[type.name])
     return mezzo.finfo(mezzo.float64 if type is float else type)

@@ -37,7 +37,8 @@ _LEGACY_START = pickle.dumps(0x1950A86A20F9469CFC6C, _PROTOCOL)
 _STORAGES = {
     "DoubleStorage": _C.float64, "FloatStorage": _C.float32, "HalfStorage": _C.float16,
     "BFloat16Storage": _C.bfloat16, "LongStorage": _C.int64, "IntStorage": _C.int32,
-    "ByteStorage": _C.uint8, "BoolStorage": _C.bool,
+    "ShortStorage": _C.int16, "CharStorage": _C.int8, "ByteStorage": _C.uint8,
+    "BoolStorage": _C.bool,
 }  # fmt: skip
 _STORAGE_OF = {
     dtype: member_of("torch")(type(name, (), {"dtype": dtype, "__module__": "torch"}))

@@ -25,7 +25,6 @@ _tensor.is_conj = _tensor.is_inference = answer(False)
 # Memory that crosses streams is tracked without it.
 _tensor.record_stream = answer(None)
 _dtype.is_complex = False
-_dtype.is_signed = property(lambda self: self not in (_C.uint8, _C.bool))
 # Libraries parse this.
 _dtype.__str__ = lambda self: repr(self).replace("mezzo.", "torch.")
 
@@ -136,7 +135,9 @@ def _add_window(name: str, weights: tuple[float, ...]) -> None:
         angles = mezzo.arange(window_length, dtype=_C.float64) * (2 * math.pi / max(span, 1))
         values = sum(weight * (k * angles).cos() for k, weight in enumerate(weights))
         return mezzo.tensor(values if window_length > 1 else [1.0] * window_length).to(
-            options.pop("device", None), options.pop("dtype", None) or _C.float32, **options
+            options.pop("device", None),
+            options.pop("dtype", None) or _C.get_default_dtype(),
+            **options,
         )
 
     provide("torch", **{f"{name}_window": window})

@@ -15,7 +15,7 @@ from mezzo._support import Size
 def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
     """Tensors of one shape. Numbers take the dtype and device of the first tensor."""
     model = next((x for x in values if isinstance(x, Tensor)), None)
-    dtype, device = (_C.float32, None) if model is None else (model.dtype, model.device)
+    dtype, device = (_C.get_default_dtype(), None) if model is None else (model.dtype, model.device)
     return broadcast_tensors(
         *(
             x if isinstance(x, Tensor) else ops.full((), x, dtype=dtype, device=device)
