@@ -10,6 +10,10 @@ void Value::fail_to_be(const Value& wanted) const {
   fail(kKinds[held_.index()], " stands where ", kKinds[wanted.held_.index()], " is needed");
 }
 
+void Value::set_metadata(Value metadata) {
+  metadata_ = std::make_shared<const Value>(std::move(metadata));
+}
+
 double Value::number() const {
   const auto* integer = get_if<int64_t>();
   return integer != nullptr ? static_cast<double>(*integer) : as<double>();

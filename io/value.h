@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <memory>
 #include <string>
 #include <variant>
 
@@ -65,10 +66,16 @@ class Value {
   const Value* find(const Key& key) const;
   const Value& operator[](const Key& key) const;
 
+  /// Null unless the value is an OrderedDict of Python. It then gives its `_metadata`, in which a
+  /// state dict records the versions of its modules, or None. Only PyTorch's format keeps it.
+  const Value* metadata() const { return metadata_.get(); }
+  void set_metadata(Value metadata);
+
  private:
   [[noreturn]] void fail_to_be(const Value& wanted) const;
 
   Variant held_;
+  std::shared_ptr<const Value> metadata_;
 };
 
 std::string text_of(const Key& key);

@@ -133,7 +133,18 @@ class Decoder {
     return dict;
   }
 
-  /// An OrderedDict's attributes, such as a state dict's `_metadata`, are left out.
+  /// Of an OrderedDict's attributes, only a state dict's `_metadata` is kept.
+  Value metadata_in(const Node* attributes, int depth) {
+    if (attributes == nullptr || attributes->kind != Node::Kind::kDict) return {};
+    const Nodes& items = attributes->items;
+    for (size_t i = 0; i < items.size(); i += 2) {
+      MEZZO_CHECK_AS(io::FormatError, --values_left_ >= 0, "it expands to too many values");
+      const auto* name = items[i]->value.get_if<std::string>();
+      if (name != nullptr && *name == "_metadata") return decode(items[i + 1], depth + 1);
+    }
+    return {};
+  }
+
   Value ordered_dictionary(const Node* call, int depth) {
     Nodes nodes = call->items;
     // Python 2 passes the pairs as an argument.
@@ -141,7 +152,9 @@ class Decoder {
       for (const Node* pair : items_in(arguments[0]))
         nodes.insert(nodes.end(), {items_in(pair, 2)[0], pair->items[1]});
     }
-    return dictionary(nodes, depth);
+    Value ordered = dictionary(nodes, depth);
+    ordered.set_metadata(metadata_in(call->state, depth));
+    return ordered;
   }
 
   Bytes bytes_in(const Node* node) {

@@ -43,12 +43,7 @@ class Pickler {
     } else if (const auto* tensor = value.get_if<Tensor>()) {
       write_tensor(*tensor);
     } else if (const auto* dict = value.get_if<Dict>()) {
-      put(out_, std::array{pickle::kEmptyDict, pickle::kMark});
-      for (const auto& [key, item] : *dict) {
-        std::visit([&](const auto& held) { write(held); }, key);
-        write(item);
-      }
-      put(out_, pickle::kSetItems);
+      write_dictionary(*dict, value.metadata());
     } else if (value.get_if<None>() != nullptr) {
       put(out_, pickle::kNone);
     } else {
@@ -58,6 +53,24 @@ class Pickler {
       write_each(value.items());
       put(out_, is_list ? pickle::kAppends : pickle::kTuple);
     }
+  }
+
+  void write_dictionary(const Dict& dict, const Value* metadata) {
+    if (metadata != nullptr) {
+      write_name("collections.OrderedDict");
+      put(out_, std::array{pickle::kEmptyTuple, pickle::kReduce});
+    } else {
+      put(out_, pickle::kEmptyDict);
+    }
+    put(out_, pickle::kMark);
+    for (const auto& [key, item] : dict) {
+      std::visit([&](const auto& held) { write(held); }, key);
+      write(item);
+    }
+    put(out_, pickle::kSetItems);
+    if (metadata == nullptr || metadata->get_if<None>() != nullptr) return;
+    write(Dict{{"_metadata", *metadata}});
+    put(out_, pickle::kBuild);
   }
 
   void write_each(const List& values) {

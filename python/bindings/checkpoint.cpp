@@ -12,6 +12,8 @@ using namespace mezzo::io;
 /// Turns Python's objects into a Value, and names the place of one that it cannot.
 class Converter {
  public:
+  explicit Converter(bool keeps_metadata) : keeps_metadata_(keeps_metadata) {}
+
   Value convert(py::handle object) {
     if (object.is_none()) return {};
     if (is_tensor(object)) return object.cast<Tensor>();
@@ -81,15 +83,21 @@ class Converter {
     refuse("has the key ", std::string(py::repr(key)), ", but keys are strings or 64-bit integers");
   }
 
-  Dict entries(py::handle mapping) {
+  Value entries(py::handle mapping) {
     Dict dict;
     for (py::handle key : mapping) {
       Key converted = key_from(key);
       dict.emplace_back(std::move(converted), child(key, py::object(mapping[key])));
     }
-    return dict;
+    Value value = std::move(dict);
+    if (keeps_metadata_ && PyODict_Check(mapping.ptr()) != 0) {
+      const py::str name("_metadata");
+      value.set_metadata(child(name, py::getattr(mapping, name, py::none())));
+    }
+    return value;
   }
 
+  bool keeps_metadata_;
   py::object numpy_ = py::module_::import("numpy");
   py::object mapping_ = py::module_::import("collections.abc").attr("Mapping");
   std::vector<py::handle> path_;
@@ -109,13 +117,18 @@ py::object object_from(const Value& value, const py::object& rebuild) {
   if (const auto* text = value.get_if<std::string>()) return py::str(*text);
   if (const auto* bytes = value.get_if<Bytes>()) return py::bytes(bytes->data);
   if (const auto* tensor = value.get_if<Tensor>()) return py::cast(*tensor);
+  const auto ordered_if_marked = [&](const py::object& dict) -> py::object {
+    if (value.metadata() == nullptr) return dict;
+    return rebuild("collections.OrderedDict",
+                   py::make_tuple(dict, object_from(*value.metadata(), rebuild)));
+  };
   if (const auto* object = value.get_if<Object>())
-    return rebuild(object->type, list_of(object->fields));
+    return ordered_if_marked(rebuild(object->type, list_of(object->fields)));
   if (value.get_if<None>() != nullptr) return py::none();
   if (const auto* entries = value.get_if<Dict>()) {
     py::dict dict;
     for (const auto& [key, item] : *entries) dict[py::cast(key)] = object_from(item, rebuild);
-    return dict;
+    return ordered_if_marked(dict);
   }
   const py::list list = list_of(value.items());
   return value.get_if<Tuple>() != nullptr ? py::object(py::tuple(list)) : py::object(list);
@@ -135,7 +148,7 @@ Tensor with_role(const Tensor& tensor, Role role) {
 
 /// `target` is an encoded path, or a function that writes all the bytes that it is given.
 void save_object(const py::object& object, const py::object& target, bool for_torch) {
-  const Value value = Converter().convert(object);
+  const Value value = Converter(for_torch).convert(object);
   const SaveOptions options{for_torch ? Format::kTorch : Format::kSafetensors, role_of};
   if (py::isinstance<py::bytes>(target)) {
     const std::filesystem::path path = target.cast<std::string>();

@@ -3,7 +3,7 @@
 import argparse
 import io
 import os
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
 from typing import IO, Any, Literal
 
@@ -79,11 +79,19 @@ def _device(name: str) -> _C.device | str:
     return _C.device(name) if name.partition(":")[0] in ("cpu", "cuda") else name
 
 
+def _ordered(entries: dict[Any, Any], metadata: Any) -> OrderedDict[Any, Any]:
+    ordered = OrderedDict(entries)
+    if metadata is not None:
+        vars(ordered)["_metadata"] = metadata
+    return ordered
+
+
 # The reader has checked the fields, and the file has no say in what is called.
 _REBUILDERS: dict[str, Callable[..., Any]] = {
     "argparse.Namespace": lambda attributes: argparse.Namespace(**attributes),
     "bytearray": bytearray,
     "collections.Counter": Counter,
+    "collections.OrderedDict": _ordered,
     "complex": complex,
     "dict": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
     "frozenset": lambda *items: frozenset(items),

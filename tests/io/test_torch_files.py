@@ -136,6 +136,27 @@ def test_old_files_follow_each_other_in_a_stream():
     assert [mezzo.load(file).item() for _ in range(2)] == [1, 2]
 
 
+@FORMS
+def test_a_state_dict_keeps_the_versions_of_its_modules(form):
+    state = torch.nn.Sequential(torch.nn.BatchNorm1d(2)).state_dict()
+    state.keys_too = "another attribute"
+    loaded = load(by_torch({"model": state, "bare": collections.OrderedDict({(1, 2): 3})}, **form))
+    assert [type(x) for x in (loaded, *loaded.values())] == [dict, *[collections.OrderedDict] * 2]
+    assert vars(loaded["model"]) == {"_metadata": {"": {"version": 1}, "0": {"version": 2}}}
+    assert vars(loaded["bare"]) == {} and loaded["bare"] == {(1, 2): 3}
+
+    mezzo.save(loaded["model"], file := io.BytesIO(), format="torch")
+    again = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    assert list(again) == list(state) and again._metadata == state._metadata
+
+
+def test_metadata_that_contains_its_dictionary_is_refused():
+    state = collections.OrderedDict()
+    state._metadata = state
+    with pytest.raises(RuntimeError, match="contains itself"):
+        load(by_torch(state))
+
+
 def test_what_python_2_wrote():
     pairs = b"ccollections\nOrderedDict\n]]" + b"(U\1aI4294967296\ne" + b"a\x85R"
     assert load(of_pickle(pairs)) == {"a": 2**32}

@@ -11,6 +11,7 @@ import torch
 base = torch.arange(6.0).view(2, 3)
 values = {
     "views": collections.OrderedDict(a=base, b=base.t()[1:], c=torch.ones(1).bool().expand(3)),
+    "state": torch.nn.BatchNorm1d(1).state_dict(),
     "parameter": [
         torch.nn.Parameter(base.half()),
         torch.Size([2]),

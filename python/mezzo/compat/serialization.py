@@ -287,43 +287,6 @@ def _unpickle(file: IO[bytes], map_location: Any, allowed: Any, options: dict[st
         return next_value(io.BytesIO(archive.read(f"{folder}/data.pkl")))
 
 
-class _Blank:
-    def __init__(self, *args: Any) -> None:
-        pass
-
-    __setstate__ = __setitem__ = __init__
-
-
-class _Outliner(pickle.Unpickler):
-    """Rebuilds only the containers of a file that Mezzo's reader has accepted."""
-
-    def persistent_load(self, pid: Any) -> None:
-        return None
-
-    def find_class(self, module: str, name: str) -> Any:
-        return collections.OrderedDict if name == "OrderedDict" else _Blank
-
-
-def _outline(file: IO[bytes]) -> Any:
-    if _starts_with(file, _LEGACY_START):
-        return [_Outliner(file, encoding="latin1").load() for _ in range(4)][-1]
-    with zipfile.ZipFile(file) as archive:
-        folder, _, _ = archive.namelist()[0].partition("/")
-        return _Outliner(io.BytesIO(archive.read(f"{folder}/data.pkl")), encoding="latin1").load()
-
-
-def _with_versions(value: Any, outline: Any) -> Any:
-    """Mezzo's reader drops a state dict's `_metadata`, without which some models refuse it."""
-    if type(value) in (list, tuple) and type(outline) is type(value):
-        return type(value)(map(_with_versions, value, outline))
-    if type(value) is not dict or not isinstance(outline, dict):
-        return value
-    entries: Any = type(outline)((k, _with_versions(x, outline.get(k))) for k, x in value.items())
-    if isinstance(metadata := getattr(outline, "_metadata", None), dict):
-        entries._metadata = metadata
-    return entries
-
-
 def _starts_with(file: IO[bytes], *starts: bytes) -> bool:
     position, head = file.tell(), file.read(len(_LEGACY_START))
     file.seek(position)
@@ -350,7 +313,7 @@ def load(
         if is_pickle and weights_only is False:
             return _unpickle(file, map_location, None, pickle_load_args)
         try:
-            value = mezzo.load(f, map_location)
+            return mezzo.load(f, map_location)
         except (RuntimeError, ValueError) as error:
             if not is_pickle or _REFUSED not in str(error):
                 raise
@@ -358,7 +321,3 @@ def load(
                 raise pickle.UnpicklingError(f"{error}. {_HOW_TO_TRUST}") from None
             file.seek(start)
             return _unpickle(file, map_location, _allowed_by_name(), pickle_load_args)
-        if not is_pickle:
-            return value
-        file.seek(start)
-        return _with_versions(value, _outline(file))
