@@ -20,7 +20,9 @@ struct Region {
   /// Of what the anchor writes, it reads only each element's own.
   Formula epilogue;
   /// The epilogue's first results are stored, and the others summed over the rows, as [1, columns].
-  /// They share no memory with the rest, but see `keeps_subject`.
+  /// They share no memory with the rest, but see `keeps_subject`. A convolution's sums are
+  /// [samples or 1, channels, parts, 1, 1], channels-last, and its terms may fall into any part.
+  /// Those in float64 lose nothing of terms that are 16-bit values or their squares.
   Tensors stored, column_sums;
   /// Whether anything else reads the subject. If not, it may stay unwritten, or be `stored[0]`.
   bool keeps_subject = true;
@@ -31,11 +33,12 @@ struct Region {
   /// Such as "matmul_and_map".
   const char* name() const;
 
-  /// Gives `run` the second part: a Map, or a MapReduce.
+  /// Gives `run` the second part: a Map, or a MapReduce after a Map that clears any spare parts.
   template <class Run>
   void with_epilogue(const Run& run) const {
     if (column_sums.empty()) return run(Map{epilogue, stored});
-    run(MapReduce{{Reduction::kSum, epilogue, subject().shape(), column_sums}, stored});
+    if (const Map clearing = clear_spare_parts(); !clearing.outputs.empty()) run(clearing);
+    run(sum_into_first_parts());
   }
   void visit(Fields& fields) {
     fields.settings(anchor.index(), keeps_subject, stored.size());
@@ -43,6 +46,9 @@ struct Region {
     fields.read(epilogue);
     fields.write(stored, column_sums);
   }
+
+  Map clear_spare_parts() const;
+  MapReduce sum_into_first_parts() const;
 };
 
 /// The service of a backend that runs regions.
@@ -50,6 +56,8 @@ struct RegionSupport {
   virtual ~RegionSupport() = default;
   /// Whether one kernel may well run it faster than its parts. Its tensors have no memory yet.
   virtual bool takes(const Region& region) = 0;
+  /// How many parts the sums of a convolution's region should have, once it is taken.
+  virtual int64_t sum_parts(const Region& /*region*/) { return 1; }
 };
 
 using RegionFamily = Family<Region>;
