@@ -3,6 +3,8 @@
 #include <mutex>
 #include <set>
 
+#include "mezzo/amp/float8.h"
+
 namespace mezzo::amp {
 namespace {
 
@@ -25,7 +27,7 @@ Rule rule_in_force(std::string_view op, Rule declared) {
 
 DType apply_rule(Rule rule, DType dtype, Device device) {
   if (rule == Rule::kFollow || !is_floating(dtype) || dtype == kFloat64) return dtype;
-  const std::optional<DType>& low = modes().autocast_on(device.type);
+  const std::optional<DType> low = half_type_in_force(device.type);
   if (!low || (rule == Rule::kWideRange && dtype != kFloat16)) return dtype;
   return rule == Rule::kLow ? *low : kFloat32;
 }
@@ -39,7 +41,7 @@ Autocast::Autocast(const Policy& policy) {
 void set_autocast(DeviceType type, const Policy& policy) {
   Modes& current = modes();
   current.autocast_on(type) =
-      is_half(policy.dtype()) ? std::optional(policy.dtype()) : std::nullopt;
+      policy.dtype() != kFloat32 ? std::optional(policy.dtype()) : std::nullopt;
   if (policy.overrides().empty()) return;
   Rules merged = policy.overrides();
   if (const Rules* outer = current.rule_overrides) merged.insert(outer->begin(), outer->end());

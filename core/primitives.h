@@ -7,6 +7,7 @@
 #include "mezzo/core/primitives/collective.h"
 #include "mezzo/core/primitives/convolution.h"
 #include "mezzo/core/primitives/ctc.h"
+#include "mezzo/core/primitives/float8.h"
 #include "mezzo/core/primitives/grid_sample.h"
 #include "mezzo/core/primitives/indexed_map.h"
 #include "mezzo/core/primitives/linear_loss.h"
@@ -32,9 +33,9 @@ std::variant<Members...> variant_of(Family<Members...>);
 using AllFamilies =
     decltype(BasicFamily() + RecurrentFamily() + OrderingFamily() + ConvolutionFamily() +
              SpatialFamily() + RowPassesFamily() + AttentionFamily() + RegionFamily() +
-             TallGemmsFamily() + SingleQueryFamily() + LinearLossFamily() + MapReduceFamily() +
-             NearestCodeFamily() + IndexedMapFamily() + PaddingFamily() + CollectiveFamily() +
-             CtcFamily() + GridSampleFamily());
+             Float8Family() + TallGemmsFamily() + SingleQueryFamily() + LinearLossFamily() +
+             MapReduceFamily() + NearestCodeFamily() + IndexedMapFamily() + PaddingFamily() +
+             CollectiveFamily() + CtcFamily() + GridSampleFamily());
 
 }  // namespace prim
 

@@ -63,6 +63,13 @@ inline void run(const prim::SingleQueryAttention& attention) {
   run(attention.blend);
 }
 
+void run(const prim::Quantize& work);
+void run(const prim::ScaledMatmul& scaled);
+inline void run(const prim::ScaledRegion& region) {
+  run(region.anchor);
+  run(region.epilogue);
+}
+
 inline void run(const prim::TallGemms& batch) {
   batch.with_parts([](const auto& part) { run(part); });
 }

@@ -22,6 +22,7 @@ endforeach()
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.cuh)
 list(APPEND headers ${CMAKE_CURRENT_SOURCE_DIR}/jit/fault.h ${PROJECT_SOURCE_DIR}/core/float8.h
   ${PROJECT_SOURCE_DIR}/core/philox.h)
+list(APPEND headers ${PROJECT_SOURCE_DIR}/core/float8_scale.h)
 set(embed ${PROJECT_SOURCE_DIR}/cmake/embed_headers.cmake)
 function(mezzo_embed name headers library)
   set(output ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)

@@ -23,6 +23,10 @@ void run(Gpu& gpu, const prim::Matmul& matmul);
 
 void run(Gpu& gpu, const prim::TallGemms& batch);
 
+void run(Gpu& gpu, const prim::Quantize& work);
+void run(Gpu& gpu, const prim::ScaledMatmul& scaled);
+void run(Gpu& gpu, const prim::ScaledRegion& region);
+
 void run(Launcher& gpu, const prim::MapReduce& fused);
 
 void run(Launcher& gpu, const prim::RowPasses& passes);

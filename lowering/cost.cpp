@@ -17,6 +17,9 @@ Gemms gemms_of(const prim::Matmul& gemm) {
           {row_size(gemm.a), row_size(gemm.b), gemm.out.size(-1)}};
 }
 
+Gemms gemms_of(const prim::ScaledMatmul& scaled) { return gemms_of(scaled.gemm); }
+Gemms gemms_of(const prim::ScaledRegion& region) { return gemms_of(region.anchor); }
+
 Gemms gemms_of(const prim::TallGemms& batch) {
   return {batch.multiplications(), batch.gemms[0].left.dtype()};
 }

@@ -86,6 +86,13 @@ class Inspection : public Fields {
     require(suits_a_kernel(region), "a form that no kernel takes");
   }
 
+  void inspect(const prim::Quantize& work) {
+    inspect(work.formula, work.shape,
+            work.stored.size() + work.casts.size() + work.column_sums.size());
+    inspect(prim::Map{work.formula, work.stored});
+  }
+  void inspect(const prim::ScaledRegion& region) { inspect(region.epilogue); }
+
   /// The passes leave the shapes of other primitives alone.
   static void inspect(const auto& /*other*/) {}
 

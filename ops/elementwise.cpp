@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "mezzo/amp/float8.h"
 #include "mezzo/autograd/aliasing.h"
 #include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
@@ -81,7 +82,7 @@ Elementwise::Call Elementwise::prepare(Operands operands) const {
   // A learned gain or shift of one element does not widen bfloat16, as a layer's bias does not.
   // That costs one rounding; float16 would lose its range, and so is widened.
   DType dtype = result_type(operands);
-  if (dtype == kFloat32 && modes().autocast_on(device.type) == kBFloat16 &&
+  if (dtype == kFloat32 && amp::half_type_in_force(device.type) == kBFloat16 &&
       result_type(operands, /*weak_gains=*/true) == kBFloat16)
     dtype = kBFloat16;
   MEZZO_CHECK(dtype != kBool || (domain_ != Domain::kNumbers && domain_ != Domain::kDivision), name,

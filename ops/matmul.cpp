@@ -1,11 +1,13 @@
 #include "mezzo/ops/matmul.h"
 
+#include "mezzo/amp/float8.h"
 #include "mezzo/amp/half_copy.h"
 #include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/gemm.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
+#include "mezzo/ops/float8_linear.h"
 #include "mezzo/ops/gemm_operands.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/view.h"
@@ -68,6 +70,9 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
               "matmul: shapes ", a.shape(), " and ", b.shape(), " cannot be multiplied");
   const DType dtype = kMatmul.dtype_for({a, b});
   MEZZO_CHECK(dtype != kBool, "matmul: is not defined for bool");
+  // A matrix that is a parameter makes this a linear layer, as in the first ports of GPT-2.
+  if (b.dim() == 2 && b.impl().is_parameter && amp::multiplies_in_float8(a, b.size(1), dtype))
+    return float8_linear(a, transpose(b, 0, 1), {});
   Tensor result =
       batched_gemm(a.dim() > 1 ? a : unsqueeze(a, 0), b.dim() > 1 ? b : unsqueeze(b, 1), dtype);
   if (a.dim() == 1) result = squeeze(result, Shape{-2});
@@ -97,6 +102,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
               " does not fit weight ", weight.shape());
   const DType dtype = kLinear.dtype_for({x, weight, bias});
   kLinear.check_floating(x);
+  if (amp::multiplies_in_float8(x, n, dtype)) return float8_linear(x, weight, bias);
 
   // Padded once here, the operands serve all three GEMMs of a training step.
   const Tensor rows = views::as_rows(x);

@@ -1,5 +1,6 @@
 #include "mezzo/ops/stacked_linear.h"
 
+#include "mezzo/amp/float8.h"
 #include "mezzo/amp/half_copy.h"
 #include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
@@ -9,6 +10,7 @@
 #include "mezzo/core/views.h"
 #include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/gemm_operands.h"
+#include "mezzo/ops/join.h"
 #include "mezzo/ops/matmul.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/view.h"
@@ -53,6 +55,8 @@ Tensor stacked_linear(const Tensor& x, const Tensors& weights, const Tensors& bi
         " do not map input ", x.shape(), " to ", outputs, " features");
     dtype = op.dtype_for({x, weights[i], biases[i]});
   }
+  if (amp::multiplies_in_float8(x, count * outputs, dtype))
+    return linear(x, cat(weights), cat(biases));
   const Tensor input = cast(views::as_rows(x), dtype),
                matrix = amp::stacked_operand_for(weights, dtype, stay_stacked);
   const Tensor out = empty({input.size(0), count * outputs}, dtype, x.device());

@@ -68,6 +68,7 @@ void Trace::add_up() {
 Floors::Floors(const Work& work, const DeviceLimits& limits) {
   double rate = work.allows_tf32 ? limits.tf32 : limits.float32;
   if (is_half(work.dtype)) rate = limits.half;
+  if (is_float8(work.dtype)) rate = 2 * limits.half;
   if (work.dtype == kFloat64) rate = limits.float64;
   arithmetic = 1e6 * static_cast<double>(work.flops) / rate;
   memory = 1e6 * static_cast<double>(work.bytes) / limits.bytes;

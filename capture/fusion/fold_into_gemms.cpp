@@ -32,7 +32,8 @@ std::optional<prim::Matmul> with_addition(prim::Matmul gemm, const prim::Map& ma
 void fold_into_gemms(StepGraph& graph) {
   for (size_t position = 0; position < graph.primitives.size(); ++position) {
     // A 16-bit result is rounded before anything is added to it, which a GEMM cannot repeat.
-    const auto* gemm = graph.as<prim::Matmul>(position);
+    const auto* scaled = graph.as<prim::ScaledMatmul>(position);
+    const auto* gemm = scaled != nullptr ? &scaled->gemm : graph.as<prim::Matmul>(position);
     if (gemm == nullptr || gemm->accumulate || is_half(gemm->out.dtype()) ||
         graph.maker_of(gemm->out) != position || graph.readers(gemm->out).size() != 1)
       continue;
@@ -41,8 +42,14 @@ void fold_into_gemms(StepGraph& graph) {
     if (map == nullptr || reader - position > kFarthest ||
         !graph.inputs_last_until(position, reader))
       continue;
-    if (std::optional<prim::Matmul> both = with_addition(*gemm, *map))
-      graph.merge(position, reader, std::move(*both));
+    const std::optional<prim::Matmul> both = with_addition(*gemm, *map);
+    if (both && scaled == nullptr) {
+      graph.merge(position, reader, *both);
+    } else if (both && both->accumulate) {
+      prim::ScaledMatmul adding = *scaled;
+      adding.gemm = *both;
+      graph.merge(position, reader, adding);
+    }
   }
 }
 

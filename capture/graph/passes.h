@@ -63,6 +63,8 @@ void fold_into_scatters(StepGraph& graph);
 /// Makes one kernel of totals along rows and the maps on either side, as in a norm that is spelt
 /// out, or a fused one with a residual sum and dropout. Sums over all the rows join it too.
 void fuse_rows(StepGraph& graph);
+/// Moves each cast to 8 bits into the map that makes its matrix, and both into the GEMM before.
+void fuse_float8_casts(StepGraph& graph);
 /// Never stores the many logits of a narrow 16-bit layer that only a cross-entropy reads: to work
 /// them out again is quicker.
 void fuse_linear_losses(StepGraph& graph);
@@ -125,6 +127,7 @@ inline constexpr std::array kPasses = {
     Pass{"chunk_logits", chunk_logits},
     Pass{"merge_maps", merge_maps},
     Pass{"fuse_rows", fuse_rows},
+    Pass{"fuse_float8_casts", fuse_float8_casts},
     Pass{"fuse_single_queries", fuse_single_queries},
     Pass{"batch_tall_products", batch_tall_gemms},
     Pass{"join_reductions", join_reductions},

@@ -5,6 +5,7 @@
 #include "mezzo/core/map.h"
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/gemm/mapped_gemm.h"
+#include "mezzo/cuda/gemm/quantize.h"
 #include "mezzo/cuda/gemm/small_gemms.h"
 #include "mezzo/cuda/gemm/tall_gemms.h"
 #include "mezzo/cuda/gemm/thin_gemm.h"
@@ -26,6 +27,7 @@ constexpr size_t kMostPlans = 4096;
 constexpr int64_t kMostBatch = 32768;
 
 cudaDataType_t library_type(DType dtype) {
+  if (is_float8(dtype)) return dtype == kFloat8E4M3 ? CUDA_R_8F_E4M3 : CUDA_R_8F_E5M2;
   if (is_half(dtype)) return dtype == kFloat16 ? CUDA_R_16F : CUDA_R_16BF;
   return dtype == kFloat32 ? CUDA_R_32F : CUDA_R_64F;
 }
@@ -72,7 +74,8 @@ struct Problem {
   Matrix left, right, out;
   int64_t batch;
   cublasLtEpilogue_t epilogue;
-  bool accumulate, tf32;
+  /// The last allows TF32 for float32, and fast accumulation for 8 bits.
+  bool accumulate, is_fast;
   /// A plan that timing has chosen must not serve a deterministic run.
   bool deterministic = are_deterministic_algorithms_enabled();
 
@@ -87,29 +90,39 @@ struct Problem {
   }
   std::string name() const {
     return concat("cuBLASLt ", cublasLtGetVersion(), ' ', left, ' ', right, ' ', out, ' ',
-                  Shape{batch, epilogue, accumulate, tf32});
+                  Shape{batch, epilogue, accumulate, is_fast});
   }
   friend auto operator<=>(const Problem&, const Problem&) = default;
 };
 
 class Plan {
  public:
-  Plan(Gpu& gpu, cublasLtHandle_t handle, const Problem& problem, const prim::Matmul& matmul)
+  Plan(Gpu& gpu, cublasLtHandle_t handle, const Problem& problem, const prim::Matmul& matmul,
+       const prim::ScaledMatmul* scaled)
       : handle_(handle),
         left_(layout(problem.left, problem.batch)),
         right_(layout(problem.right, problem.batch)),
         out_(layout(problem.out, problem.batch)) {
     const bool is_double = problem.out.dtype == kFloat64;
-    const auto single = problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    const auto single =
+        problem.is_fast && scaled == nullptr ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     operation_ = Operation::make(cublasLtMatmulDescCreate, is_double ? CUBLAS_COMPUTE_64F : single,
                                  is_double ? CUDA_R_64F : CUDA_R_32F);
     set(CUBLASLT_MATMUL_DESC_TRANSA, problem.left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, problem.right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, problem.epilogue);
     if (matmul.bias.defined()) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias.data());
+    if (scaled != nullptr) {
+      set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, static_cast<int8_t>(problem.is_fast));
+      take_scales(*scaled);
+    }
     choose(gpu, problem, matmul);
   }
 
+  void take_scales(const prim::ScaledMatmul& scaled) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, scaled.b_scale.data());
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, scaled.a_scale.data());
+  }
   bool is_supported() const { return supported_; }
   void run(Gpu& gpu, const prim::Matmul& matmul) { run(gpu, matmul, chosen_); }
 
@@ -217,12 +230,15 @@ struct Cublas {
 };
 
 /// False if cuBLAS has no kernel for the problem.
-bool try_run(Gpu& gpu, const prim::Matmul& matmul, cublasLtEpilogue_t epilogue) {
-  const Problem problem = Problem::of(matmul, epilogue);
+bool try_run(Gpu& gpu, const prim::Matmul& matmul, cublasLtEpilogue_t epilogue,
+             const prim::ScaledMatmul* scaled = nullptr) {
+  Problem problem = Problem::of(matmul, epilogue);
+  if (scaled != nullptr) problem.is_fast = scaled->fast_accumulation;
   auto& cublas = gpu.state<Cublas>();
   if (cublas.plans.size() > kMostPlans) cublas.plans.clear();
-  Plan& plan =
-      cublas.plans.try_emplace(problem, gpu, cublas.handle.get(), problem, matmul).first->second;
+  Plan& plan = cublas.plans.try_emplace(problem, gpu, cublas.handle.get(), problem, matmul, scaled)
+                   .first->second;
+  if (scaled != nullptr) plan.take_scales(*scaled);
   if (plan.is_supported()) plan.run(gpu, matmul);
   return plan.is_supported();
 }
@@ -327,6 +343,31 @@ void run(Gpu& gpu, const prim::Matmul& gemm, const prim::Region& region) {
              Shape{gemm.bias.defined(), region.keeps_subject, std::ssize(region.column_sums)});
   run_faster_of_two(gpu, problem, [&](size_t way) {
     if (way == 0 || !run_as_one_kernel(gpu, region)) run_apart();
+  });
+}
+
+void run(Gpu& gpu, const prim::ScaledMatmul& scaled) {
+  // A gradient that is added to may lie anywhere.
+  prim::Matmul ready = in_library_layout(scaled.gemm);
+  const Tensor& out = scaled.gemm.out;
+  if (alignment_of(out) < kWidestAccess) ready.out = copy_of(out);
+  if (!try_run(gpu, ready,
+               ready.bias.defined() ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT, &scaled))
+    fail<Unsupported>("linear: cuBLAS has no kernel for ", describe(ready.a), " times ",
+                      describe(ready.b));
+  if (!ready.out.is(out)) copy(out, ready.out);
+}
+
+void run(Gpu& gpu, const prim::ScaledRegion& region) {
+  const prim::Matmul& gemm = region.anchor.gemm;
+  const std::string problem =
+      concat(Problem::of(gemm, CUBLASLT_EPILOGUE_DEFAULT).name(), " and quantize ",
+             std::hash<std::string>()(program_source(*region.epilogue.formula.program)), ' ',
+             Shape{gemm.bias.defined(), region.keeps_product});
+  run_faster_of_two(gpu, problem, [&](size_t way) {
+    if (way == 1 && launch_scaled_region(gpu, region, guess_for(gpu, region.epilogue))) return;
+    run(gpu, region.anchor);
+    run(gpu, region.epilogue);
   });
 }
 

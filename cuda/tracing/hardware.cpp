@@ -52,9 +52,15 @@ bool uses_tensor_cores(std::string_view kernel) {
   constexpr std::array kFor = {"nvjet", "xmma", "tensorop", "wmma",
                                "gmma",  "hmma", "16816",    "1688"};
   // Mezzo's own kernels that multiply on them.
-  constexpr std::array kOwn = {
-      "short_attention",        "narrow_cells", "wide_cells",  "direct_convolution",
-      "direct_weight_gradient", "mapped_gemm",  "logit_sweep", "tall_gemms"};
+  constexpr std::array kOwn = {"short_attention",
+                               "narrow_cells",
+                               "wide_cells",
+                               "direct_convolution",
+                               "direct_weight_gradient",
+                               "mapped_gemm",
+                               "logit_sweep",
+                               "tall_gemms",
+                               "scaled_gemm"};
   return std::ranges::any_of(kOwn, mentions) ||
          (std::ranges::none_of(kAgainst, mentions) && std::ranges::any_of(kFor, mentions));
 }

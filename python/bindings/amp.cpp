@@ -1,3 +1,4 @@
+#include "mezzo/amp/float8.h"
 #include "mezzo/amp/opt_level.h"
 #include "mezzo/amp/overflow_finder.h"
 #include "mezzo/python/bindings/bindings.h"
@@ -47,7 +48,7 @@ void bind_policies(py::module_& root) {
   };
   py::class_<Policy>(
       root, "Policy",
-      "A 16-bit dtype, or float32 for no casting, and the ops whose rules it changes.")
+      "A 16-bit dtype, float8, or float32 for no casting, and the ops whose rules it changes.")
       .def(py::init([](DType dtype, const RuleMap& overrides) {
              return Policy(dtype, Rules(overrides.begin(), overrides.end()));
            }),
@@ -75,7 +76,8 @@ void bind_policies(py::module_& root) {
         modes() = self;
         modes().grad_enabled = grad_enabled;
       });
-  root.def("get_autocast", [](Device device) { return modes().autocast_on(device.type); });
+  root.def("get_autocast", [](Device device) { return half_type_in_force(device.type); });
+  root.def("get_policy_dtype", [](Device device) { return modes().autocast_on(device.type); });
   root.def("set_autocast",
            [](Device device, const Policy& policy) { set_autocast(device.type, policy); });
   root.def("set_autocast", [](Device device, DType dtype) { set_autocast(device.type, dtype); });

@@ -23,13 +23,15 @@ from mezzo._C import (
 )
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
+#: For `autocast`: E4M3 for inputs and weights, and E5M2 for gradients.
+float8 = float8_e4m3fn
 contiguous_format, preserve_format = memory_format.contiguous_format, memory_format.preserve_format
 channels_last, channels_last_3d = memory_format.channels_last, memory_format.channels_last_3d
 newaxis = None
 
 __all__ = [
     "bfloat16", "bool", "channels_last", "channels_last_3d", "contiguous_format", "double", "e",
-    "finfo", "float", "float8_e4m3fn", "float8_e5m2", "float16", "float32", "float64",
+    "finfo", "float", "float8", "float8_e4m3fn", "float8_e5m2", "float16", "float32", "float64",
     "get_default_dtype", "half", "iinfo", "inf", "int", "int8", "int16", "int32", "int64", "long",
     "memory_format", "nan", "newaxis", "pi", "preserve_format", "set_default_dtype", "short",
     "uint8",

@@ -18,7 +18,7 @@ def is_autocast_enabled(device_type: str = "cuda") -> bool:
 
 
 def get_autocast_dtype(device_type: str) -> _C.dtype:
-    """That of the open region, or else the default: float16 on a GPU, bfloat16 on the CPU."""
+    """The open region's 16-bit type, or else the default: float16 on a GPU, bfloat16 on the CPU."""
     default = _C.float16 if _C.device(device_type).type == "cuda" else _C.bfloat16
     return _C.get_autocast(device_type) or default
 
@@ -26,6 +26,7 @@ def get_autocast_dtype(device_type: str) -> _C.dtype:
 class autocast:
     """Runs GEMMs and recurrences in 16 bits, and sums and losses in float32.
 
+    With `mezzo.float8`, large linear layers multiply in 8 bits, and all else is as in bfloat16.
     `dtype` may be a `Policy`, which also changes the rules of single ops. Regions nest, and belong
     to their thread. `cache_enabled` changes nothing: 16-bit weights are always kept up to date.
     """
@@ -44,8 +45,9 @@ class autocast:
 
     def __enter__(self) -> "autocast":
         outer = _C.AutocastState()
-        policy = self._policy or Policy(get_autocast_dtype(self._device_type))
-        _C.set_autocast(self._device_type, policy)
+        device = self._device_type
+        policy = self._policy or Policy(_C.get_policy_dtype(device) or get_autocast_dtype(device))
+        _C.set_autocast(device, policy)
         self._outer.append(outer)
         return self
 

@@ -18,7 +18,7 @@ PYTORCH_ERRORS = Path(__file__).with_name("pytorch_errors.json")
 # Rounding errors differ from one draw of weights to the next, and Mezzo keeps more in 16 bits.
 MARGIN = 4
 # One rounding is added to each error, since any smaller one was luck.
-_ROUNDING = {"fp16": 2**-11, "bf16": 2**-8}
+_ROUNDING = {"fp16": 2**-11, "bf16": 2**-8, "fp8": 2**-4}
 # Of a halved gradient or rate, and of a skipped update. In bf16, PyTorch itself strays that far on
 # a few workloads, but the limits stay below.
 _GAPS_OF_FAULTS = {"gradient_size": 0.5, "change": 0.5, "typical_change": 1 / STEPS}
@@ -37,8 +37,10 @@ class Gap(NamedTuple):
 def limits_for(workload: str, small: bool, precision: str) -> dict[str, float]:
     """TF32 has the digits of fp16, so fp32 gets the same limits."""
     errors = json.loads(PYTORCH_ERRORS.read_text())["small" if small else "whole"][workload]
-    kind = "bf16" if precision == "bf16" else "fp16"
+    kind = "bf16" if precision in ("bf16", "fp8") else "fp16"
     limits = {name: MARGIN * (share + _ROUNDING[kind]) for name, share in errors[kind].items()}
+    if precision == "fp8":  # A loss averages its roundings out, but a gradient keeps them.
+        limits |= {n: x + MARGIN * _ROUNDING["fp8"] for n, x in limits.items() if n != "loss"}
     return limits | {name: min(limits[name], 0.8 * gap) for name, gap in _GAPS_OF_FAULTS.items()}
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-PRECISIONS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+PRECISIONS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp8": "float8"}
 _OPTIONS = {
     # "native" takes the C++ reference model in place of the Python one.
     "mezzo": ("native", "capture"),
@@ -10,7 +10,8 @@ _OPTIONS = {
     "pytorch": ("last", "compile", "graph"),
 }
 
-MEZZO_MODES = [precision + option for precision in PRECISIONS for option in ("", "+capture")]
+# FP8 has to be asked for, as it trains less exactly and not every GPU has it.
+MEZZO_MODES = [kind + option for kind in ("bf16", "fp16", "fp32") for option in ("", "+capture")]
 
 # PyTorch 2.11 on an H100: its fastest mode of all, and the faster of plain fp16 and bf16.
 PYTORCH_MODES = {
@@ -71,9 +72,10 @@ class Mode:
     def parse(cls, text: str, library: str) -> "Mode":
         precision, *options = text.lower().split("+")
         known = _OPTIONS[library]
-        if precision not in PRECISIONS or not set(options) <= set(known):
+        precisions = [name for name in PRECISIONS if library == "mezzo" or name != "fp8"]
+        if precision not in precisions or not set(options) <= set(known):
             raise ValueError(
-                f"{library} has no mode '{text}': a mode is one of {', '.join(PRECISIONS)}, "
+                f"{library} has no mode '{text}': a mode is one of {', '.join(precisions)}, "
                 f"followed by any of {', '.join('+' + option for option in known)}"
             )
         return cls(precision, tuple(option for option in known if option in options))

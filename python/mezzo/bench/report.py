@@ -43,12 +43,15 @@ def summary_of(results: Results) -> str:
     for workload in WORKLOADS:
         rows = [row for row in results.rows if row.workload == workload]
         lines += map(line_of, sorted(rows, key=lambda row: (row.library, row.mode)))
-        ours, theirs = results.fastest(workload, "mezzo"), results.fastest(workload, "pytorch")
-        if ours and theirs and ours.ms and theirs.ms:
-            ratios.append(
-                f"{workload:<16} {theirs.ms / ours.ms:5.2f}  "
-                f"({theirs.mode} {figure(theirs.ms)} ms, {ours.mode} {figure(ours.ms)} ms)"
-            )
+        theirs = results.fastest(workload, "pytorch")
+        for label in ("", "; FP8, against PyTorch without it"):
+            ours = results.fastest(workload, "mezzo", in_fp8=bool(label))
+            if ours and theirs and ours.ms and theirs.ms:
+                ratios.append(
+                    f"{workload:<16} {theirs.ms / ours.ms:5.2f}  "
+                    f"({theirs.mode} {figure(theirs.ms)} ms, "
+                    f"{ours.mode} {figure(ours.ms)} ms{label})"
+                )
     if results.cold:
         lines.append("A warm-up of A/B took A with empty caches, and B with filled ones.")
     if ratios:

@@ -60,8 +60,10 @@ class Results:
         old = self.find(row.workload, row.library, row.mode)
         self.rows = [other for other in self.rows if other is not old] + [row]
 
-    def fastest(self, workload: str, library: str) -> Row | None:
+    def fastest(self, workload: str, library: str, in_fp8: bool = False) -> Row | None:
+        """FP8 trains less exactly, so it never stands in for the other precisions."""
         rows = [r for r in self.rows if (r.workload, r.library) == (workload, library) and r.counts]
+        rows = [row for row in rows if row.mode.startswith("fp8") == in_fp8]
         return min(rows, key=lambda row: row.ms or math.inf, default=None)
 
     def save(self, path: Path) -> None:

@@ -51,8 +51,8 @@ def add_command(commands: Any) -> None:
         "--modes",
         type=_words,
         metavar="A,B",
-        help="a precision, with +capture, and +native for the C++ reference model where there is "
-        f"one; default: {','.join(MEZZO_MODES)}",
+        help="fp32, fp16, bf16 or fp8, with +capture, and +native for the C++ reference model "
+        f"where there is one; default: {','.join(MEZZO_MODES)}",
     )
     add(
         "--pytorch-modes",

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import math
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,7 +18,12 @@ if TYPE_CHECKING:
 
 Recipe = TypeVar("Recipe", bound="DataclassInstance")
 
-PRECISIONS = {"fp32": mezzo.float32, "fp16": mezzo.float16, "bf16": mezzo.bfloat16}
+PRECISIONS = {
+    "fp32": mezzo.float32,
+    "fp16": mezzo.float16,
+    "bf16": mezzo.bfloat16,
+    "fp8": mezzo.float8,
+}
 
 
 def positive(kind: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -27,6 +33,11 @@ def positive(kind: Callable[[str], Any]) -> Callable[[str], Any]:
         return value
 
     return number
+
+
+def name_or_folder(given: str) -> str:
+    """A folder is remembered in full, so that a run can be resumed from anywhere."""
+    return str(Path(given).resolve()) if os.path.isdir(given) else given  # noqa: PTH112
 
 
 def add_hardware_options(parser: argparse.ArgumentParser) -> None:

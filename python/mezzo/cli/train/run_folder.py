@@ -235,7 +235,11 @@ def in_run_folder(
                     raise DivergenceError(
                         f"training diverged: {error}. {'' if folder.steps_saved is None else kept}"
                         "Start again with a lower --lr"
-                        + (", or with --precision bf16" if options.precision == "fp16" else "")
+                        + (
+                            ", or with --precision bf16"
+                            if options.precision in ("fp16", "fp8")
+                            else ""
+                        )
                     ) from error
 
         return run

@@ -1,0 +1,226 @@
+#pragma once
+
+#include "hopper.cuh"
+#include "quantize.cuh"
+
+// An 8-bit GEMM whose result is the first operand of a `PanelCaster`, so that a layer's activation
+// and the next layer's cast never pass through memory. A warp fetches operands, two warp groups
+// multiply half a tile each, and the caster's team takes the tile before. At this speed of the
+// tensor cores, it is the team that sets the pace.
+
+#define MEZZO_4(i) "+f"(values[i]), "+f"(values[i + 1]), "+f"(values[i + 2]), "+f"(values[i + 3])
+#define MEZZO_16(i) MEZZO_4(i), MEZZO_4(i + 4), MEZZO_4(i + 8), MEZZO_4(i + 12)
+
+struct ByteSums : GroupSums<type::bfloat16> {
+  /// Starts sums = a [64, 32] b [32, 128], or += if `adds`.
+  template <bool kIsGradient>
+  void multiply_bytes(uint64 a, uint64 b, bool adds) {
+#define MEZZO_WGMMA(type)                                                                \
+  asm volatile(                                                                          \
+      "{.reg .pred p; setp.ne.b32 p, %66, 0;"                                            \
+      "wgmma.mma_async.sync.aligned.m64n128k32.f32." type                                \
+      ".e4m3 {"                                                                          \
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "           \
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, " \
+      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"   \
+      "}, %64, %65, p, 1, 1;}"                                                           \
+      : MEZZO_16(0), MEZZO_16(16), MEZZO_16(32), MEZZO_16(48)                            \
+      : "l"(a), "l"(b), "r"(int{adds}))
+    if constexpr (kIsGradient) {
+      MEZZO_WGMMA("e5m2");
+    } else {
+      MEZZO_WGMMA("e4m3");
+    }
+#undef MEZZO_WGMMA
+  }
+};
+
+#undef MEZZO_16
+#undef MEZZO_4
+
+/// `a` is E5M2 with kIsGradient, and all else is E4M3.
+template <class Caster, bool kIsGradient, int kSharedBytes>
+class ScaledGemm {
+ public:
+  static constexpr int kHalves = 2, kThreads = kHalves * kWarpGroup + Caster::kThreads + kWarp;
+
+  struct Arguments {
+    TensorMap a, b;
+    const float *a_scale, *b_scale;
+    /// Optional.
+    const type::bfloat16* bias;
+    int64 k;
+    typename Caster::Arguments epilogue;
+  };
+
+  ScaledGemm(const Arguments& arguments, unsigned char* memory)
+      : arguments_(arguments),
+        shared_(*reinterpret_cast<Shared*>(memory + -shared_address(memory) % alignof(Shared))),
+        across_((arguments.epilogue.loop.length + kSide - 1) / kSide),
+        tiles_((arguments.epilogue.rows + kSide - 1) / kSide * across_),
+        steps_((arguments.k + kPanelRowBytes - 1) / kPanelRowBytes) {}
+
+  void run() {
+    Caster caster(arguments_.epilogue, shared_.caster);
+    if (arguments_.epilogue.is_second && !caster.start()) return;
+    if (threadIdx.x == 0) {
+      for (int i = 0; i < kStages; ++i) {
+        shared_.fetched[i].start(1);
+        shared_.multiplied[i].start(kHalves * kWarpGroup / kWarp);
+      }
+      for (int i = 0; i < kHalves; ++i) {
+        shared_.staged[i].start(kWarpGroup);
+        shared_.taken[i].start(kWarpGroup);
+      }
+    }
+    __syncthreads();
+    // As the result of a shuffle, the compiler knows it to be the same in a whole warp.
+    const int group = __shfl_sync(~0U, threadIdx.x / kWarpGroup, 0);
+    if (group < kHalves) {
+      multiply(group);
+    } else if (group < 2 * kHalves) {
+      if (!arguments_.epilogue.is_second) caster.start();
+      cast(caster, group - kHalves);
+    } else if (is_elected()) {
+      fetch();
+    }
+  }
+
+ private:
+  using T = type::bfloat16;
+  using Corner = typename Caster::Corner;
+  static constexpr int kSide = 128, kHalfRows = kSide / kHalves, kPanels = kSide / kPanelColumns;
+  static_assert(Caster::kRows == kSide && Caster::kColumns == kPanelColumns);
+
+  /// Half a tile's rows: of an operand for one step along K, or of half the product's columns.
+  struct alignas(1024) Panel {
+    unsigned char bytes[kHalfRows * kPanelRowBytes];
+  };
+  struct Stage {
+    Panel a[kHalves], b[kHalves];
+  };
+  static constexpr int kStages =
+      (kSharedBytes - 2 * alignof(Panel) - sizeof(typename Caster::Shared)) / sizeof(Stage) - 1;
+  struct Shared {
+    Stage stages[kStages];
+    Panel product[kHalves][kPanels];
+    typename Caster::Shared caster;
+    Barrier fetched[kStages], multiplied[kStages], staged[kHalves], taken[kHalves];
+  };
+  static_assert(sizeof(Shared) + alignof(Shared) <= kSharedBytes);
+
+  Corner corner_of(int tile, int panel = 0) const {
+    return {tile / across_ * kSide, tile % across_ * kSide + panel * kPanelColumns};
+  }
+
+  void fetch() {
+    unsigned turn = 0;
+    for (int tile = blockIdx.x; tile < tiles_; tile += gridDim.x) {
+      const auto [row, column] = corner_of(tile);
+      for (int step = 0; step < steps_; ++step, ++turn) {
+        Stage& stage = shared_.stages[turn % kStages];
+        Barrier& fetched = shared_.fetched[turn % kStages];
+        shared_.multiplied[turn % kStages].wait(turn / kStages - 1);
+        fetched.arrive_and_expect(sizeof(stage));
+        arguments_.a.fetch(shared_address(stage.a), row, step * kPanelColumns, fetched);
+        arguments_.b.fetch(shared_address(stage.b), column, step * kPanelColumns, fetched);
+      }
+    }
+  }
+
+  void multiply(int half) {
+    const int lane = threadIdx.x % kWarp;
+    const float scale = *arguments_.a_scale * *arguments_.b_scale;
+    const auto release = [&](unsigned turn) {
+      if (lane == 0) shared_.multiplied[turn % kStages].arrive();
+    };
+    ByteSums sums;
+    unsigned turn = 0;
+    for (int tile = blockIdx.x, round = 0; tile < tiles_; tile += gridDim.x, ++round) {
+      // Loaded now, to have arrived by the end: a pair of each panel for each lane.
+      unsigned biases[kPanels] = {};
+#pragma unroll
+      for (int i = 0; i < kPanels; ++i) {
+        const int column = corner_of(tile, i).column + 2 * lane;
+        if (arguments_.bias != nullptr && column < arguments_.epilogue.loop.length)
+          biases[i] = *reinterpret_cast<const unsigned*>(arguments_.bias + column);
+      }
+      for (int step = 0; step < steps_; ++step, ++turn) {
+        const Stage& stage = shared_.stages[turn % kStages];
+        const uint64 a = describe_panels(shared_address(&stage.a[half])),
+                     b = describe_panels(shared_address(stage.b));
+        shared_.fetched[turn % kStages].wait(turn / kStages);
+        sums.begin();
+#pragma unroll
+        for (int k = 0; k < kPanelRowBytes; k += 32)
+          sums.template multiply_bytes<kIsGradient>(a + k / 16, b + k / 16, step > 0 || k > 0);
+        sums.end();
+        sums.template wait<1>();
+        if (step > 0) release(turn - 1);
+      }
+      sums.template wait<0>();
+      release(turn - 1);
+      shared_.taken[half].wait(round - 1);
+      stage_product(sums.values, scale, biases, shared_.product[half]);
+      shared_.staged[half].arrive();
+    }
+  }
+
+  /// Scales, adds the bias, and rounds as a stored product is rounded.
+  static void stage_product(const float (&sums)[kSide / 2], float scale,
+                            const unsigned (&biases)[kPanels], Panel (&to)[kPanels]) {
+    constexpr int kChunksOfRow = Caster::kAcross;
+    const int lane = threadIdx.x % kWarp, row = threadIdx.x % kWarpGroup / kWarp * 16 + lane % 16;
+#pragma unroll
+    for (int first = 0; first < kPanels * kChunksOfRow; first += 2) {
+      const int panel = first / kChunksOfRow, chunk = first % kChunksOfRow;
+      unsigned pairs[4];
+#pragma unroll
+      for (int i = 0; i < 4; i += 2) {
+        const unsigned bits = __shfl_sync(~0U, biases[panel], (chunk + i / 2) * 4 + lane % 4);
+        const float low = __uint_as_float(bits << 16), high = __uint_as_float(bits & 0xFFFF0000);
+        const float* own = sums + 4 * first + 2 * i;
+        pairs[i] = pack_pair<T>(fmaf(own[0], scale, low), fmaf(own[1], scale, high));
+        pairs[i + 1] = pack_pair<T>(fmaf(own[2], scale, low), fmaf(own[3], scale, high));
+      }
+      store_matrices(shared_address(&to[panel]) + panel_offset(row, chunk + lane / 16), pairs);
+    }
+  }
+
+  void cast(Caster& caster, int half) {
+    constexpr uint64 kOthers = ~1ULL;
+    typename Caster::Inputs inputs;
+    caster.template load<kOthers>(inputs, corner_of(blockIdx.x));
+    for (int tile = blockIdx.x, round = 0; tile < tiles_; tile += gridDim.x, ++round) {
+      shared_.staged[half].wait(round);
+#pragma unroll 1
+      for (int panel = 0; panel < kPanels; ++panel) {
+#pragma unroll
+        for (int i = 0; i < Caster::kChunks; ++i) {
+          const int offset = panel_offset(Caster::own_row() % kHalfRows + i,
+                                          Caster::own_column() / Caster::kLanes);
+          inputs[i].in0 = *reinterpret_cast<const Pack<T, Caster::kLanes>*>(
+              shared_.product[half][panel].bytes + offset);
+        }
+        const bool is_last = panel + 1 == kPanels;
+        if (is_last) shared_.taken[half].arrive();
+        caster.template cast<kOthers>(
+            inputs, corner_of(tile, panel),
+            is_last ? corner_of(tile + gridDim.x) : corner_of(tile, panel + 1));
+      }
+    }
+    caster.finish();
+  }
+
+  const Arguments& arguments_;
+  Shared& shared_;
+  int across_, tiles_, steps_;
+};
+
+template <class Gemm>
+__global__ void __launch_bounds__(Gemm::kThreads, 1)
+    scaled_gemm(const __grid_constant__ typename Gemm::Arguments arguments) {
+  extern __shared__ unsigned char memory[];
+  Gemm(arguments, memory).run();
+}
