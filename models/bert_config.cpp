@@ -1,36 +1,9 @@
 #include "mezzo/models/bert_config.h"
 
-#include <map>
-
-#include "mezzo/ops/activation.h"
-#include "mezzo/ops/math.h"
+#include "mezzo/models/activations.h"
 #include "mezzo/ops/random.h"
 
 namespace mezzo::models {
-namespace {
-
-using Activation = Tensor (*)(const Tensor&);
-
-Activation activation_named(const std::string& name) {
-  constexpr Activation kFittedGelu = [](const Tensor& x) { return gelu(x, "tanh"); },
-                       kSilu = [](const Tensor& x) { return silu(x); };
-  static const std::map<std::string, Activation> kActivations = {
-      {"gelu", [](const Tensor& x) { return gelu(x); }},
-      {"gelu_fast", kFittedGelu},
-      {"gelu_new", kFittedGelu},
-      {"gelu_pytorch_tanh", kFittedGelu},
-      {"mish", [](const Tensor& x) { return mish(x); }},
-      {"relu", [](const Tensor& x) { return relu(x); }},
-      {"silu", kSilu},
-      {"swish", kSilu},
-      {"tanh", [](const Tensor& x) { return tanh(x); }}};
-  if (const auto found = kActivations.find(name); found != kActivations.end()) return found->second;
-  std::string known;
-  for (const auto& entry : kActivations) known += (known.empty() ? "" : ", ") + entry.first;
-  fail<ValueError>("BertConfig: hidden_act '", name, "' is not one of ", known);
-}
-
-}  // namespace
 
 std::vector<std::string> BertConfig::numbered_labels(int64_t count) {
   constexpr int64_t kMostLabels = 10'000'000;
@@ -60,10 +33,12 @@ const BertConfig& BertConfig::checked() const {
                      problem_type == "multi_label_classification",
                  "BertConfig: problem_type '", problem_type.value_or(""), "' is not regression, ",
                  "single_label_classification or multi_label_classification");
-  activation_named(hidden_act);
+  activation_named(hidden_act, "BertConfig: hidden_act");
   return *this;
 }
 
-Tensor BertConfig::activate(const Tensor& x) const { return activation_named(hidden_act)(x); }
+Tensor BertConfig::activate(const Tensor& x) const {
+  return activation_named(hidden_act, "BertConfig: hidden_act")(x);
+}
 
 }  // namespace mezzo::models

@@ -1,47 +1,19 @@
 #include "mezzo/models/bert_files.h"
 
-#include <fstream>
 #include <map>
 #include <set>
-#include <sstream>
 
 #include "mezzo/io/checkpoint.h"
 #include "mezzo/io/json.h"
+#include "mezzo/models/pretrained_files.h"
 
 namespace mezzo::models {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace pretrained_files;
 
-constexpr const char *kConfig = "config.json", *kWeights = "model.safetensors",
-                     *kTorchWeights = "pytorch_model.bin";
 constexpr std::string_view kPrefix = "bert.";
-
-/// Runs `read` on the contents of a JSON file, and names that file in any error.
-template <class Read>
-auto read_json(const fs::path& path, const Read& read) {
-  constexpr size_t kMostDepth = 32;
-  const std::ifstream file(path, std::ios::binary);
-  if (!file) throw io::FileError(errno, path);
-  std::ostringstream text;
-  text << file.rdbuf();
-  try {
-    return read(io::parse_json(text.view(), kMostDepth));
-  } catch (const Error& error) {
-    fail<ValueError>(path.string(), ": ", error.what());
-  }
-}
-
-template <class T>
-void assign(T& setting, const io::Value& value) {
-  setting = value.as<T>();
-}
-void assign(double& setting, const io::Value& value) { setting = value.number(); }
-template <class T>
-void assign(std::optional<T>& setting, const io::Value& value) {
-  setting.reset();
-  if (value.get_if<io::None>() == nullptr) assign(setting.emplace(), value);
-}
 
 template <class T>
 io::Value as_value(const T& setting) {
@@ -52,31 +24,10 @@ io::Value as_value(const std::optional<T>& setting) {
   return setting ? io::Value(*setting) : io::Value();
 }
 
-/// Leaves `setting` alone if the file does not have it.
-template <class T>
-void read_setting(const io::Value& json, const std::string& name, T& setting) {
-  try {
-    if (const io::Value* value = json.find(name)) assign(setting, *value);
-  } catch (const Error& error) {
-    fail(name, ": ", error.what());
-  }
-}
-
 BertConfig config_from(const io::Value& json) {
-  const auto require = [&](const char* name, const auto& wanted) {
-    auto found = wanted;
-    read_setting(json, name, found);
-    MEZZO_CHECK(found == wanted, name, " is ", io::to_json(found), ", but only ",
-                io::to_json(wanted), " is supported");
-  };
-  require("model_type", std::string("bert"));
-  require("position_embedding_type", std::string("absolute"));
-  require("add_cross_attention", false);
-  // Each of these changes what the weights mean, or which file holds them.
-  for (const char* name : {"quantization_config", "transformers_weights"}) {
-    const io::Value* value = json.find(name);
-    MEZZO_CHECK(value == nullptr || value->get_if<io::None>(), name, " is not supported");
-  }
+  require_setting(json, "model_type", std::string("bert"));
+  require_setting(json, "position_embedding_type", std::string("absolute"));
+  require_setting(json, "add_cross_attention", false);
 
   BertConfig config;
   BertConfig::each_setting(
@@ -106,26 +57,6 @@ std::string json_of(const BertConfig& config, const std::string& architecture) {
   return io::to_json(json) + '\n';
 }
 
-std::set<fs::path> shards_in(const fs::path& index_file) {
-  return read_json(index_file, [&](const io::Value& index) {
-    std::set<fs::path> files;
-    for (const auto& entry : index["weight_map"].as<io::Dict>())
-      files.insert(index_file.parent_path() / fs::path(entry.second.as<std::string>()).filename());
-    return files;
-  });
-}
-
-std::set<fs::path> weight_files(const fs::path& folder) {
-  MEZZO_CHECK_AS(ValueError, !fs::exists(folder / "adapter_config.json"), folder.string(),
-                 " holds an adapter, which Mezzo does not apply; merge it into the weights first");
-  for (const std::string name : {kWeights, kTorchWeights}) {
-    if (fs::exists(folder / name)) return {folder / name};
-    if (const fs::path index = folder / (name + ".index.json"); fs::exists(index))
-      return shards_in(index);
-  }
-  fail<ValueError>(folder.string(), " has no ", kWeights, " and no ", kTorchWeights);
-}
-
 /// One name for a weight, however a model or a file spells it.
 std::string plain_name(std::string name) {
   for (const std::string_view prefix : {std::string_view("module."), kPrefix}) {
@@ -139,7 +70,9 @@ std::string plain_name(std::string name) {
 }  // namespace
 
 BertConfig read_bert_config(const fs::path& folder) {
-  return read_json(folder / kConfig, config_from);
+  BertConfig config;
+  read_config(folder, [&](const io::Value& json) { config = config_from(json); });
+  return config;
 }
 
 nn::LoadReport load_bert_weights(nn::Module& model, const fs::path& folder,

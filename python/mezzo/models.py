@@ -12,6 +12,9 @@ from mezzo._bert import pack as pack
 from mezzo._C import Tensor
 from mezzo._C import models as _cpp
 from mezzo._C.models import BertConfig as BertConfig
+from mezzo._C.models import GptCache as GptCache
+from mezzo._C.models import read_gpt_options as read_gpt_options
+from mezzo._pretrained import WEIGHT_FILES, Source, model_folder
 from mezzo.nn._native import Native
 
 
@@ -21,6 +24,51 @@ class LstmLm(Native, cpp_class=_cpp.LstmLm):
     def forward(self, words: Tensor, state: tuple[Tensor, Tensor] | None = None) -> Any:
         """From words [steps, batch] to logits [steps, batch, vocab] and the next state."""
         return super().forward(words, state)
+
+
+class Gpt(Native, cpp_class=_cpp.Gpt):
+    """A decoder-only transformer; by default the smallest GPT-2 (Radford et al., 2019)."""
+
+    @classmethod
+    def llama(cls, **options: Any) -> "Gpt":
+        """With RMS norms, rotary positions, gated SiLU, no biases and an untied output layer."""
+        return cls(**_cpp.llama_options(**options) | options)
+
+    @classmethod
+    def from_pretrained(
+        cls, source: Source, *, revision: str | None = None, **options: Any
+    ) -> "Gpt":
+        """Loads a GPT-2 or a Llama of transformers, from a folder or the Hugging Face Hub.
+
+        It is in float32 and in eval mode. `options`, such as `dropout`, replace its own.
+        """
+        folder = str(model_folder(source, WEIGHT_FILES, revision))
+        model = cls(**read_gpt_options(folder) | options)
+        model.load_state_dict(dict(_cpp.read_gpt_weights(folder)))
+        return model.eval()
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return dict(self._cpp_module._options())
+
+    def forward(self, tokens: Tensor, cache: GptCache | None = None) -> Any:
+        """From tokens [batch, length] to logits [batch, length, vocab] for those that follow.
+
+        With a cache, which takes no gradients, they come after the tokens that it holds.
+        """
+        return super().forward(tokens) if cache is None else self._in_cpp().forward(tokens, cache)
+
+    def generate(
+        self,
+        tokens: Tensor,
+        count: int,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        banned_token: int | None = None,
+    ) -> Any:
+        """Draws the next tokens, [batch, count]. A temperature of 0 takes the likeliest."""
+        return self._in_cpp().generate(tokens, count, temperature, top_k, banned_token)
 
 
 class Seq2Seq(Native, cpp_class=_cpp.Seq2Seq):

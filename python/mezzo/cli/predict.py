@@ -1,6 +1,7 @@
 """`mezzo predict`: finds which model a folder holds, and hands it the inputs."""
 
 import argparse
+import json
 import os
 import re
 import unicodedata
@@ -10,6 +11,8 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 import mezzo
+from mezzo._pretrained import CONFIG, WEIGHT_FILES, model_folder
+from mezzo.cli.train.bert.tokenizer import TOKENIZER_FILES
 from mezzo.cli.train.commands import model_commands
 from mezzo.cli.train.options import Hardware, add_hardware_options
 from mezzo.cli.train.run_folder import CHECKPOINT, read_checkpoint
@@ -76,10 +79,30 @@ def add_command(commands: Any) -> None:
         "the model in FOLDER takes.",
     )
     add = parser.add_argument
-    add("folder", type=Path, metavar="FOLDER", help="the results of `mezzo train`, or a model")
+    add(
+        "folder",
+        type=Path,
+        metavar="FOLDER",
+        help="the results of `mezzo train`, or a model's folder or name",
+    )
     add("rest", nargs=argparse.REMAINDER, metavar="INPUT", help="texts or files, and options")
     add_hardware_options(parser)
     parser.set_defaults(run=run)
+
+
+def model_type_in(folder: Path) -> str | None:
+    """That of a folder of transformers. None if it has no settings that can be read."""
+    try:
+        return str(json.loads((folder / CONFIG).read_bytes())["model_type"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _downloaded(folder: Path) -> Path:
+    """`owner/name` is a model on the Hugging Face Hub, unless `owner` is a folder here."""
+    if len(folder.parts) != 2 or folder.parent.exists():
+        return folder
+    return model_folder(folder.as_posix(), [*WEIGHT_FILES, *TOKENIZER_FILES])
 
 
 def _find_model(folder: Path) -> tuple[ModuleType, dict[str, Any] | None]:
@@ -89,13 +112,15 @@ def _find_model(folder: Path) -> tuple[ModuleType, dict[str, Any] | None]:
     if path.exists():
         checkpoint = read_checkpoint(path, list(models), "`mezzo train`")
         return models[checkpoint["command"]], checkpoint
-    for model in models.values():
+    # BERT comes last, as it takes any other model's folder, to say what is wrong with it.
+    for model in reversed(models.values()):
         if hasattr(model, "holds_model") and model.holds_model(folder):
             return model, None
     raise ValueError(f"{folder} holds no model: give the --out folder of `mezzo train`")
 
 
 def run(options: argparse.Namespace) -> None:
+    options.folder = _downloaded(options.folder)
     model, checkpoint = _find_model(options.folder)
     parser = argparse.ArgumentParser("mezzo predict FOLDER", description=model.predict.__doc__)
     parser.add_argument("inputs", nargs="+", metavar="INPUT")

@@ -3,9 +3,10 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from mezzo.datasets.files import DataError, must_exist, note, read_lines
 from mezzo.datasets.splits import find_splits
@@ -13,6 +14,8 @@ from mezzo.datasets.tables import is_json, is_table
 
 END, UNKNOWN = "<eos>", "<unk>"
 HELD_OUT_SHARE = 0.05
+
+Token = TypeVar("Token")
 
 _WORD_OR_MARK = re.compile(r"\w+(?:[-\u2019']\w+)*|\S")
 
@@ -46,6 +49,14 @@ def read_words(path: Path) -> list[str]:
     return words
 
 
+def read_characters(path: Path) -> list[str]:
+    """Each line ends with `<eos>`."""
+    lines = read_lines(path)
+    if not any(line.strip() for line in lines):
+        raise DataError(f"{path} is empty")
+    return [character for line in lines for character in (*line, END)]
+
+
 def words_among(known: Container[str], text: str) -> list[str]:
     """Splits typed text into words as a model knows them.
 
@@ -62,7 +73,7 @@ def words_among(known: Container[str], text: str) -> list[str]:
     return [s for word in unicodedata.normalize("NFC", text).split() for s in spellings(word)]
 
 
-def _hold_out(splits: dict[str, list[str]]) -> dict[str, list[str]]:
+def _hold_out(splits: dict[str, list[Token]]) -> dict[str, list[Token]]:
     if "valid" in splits:
         return splits
     words = splits["train"]
@@ -70,11 +81,15 @@ def _hold_out(splits: dict[str, list[str]]) -> dict[str, list[str]]:
     return splits | {"train": words[:cut], "valid": words[cut:]}
 
 
-def load_corpus(path: Path) -> Corpus:
+def read_splits(path: Path, read: Callable[[Path], list[Token]]) -> dict[str, list[Token]]:
     """Reads a folder or one file. Without validation text, the end of the training text serves."""
     must_exist(path)
     files = find_splits(path) if path.is_dir() else {"train": path}
-    return Corpus.from_words(_hold_out({name: read_words(file) for name, file in files.items()}))
+    return _hold_out({name: read(file) for name, file in files.items()})
+
+
+def load_corpus(path: Path) -> Corpus:
+    return Corpus.from_words(read_splits(path, read_words))
 
 
 def python_manual() -> Corpus:

@@ -44,6 +44,14 @@ def warm_up_then_fall(progress: Progress, warm_share: float) -> float:
     return min(rising, (progress.total - progress.step) / (progress.total - warm + 1))
 
 
+def adamw_for(model: Module, lr: float, weight_decay: float) -> mezzo.optim.AdamW:
+    """Biases and norms do not decay."""
+    matrices = [p for p in model.parameters() if p.dim() > 1]
+    vectors = [p for p in model.parameters() if p.dim() == 1]
+    groups: list[dict[str, Any]] = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
+    return mezzo.optim.AdamW(groups, lr=lr, weight_decay=weight_decay)
+
+
 class Trainer(ABC):
     """A subclass says how examples become batches, what the loss is, and how to evaluate.
 

@@ -1,7 +1,6 @@
 """`mezzo train bert`: fine-tuning a pretrained BERT to label texts, or pairs of them."""
 
 import argparse
-import os
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ from mezzo.cli.train.bert.tokenizer import (
 )
 from mezzo.cli.train.bert.trainer import BertTrainer, Recipe
 from mezzo.cli.train.fit import fit
-from mezzo.cli.train.options import Hardware, add_common_options, positive, settle
+from mezzo.cli.train.options import Hardware, add_common_options, name_or_folder, positive, settle
 from mezzo.cli.train.run_folder import RunFolder, in_run_folder
 from mezzo.datasets.labelled_text import LabelledText, load_labelled_text
 from mezzo.datasets.labels import LABEL_KINDS
@@ -40,11 +39,6 @@ SAVED_MODEL = "model"
 LEAST_LENGTH = 5
 
 
-def _name_or_folder(given: str) -> str:
-    """A folder is remembered in full, so that a run can be resumed from anywhere."""
-    return str(Path(given).resolve()) if os.path.isdir(given) else given  # noqa: PTH112
-
-
 def add_command(models: Any) -> None:
     parser = models.add_parser(
         "bert",
@@ -55,7 +49,7 @@ def add_command(models: Any) -> None:
     add = parser.add_argument
     add(
         "--model",
-        type=_name_or_folder,
+        type=name_or_folder,
         metavar="NAME_OR_DIR",
         help=f"a folder, or a name on the Hugging Face Hub; default: {DEFAULT_MODEL}",
     )

@@ -1,4 +1,4 @@
-"""A BERT's tokenizer: transformers reads its folder, and the `tokenizers` package runs it."""
+"""A pretrained tokenizer: transformers reads its folder, and the `tokenizers` package runs it."""
 
 import codecs
 import json
@@ -17,7 +17,7 @@ from mezzo.models import BertConfig, pack
 _SETTINGS = "tokenizer_config.json"
 _VOCABULARIES = ("tokenizer*.json", "vocab.txt", "vocab.json", "*.model")
 TOKENIZER_FILES = (*_VOCABULARIES, "merges.txt", "added_tokens.json", "special_tokens_map.json")
-_PURPOSE = "tokenising text for BERT"
+_PURPOSE = "tokenising text"
 
 
 @dataclass

@@ -18,6 +18,7 @@ from mezzo.cli.train.trainer import (
     Progress,
     Random,
     Trainer,
+    adamw_for,
     in_batches,
     shuffled_batches,
     warm_up_then_fall,
@@ -65,14 +66,6 @@ def class_scores(
     }
 
 
-def _optimizer_for(model: BertForSequenceClassification, recipe: Recipe) -> mezzo.optim.AdamW:
-    """Biases and norms do not decay."""
-    matrices = [p for p in model.parameters() if p.dim() > 1]
-    vectors = [p for p in model.parameters() if p.dim() == 1]
-    groups: list[dict[str, Any]] = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
-    return mezzo.optim.AdamW(groups, lr=recipe.lr, weight_decay=recipe.weight_decay)
-
-
 class BertTrainer(Trainer):
     model: BertForSequenceClassification
 
@@ -104,7 +97,7 @@ class BertTrainer(Trainer):
             for name, targets in self._targets.items()
             if name != "train"
         }
-        optimizer = _optimizer_for(model, recipe)
+        optimizer = adamw_for(model, recipe.lr, recipe.weight_decay)
         super().__init__(model, optimizer, hardware, data=data, held_out=held_out, clip=recipe.clip)
 
     def plan(self, random: Random) -> Sequence[Examples]:
