@@ -7,6 +7,7 @@
 #include "mezzo/core/primitives/collective.h"
 #include "mezzo/core/primitives/convolution.h"
 #include "mezzo/core/primitives/ctc.h"
+#include "mezzo/core/primitives/first_rows.h"
 #include "mezzo/core/primitives/float8.h"
 #include "mezzo/core/primitives/grid_sample.h"
 #include "mezzo/core/primitives/indexed_map.h"
@@ -33,9 +34,9 @@ std::variant<Members...> variant_of(Family<Members...>);
 using AllFamilies =
     decltype(BasicFamily() + RecurrentFamily() + OrderingFamily() + ConvolutionFamily() +
              SpatialFamily() + RowPassesFamily() + AttentionFamily() + RegionFamily() +
-             Float8Family() + TallGemmsFamily() + SingleQueryFamily() + LinearLossFamily() +
-             MapReduceFamily() + NearestCodeFamily() + IndexedMapFamily() + PaddingFamily() +
-             CollectiveFamily() + CtcFamily() + GridSampleFamily());
+             FirstRowsFamily() + Float8Family() + TallGemmsFamily() + SingleQueryFamily() +
+             LinearLossFamily() + MapReduceFamily() + NearestCodeFamily() + IndexedMapFamily() +
+             PaddingFamily() + CollectiveFamily() + CtcFamily() + GridSampleFamily());
 
 }  // namespace prim
 

@@ -14,6 +14,7 @@ void run(const prim::Scatter& scatter);
 void run(const prim::IndexedMap& work);
 void run(const prim::CrossEntropy& loss);
 void run(const prim::CtcPaths& paths);
+void run(const prim::FirstRows& bounded);
 
 void run(const prim::Attention& forward);
 void run(const prim::AttentionBackward& backward);

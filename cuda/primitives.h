@@ -23,6 +23,10 @@ void run(Gpu& gpu, const prim::Matmul& matmul);
 
 void run(Gpu& gpu, const prim::TallGemms& batch);
 
+inline void run(Launcher& /*gpu*/, const prim::FirstRows& /*bounded*/) {
+  fail<Unsupported>("first_rows: this backend does not offer it");
+}
+
 void run(Gpu& gpu, const prim::Quantize& work);
 void run(Gpu& gpu, const prim::ScaledMatmul& scaled);
 void run(Gpu& gpu, const prim::ScaledRegion& region);
