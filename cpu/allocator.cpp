@@ -56,14 +56,4 @@ void Allocator::empty_cache() {
   release_free_segments();
 }
 
-MemoryStats Allocator::stats() const {
-  const std::scoped_lock lock(mutex_);
-  return stats_;
-}
-
-void Allocator::reset_peak() {
-  const std::scoped_lock lock(mutex_);
-  stats_.peak = stats_.allocated;
-}
-
 }  // namespace mezzo::cpu

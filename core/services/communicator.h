@@ -15,7 +15,10 @@ class Communicator {
   /// Called by a backend only. On a device with streams, it queues the work on this thread's.
   virtual void run(const prim::Collective& collective) = 0;
 
-  /// Starts the deadline of the work that this thread has queued, by `run` or in a graph.
+  /// Whether it has no other rank.
+  virtual bool is_alone() const { return false; }
+
+  /// Starts the deadline of the work that this thread has queued.
   virtual void expect_completion() {}
 
   // Any thread may call these, and they never wait for the device or its driver.

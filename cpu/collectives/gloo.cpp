@@ -4,8 +4,10 @@
 #include <gloo/math.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
+#include <gloo/transport/unbound_buffer.h>
 
 #include <cstdlib>
+#include <mutex>
 
 #include "mezzo/core/copy.h"
 #include "mezzo/core/map.h"
@@ -66,7 +68,7 @@ class Gloo : public Communicator {
 
   void run(const prim::Collective& collective) override {
     const Tensor &input = collective.input, &output = collective.output;
-    if (output.numel() == 0) return;
+    if (output.defined() && output.numel() == 0) return;
     switch (collective.kind) {
       case Kind::kAllReduce:
         return all_reduce(output, collective.op);
@@ -76,10 +78,52 @@ class Gloo : public Communicator {
         return all_gather(output, input);
       case Kind::kReduceScatter:
         return reduce_scatter(output, input, collective.op);
+      case Kind::kExchange:
+        return exchange(collective);
+    }
+  }
+
+  void abort(const std::string& /*reason*/) override {
+    const std::scoped_lock lock(mutex_);
+    is_aborted_ = true;
+    for (const std::weak_ptr<Buffer>& awaited : awaited_) {
+      if (const auto buffer = awaited.lock()) {
+        buffer->abortWaitSend();
+        buffer->abortWaitRecv();
+      }
     }
   }
 
  private:
+  using Buffer = gloo::transport::UnboundBuffer;
+
+  /// Gloo ends the process if a message is too long for its buffer. With the size in the slot, such
+  /// a pair never meets, and waits until the job has found out and aborts it.
+  static uint64_t slot_of(const prim::Collective::Parcel& parcel) {
+    constexpr uint64_t kUnusedByGloo = uint64_t{1} << 63;
+    const Tensor& data = parcel.data;
+    return kUnusedByGloo | std::hash<std::string>()(concat(parcel.tag, data.dtype(), data.numel()));
+  }
+
+  std::shared_ptr<Buffer> buffer_for(const Tensor& data) {
+    std::shared_ptr<Buffer> buffer = context_->createUnboundBuffer(data.data(), bytes_of(data));
+    const std::scoped_lock lock(mutex_);
+    MEZZO_CHECK(!is_aborted_, "a message was given up");
+    std::erase_if(awaited_, [](const auto& old) { return old.expired(); });
+    awaited_.push_back(buffer);
+    return buffer;
+  }
+
+  void exchange(const prim::Collective& collective) {
+    std::vector<std::shared_ptr<Buffer>> sends, receives;
+    for (const auto& parcel : collective.received)
+      receives.emplace_back(buffer_for(parcel.data))->recv(parcel.peer, slot_of(parcel));
+    for (const auto& parcel : collective.sent)
+      sends.emplace_back(buffer_for(parcel.data))->send(parcel.peer, slot_of(parcel));
+    for (const auto& buffer : receives) MEZZO_CHECK(buffer->waitRecv(), "a message was given up");
+    for (const auto& buffer : sends) MEZZO_CHECK(buffer->waitSend(), "a message was given up");
+  }
+
   void all_reduce(const Tensor& x, Op op) const {
     const Tensor wide = is_half(x.dtype()) ? cast(x, kFloat32) : x;
     gloo::AllreduceOptions options(context_);
@@ -132,6 +176,9 @@ class Gloo : public Communicator {
   }
 
   std::shared_ptr<gloo::rendezvous::Context> context_;
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Buffer>> awaited_;
+  bool is_aborted_ = false;
 };
 
 std::shared_ptr<Communicator> connect(const Meeting& meeting, Device /*device*/) {

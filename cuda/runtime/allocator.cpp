@@ -105,6 +105,7 @@ void Allocator::give_back(void* data, cudaStream_t home) {
 }
 
 void Allocator::collect_waiting() {
+  const DeviceScope scope(device_);
   std::erase_if(waiting_, [&](const Waiting& waiting) {
     for (const OwnedEvent& event : waiting.events) {
       if (cudaEventQuery(event.get()) != cudaSuccess) return false;
@@ -155,16 +156,6 @@ void Allocator::empty_cache() {
   const std::scoped_lock lock(mutex_);
   collect_waiting();
   free_unused_segments();
-}
-
-MemoryStats Allocator::stats() const {
-  const std::scoped_lock lock(mutex_);
-  return stats_;
-}
-
-void Allocator::reset_peak() {
-  const std::scoped_lock lock(mutex_);
-  stats_.peak = stats_.allocated;
 }
 
 }  // namespace mezzo::cuda

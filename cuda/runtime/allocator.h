@@ -1,19 +1,18 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
-#include "mezzo/core/block_pool.h"
+#include "mezzo/core/memory_account.h"
 #include "mezzo/cuda/runtime/runtime.h"
 
 namespace mezzo::cuda {
 
 /// Caches device memory, since cudaMalloc and cudaFree wait for the device. Each stream has a pool
 /// of its own: a freed block can be reused there at once, as the stream orders old and new work.
-class Allocator {
+class Allocator : public MemoryAccount {
  public:
   explicit Allocator(Device device) : device_(device) {}
 
@@ -45,8 +44,6 @@ class Allocator {
   };
 
   void empty_cache();
-  MemoryStats stats() const;
-  void reset_peak();
 
  private:
   struct Block {
@@ -67,13 +64,11 @@ class Allocator {
   void free_unused_segments();
 
   Device device_;
-  mutable std::mutex mutex_;
   std::unordered_map<cudaStream_t, BlockPool> pools_;
   std::map<void*, Block> in_use_;
   /// A graph will use the addresses in these pools, although they are free now.
   std::unordered_set<cudaStream_t> recording_;
   std::vector<Waiting> waiting_;
-  MemoryStats stats_;
 };
 
 }  // namespace mezzo::cuda
