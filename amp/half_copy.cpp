@@ -21,7 +21,7 @@ struct HalfCopy {
 
   Tensor values() const { return views::corner(padded, master.shape()); }
   bool is_fresh() const {
-    return master_version == master.storage()->version() && !master.storage()->is_exposed();
+    return master_version == master.storage()->version() && !master.storage()->is_reachable();
   }
   void mark_fresh() { master_version = master.storage()->version(); }
   void refresh() {
@@ -65,7 +65,7 @@ bool covers(const Tensor& padded, const Shape& shape) {
 /// would overwrite what an earlier use has saved for its gradient.
 bool keeps_copy(const Tensor& x, DType dtype) {
   return x.impl().is_parameter && x.dtype() == kFloat32 && is_half(dtype) &&
-         !x.storage()->is_exposed();
+         !x.storage()->is_reachable();
 }
 
 /// Undefined unless `x` has a copy in `dtype` that is part of one.

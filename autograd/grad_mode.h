@@ -19,4 +19,8 @@ struct NoGradGuard : GradModeGuard {
   [[nodiscard]] NoGradGuard() : GradModeGuard(false) {}
 };
 
+// libtorch's names.
+using AutoGradMode = GradModeGuard;
+using InferenceMode = NoGradGuard;
+
 }  // namespace mezzo

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <iosfwd>
 #include <string_view>
@@ -12,6 +13,13 @@ inline constexpr int kDeviceTypeCount = 2;
 struct Device {
   DeviceType type = DeviceType::kCPU;
   int index = 0;
+
+  constexpr Device() = default;
+  constexpr Device(DeviceType type, int index = 0) : type(type), index(index) {}
+  /// As in `Device(kCUDA, 1)`.
+  constexpr Device(Device kind, int index) : type(kind.type), index(index) {}
+  template <std::convertible_to<std::string_view> Text>
+  Device(const Text& text) : Device(parse(text)) {}
 
   /// Reads "cpu", "cuda" or "cuda:N".
   static Device parse(std::string_view text);

@@ -4,6 +4,7 @@ namespace mezzo {
 
 const char* name_of(const Primitive& primitive) {
   if (const auto* region = std::get_if<prim::Region>(&primitive)) return region->name();
+  if (const auto* custom = std::get_if<prim::CustomKernel>(&primitive)) return custom->code->name;
   return std::visit([](const auto& p) { return p.kName; }, primitive);
 }
 

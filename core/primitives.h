@@ -7,6 +7,7 @@
 #include "mezzo/core/primitives/collective.h"
 #include "mezzo/core/primitives/convolution.h"
 #include "mezzo/core/primitives/ctc.h"
+#include "mezzo/core/primitives/custom_kernel.h"
 #include "mezzo/core/primitives/first_rows.h"
 #include "mezzo/core/primitives/float8.h"
 #include "mezzo/core/primitives/grid_sample.h"
@@ -36,7 +37,8 @@ using AllFamilies =
              SpatialFamily() + RowPassesFamily() + AttentionFamily() + RegionFamily() +
              FirstRowsFamily() + Float8Family() + TallGemmsFamily() + SingleQueryFamily() +
              LinearLossFamily() + MapReduceFamily() + NearestCodeFamily() + IndexedMapFamily() +
-             PaddingFamily() + CollectiveFamily() + CtcFamily() + GridSampleFamily());
+             PaddingFamily() + CollectiveFamily() + CtcFamily() + GridSampleFamily() +
+             CustomKernelFamily());
 
 }  // namespace prim
 

@@ -107,7 +107,23 @@ Operand Generator::draw() const {
   });
 }
 
+namespace {
+thread_local const Generator* scoped_generator = nullptr;
+}
+
+DefaultGeneratorScope::DefaultGeneratorScope(Generator generator)
+    : generator_(std::move(generator)), outer_(std::exchange(scoped_generator, &generator_)) {}
+
+DefaultGeneratorScope::~DefaultGeneratorScope() { scoped_generator = outer_; }
+
+std::vector<Generator> default_generators() {
+  DefaultGenerators& all = defaults();
+  const std::scoped_lock lock(all.mutex);
+  return {all.generators.begin(), all.generators.end()};
+}
+
 Generator default_generator(Device device) {
+  if (scoped_generator != nullptr && scoped_generator->device() == device) return *scoped_generator;
   DefaultGenerators& all = defaults();
   const std::scoped_lock lock(all.mutex);
   for (const Generator& generator : all.generators) {

@@ -32,6 +32,22 @@ class Generator {
 
 Generator default_generator(Device device);
 
+/// Makes `generator` the default one of its device, on this thread and for a scope.
+class DefaultGeneratorScope {
+ public:
+  [[nodiscard]] explicit DefaultGeneratorScope(Generator generator);
+  DefaultGeneratorScope(const DefaultGeneratorScope&) = delete;
+  DefaultGeneratorScope& operator=(const DefaultGeneratorScope&) = delete;
+  ~DefaultGeneratorScope();
+
+ private:
+  Generator generator_;
+  const Generator* outer_;
+};
+
+/// Those of the devices that have asked for theirs.
+std::vector<Generator> default_generators();
+
 /// Seeds the default generator of every device.
 void manual_seed(uint64_t seed);
 

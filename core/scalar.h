@@ -25,6 +25,11 @@ class Scalar {
     return is_floating(dtype_) ? static_cast<T>(std::bit_cast<double>(bits_))
                                : static_cast<T>(bits_);
   }
+  float toFloat() const { return to<float>(); }
+  double toDouble() const { return to<double>(); }
+  int toInt() const { return to<int>(); }
+  int64_t toLong() const { return to<int64_t>(); }
+  bool toBool() const { return to<bool>(); }
 
  private:
   int64_t bits_ = 0;

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
 #include <string_view>
+#include <vector>
 
 namespace mezzo {
 
@@ -22,6 +24,12 @@ class Shape {
   Shape(Iterator first, Iterator last) {
     for (; first != last; ++first) push_back(*first);
   }
+  /// A plain number is a list of one, as in `x.sum(1)` and `.kernel_size = 3`.
+  template <std::integral Number>
+    requires(!std::same_as<Number, bool>)
+  Shape(Number value) : values_{static_cast<int64_t>(value)}, size_(1) {}
+  template <std::same_as<std::vector<int64_t>> Vector>
+  Shape(const Vector& values) : Shape(values.begin(), values.end()) {}
   static Shape filled(int64_t count, int64_t value);
 
   int size() const { return size_; }
@@ -32,9 +40,11 @@ class Shape {
   const int64_t* end() const { return begin() + size_; }
   int64_t& operator[](int64_t i) { return values_[i]; }
   int64_t operator[](int64_t i) const { return values_[i]; }
+  int64_t front() const { return values_[0]; }
   int64_t& back() { return values_[size_ - 1]; }
   int64_t back() const { return values_[size_ - 1]; }
   bool contains(int64_t value) const { return std::find(begin(), end(), value) != end(); }
+  std::vector<int64_t> vec() const { return {begin(), end()}; }
 
   void push_back(int64_t value) { insert(size_, value); }
   void insert(int64_t position, int64_t value);

@@ -84,6 +84,8 @@ void Tensor::refuse_element_type() const {
        "; convert it with `to` first");
 }
 
+void Tensor::take_nominal_layout() const { materialize_layout(*this); }
+
 Tensor Tensor::detach() const {
   return nominal_view(*this, [](const Tensor& x) { return x.alias(x.layout()); });
 }

@@ -41,6 +41,10 @@ void run(const prim::Search& search);
 
 void run(const prim::NearestCode& search);
 
+inline void run(const prim::CustomKernel& kernel) {
+  kernel.code->on_cpu(kernel.arguments, nullptr);
+}
+
 inline void run(const prim::Collective& collective) { collective.communicator->run(collective); }
 
 inline void run(const prim::MapReduce& fused) {

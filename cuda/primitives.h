@@ -91,6 +91,10 @@ void run(Launcher& gpu, const prim::CtcPaths& paths);
 
 void run(Launcher& gpu, const prim::NearestCode& search);
 
+/// Compiles and launches its source.
+void run(Launcher& gpu, const prim::CustomKernel& kernel);
+void run(Gpu& gpu, const prim::CustomKernel& kernel);
+
 inline void run(Gpu& /*gpu*/, const prim::Collective& collective) {
   collective.communicator->run(collective);
 }

@@ -101,13 +101,16 @@ void MultiheadAttention::reset_parameters() {
 
 AttentionResult MultiheadAttention::forward(const Tensor& query, const Tensor& key,
                                             const Tensor& value, const AttentionMasks& masks,
-                                            bool need_weights) {
+                                            bool need_weights) try {
   MultiheadAttentionOptions now = options;
   if (!is_training()) now.dropout = 0;
   const auto [mixed, weights] =
       attend_in_heads({in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight, in_proj_bias},
                       now, query, key, value, masks, need_weights);
   return {out_proj(mixed), weights};
+} catch (Error& error) {
+  add_path_to(error);
+  throw;
 }
 
 AttentionResult attend_in_heads(const AttentionProjections& projections,

@@ -93,7 +93,8 @@ Convolution::Convolution(int axes, bool transposed, const ConvOptions& options)
 
 void Convolution::reset_parameters() { init::affine_layer_(weight, bias); }
 
-Tensor Convolution::convolve(const Tensor& input, const Tensor& kernel, const Tensor& shift) const {
+Tensor Convolution::convolve(const Tensor& input, const Tensor& kernel, const Tensor& shift) const
+    try {
   if (transposed) {
     return ConvTransposeFunction{axes}(input, kernel, shift,
                                        transposed_options(options, options.output_padding));
@@ -105,6 +106,9 @@ Tensor Convolution::convolve(const Tensor& input, const Tensor& kernel, const Te
   plain.padding = {0};
   return ConvFunction{axes}(pad(input, amounts, parse_pad_mode(options.padding_mode)), kernel,
                             shift, plain);
+} catch (Error& error) {
+  add_path_to(error);
+  throw;
 }
 
 Tensor Convolution::forward_to_size(const Tensor& input, const Shape& output_size) const {

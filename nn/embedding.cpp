@@ -29,8 +29,11 @@ void Embedding::reset_parameters() {
   if (options.padding_idx) fill_(weight.detach()[*options.padding_idx], 0);
 }
 
-Tensor Embedding::forward(const Tensor& indices) {
+Tensor Embedding::forward(const Tensor& indices) try {
   return embedding(indices, weight, options.padding_idx);
+} catch (Error& error) {
+  add_path_to(error);
+  throw;
 }
 
 }  // namespace mezzo::nn

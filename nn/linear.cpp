@@ -14,6 +14,11 @@ Linear::Linear(const LinearOptions& options)
 
 void Linear::reset_parameters() { init::affine_layer_(weight, bias); }
 
-Tensor Linear::forward(const Tensor& input) { return linear(input, weight, bias); }
+Tensor Linear::forward(const Tensor& input) try {
+  return linear(input, weight, bias);
+} catch (Error& error) {
+  add_path_to(error);
+  throw;
+}
 
 }  // namespace mezzo::nn

@@ -6,6 +6,7 @@
 #include "mezzo/autograd/engine.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/flag_watch.h"
+#include "mezzo/nn/call_scope.h"
 #include "mezzo/nn/wrapper.h"
 
 namespace mezzo::nn {
@@ -30,6 +31,14 @@ Named<Tensor> with_fitting_prefix(Named<Tensor> state, const Named<Tensor>& own)
   return state;
 }
 
+template <class T>
+std::vector<T> without_names(Named<T> named) {
+  std::vector<T> values;
+  values.reserve(named.size());
+  for (auto& [name, value] : named) values.push_back(std::move(value));
+  return values;
+}
+
 }  // namespace
 
 Tensor Parameter(const Tensor& data, bool requires_grad) {
@@ -39,8 +48,19 @@ Tensor Parameter(const Tensor& data, bool requires_grad) {
   return parameter;
 }
 
-const Tensor& Module::register_parameter(const std::string& name, const Tensor& data) {
-  const Tensor parameter = !data.defined() || data.impl().is_parameter ? data : Parameter(data);
+Module::Module(Module&& other) noexcept
+    : members_(std::move(other.members_)),
+      training_(std::move(other.training_)),
+      interception_(std::move(other.interception_)),
+      recipe_(std::move(other.recipe_)),
+      address_(std::move(other.address_)) {
+  *address_ = this;
+}
+
+const Tensor& Module::register_parameter(const std::string& name, const Tensor& data,
+                                         bool requires_grad) {
+  const Tensor parameter =
+      !data.defined() || data.impl().is_parameter ? data : Parameter(data, requires_grad);
   return set_tensor({name, Member::Kind::kParameter, parameter});
 }
 
@@ -62,6 +82,7 @@ const Member& Module::insert(Member member) {
                  "a member's name must not be empty or contain a dot, but is '", name, "'");
   MEZZO_CHECK_AS(ValueError, find(name) == nullptr, "the module has a member '", name,
                  "' already; give each its own name");
+  if (member.child && member.child->parent_.expired()) member.child->parent_ = address_;
   const Member& slot = members_.emplace_back(std::move(member));
   if (delegate_) delegate_->follow_member(slot);
   return slot;
@@ -83,6 +104,7 @@ void Module::replace_module(const std::string& name, std::shared_ptr<Module> chi
               "replace_module: there is no module '", name, "'");
   MEZZO_CHECK(slot->accepts(child.get()), "replace_module: '", name,
               "' can be replaced only by one of its own type");
+  if (child->parent_.expired()) child->parent_ = address_;
   slot->child = std::move(child);
   invalidate_recordings();
   if (delegate_) delegate_->follow_member(*slot);
@@ -119,10 +141,33 @@ Named<Tensor> Module::named_buffers(bool recurse, bool remove_duplicate) const {
   return named(Member::Kind::kBuffer, recurse, remove_duplicate);
 }
 
-Tensors Module::parameters() const {
-  Tensors found;
-  for (auto& [name, parameter] : named_parameters()) found.push_back(std::move(parameter));
+Tensors Module::parameters(bool recurse) const { return without_names(named_parameters(recurse)); }
+Tensors Module::buffers(bool recurse) const { return without_names(named_buffers(recurse)); }
+
+Named<Module*> Module::named_children() const {
+  Named<Module*> found;
+  for (const Member& member : members_) {
+    if (member.child) found.emplace_back(member.name, member.child.get());
+  }
   return found;
+}
+
+Named<Module*> Module::named_modules(bool include_self) const {
+  Named<Module*> found;
+  std::set<const Module*> seen;
+  const auto descend = [&](const auto& self, const std::string& path, Module* module) -> void {
+    if (!seen.insert(module).second) return;
+    if (include_self || module != this) found.emplace_back(path, module);
+    for (const auto& [name, child] : module->named_children())
+      self(self, join_path(path, name), child);
+  };
+  descend(descend, "", const_cast<Module*>(this));
+  return found;
+}
+
+std::vector<Module*> Module::children() const { return without_names(named_children()); }
+std::vector<Module*> Module::modules(bool include_self) const {
+  return without_names(named_modules(include_self));
 }
 
 bool Module::shares_statistics() const {
@@ -235,6 +280,11 @@ void Module::to(DType dtype) {
   MEZZO_CHECK_AS(ValueError, is_floating(dtype),
                  "to: a module's dtype must be floating-point, but is ", dtype);
   transform([dtype](const Tensor& x) { return is_floating(x.dtype()) ? cast(x, dtype) : x; });
+}
+
+void Module::to(Device device, DType dtype) {
+  to(dtype);
+  to(device);
 }
 
 void Module::zero_grad(bool set_to_none) { autograd::zero_grad(parameters(), set_to_none); }

@@ -6,6 +6,7 @@
 
 #include "mezzo/autograd/hook_list.h"
 #include "mezzo/nn/delegate.h"
+#include "mezzo/nn/recipe.h"
 #include "mezzo/nn/tensor_slots.h"
 
 namespace mezzo::amp {
@@ -51,9 +52,18 @@ auto call(M& module, Arguments&&... arguments);
 template <class M>
 class Child {
  public:
+  /// Null, until it is assigned what `add` or `register_module` returns.
+  Child(std::nullptr_t /*none*/ = nullptr) {}
   explicit Child(const Member& slot) : slot_(&slot) {}
 
-  M* operator->() const { return static_cast<M*>(slot_->child.get()); }
+  explicit operator bool() const { return slot_ != nullptr; }
+  M* operator->() const {
+    MEZZO_CHECK(slot_,
+                "a submodule is used before it is assigned the result of add or register_module");
+    return static_cast<M*>(slot_->child.get());
+  }
+  /// For registering it with a second parent.
+  std::shared_ptr<M> ptr() const { return {slot_ ? slot_->child : nullptr, operator->()}; }
   M& operator*() const { return *operator->(); }
   template <class... Arguments>
   auto operator()(Arguments&&... arguments) const {
@@ -61,8 +71,22 @@ class Child {
   }
 
  private:
-  const Member* slot_;
+  const Member* slot_ = nullptr;
 };
+
+/// As `std::make_shared`, for a module that `clone` can then construct again.
+template <class M, class... Arguments>
+std::shared_ptr<M> make(Arguments&&... arguments);
+template <class M>
+std::shared_ptr<M> make(const OptionsOf<M>& options) {
+  return make<M, const OptionsOf<M>&>(options);
+}
+
+/// A shared pointer to a temporary module, or the one that it is given.
+template <std::derived_from<Module> M>
+std::shared_ptr<M> share(M&& module);
+template <class M>
+std::shared_ptr<M> share(std::shared_ptr<M> module);
 
 struct LoadReport {
   std::vector<std::string> missing_keys, unexpected_keys;
@@ -79,22 +103,35 @@ class Module {
  public:
   Module() = default;
   Module(const Module&) = delete;
+  /// The members keep their addresses, so a subclass's references to them stay valid.
+  Module(Module&& other) noexcept;
   Module& operator=(const Module&) = delete;
   virtual ~Module() = default;
 
   /// `data` may be undefined. A tensor that is a parameter already is tied, not copied.
-  const Tensor& register_parameter(const std::string& name, const Tensor& data);
+  const Tensor& register_parameter(const std::string& name, const Tensor& data,
+                                   bool requires_grad = true);
   const Tensor& register_buffer(const std::string& name, const Tensor& data,
                                 bool persistent = true);
   /// Raises if the name is taken.
   template <class M>
   Child<M> register_module(const std::string& name, std::shared_ptr<M> child) {
-    return Child<M>(insert({name, Member::Kind::kChild, {}, std::move(child), true, &is_a<M>}));
+    return Child<M>(
+        insert({name, Member::Kind::kChild, {}, share(std::move(child)), true, &is_a<M>}));
   }
-  /// Constructs and registers a submodule.
+  /// Takes a temporary, as in `register_module("out", nn::Linear(784, 10))`.
+  template <std::derived_from<Module> M>
+  Child<M> register_module(const std::string& name, M&& child) {
+    return register_module(name, share(std::forward<M>(child)));
+  }
+  /// Constructs and registers a submodule. Its options may be given in braces.
   template <class M, class... Arguments>
   Child<M> add(const std::string& name, Arguments&&... arguments) {
-    return register_module(name, std::make_shared<M>(std::forward<Arguments>(arguments)...));
+    return register_module(name, make<M>(std::forward<Arguments>(arguments)...));
+  }
+  template <class M>
+  Child<M> add(const std::string& name, const OptionsOf<M>& options) {
+    return register_module(name, make<M>(options));
   }
 
   /// The new child must have the type under which the old one was registered.
@@ -105,7 +142,32 @@ class Module {
   /// A tensor that is tied appears once, under its first name.
   Named<Tensor> named_parameters(bool recurse = true, bool remove_duplicate = true) const;
   Named<Tensor> named_buffers(bool recurse = true, bool remove_duplicate = true) const;
-  Tensors parameters() const;
+  Tensors parameters(bool recurse = true) const;
+  Tensors buffers(bool recurse = true) const;
+  Named<Module*> named_children() const;
+  std::vector<Module*> children() const;
+  /// This module, under the name "", and then all below it, each once.
+  Named<Module*> named_modules(bool include_self = true) const;
+  std::vector<Module*> modules(bool include_self = true) const;
+  /// Null unless the module is an `M`.
+  template <class M>
+  M* as() {
+    return dynamic_cast<M*>(this);
+  }
+  template <class M>
+  const M* as() const {
+    return dynamic_cast<const M*>(this);
+  }
+
+  /// That of its class.
+  std::string name() const;
+  /// What is printed in brackets after the name.
+  virtual std::string extra_repr() const;
+  /// Dotted, from the outermost module, through each one's first parent.
+  std::string path() const;
+  /// Says in `error` that it arose in this module, unless it names one already.
+  void add_path_to(Error& error) const;
+
   /// Whether any layer here takes statistics over the batches of all its peers, in both passes.
   virtual bool shares_statistics() const;
 
@@ -131,6 +193,7 @@ class Module {
 
   /// Converts parameters, their gradients and buffers in place, so optimizers and ties stay valid.
   void to(Device device);
+  void to(Device device, DType dtype);
   /// Leaves integer buffers as they are.
   void to(DType dtype);
   void transform(const std::function<Tensor(const Tensor&)>& convert);
@@ -163,7 +226,12 @@ class Module {
   virtual void each_tensor(const std::string& prefix, bool recurse, const Visit& visit) const;
 
  private:
+  friend class Cloning;
   friend class Delegate;
+  template <class M, class... Arguments>
+  friend std::shared_ptr<M> make(Arguments&&... arguments);
+  template <class M>
+  friend std::shared_ptr<M> share(std::shared_ptr<M> module);
   template <class M, class... Arguments>
   friend auto call(M& module, Arguments&&... arguments);
   struct Interception;
@@ -183,10 +251,48 @@ class Module {
   /// Null until a hook is added.
   std::shared_ptr<Interception> interception_;
   std::unique_ptr<Delegate> delegate_;
+  Recipe recipe_;
+  /// A child may outlive its parent, so it knows the parent's address only weakly.
+  std::shared_ptr<const Module*> address_ = std::make_shared<const Module*>(this);
+  std::weak_ptr<const Module*> parent_;
 };
 
+/// The tree of modules, with the options of each.
+std::ostream& operator<<(std::ostream& out, const Module& module);
+template <class M>
+std::ostream& operator<<(std::ostream& out, const Child<M>& child) {
+  return out << *child;
+}
+
 template <class M, class... Arguments>
-auto call(M& module, Arguments&&... arguments) {
+std::shared_ptr<M> make(Arguments&&... arguments) {
+  Recipe recipe;
+  if constexpr (!MadeOfOptions<M> && (PlainArgument<std::decay_t<Arguments>> && ...) &&
+                std::constructible_from<M, const std::decay_t<Arguments>&...>) {
+    recipe.make = [arguments...](const Module& /*original*/) -> std::shared_ptr<Module> {
+      return std::make_shared<M>(arguments...);
+    };
+  }
+  auto made = std::make_shared<M>(std::forward<Arguments>(arguments)...);
+  static_cast<Module&>(*made).recipe_ = std::move(recipe);
+  return share(std::move(made));
+}
+
+template <std::derived_from<Module> M>
+std::shared_ptr<M> share(M&& module) {
+  return share(std::make_shared<M>(std::forward<M>(module)));
+}
+
+template <class M>
+std::shared_ptr<M> share(std::shared_ptr<M> module) {
+  Module* base = module.get();
+  if (base != nullptr && !base->recipe_.make && typeid(*base) == typeid(M))
+    base->recipe_ = recipe_for<M>();
+  return module;
+}
+
+template <class M, class... Arguments>
+auto call(M& module, Arguments&&... arguments) try {
   Module& base = module;
   if (!base.is_intercepted()) return module.forward(std::forward<Arguments>(arguments)...);
 
@@ -208,6 +314,9 @@ auto call(M& module, Arguments&&... arguments) {
   outputs.set(
       base.call_with_hooks({&is_a<M>, forward, outputs.size(), is_all_tensors}, inputs.get()));
   return static_cast<Result>(result);
+} catch (Error& error) {
+  static_cast<const Module&>(module).add_path_to(error);
+  throw;
 }
 
 }  // namespace mezzo::nn

@@ -4,6 +4,7 @@
 #include "mezzo/nn/activation.h"
 #include "mezzo/nn/attention.h"
 #include "mezzo/nn/clip.h"
+#include "mezzo/nn/clone.h"
 #include "mezzo/nn/composite_layers.h"
 #include "mezzo/nn/composite_losses.h"
 #include "mezzo/nn/convolution.h"
@@ -23,7 +24,16 @@
 #include "mezzo/nn/shaping.h"
 #include "mezzo/nn/stateless.h"
 #include "mezzo/nn/transformer.h"
+#include "mezzo/nn/transformer_stacks.h"
 #include "mezzo/nn/upsampling.h"
 #include "mezzo/nn/vector_quantizer.h"
 #include "mezzo/nn/weight_norm.h"
 #include "mezzo/ops/ops.h"
+
+// Where libtorch keeps these.
+namespace mezzo::nn {
+namespace functional = mezzo;
+namespace utils {
+using nn::clip_grad_norm_, nn::clip_grad_value_;
+}
+}  // namespace mezzo::nn

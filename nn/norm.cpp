@@ -36,15 +36,21 @@ LayerNorm::LayerNorm(const LayerNormOptions& options)
            options.elementwise_affine && options.bias),
       options(options) {}
 
-Tensor LayerNorm::forward(const Tensor& input) {
+Tensor LayerNorm::forward(const Tensor& input) try {
   return layer_norm(input, options.normalized_shape, weight, bias, options.eps);
+} catch (Error& error) {
+  add_path_to(error);
+  throw;
 }
 
 RMSNorm::RMSNorm(const RMSNormOptions& options)
     : Norm(options.normalized_shape, options.elementwise_affine, false), options(options) {}
 
-Tensor RMSNorm::forward(const Tensor& input) {
+Tensor RMSNorm::forward(const Tensor& input) try {
   return rms_norm(input, options.normalized_shape, weight, options.eps);
+} catch (Error& error) {
+  add_path_to(error);
+  throw;
 }
 
 GroupNorm::GroupNorm(const GroupNormOptions& options)
@@ -55,8 +61,11 @@ GroupNorm::GroupNorm(const GroupNormOptions& options)
                  options.num_groups, " groups");
 }
 
-Tensor GroupNorm::forward(const Tensor& input) {
+Tensor GroupNorm::forward(const Tensor& input) try {
   return group_norm(input, options.num_groups, weight, bias, options.eps);
+} catch (Error& error) {
+  add_path_to(error);
+  throw;
 }
 
 Tensor batch_norm_layer(const Tensor& input, const BatchNormState& state,
@@ -95,20 +104,27 @@ void TrackingNorm::reset_parameters() {
   Norm::reset_parameters();
 }
 
-Tensor TrackingNorm::normalize(const Tensor& input, int dims, const BatchNormOptions& options) {
+Tensor TrackingNorm::normalize(const Tensor& input, int dims, const BatchNormOptions& options) try {
   MEZZO_CHECK_AS(ValueError, input.dim() == dims + 2 || (dims == 1 && input.dim() == 2),
                  "BatchNorm", dims, "d: expected ", dims == 1 ? "2 or " : "", dims + 2,
                  " dimensions, but the input is ", input.shape());
   return batch_norm_layer(input, {weight, bias, running_mean, running_var, num_batches_tracked},
                           options, is_training(), synchronized);
+} catch (Error& error) {
+  add_path_to(error);
+  throw;
 }
 
-Tensor TrackingNorm::normalize(const Tensor& input, int dims, const InstanceNormOptions& options) {
+Tensor TrackingNorm::normalize(const Tensor& input, int dims,
+                               const InstanceNormOptions& options) try {
   if (input.dim() == dims + 1) return select(normalize(unsqueeze(input, 0), dims, options), 0, 0);
   MEZZO_CHECK_AS(ValueError, input.dim() == dims + 2, "InstanceNorm", dims, "d: expected ",
                  dims + 1, " or ", dims + 2, " dimensions, but the input is ", input.shape());
   return instance_norm(input, {running_mean, running_var, options.momentum.value_or(0)}, weight,
                        bias, !options.track_running_stats || is_training(), options.eps);
+} catch (Error& error) {
+  add_path_to(error);
+  throw;
 }
 
 }  // namespace mezzo::nn

@@ -5,25 +5,22 @@
 
 namespace mezzo::nn {
 
-struct MaxPoolLayerOptions : MaxPoolOptions {
-  bool return_indices = false;
-};
-
 /// `forward` gives the maxima alone.
 template <int kAxes>
 class MaxPool : public Layer {
  public:
-  explicit MaxPool(const MaxPoolOptions& options) : MaxPool(MaxPoolLayerOptions{options}) {}
-  explicit MaxPool(const MaxPoolLayerOptions& given) : options(given) {
+  explicit MaxPool(const MaxPoolOptions& given) : options(given) {
     if (!options.stride) options.stride = options.kernel_size;
   }
+  explicit MaxPool(int64_t kernel_size, std::optional<int64_t> stride = {}, int64_t padding = 0)
+      : MaxPool(MaxPoolOptions{kernel_size, stride, padding}) {}
 
   Tensor forward(const Tensor& input) override { return kFunction(input, options); }
   std::pair<Tensor, Tensor> forward_with_indices(const Tensor& input) const {
     return kFunction.with_indices(input, options);
   }
 
-  MaxPoolLayerOptions options;
+  MaxPoolOptions options;
 
  private:
   static constexpr MaxPoolFunction<MaxPoolOptions> kFunction{kAxes};
@@ -35,6 +32,8 @@ class AvgPool : public Layer {
   explicit AvgPool(const AvgPoolOptions& given) : options(given) {
     if (!options.stride) options.stride = options.kernel_size;
   }
+  explicit AvgPool(int64_t kernel_size, std::optional<int64_t> stride = {}, int64_t padding = 0)
+      : AvgPool(AvgPoolOptions{kernel_size, stride, padding}) {}
 
   Tensor forward(const Tensor& input) override { return AvgPoolFunction{kAxes}(input, options); }
 

@@ -137,8 +137,11 @@ Recurrent::Recurrent(std::optional<CellKind> gated, const RecurrentOptions& opti
 }
 
 RecurrentResult Recurrent::forward(const Tensor& input, const RecurrentState& state,
-                                   const Tensor& lengths) {
+                                   const Tensor& lengths) try {
   return function().on_padded(input, state, lengths);
+} catch (Error& error) {
+  add_path_to(error);
+  throw;
 }
 
 PackedResult Recurrent::forward(const PackedSequence& input, const RecurrentState& state) {
@@ -154,8 +157,11 @@ RecurrentCell::RecurrentCell(std::optional<CellKind> gated, const RecurrentOptio
   reset_parameters();
 }
 
-RecurrentState RecurrentCell::forward(const Tensor& input, const RecurrentState& state) {
+RecurrentState RecurrentCell::forward(const Tensor& input, const RecurrentState& state) try {
   return function().on_step(input, state);
+} catch (Error& error) {
+  add_path_to(error);
+  throw;
 }
 
 }  // namespace mezzo::nn

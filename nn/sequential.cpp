@@ -8,8 +8,7 @@ Sequential::Sequential(std::initializer_list<std::shared_ptr<Layer>> layers) {
 
 Sequential& Sequential::append(std::shared_ptr<Layer> layer) {
   MEZZO_CHECK_AS(ValueError, layer, "Sequential: a layer must not be null");
-  layers_.push_back(register_module(std::to_string(size()), std::move(layer)));
-  return *this;
+  return push_back(std::to_string(size()), std::move(layer));
 }
 
 Layer& Sequential::operator[](int64_t index) const {

@@ -10,6 +10,9 @@ namespace mezzo {
 struct ConvPadding {
   ConvPadding(const Shape& sizes = {0}) : sizes(sizes) {}
   ConvPadding(std::initializer_list<int64_t> sizes) : sizes(sizes) {}
+  template <std::integral Number>
+  ConvPadding(Number size) : sizes(size) {}
+  ConvPadding(const char* name) : ConvPadding(named(name)) {}
   /// "valid" for none, or "same" for as much as keeps the input's size.
   static ConvPadding named(std::string_view name);
 

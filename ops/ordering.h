@@ -1,12 +1,24 @@
 #pragma once
 
+#include <tuple>
+
 #include "mezzo/core/formula.h"
 
 /// Ops that depend on the order of values. Equal values keep their order, and NaN is the largest.
 namespace mezzo {
 
-struct ValuesAndIndices {
-  Tensor values, indices;
+/// Also a tuple, for `std::get` and `std::tie`.
+struct ValuesAndIndices : std::tuple<Tensor, Tensor> {
+  ValuesAndIndices() = default;
+  ValuesAndIndices(Tensor values, Tensor indices) : tuple(std::move(values), std::move(indices)) {}
+  ValuesAndIndices(const ValuesAndIndices& other) : tuple(other.values, other.indices) {}
+  ValuesAndIndices& operator=(const ValuesAndIndices& other) {
+    tuple::operator=(std::tie(other.values, other.indices));
+    return *this;
+  }
+  ~ValuesAndIndices() = default;
+
+  Tensor &values = std::get<0>(*this), &indices = std::get<1>(*this);
 };
 
 ValuesAndIndices sort(const Tensor& x, int64_t dim = -1, bool descending = false);
@@ -31,3 +43,8 @@ Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool right = fal
 Tensor isin(const Tensor& x, const Tensor& candidates);
 
 }  // namespace mezzo
+
+template <>
+struct std::tuple_size<mezzo::ValuesAndIndices> : integral_constant<size_t, 2> {};
+template <size_t kPosition>
+struct std::tuple_element<kPosition, mezzo::ValuesAndIndices> : type_identity<mezzo::Tensor> {};

@@ -32,6 +32,10 @@ struct MaxPoolFunction {
   Tensor operator()(const Tensor& x, const Options& options) const {
     return with_indices(x, options, false).first;
   }
+  /// The kernel's size; for an adaptive pool, the output's.
+  Tensor operator()(const Tensor& x, std::integral auto size) const {
+    return (*this)(x, Options{{size}});
+  }
   std::pair<Tensor, Tensor> with_indices(const Tensor& x, const Options& options,
                                          bool wanted = true) const;
   int axes;
@@ -39,11 +43,17 @@ struct MaxPoolFunction {
 
 struct AvgPoolFunction {
   Tensor operator()(const Tensor& x, const AvgPoolOptions& options) const;
+  Tensor operator()(const Tensor& x, std::integral auto kernel_size) const {
+    return (*this)(x, AvgPoolOptions{kernel_size});
+  }
   int axes;
 };
 
 struct AdaptiveAvgPoolFunction {
   Tensor operator()(const Tensor& x, const AdaptiveSize& output_size) const;
+  Tensor operator()(const Tensor& x, std::integral auto size) const {
+    return (*this)(x, AdaptiveSize(1, size));
+  }
   int axes;
 };
 

@@ -22,6 +22,7 @@ class Adam : public Optimizer {
   explicit Adam(Tensors params, const AdamOptions& options = {}) : Adam(options) {
     add_param_group({std::move(params)});
   }
+  Adam(Tensors params, std::floating_point auto lr) : Adam(std::move(params), AdamOptions{lr}) {}
 
  protected:
   Adam(const AdamOptions& options, bool decoupled);
@@ -34,6 +35,7 @@ class AdamW : public Adam {
   explicit AdamW(Tensors params, const AdamOptions& options = {}) : AdamW(options) {
     add_param_group({std::move(params)});
   }
+  AdamW(Tensors params, std::floating_point auto lr) : AdamW(std::move(params), AdamOptions{lr}) {}
 };
 
 }  // namespace mezzo::optim

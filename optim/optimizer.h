@@ -47,6 +47,7 @@ class Optimizer : public amp::Steppable {
   size_t group_count() const { return groups_.size(); }
   ParamGroup& group(size_t index);
   const Options& defaults() const { return defaults_; }
+  double lr(size_t group_index = 0) { return group(group_index).options.number("lr"); }
   /// Sets the learning rate of every group.
   void set_lr(double lr);
   /// Scales every group's rate by a schedule that the device works out from the steps that were

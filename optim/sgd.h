@@ -16,6 +16,7 @@ class SGD : public Optimizer {
   explicit SGD(Tensors params, const SGDOptions& options = {}) : SGD(options) {
     add_param_group({std::move(params)});
   }
+  SGD(Tensors params, std::floating_point auto lr) : SGD(std::move(params), SGDOptions{lr}) {}
 };
 
 }  // namespace mezzo::optim

@@ -78,6 +78,8 @@ struct Grid {
   int64_t shared_bytes = 0;
   /// All blocks run at once, so that they may wait for each other. Raises if they do not fit.
   bool cooperative = false;
+  /// gridDim.z, blockDim.y and blockDim.z, for users' kernels.
+  int blocks_z = 1, threads_y = 1, threads_z = 1;
 };
 
 /// What Mezzo's own kernels need of a GPU. Tests stand in for it, to compile them without one.

@@ -98,8 +98,8 @@ void Gpu::launch(const KernelKey& key, const std::function<KernelSource()>& sour
 
   cudaLaunchAttribute cooperative{.id = cudaLaunchAttributeCooperative};
   cooperative.val.cooperative = 1;
-  const cudaLaunchConfig_t config{dim3(grid.blocks, grid.layers),
-                                  dim3(grid.threads),
+  const cudaLaunchConfig_t config{dim3(grid.blocks, grid.layers, grid.blocks_z),
+                                  dim3(grid.threads, grid.threads_y, grid.threads_z),
                                   static_cast<size_t>(grid.shared_bytes),
                                   stream().get(),
                                   &cooperative,

@@ -3,6 +3,7 @@
 #include "mezzo/autograd/engine.h"
 #include "mezzo/autograd/function.h"
 #include "mezzo/autograd/hooks.h"
+#include "mezzo/ops/printing.h"
 #include "mezzo/python/bindings/callbacks.h"
 
 namespace mezzo::python {
@@ -44,18 +45,6 @@ class PythonFunction : public Function {
   std::shared_ptr<py::object> context_;
   py::object forward_;
 };
-
-/// "layer_norm" becomes "LayerNormBackward".
-std::string name_of_node(const Node& node) {
-  if (node.leaf.defined()) return "AccumulateGrad";
-  std::string name;
-  bool starts_word = true;
-  for (const char letter : std::string_view(node.name)) {
-    if (letter != '_') name += starts_word ? static_cast<char>(std::toupper(letter)) : letter;
-    starts_word = letter == '_';
-  }
-  return name + "Backward";
-}
 
 void bind_tensor_methods(Scopes& scopes) {
   py::class_<HookHandle>(scopes.root, "HookHandle").def("remove", &HookHandle::remove);

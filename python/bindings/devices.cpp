@@ -3,7 +3,7 @@
 #include "mezzo/core/determinism.h"
 #include "mezzo/core/modes.h"
 #include "mezzo/core/pinned.h"
-#include "mezzo/ops/convert.h"
+#include "mezzo/ops/factories.h"
 #include "mezzo/python/bindings/bindings.h"
 
 namespace mezzo::python {
@@ -23,12 +23,6 @@ void bind_streams(py::module_& root) {
       .def("has_happened", &Event::has_happened)
       .def("synchronize", &Event::synchronize, WithoutLock())
       .def("milliseconds_until", &Event::milliseconds_until);
-}
-
-Tensor pin_memory(const Tensor& x) {
-  MEZZO_CHECK(x.device().is_cpu(), "pin_memory: only a CPU tensor can be pinned, not ",
-              describe(x));
-  return is_pinned(x) ? x : copy_(empty_pinned_like(x), x);
 }
 
 const Binding kDevicesBinding([](Scopes& scopes) {

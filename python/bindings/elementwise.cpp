@@ -174,40 +174,11 @@ void bind_synonyms(Scopes& scopes) {
 }
 
 const Binding kElementwiseBinding([](Scopes& scopes) {
-  for (const char* name :
-       {"abs",         "neg",   "sign",  "reciprocal", "sqrt",    "rsqrt", "exp",
-        "expm1",       "log",   "log1p", "log2",       "log10",   "sin",   "cos",
-        "tan",         "asin",  "acos",  "atan",       "sinh",    "cosh",  "tanh",
-        "sigmoid",     "erf",   "floor", "ceil",       "round",   "trunc", "relu",
-        "logical_not", "isnan", "isinf", "isfinite",   "erfinv",  "exp2",  "asinh",
-        "acosh",       "atanh", "frac",  "lgamma",     "digamma", "erfc"}) {
+#define MEZZO_NAME(name) #name,
+  for (const char* name : {MEZZO_UNARY_OPS(MEZZO_NAME) "relu", "isnan", "isinf", "isfinite"})
     bind_unary(scopes, name);
-  }
-  for (const char* name : {"mul",
-                           "fmod",
-                           "atan2",
-                           "logaddexp",
-                           "xlogy",
-                           "floor_divide",
-                           "remainder",
-                           "minimum",
-                           "maximum",
-                           "eq",
-                           "ne",
-                           "lt",
-                           "le",
-                           "gt",
-                           "ge",
-                           "logical_and",
-                           "logical_or",
-                           "logical_xor",
-                           "bitwise_and",
-                           "bitwise_or",
-                           "bitwise_xor",
-                           "bitwise_left_shift",
-                           "bitwise_right_shift"}) {
-    bind_binary(scopes, name);
-  }
+  for (const char* name : {MEZZO_BINARY_OPS(MEZZO_NAME) "mul"}) bind_binary(scopes, name);
+#undef MEZZO_NAME
   bind_operators(scopes);
 
   const auto alpha = "alpha"_a = 1;

@@ -1,7 +1,7 @@
 #include "mezzo/ops/convert.h"
 #include "mezzo/ops/gather.h"
 #include "mezzo/ops/index.h"
-#include "mezzo/ops/view.h"
+#include "mezzo/ops/subscript.h"
 #include "mezzo/python/bindings/bindings.h"
 
 namespace mezzo::python {
@@ -36,82 +36,32 @@ Tensor index_from(py::handle item) {
   return py::module_::import("mezzo._creation").attr("index_from")(item).cast<Tensor>();
 }
 
-/// A key, as the view that its integers, slices, None and ellipsis give, and the tensors that then
-/// index that view.
-struct Subscript {
-  Subscript(const Tensor& x, const py::object& key) : base(x) {
-    const py::tuple items = stands_for_tuple(key) ? py::tuple(key) : py::tuple(py::make_tuple(key));
-    Tensors advanced;
-    int skipped = x.dim();
-    for (const py::handle item : items) {
-      if (is_basic(item)) {
-        skipped -= static_cast<int>(!item.is_none() && !item.is(py::ellipsis()));
-      } else {
-        const Tensor& index = advanced.emplace_back(index_from(item));
-        skipped -= is_mask(index) ? index.dim() : 1;
-      }
-    }
-    MEZZO_CHECK_AS(IndexError, skipped >= 0, "too many indices for a tensor of shape ", x.shape());
-
-    auto next = advanced.begin();
-    for (const py::handle item : items) {
-      Py_ssize_t start = 0, stop = 0, step = 0;
-      if (item.is_none()) {
-        base = unsqueeze(base, dim_++);
-      } else if (item.is(py::ellipsis())) {
-        dim_ += std::exchange(skipped, 0);
-      } else if (PySlice_Check(item.ptr()) != 0) {
-        if (PySlice_Unpack(item.ptr(), &start, &stop, &step) != 0) throw py::error_already_set();
-        const bool whole = start == 0 && stop == PY_SSIZE_T_MAX && step == 1;
-        if (!whole) base = slice(base, dim_, start, stop, step);
-        ++dim_;
-      } else if (is_plain_integer(item)) {
-        const Py_ssize_t position = PyNumber_AsSsize_t(item.ptr(), PyExc_IndexError);
-        if (position == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
-        base = select(base, dim_, position);
-      } else {
-        add(*next++);
-      }
-    }
+indexing::TensorIndex subscript_from(py::handle item) {
+  if (item.is_none()) return indexing::None;
+  if (item.is(py::ellipsis())) return indexing::Ellipsis;
+  if (PySlice_Check(item.ptr()) != 0) {
+    Py_ssize_t start = 0, stop = 0, step = 0;
+    if (PySlice_Unpack(item.ptr(), &start, &stop, &step) != 0) throw py::error_already_set();
+    return indexing::Slice(start, stop, step);
   }
-
-  Tensor base;
-  Tensors indices;
-
- private:
-  void add(Tensor index) {
-    if (index.dim() == 0 && is_mask(index)) {
-      base = unsqueeze(base, dim_);
-      index = unsqueeze(index, 0);
-    } else if (index.dim() == 0 && !is_floating(index.dtype())) {
-      base = select(base, dim_, index.item<int64_t>());
-      return;
-    }
-    indices.resize(indices.size() + dim_ - covered_);
-    indices.push_back(index);
-    dim_ += is_mask(index) ? index.dim() : 1;
-    covered_ = dim_;
-  }
-
-  /// The next dimension of `base`, and how many of them `indices` speaks for.
-  int dim_ = 0, covered_ = 0;
-};
-
-Tensor get_item(const Tensor& x, const py::object& key) {
-  const Subscript part(x, key);
-  if (!part.indices.empty()) return index(part.base, part.indices);
-  return part.base.is(x) ? view(x, x.shape()) : part.base;
+  if (!is_plain_integer(item)) return index_from(item);
+  const Py_ssize_t position = PyNumber_AsSsize_t(item.ptr(), PyExc_IndexError);
+  if (position == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
+  return position;
 }
 
+Tensor::Subscripts subscripts_from(const py::object& key) {
+  if (!stands_for_tuple(key)) return {subscript_from(key)};
+  Tensor::Subscripts subscripts;
+  subscripts.reserve(py::len(key));
+  for (const py::handle item : key) subscripts.push_back(subscript_from(item));
+  return subscripts;
+}
+
+Tensor get_item(const Tensor& x, const py::object& key) { return x.index(subscripts_from(key)); }
+
 void set_item(const Tensor& x, const py::object& key, const Operand& value) {
-  const Subscript part(x, key);
-  if (!part.indices.empty()) {
-    index_put_(part.base, part.indices, value);
-  } else if (value.is_tensor()) {
-    copy_(part.base, without_leading_ones(value.tensor, part.base.dim()));
-  } else {
-    fill_(part.base, value.scalar);
-  }
+  x.index_put_(subscripts_from(key), value);
 }
 
 /// Adds the in-place method `name_`, and `name`, which writes to a copy.

@@ -8,7 +8,7 @@ namespace mezzo::python {
 /// A class of `mezzo.nn` and the arguments with which it does what a C++ layer does.
 struct LayerTwin {
   std::string name;
-  py::tuple arguments;
+  py::dict arguments;
 };
 
 /// Empty for a module that has no such class, as a user's own has not.

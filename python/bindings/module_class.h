@@ -80,16 +80,56 @@ void bind_tensor_forwards(Class& core) {
     bind_tensor_forwards<Class, OptionalTensor, Optional...>(core);
 }
 
+/// Binds the one `forward` of a class, with arguments of any types that pybind11 converts.
+template <class Class, class Result, class... Arguments>
+void bind_sole_forward(Class& core, std::type_identity<Result(Arguments...)> /*signature*/) {
+  core.def("forward", [](typename Class::type& self, Arguments... arguments) -> py::object {
+    if constexpr (std::is_void_v<Result>) {
+      self.forward(std::forward<Arguments>(arguments)...);
+      return py::none();
+    } else {
+      return result_for_python(self.forward(std::forward<Arguments>(arguments)...));
+    }
+  });
+}
+template <class Result, class M, class... Arguments>
+std::type_identity<Result(Arguments...)> signature_of(Result (M::*)(Arguments...));
+template <class Result, class M, class... Arguments>
+std::type_identity<Result(Arguments...)> signature_of(Result (M::*)(Arguments...) const);
+
+/// Binds `forward`, and puts the finished class in the place of `core`.
+template <class Class>
+Class finish_module(Class core, const py::module_& scope, const char* name, const char* doc) {
+  using M = typename Class::type;
+  if constexpr (std::is_base_of_v<nn::Layer, M>) {
+    core.def(
+        "forward",
+        [](M& self, const Tensor& x) { return static_cast<nn::Layer&>(self).forward(x); },
+        "input"_a);
+  } else {
+    bind_tensor_forwards(core);
+    if constexpr (requires { signature_of(&M::forward); })
+      bind_sole_forward(core, decltype(signature_of(&M::forward))());
+  }
+  scope.attr(name) = py::module_::import("mezzo.nn._native").attr("class_for")(core, name, doc);
+  return core;
+}
+
+template <class M, class Base>
+auto core_class(const py::module_& scope, const char* name) {
+  using Bound =
+      std::conditional_t<std::is_same_v<Base, nn::Module> && std::is_base_of_v<nn::Layer, M>,
+                         nn::Layer, Base>;
+  return py::class_<M, Bound, std::shared_ptr<M>>(scope, name);
+}
+
 /// The C++ half of a class that mezzo/nn/_native.py completes, for a module that is made from, and
 /// keeps, an `options` struct.
 template <class M, class Base = nn::Module>
 auto bind_core(const py::module_& scope, const char* name, std::vector<Field> fields) {
   using Options = decltype(M::options);
-  using Bound =
-      std::conditional_t<std::is_same_v<Base, nn::Module> && std::is_base_of_v<nn::Layer, M>,
-                         nn::Layer, Base>;
   const auto constructor = std::make_shared<Constructor>(name, std::move(fields));
-  py::class_<M, Bound, std::shared_ptr<M>> core(scope, name);
+  auto core = core_class<M, Base>(scope, name);
   core.def(py::init([constructor](const py::args& arguments, const py::kwargs& keywords) {
     std::remove_const_t<Options> options{};
     constructor->parse(&options, arguments, keywords);
@@ -114,20 +154,21 @@ auto bind_core(const py::module_& scope, const char* name, std::vector<Field> fi
 template <class M, class Base = nn::Module>
 auto bind_module(const py::module_& scope, const char* name, const char* doc,
                  std::vector<Field> fields) {
-  const py::module_ native = py::module_::import("mezzo.nn._native");
-  auto core = bind_core<M, Base>(scope, name, std::move(fields));
-  if constexpr (std::is_base_of_v<nn::Layer, M>) {
-    core.def(
-        "forward",
-        [](M& self, const Tensor& x) { return static_cast<nn::Layer&>(self).forward(x); },
-        "input"_a);
-  } else {
-    bind_tensor_forwards(core);
-    // Arguments of other types convert as pybind11 converts them.
-    if constexpr (requires { &M::forward; }) core.def("forward", &M::forward);
-  }
-  scope.attr(name) = native.attr("class_for")(core, name, doc);
-  return core;
+  // It binds the base classes.
+  py::module_::import("mezzo");
+  return finish_module(bind_core<M, Base>(scope, name, std::move(fields)), scope, name, doc);
+}
+
+/// The same for any other module. `constructor` and `extra` are as for pybind11's `def`:
+/// `bind_module<Pool>(module, "Pool", "...", py::init<int64_t>(), "width"_a)`.
+template <class M, class Base = nn::Module, class Init, class... Extra>
+  requires(!std::is_same_v<Init, std::vector<Field>>)
+auto bind_module(const py::module_& scope, const char* name, const char* doc, Init constructor,
+                 const Extra&... extra) {
+  py::module_::import("mezzo");
+  auto core = core_class<M, Base>(scope, name);
+  core.def(std::move(constructor), extra...);
+  return finish_module(core, scope, name, doc);
 }
 
 }  // namespace mezzo::python

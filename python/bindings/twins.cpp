@@ -25,13 +25,6 @@ py::object core_object(const SharedModule& module) {
   return layer ? py::cast(layer) : py::cast(module);
 }
 
-std::string class_name_of(const nn::Module& module) {
-  std::string name = typeid(module).name();
-  py::detail::clean_type_id(name);
-  name = name.substr(0, name.find('<'));
-  return name.substr(name.rfind(':') + 1);
-}
-
 py::handle core_among(const ModuleParts& parts) {
   static const py::handle kCore = interned("_cpp_module");
   return entry_of(parts.attributes, kCore);
@@ -50,7 +43,7 @@ class Twin : public nn::Delegate {
       : module_(module), is_layer_(dynamic_cast<nn::Layer*>(&module) != nullptr) {
     const std::optional<LayerTwin> layer = layer_twin_of(module);
     is_native_ = !layer;
-    class_name_ = interned(layer ? layer->name : class_name_of(module));
+    class_name_ = interned(layer ? layer->name : module.name());
     if (dynamic_cast<nn::ModuleList*>(&module) != nullptr && !module.members().empty())
       first_entries_ = module.members();
   }

@@ -2,6 +2,7 @@
 
 #include <pybind11/typing.h>
 
+#include "mezzo/ops/in_place.h"
 #include "mezzo/ops/join.h"
 #include "mezzo/ops/pad.h"
 #include "mezzo/ops/rearrange.h"
@@ -93,12 +94,7 @@ const Binding kViewBinding([](Scopes& scopes) {
   scopes.function_and_method("unsqueeze", &unsqueeze, "dim"_a);
   scopes.function_and_method("squeeze", &squeeze, "dim"_a = py::none());
   scopes.function_and_method("transpose", &transpose, "dim0"_a, "dim1"_a);
-  scopes.function_and_method(
-      "t", +[](const Tensor& x) {
-        MEZZO_CHECK(x.dim() <= 2, "t: a tensor of shape ", x.shape(),
-                    " is no matrix; use transpose");
-        return transpose(x, 0, -1);
-      });
+  scopes.function_and_method("t", +[](const Tensor& x) { return x.t(); });
   scopes.function_and_method("narrow", &narrow, "dim"_a, "start"_a, "length"_a);
   scopes.function_and_method("select", &mezzo::select, "dim"_a, "index"_a);
   scopes.property("T", [](const Tensor& x) {
@@ -107,24 +103,9 @@ const Binding kViewBinding([](Scopes& scopes) {
     return permute(x, reversed);
   });
   scopes.property("mT", [](const Tensor& x) { return transpose(x, -2, -1); });
-  scopes.method(
-      "squeeze_",
-      [](const Tensor& x, const std::optional<Shape>& dims) {
-        return become_view(x, [&](const Tensor& old) { return squeeze(old, dims); });
-      },
-      "dim"_a = py::none());
-  scopes.method(
-      "unsqueeze_",
-      [](const Tensor& x, int64_t dim) {
-        return become_view(x, [&](const Tensor& old) { return unsqueeze(old, dim); });
-      },
-      "dim"_a);
-  scopes.method(
-      "transpose_",
-      [](const Tensor& x, int64_t dim0, int64_t dim1) {
-        return become_view(x, [&](const Tensor& old) { return transpose(old, dim0, dim1); });
-      },
-      "dim0"_a, "dim1"_a);
+  scopes.method("squeeze_", &squeeze_, "dim"_a = py::none());
+  scopes.method("unsqueeze_", &unsqueeze_, "dim"_a);
+  scopes.method("transpose_", &transpose_, "dim0"_a, "dim1"_a);
   bind_joins(scopes);
   bind_copies(scopes);
 

@@ -9,7 +9,6 @@ from mezzo import linalg as linalg
 from mezzo._C import Tensor
 from mezzo._C import functions as ops
 from mezzo._legacy import *
-from mezzo._printing import set_printoptions
 from mezzo._random import *
 from mezzo._support import Size, method_of
 from mezzo.linalg import Dims
@@ -17,7 +16,7 @@ from mezzo.linalg import Dims
 __all__ = [
     "allclose", "argwhere", "broadcast_shapes", "broadcast_tensors", "cdist", "diff",
     "einsum", "equal", "fliplr", "flipud", "hstack", "linalg", "meshgrid", "nonzero",
-    "norm", "ravel", "set_printoptions", "std_mean", "tensor_split", "tensordot", "trace",
+    "norm", "ravel", "std_mean", "tensor_split", "tensordot", "trace",
     "var_mean", "vstack",
 ]  # fmt: skip
 __all__ += _legacy.__all__

@@ -8,7 +8,6 @@ from mezzo import _C
 from mezzo._C import Tensor
 from mezzo._C.nn import Parameter
 from mezzo._creation import tensor
-from mezzo._printing import text_of
 from mezzo._support import method_of
 
 # Makes `array * tensor` reach the tensor's operator.
@@ -83,7 +82,7 @@ def __format__(self: Tensor, spec: str) -> str:
 
 @method_of(Tensor)
 def __repr__(self: Tensor) -> str:
-    return ("Parameter containing:\n" if isinstance(self, Parameter) else "") + text_of(self)
+    return ("Parameter containing:\n" if isinstance(self, Parameter) else "") + _C.text_of(self)
 
 
 def _as_kind(kind: type[Tensor], data: Tensor, requires_grad: bool) -> Tensor:

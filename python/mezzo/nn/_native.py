@@ -192,7 +192,7 @@ def _twin_of(core: Core, blueprint: _Blueprint | None, twins: dict[Core, Module]
         twin = Module.__new__(getattr(modules, name))
         # Its tensors are about to be replaced, so it should draw no values for them.
         vars(twin)["reset_parameters"] = lambda: None
-        twin.__init__(*arguments)
+        twin.__init__(**arguments)
         del vars(twin)["reset_parameters"]
     twin.training = training
     twins[core] = twin

@@ -4,14 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mezzo._C import curves
 from mezzo.optim.lr_scheduler.base import LRScheduler, per_group, require, set_rate
 from mezzo.optim.optimizer import Optimizer
 
 __all__ = ["CosineAnnealingLR", "CosineAnnealingWarmRestarts", "CyclicLR", "OneCycleLR"]
-
-
-def _along_cosine(start: float, end: float, done: float) -> float:
-    return end + (start - end) * (1 + math.cos(math.pi * done)) / 2
 
 
 class CosineAnnealingLR(LRScheduler):
@@ -25,7 +22,7 @@ class CosineAnnealingLR(LRScheduler):
 
     def _height(self, step: int) -> float:
         require(self.T_max > 0 or step == 0, f"T_max must be positive, but is {self.T_max}")
-        return _along_cosine(1, 0, step / self.T_max) if step else 1.0
+        return curves.cosine(1, 0, step / self.T_max) if step else 1.0
 
     def get_lr(self) -> list[float]:
         if self.last_epoch == 0 or self._is_initial:
@@ -67,7 +64,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        return [_along_cosine(base, self.eta_min, self.T_cur / self.T_i) for base in self.base_lrs]
+        return [curves.cosine(base, self.eta_min, self.T_cur / self.T_i) for base in self.base_lrs]
 
     def step(self, epoch: float | None = None) -> None:
         """Moves on by one step, or to `epoch`, which may be fractional."""
@@ -77,11 +74,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         else:
             require(epoch >= 0, f"epoch must not be negative, but is {epoch}")
             self.last_epoch, self.T_cur, self.T_i = math.floor(epoch), epoch, self.T_0
-        if self.T_mult == 1:
-            self.T_cur %= self.T_i
-        while self.T_cur >= self.T_i:
-            self.T_cur -= self.T_i
-            self.T_i *= self.T_mult
+        self.T_cur, self.T_i = curves.within_period(self.T_cur, int(self.T_i), int(self.T_mult))
         self._set_rates(self.get_lr())
 
 
@@ -145,15 +138,11 @@ class CyclicLR(LRScheduler):
         """The share of its full height that a triangle reaches."""
         if self._scale_fn_custom is not None:
             return self._scale_fn_custom(x)
-        if self.mode == "exp_range":
-            return math.pow(self.gamma, x)
-        return math.pow(0.5, x - 1) if self.mode == "triangular2" else 1.0
+        return curves.triangle_scale(self.mode, self.gamma, x)
 
     def get_lr(self) -> list[float]:
-        cycles, steps = divmod(self.last_epoch, self.total_size)
-        done, peak = steps / self.total_size, self.step_ratio
-        height = done / peak if done <= peak else (1 - done) / (1 - peak)
-        height *= self.scale_fn(cycles + 1 if self.scale_mode == "cycle" else self.last_epoch)
+        height, cycle = curves.triangle(self.last_epoch, self.total_size, self.step_ratio)
+        height *= self.scale_fn(cycle if self.scale_mode == "cycle" else self.last_epoch)
 
         def between(starts: list[float], ends: list[float]) -> list[float]:
             return [a + (b - a) * height for a, b in zip(starts, ends, strict=True)]
@@ -204,19 +193,16 @@ class OneCycleLR(LRScheduler):
         self.use_beta1 = "betas" in optimizer.defaults
         _check_momentum(optimizer, cycle_momentum)
 
-        peak = pct_start * total - 1
-        rise = (peak, "initial_lr", "max_lr", "max_momentum", "base_momentum")
-        phases = [rise, (total - 1, "max_lr", "min_lr", "base_momentum", "max_momentum")]
+        rise = ("initial_lr", "max_lr", "max_momentum", "base_momentum")
+        phases = [rise, ("max_lr", "min_lr", "base_momentum", "max_momentum")]
         if three_phase:
-            fall = (2 * peak, "max_lr", "initial_lr", "base_momentum", "max_momentum")
-            phases = [
-                rise,
-                fall,
-                (total - 1, "initial_lr", "min_lr", "max_momentum", "max_momentum"),
-            ]
+            fall = ("max_lr", "initial_lr", "base_momentum", "max_momentum")
+            phases = [rise, fall, ("initial_lr", "min_lr", "max_momentum", "max_momentum")]
+        ends = curves.one_cycle_ends(int(total), pct_start, three_phase)
         keys = ("end_step", "start_lr", "end_lr", "start_momentum", "end_momentum")
         self._schedule_phases: list[dict[str, Any]] = [
-            dict(zip(keys, phase, strict=True)) for phase in phases
+            dict(zip(keys, (end, *phase), strict=True))
+            for end, phase in zip(ends, phases, strict=True)
         ]
 
         if last_epoch == -1:
@@ -234,15 +220,9 @@ class OneCycleLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def _values(self, quantity: str) -> list[float]:
-        begin = 0.0
-        for phase in self._schedule_phases:
-            if self.last_epoch <= phase["end_step"] or phase is self._schedule_phases[-1]:
-                break
-            begin = phase["end_step"]
-        length = phase["end_step"] - begin
-        done = (self.last_epoch - begin) / length if length else 1.0
-        if self._anneal_func_type == "cos":
-            done = _along_cosine(0, 1, done)
+        ends = [phase["end_step"] for phase in self._schedule_phases]
+        index, done = curves.within_phase(self.last_epoch, ends, self._anneal_func_type == "cos")
+        phase = self._schedule_phases[index]
         start, end = phase[f"start_{quantity}"], phase[f"end_{quantity}"]
         return [
             (1 - done) * group[start] + done * group[end] for group in self.optimizer.param_groups

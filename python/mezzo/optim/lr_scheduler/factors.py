@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType
 from typing import Any
 
+from mezzo._C import curves
 from mezzo.optim.lr_scheduler.base import LRScheduler, per_group, require
 from mezzo.optim.optimizer import Optimizer
 
@@ -188,8 +189,7 @@ class LinearLR(_Scaling):
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, step: int) -> float:
-        done = min(step / self.total_iters, 1) if self.total_iters else 0
-        return (1 - done) * self.start_factor + done * self.end_factor
+        return curves.linear(self.start_factor, self.end_factor, step, self.total_iters)
 
 
 class PolynomialLR(_Scaling):
@@ -203,4 +203,4 @@ class PolynomialLR(_Scaling):
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, step: int) -> float:
-        return math.pow(max(1 - step / self.total_iters, 0), self.power)
+        return curves.polynomial(step, self.total_iters, self.power)

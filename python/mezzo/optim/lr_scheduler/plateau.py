@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import SupportsFloat
 
+from mezzo._C import curves
 from mezzo.optim.lr_scheduler.base import LRScheduler, per_group, require, set_rate
 from mezzo.optim.optimizer import Optimizer
 
@@ -38,29 +39,21 @@ class ReduceLROnPlateau(LRScheduler):
     def in_cooldown(self) -> bool:
         return self.cooldown_counter > 0
 
-    def _improves(self, metric: float) -> bool:
-        sign = -1 if self.mode == "min" else 1
-        margin = sign * self.threshold
-        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
-        return sign * metric > sign * bar
-
     def _reduce(self) -> None:
         given = self.min_lrs if self.default_min_lr is None else self.default_min_lr
         self.min_lrs = per_group(self.optimizer, "min_lr", given)
         for group, floor in zip(self.optimizer.param_groups, self.min_lrs, strict=True):
-            lower = max(float(group["lr"]) * self.factor, floor)
-            if float(group["lr"]) - lower > self.eps:
-                set_rate(group, lower)
+            set_rate(group, curves.reduced(float(group["lr"]), self.factor, floor, self.eps))
 
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
         metric = float(metrics)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        self.num_bad_epochs += 1
-        if self._improves(metric):
-            self.best, self.num_bad_epochs = metric, 0
-        if self.in_cooldown:
-            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
-        if self.num_bad_epochs > self.patience:
+        maximizes, is_relative = self.mode == "max", self.threshold_mode == "rel"
+        reduces, self.best, self.num_bad_epochs, self.cooldown_counter = curves.has_plateaued(
+            (maximizes, is_relative, self.threshold, self.patience, self.cooldown),
+            (self.best, self.num_bad_epochs, self.cooldown_counter),
+            metric,
+        )
+        if reduces:
             self._reduce()
-            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
         self._last_lr = self._rates()
