@@ -12,6 +12,7 @@ from mezzo import distributed as distributed
 from mezzo import distributions as distributions
 from mezzo import models as models
 from mezzo import nn as nn
+from mezzo import onnx as onnx
 from mezzo import optim as optim
 from mezzo import profiler as profiler
 from mezzo import random as random

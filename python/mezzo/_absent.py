@@ -11,7 +11,7 @@ _FAMILIES = {
     "eigh eigvals eigvalsh inv inverse logdet lstsq lu lu_factor lu_solve matrix_exp matrix_rank "
     "pca_lowrank pinv pinverse qr slogdet solve solve_triangular svd svd_lowrank svdvals",
     "sparse tensors": "sparse sparse_coo sparse_coo_tensor sparse_csr_tensor",
-    "TorchScript, export or function transforms": "export func fx jit onnx vmap",
+    "TorchScript, torch.export or function transforms": "export func fx jit vmap",
     "quantized tensors": "ao qint8 quantization quint8",
 }
 

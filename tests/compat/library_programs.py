@@ -1,9 +1,9 @@
 """Uses of PyTorch's libraries. `python` runs this first, and then `mezzo run` does.
 
-    library_programs.py FOLDER OUTPUT [NAME...]
+    library_programs.py FOLDER OUTPUT DEVICE [NAME...]
 
-The first run leaves its weights in FOLDER for the second. Each case imports what it needs, so that
-one library's fault fails only its own cases.
+The first run leaves its weights in FOLDER for the second. Models train on DEVICE. Each case imports
+what it needs, so that one library's fault fails only its own cases.
 """
 
 import functools
@@ -19,6 +19,7 @@ from torch.nn import functional as F
 
 CASES = {}
 STEPS = 5
+DEVICE = "cpu"
 
 
 def case(function):
@@ -43,7 +44,7 @@ def share_weights(model, path):
 
 
 def train(build, loss_of, path):
-    model = share_weights(build(), path.with_suffix(".pt"))
+    model = share_weights(build(), path.with_suffix(".pt")).to(DEVICE)
     for module in model.modules():
         if isinstance(module, nn.Dropout):
             module.p = 0.0
@@ -60,7 +61,8 @@ def train(build, loss_of, path):
 
 def classifier(name, build, *shape):
     def loss_of(model, step):
-        return F.cross_entropy(model(noise(4, *shape, seed=step % 2)), integers(5, 4))
+        logits = model(noise(4, *shape, seed=step % 2).to(DEVICE))
+        return F.cross_entropy(logits, integers(5, 4).to(DEVICE))
 
     CASES[name] = functools.partial(train, build, loss_of)
 
@@ -132,8 +134,8 @@ def language_model(name, kind, **config):
         return getattr(transformers, f"AutoModelFor{kind}").from_config(settings)
 
     def loss_of(model, step):
-        ids = integers(50, 3, 8, seed=step % 2)
-        mask = torch.arange(8) < torch.tensor([[8], [6], [5]])
+        ids = integers(50, 3, 8, seed=step % 2).to(DEVICE)
+        mask = (torch.arange(8) < torch.tensor([[8], [6], [5]])).to(DEVICE)
         return model(ids, attention_mask=mask.long(), labels=ids.masked_fill(~mask, -100)).loss
 
     CASES[f"transformers_{name}"] = functools.partial(train, build, loss_of)
@@ -153,8 +155,10 @@ def segmenter(name, shape, *args, **options):
     def loss_of(model, step):
         from monai.losses import DiceLoss
 
-        logits = model(noise(2, 1, *shape, seed=step % 2))
-        return DiceLoss(to_onehot_y=True, softmax=True)(logits, integers(3, 2, 1, *shape))
+        logits = model(noise(2, 1, *shape, seed=step % 2).to(DEVICE))
+        return DiceLoss(to_onehot_y=True, softmax=True)(
+            logits, integers(3, 2, 1, *shape).to(DEVICE)
+        )
 
     CASES[f"monai_{name}"] = functools.partial(train, build, loss_of)
 
@@ -347,7 +351,9 @@ def replays():
     return mezzo._C.auto_capture_stats().replayed if mezzo else 0
 
 
-def main(folder, output, *names):
+def main(folder, output, device, *names):
+    global DEVICE
+    DEVICE, torch.backends.cudnn.allow_tf32 = device, False
     results = {}
     for name in names or CASES:
         torch.manual_seed(0)

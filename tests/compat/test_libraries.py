@@ -17,7 +17,7 @@ pytestmark = pytest.mark.xdist_group("libraries")
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("libraries")
     for name, runner in {"theirs": [], "ours": ["-m", "mezzo", "run"]}.items():
-        command = [sys.executable, *runner, library_programs.__file__, folder, folder / name]
+        command = [sys.executable, *runner, library_programs.__file__, folder, folder / name, "cpu"]
         subprocess.run(command, check=True)
     return torch.load(folder / "ours"), torch.load(folder / "theirs")
 

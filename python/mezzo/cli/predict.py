@@ -105,7 +105,7 @@ def _downloaded(folder: Path) -> Path:
     return model_folder(folder.as_posix(), [*WEIGHT_FILES, *TOKENIZER_FILES])
 
 
-def _find_model(folder: Path) -> tuple[ModuleType, dict[str, Any] | None]:
+def find_model(folder: Path) -> tuple[ModuleType, dict[str, Any] | None]:
     if not folder.exists():
         raise ValueError(f"{folder} does not exist")
     models, path = model_commands(), folder / CHECKPOINT if folder.is_dir() else folder
@@ -121,7 +121,7 @@ def _find_model(folder: Path) -> tuple[ModuleType, dict[str, Any] | None]:
 
 def run(options: argparse.Namespace) -> None:
     options.folder = _downloaded(options.folder)
-    model, checkpoint = _find_model(options.folder)
+    model, checkpoint = find_model(options.folder)
     parser = argparse.ArgumentParser("mezzo predict FOLDER", description=model.predict.__doc__)
     parser.add_argument("inputs", nargs="+", metavar="INPUT")
     add_hardware_options(parser)

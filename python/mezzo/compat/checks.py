@@ -20,6 +20,8 @@ _TOLERANCES = {
 
 @member_of("torch")
 def _check_with(error_type: type[Exception], cond: Any, message: Message = None) -> None:
+    if isinstance(cond, Tensor) and mezzo.onnx.is_in_onnx_export():
+        return  # A graph has no way to fail.
     if not cond:
         raise error_type(message() if callable(message) else message or "a check has failed")
 

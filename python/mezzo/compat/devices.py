@@ -128,8 +128,8 @@ provide(
     "torch.cuda",
     get_rng_state_all=lambda: [cuda.get_rng_state(i) for i in range(cuda.device_count())],
     is_bf16_supported=lambda including_emulation=True: cuda.is_bf16_supported(),
-    # Under Mezzo's capture, code may still read a tensor's values.
-    is_current_stream_capturing=_no,
+    # A captured step may read values, but then waits for the GPU. Libraries that ask do without.
+    is_current_stream_capturing=lambda: _C.is_queueing() and cuda.is_available(),
     is_initialized=cuda.is_available,
     init=answer(None),
     initial_seed=lambda: _C.default_generator("cuda").initial_seed(),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from mezzo import compile
+from mezzo import compile, onnx
 from mezzo._capture.compiled import OptimizedModule
 from mezzo.compat.surface import answer, member_of, provide, provide_from
 
@@ -53,7 +53,9 @@ provide(
     "torch.jit",
     **_each(_unchanged, "export ignore interface script script_if_tracing script_method unused"),
     **_each(_unchanged, "_overload _overload_method _script_if_tracing"),
-    **_each(_no, "is_scripting is_tracing"),
+    is_scripting=_no,
+    # Libraries then keep from reading values, which would fix a graph to its example.
+    is_tracing=onnx.is_in_onnx_export,
     **_each(_ignored, "enable_onednn_fusion set_fusion_strategy"),
     **_each(_any_region, "fuser optimized_execution"),
     annotate=lambda the_type, the_value: the_value,
@@ -64,7 +66,7 @@ provide(
 provide_from("torch.jit.annotations", typing, "Any Dict List Optional Tuple Union")
 provide("torch.jit.annotations", **{f"BroadcastingList{n}": _BroadcastingList for n in (1, 2, 3)})
 provide("torch.fx", wrap=_first)
-provide("torch.onnx", is_in_onnx_export=_no, register_custom_op_symbolic=_ignored)
+provide("torch.onnx", register_custom_op_symbolic=_ignored)
 provide("torch.onnx.symbolic_helper", parse_args=answer(_unchanged))
 provide("torch.onnx.symbolic_opset11")
 provide("torch.onnx.operators")

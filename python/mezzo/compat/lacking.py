@@ -55,8 +55,8 @@ refuse("torch.jit", "TorchScript", "RecursiveScriptModule ScriptFunction ScriptM
 refuse("torch.jit", "TorchScript", "freeze load save trace trace_module")
 refuse("torch", "TorchScript", "PyTorchFileReader ScriptModule")
 refuse("torch.utils.data.datapipes.iter.combinatorics", "data pipes", "ShufflerIterDataPipe")
-refuse("torch.onnx", "export to ONNX", "export")
-refuse("torch.export", "torch.export", "Dim ExportedProgram export load save")
+refuse("torch.export", "torch.export", "ExportedProgram export load save")
+provide("torch.export", Dim=mezzo.onnx.Dim)
 
 _FX = "symbolic tracing"
 refuse("torch.fx", _FX, "Graph GraphModule Interpreter Node Proxy Tracer symbolic_trace")

@@ -1,7 +1,7 @@
 """Finds the models of the command line: `NAME/command.py` is `mezzo train NAME`.
 
-Such a module has `add_command(models)` and `predict(request)`. It may also have
-`add_predict_options(parser)`, and `holds_model(folder)` for model folders that are not runs.
+Such a module has `add_command(models)`, `predict(request)` and `to_export(request)`. It may also
+have `add_predict_options(parser)`, and `holds_model(folder)` for model folders that are not runs.
 """
 
 import importlib

@@ -83,19 +83,24 @@ class RNNBase(Module):
         `lengths` gives a padded batch the results of a packed one, with zeros beyond each end. It
         stays on the device, so batches of uneven sequences can be captured.
         """
+        if not isinstance(input, PackedSequence):
+            given = self.batch_first, input, *_states(self.mode, hx), lengths
+            output, *last = _C.nn.run_recurrent(*self._layers(), *given)
+            return output, _as_state(*last)
+        if lengths is not None:
+            raise ValueError("a PackedSequence has its own lengths, so `lengths` must be None")
+        return self._run_packed(input, hx)
+
+    def _layers(self) -> tuple[Any, ...]:
         units = self.all_weights
         projections = [unit.pop() for unit in units] if self.proj_size else []
         absent = () if self.bias else (None, None)
         weights = [x for unit in units for x in (*unit, *absent)]
         dropout = self.dropout if self.training else 0.0
-        layers = self.mode, weights, projections, dropout, self.bidirectional
-        states = _states(self.mode, hx)
-        if not isinstance(input, PackedSequence):
-            output, *last = _C.nn.run_recurrent(*layers, self.batch_first, input, *states, lengths)
-            return output, _as_state(*last)
-        if lengths is not None:
-            raise ValueError("a PackedSequence has its own lengths, so `lengths` must be None")
-        data, *last = _C.nn.run_packed(*layers, input._parts(), *states)
+        return self.mode, weights, projections, dropout, self.bidirectional
+
+    def _run_packed(self, input: PackedSequence, hx: Any) -> Any:
+        data, *last = _C.nn.run_packed(*self._layers(), input._parts(), *_states(self.mode, hx))
         return input._replace(data=data), _as_state(*last)
 
     def extra_repr(self) -> str:

@@ -25,6 +25,25 @@ class PackedSequence(_Fields):
         order = self.sorted_indices
         return self.data, self.batch_sizes.tolist(), [] if order is None else _on_host(order)
 
+    # An export puts equals in the place of these two, as they read the lengths on the host.
+
+    @staticmethod
+    def _from_padded(
+        input: Tensor, lengths: Tensor | Iterable[int], batch_first: bool, enforce_sorted: bool
+    ) -> "PackedSequence":
+        if isinstance(lengths, Tensor):
+            lengths = lengths.to(_C.int64).tolist()
+        counts = [operator.index(length) for length in lengths]
+        data, sizes, order = _C.pack_padded_sequence(input, counts, batch_first, enforce_sorted)
+        if enforce_sorted:
+            return PackedSequence(data, tensor(sizes))
+        inverse = sorted(range(len(order)), key=order.__getitem__)
+        return PackedSequence(data, tensor(sizes), _indices(order, data), _indices(inverse, data))
+
+    def _padded(self, batch_first: bool, value: float, length: int | None) -> tuple[Tensor, Tensor]:
+        padded, lengths = _C.pad_packed_sequence(self._parts(), batch_first, value, length)
+        return padded, lengths
+
     def to(self, *args: Any, **kwargs: Any) -> Self:
         data = self.data.to(*args, **kwargs)
         indices = (x if x is None else _moved(x, data) for x in self[2:])
@@ -61,14 +80,7 @@ def pack_padded_sequence(
     enforce_sorted: bool = True,
 ) -> PackedSequence:
     """Drops the padding of `input`. With `enforce_sorted`, `lengths` must not increase."""
-    if isinstance(lengths, Tensor):
-        lengths = lengths.to(_C.int64).tolist()
-    counts = [operator.index(length) for length in lengths]
-    data, sizes, order = _C.pack_padded_sequence(input, counts, batch_first, enforce_sorted)
-    if enforce_sorted:
-        return PackedSequence(data, tensor(sizes))
-    inverse = sorted(range(len(order)), key=order.__getitem__)
-    return PackedSequence(data, tensor(sizes), _indices(order, data), _indices(inverse, data))
+    return PackedSequence._from_padded(input, lengths, batch_first, enforce_sorted)
 
 
 def pad_packed_sequence(
@@ -78,10 +90,7 @@ def pad_packed_sequence(
     total_length: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The inverse of `pack_padded_sequence`. Returns the padded batch and its lengths."""
-    padded, lengths = _C.pad_packed_sequence(
-        sequence._parts(), batch_first, padding_value, total_length
-    )
-    return padded, lengths
+    return sequence._padded(batch_first, padding_value, total_length)
 
 
 def pad_sequence(

@@ -15,6 +15,7 @@ from mezzo.cli.train.bert.prediction import (
     predict,
     save_input_format,
     text_columns,
+    to_export,
 )
 from mezzo.cli.train.bert.tokenizer import (
     TOKENIZER_FILES,
@@ -31,7 +32,7 @@ from mezzo.datasets.labelled_text import LabelledText, load_labelled_text
 from mezzo.datasets.labels import LABEL_KINDS
 from mezzo.models import BertConfig
 
-__all__ = ["add_command", "add_predict_options", "holds_model", "predict"]
+__all__ = ["add_command", "add_predict_options", "holds_model", "predict", "to_export"]
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
 SAVED_MODEL = "model"

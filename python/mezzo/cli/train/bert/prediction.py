@@ -1,4 +1,4 @@
-"""`mezzo predict` for a BERT that labels texts."""
+"""`mezzo predict` and `mezzo export` for a BERT that labels texts."""
 
 import argparse
 import json
@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+import mezzo
 from mezzo._pretrained import CONFIG
+from mezzo.cli.export import Portable
 from mezzo.cli.predict import Request
 from mezzo.cli.train.bert.head import has_other_head
 from mezzo.cli.train.bert.tokenizer import Tokenizer, read_tokenizer, state_of
@@ -145,3 +147,13 @@ def predict(request: Request) -> None:
             print(
                 _verdict(logits, model.config), *(" ".join(t.split()) for t in texts[i]), sep="\t"
             )
+
+
+def to_export(request: Request) -> Portable:
+    model, _, _ = _restore(request)
+    ones, axes = mezzo.ones(2, 6, dtype=mezzo.int64), {0: "batch", 1: "length"}
+    examples = {"input_ids": ones, "attention_mask": ones, "token_type_ids": 0 * ones}
+    inputs = {name: (x, axes) for name, x in examples.items()}
+    return Portable(
+        model, inputs, ["logits"], metadata={"labels": [*model.config.id2label.values()]}
+    )

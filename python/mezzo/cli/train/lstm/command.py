@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import mezzo
+from mezzo.cli.export import Portable
 from mezzo.cli.predict import Request
 from mezzo.cli.train.fit import fit
 from mezzo.cli.train.lstm.bucket_trainer import LONGEST_SENTENCE, BucketTrainer
@@ -115,3 +116,18 @@ def predict(request: Request) -> None:
             start = words_among(known, text)
             words = continuation(model, vocabulary, start, options.words, options.temperature)
         print(_as_paragraphs([*text.split(), *words]))
+
+
+def to_export(request: Request) -> Portable:
+    run = request.run
+    vocabulary, width, layers = run.data["vocabulary"], run.options.hidden_size, run.options.layers
+    model = run.restore(mezzo.models.LstmLm(len(vocabulary), width, layers, 0.0))
+    state = mezzo.zeros(layers, 2, width), {1: "batch"}
+    words = mezzo.zeros(3, 2, dtype=mezzo.int64), {0: "steps", 1: "batch"}
+    return Portable(
+        model,
+        {"words": words, "hidden": state, "cell": state},
+        ["logits", "next_hidden", "next_cell"],
+        lambda words, *state: model(words, state),
+        {"vocabulary": vocabulary},
+    )

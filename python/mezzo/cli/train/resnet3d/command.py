@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+import mezzo
+from mezzo.cli.export import Portable
 from mezzo.cli.predict import Request
 from mezzo.cli.train.fit import fit
 from mezzo.cli.train.options import Hardware, add_common_options, positive, settle
@@ -15,6 +17,7 @@ from mezzo.cli.train.resnet3d.trainer import (
     Recipe,
     make_model,
     probabilities,
+    standardized,
 )
 from mezzo.cli.train.run_folder import RunFolder, in_run_folder
 from mezzo.datasets import drawn, videos
@@ -134,3 +137,15 @@ def predict(request: Request) -> None:
                 for i, scores in enumerate(probabilities(model, batch, run.data, hardware), first):
                     name = f"{path}[{i}]" if len(volumes) > 1 else path
                     print(f"{name}\t{run.data['classes'][scores.argmax()]}\t{scores.max():.4f}")
+
+
+def to_export(request: Request) -> Portable:
+    run = request.run
+    model = run.restore(make_model(run.options.network, run.data, "cpu"))
+    return Portable(
+        model,
+        {"volumes": (mezzo.zeros(1, *run.data["shape"]), {0: "batch"})},
+        ["logits"],
+        lambda volumes: model(standardized(volumes, run.data)),
+        {"classes": run.data["classes"]},
+    )

@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+import mezzo
+from mezzo.cli.export import Portable
 from mezzo.cli.predict import Request
 from mezzo.cli.train.fit import fit
 from mezzo.cli.train.options import Hardware, add_common_options, positive, settle
@@ -108,3 +110,14 @@ def predict(request: Request) -> None:
     texts = request.texts(keep_empty_lines=True)  # So that the output lines up with the input.
     for line in translator.translate(texts, request.options.beam or run.options.beam):
         print(line)
+
+
+def to_export(request: Request) -> Portable:
+    run = request.run
+    vocabularies = run.data["vocabularies"]
+    model = run.restore(Translator(vocabularies, run.options, request.hardware).model)
+    inputs = {
+        side: (mezzo.ones(steps, 2, dtype=mezzo.int64), {0: f"{side}_steps", 1: "batch"})
+        for side, steps in {"source": 5, "target": 3}.items()
+    }
+    return Portable(model, inputs, ["logits"], metadata={"vocabularies": vocabularies})

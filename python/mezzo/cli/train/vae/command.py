@@ -8,6 +8,7 @@ import numpy as np
 
 import mezzo
 from mezzo import Tensor
+from mezzo.cli.export import Portable
 from mezzo.cli.predict import Request
 from mezzo.cli.train.fit import fit
 from mezzo.cli.train.folders import back_up
@@ -115,3 +116,10 @@ def predict(request: Request) -> None:
     back_up(options.out)
     draw_rows(rows, INCHES, options.out)
     print(f"Wrote {options.out}")
+
+
+def to_export(request: Request) -> Portable:
+    run = request.run
+    model = run.restore(Vae(1, *run.data["shape"], run.options.latent_size))
+    images = mezzo.zeros(1, 1, *run.data["shape"]), {0: "batch"}
+    return Portable(model, {"images": images}, ["logits", "divergence"])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import mezzo
+from mezzo.cli.export import Portable
 from mezzo.cli.predict import Request
 from mezzo.cli.train.fit import fit
 from mezzo.cli.train.folders import back_up
@@ -108,3 +109,9 @@ def predict(request: Request) -> None:
         scan.save_like(made, out / f"{name}.nii.gz")
         print(f"Wrote {out / name}.nii.gz")
         _draw_slices(scan.volumes[0], made[0], out / f"{name}.png")
+
+
+def to_export(request: Request) -> Portable:
+    model = request.run.restore(mezzo.models.VqVae3d())
+    volumes = mezzo.zeros(1, 1, 3, 5, 7), {0: "batch", 2: "depth", 3: "height", 4: "width"}
+    return Portable(model, {"volumes": volumes}, ["reconstruction"], lambda x: model(x)[0])
