@@ -1,6 +1,6 @@
 #include <map>
 
-#include "mezzo/python/bindings/bindings.h"
+#include "mezzo/python/bindings/diversion.h"
 
 namespace mezzo::python {
 namespace {
@@ -83,4 +83,5 @@ PYBIND11_MODULE(_C, extension) {
   bind_errors(extension);
   Scopes scopes(extension);
   for (const auto& [order, bind] : all_bindings()) bind(scopes);
+  make_divertible(extension);
 }

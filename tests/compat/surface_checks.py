@@ -79,6 +79,37 @@ def defaults_hold_for_factories_and_layers(folder):
     assert layer(torch.ones(2)).item() == 2
 
 
+@check
+def meta_tensors_have_shapes_but_no_memory(folder):
+    with torch.device("meta"):
+        huge = nn.Sequential(nn.Linear(10**6, 10**6), nn.BatchNorm1d(10**6), nn.GELU())
+    nn.init.normal_(huge[0].weight)
+    y = copy.deepcopy(huge).half()(torch.empty(7, 10**6, dtype=torch.half, device="meta"))
+    made = [*huge.parameters(), *huge.state_dict().values(), torch.cat([y, y.T.T])[[0, 2]]]
+    made += [y.new_zeros(2), torch.ones(2).to("meta"), torch.tensor([1], device=y.device)]
+    assert all(x.is_meta and x.device == torch.device("meta") for x in made)
+    assert (y.shape, y.dtype, "meta" in repr(y)) == ((7, 10**6), torch.half, True)
+    small = y[0, :2].detach()
+    for read in (small.tolist, small[0].item, small.nonzero, small.cpu, small.numpy):
+        with pytest.raises(RuntimeError, match="meta device"):
+            read()
+    with pytest.raises(NotImplementedError, match="meta device"):
+        torch.ones(2).copy_(small)
+
+
+@check
+def modules_leave_the_meta_device(folder):
+    real, x = Net().eval(), torch.randn(2, 2, 3, 3)
+    torch.save(real.state_dict(), path := folder / "net.pt")
+    assert torch.load(path, "meta")["head.weight"].is_meta
+    model = Net().eval().to("meta")
+    assert model(x.to("meta")).is_meta and nn.Conv2d(1, 1, 1, device="meta").weight.is_meta
+    with pytest.raises(NotImplementedError, match="to_empty"):
+        model.cpu()
+    model.to_empty(device="cpu").load_state_dict(torch.load(path))
+    assert type(model.head.weight) is nn.Parameter and torch.equal(model(x), real(x))
+
+
 class Net(nn.Module):
     def __init__(self):
         super().__init__()
@@ -294,6 +325,33 @@ def subclasses_survive_ops(folder):
     assert {type(result) for result in results} == {Tagged} and type(leaf * 2) is torch.Tensor
     results[0].sum().backward()
     assert leaf.grad.tolist() == [2, 2]
+
+
+@check
+def an_override_sees_the_ops_of_layers(folder):
+    from torch import stack
+
+    seen = []
+
+    class Watched(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            seen.append(func)
+            if func in handled:
+                return handled[func]
+            return super().__torch_function__(func, types, args, kwargs)
+
+    class WatchedWeight(nn.Parameter):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return "a weight's"
+
+    handled = {torch.mean: "a mean", torch.einsum: "a sum"}
+    x = torch.ones(2, 2, 3, 3).as_subclass(Watched)
+    assert (torch.mean(x), torch.einsum("abcd", x)) == ("a mean", "a sum")
+    assert type(Net()(x)) is type(stack([x])) is type(torch.ones(3).add(x)) is Watched
+    assert nn.functional.conv2d in seen and nn.functional.linear in seen
+    assert nn.functional.linear(torch.ones(2), WatchedWeight(torch.ones(2, 2))) == "a weight's"
 
 
 def main(folder):

@@ -79,6 +79,16 @@ def test_vqvae_takes_volumes_of_any_size(tmp_path):
         assert_same_outputs(session, lambda x: model(x)[0], mezzo.rand(shape), tolerance=1e-3)
 
 
+def test_gpt(tmp_path):
+    (data := tmp_path / "text.txt").write_text("a b c d\n" * 500)
+    sizes = "--hidden-size", 8, "--layers", 1, "--heads", 2, "--batch-size", 2
+    train("gpt", tmp_path / "run", "--data", data, *sizes)
+    session, metadata, _, state = exported(tmp_path / "run")
+    assert metadata and all(state["data"][key] == x for key, x in metadata.items())
+    model = restored(models.Gpt(**state["data"]["model"]), state)
+    assert_same_outputs(session, model, mezzo.randint(3, (3, 5)))
+
+
 def test_vae(tmp_path):
     write_idx(data := tmp_path / "images-idx3-ubyte.gz", drawn.digits(30, 14)["train"])
     train("vae", tmp_path / "run", "--data", data)

@@ -186,7 +186,7 @@ def test_a_batch_that_cannot_vary_is_fixed_with_a_warning():
 
 def test_a_tensor_from_unseen_work_is_refused():
     def model(x):
-        return x + mezzo._C.run_diverted(None, lambda: x * 2)
+        return x + mezzo._C.run_traced(None, lambda: x * 2)
 
     with pytest.raises(NotImplementedError, match="comes from a C\\+\\+ extension"):
         export(model, mezzo.ones(2))

@@ -84,6 +84,15 @@ def test_seq2seq(cell, attention):
     check(model, inputs, [(2, 3), (4, 5)], [{0: "in", 1: "batch"}, {0: "out", 1: "batch"}])
 
 
+@pytest.mark.parametrize(
+    "style", [{}, {"norm": "rms", "rotary_base": 100, "gated": True, "num_key_value_heads": 2}]
+)
+def test_gpt(style):
+    sizes = {"context_size": 12, "hidden_size": 16, "num_layers": 2, "num_heads": 4}
+    model = models.Gpt(30, init_range=0.3, **sizes, **style)
+    check(model, lambda *size: sentences(*size)[:1], [(2, 6), (3, 11)], [TEXT])
+
+
 def test_vae():
     check(models.Vae(1, 10, 9, 3, 4), noise, [(1, 1, 10, 9), (4, 1, 10, 9)])
 

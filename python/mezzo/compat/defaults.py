@@ -1,8 +1,4 @@
-"""The default device and dtype, which Mezzo's core does not have, and `torch.device`.
-
-The meta device is the CPU under another name: its tensors have memory, and so do the layers that
-are built on it. A program that fills them afterwards gets PyTorch's result.
-"""
+"""The default device, which Mezzo's core does not have, and `torch.device`."""
 
 import functools
 import inspect
@@ -13,29 +9,10 @@ from typing import Any
 import mezzo
 from mezzo import _C, Tensor, nn
 from mezzo.compat.lacking import LackingDType
+from mezzo.compat.meta import META, MetaDevice
 from mezzo.compat.surface import member_of, provide
 
 _CPU = _C.device("cpu")
-
-
-class _MetaDevice:
-    type, index = "meta", None
-
-    def __str__(self) -> str:
-        return "meta"
-
-    def __repr__(self) -> str:
-        return "device(type='meta')"
-
-
-META = _MetaDevice()
-
-
-class _OnMeta(Tensor):
-    """What a factory makes on the meta device."""
-
-    device: Any = META
-    is_meta = True
 
 
 def _parse(type: Any, index: int | None = None) -> Any:
@@ -47,7 +24,7 @@ class _DeviceType(type):
         return _parse(type, index)
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, _C.device | _MetaDevice)
+        return isinstance(instance, _C.device | MetaDevice)
 
 
 @member_of("torch")
@@ -75,7 +52,7 @@ def _exit(self: Any, *error: object) -> None:
 
 
 _kind: Any
-for _kind in (_C.device, _MetaDevice):
+for _kind in (_C.device, MetaDevice):
     _kind.__enter__, _kind.__exit__ = _enter, _exit
 
 
@@ -97,10 +74,6 @@ def set_default_tensor_type(t: Any) -> None:
     set_default_device("cuda" if "cuda" in modules else None)
 
 
-def _is_meta(place: Any) -> bool:
-    return place is META or (isinstance(place, str) and place == "meta")
-
-
 def _with_defaults(name: str, has_source: bool) -> Callable[..., Tensor]:
     """A factory that `has_source` takes its device and dtype from a tensor that it is given."""
     make = getattr(mezzo, name)
@@ -118,11 +91,8 @@ def _with_defaults(name: str, has_source: bool) -> Callable[..., Tensor]:
         if place is None and not inherits and (name != "as_tensor" or len(args) < 3):
             place = _thread.devices[-1]
         if place is not None:
-            options["device"] = _CPU if (on_meta := _is_meta(place)) else place
+            options["device"] = place
         made: Tensor = make(*args, **options)
-        if place is not None and on_meta:
-            made = made.detach().requires_grad_(made.requires_grad)
-            made.__class__ = _OnMeta
         return made.pin_memory() if pin_memory else made
 
     return factory
@@ -162,8 +132,8 @@ def _constructor_with_defaults(init: Callable[..., None], signature: inspect.Sig
     def construct(*args: Any, **kwargs: Any) -> None:
         call = signature.bind(*args, **kwargs)
         given = call.arguments
-        place = _thread.devices[-1] if given.get("device") is None else given["device"]
-        given["device"] = None if _is_meta(place) else place
+        if given.get("device") is None:
+            given["device"] = _thread.devices[-1]
         init(*call.args, **call.kwargs)
 
     return construct

@@ -124,7 +124,7 @@ def _block_of(x: Tensor) -> Any:
 
 def _over(block: Any, dtype: _C.dtype) -> Tensor:
     _blocks[ctypes.addressof(block)] = block
-    return storage.reinterpret(mezzo.from_numpy(np.frombuffer(block, np.uint8)), dtype)
+    return mezzo.from_numpy(np.frombuffer(block, np.uint8)).view(dtype)
 
 
 @method_of(Tensor)

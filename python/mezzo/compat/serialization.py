@@ -20,7 +20,9 @@ import numpy as np
 
 import mezzo
 from mezzo import _C, Tensor, _serialization, nn
+from mezzo._structure import map_tensors
 from mezzo.compat import storage
+from mezzo.compat.meta import names_meta
 from mezzo.compat.surface import NAMES, member_of, provide
 
 _PROTOCOL, _ALIGNMENT = 2, 64
@@ -142,7 +144,7 @@ def _write_archive(obj: object, file: IO[bytes]) -> None:
         archive.writestr("archive/data.pkl", text.getvalue())
         archive.writestr("archive/byteorder", "little")
         for key, elements in pickler.storages.values():
-            data = storage.reinterpret(elements.to("cpu", copy=True), _C.uint8).numpy()
+            data = elements.to("cpu", copy=True).view(_C.uint8).numpy()
             entry = zipfile.ZipInfo(f"archive/data/{key}")
             # PyTorch maps the file with `mmap=True`, and then needs its data to be aligned.
             header = archive.start_dir + _HEADER_BYTES + len(entry.filename)
@@ -254,7 +256,7 @@ def _unpickle(file: IO[bytes], map_location: Any, allowed: Any, options: dict[st
     def read(source: IO[bytes], dtype: _C.dtype, count: int) -> Tensor:
         if len(data := source.read(count * dtype.itemsize)) != count * dtype.itemsize:
             raise pickle.UnpicklingError("the file ends inside a tensor")
-        return storage.reinterpret(mezzo.tensor(np.frombuffer(data, np.uint8)), dtype).clone()
+        return mezzo.tensor(np.frombuffer(data, np.uint8)).view(dtype)
 
     def placed(x: Tensor, saved_on: str) -> Tensor:
         if (moved := place(x, saved_on)) is not None:
@@ -303,8 +305,11 @@ def load(
     mmap: bool | None = None,
     **pickle_load_args: Any,
 ) -> Any:
-    if str(map_location) == "meta":
-        map_location = "cpu"
+    if names_meta(map_location):
+        loaded = load(f, "cpu", weights_only=weights_only, **pickle_load_args)
+        if isinstance(loaded, nn.Module):
+            return loaded.to("meta")
+        return map_tensors(lambda x: x.to("meta"), loaded)
     path = _serialization._path_of(f, "read")
     if path is None and not f.seekable():
         f = io.BytesIO(f.read())

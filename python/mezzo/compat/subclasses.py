@@ -1,8 +1,7 @@
 """Subclasses of Tensor, and `__torch_function__`.
 
-A subclass's methods go through its `__torch_function__`, and so do the functions of `torch` and
-`torch.nn.functional` once the first instance exists. Programs without one pay nothing. Mezzo's
-layers call their ops directly, and so return plain tensors.
+C++ hands each op that is given such a tensor to its `__torch_function__`, from a layer too.
+Functions that are written in Python are wrapped to do the same, once a subclass exists.
 """
 
 import contextlib
@@ -10,12 +9,12 @@ import copy
 import functools
 import importlib
 import inspect
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from mezzo import Tensor, nn
+from mezzo import _C, Tensor, nn
 from mezzo._support import method_of
+from mezzo.compat import meta
 from mezzo.compat.surface import member_of, provide
 
 _NOT_OPS = frozenset([
@@ -26,21 +25,25 @@ _NOT_OPS = frozenset([
 ])  # fmt: skip
 
 
-class _Thread(threading.local):
-    is_disabled = False
-
-
-_thread = _Thread()
+# These run the program's own code, or serve the tracers.
+_NEVER_OVERRIDDEN = frozenset([
+    "__init__", "_pybind11_conduit_v1_", "call_in_scope", "checkpoint", "dim", "is_floating_point",
+    "run_function", "storage_id",
+])  # fmt: skip
 
 
 @member_of("torch._C")
 @contextlib.contextmanager
 def DisableTorchFunctionSubclass() -> Iterator[None]:
-    outer, _thread.is_disabled = _thread.is_disabled, True
+    outer = _C.switch_overrides(False)
     try:
         yield
     finally:
-        _thread.is_disabled = outer
+        _C.switch_overrides(outer)
+
+
+def _overrides(x: object) -> bool:
+    return isinstance(x, meta.Overrider) and not isinstance(x, meta.OnMeta | meta.MetaDevice)
 
 
 def _overriders(values: Any, found: list[Any]) -> list[Any]:
@@ -48,7 +51,7 @@ def _overriders(values: Any, found: list[Any]) -> list[Any]:
     for x in values:
         if type(x) in (list, tuple):
             _overriders(x, found)
-        elif isinstance(x, _Overriding) and all(type(x) is not type(y) for y in found):
+        elif _overrides(x) and all(type(x) is not type(y) for y in found):
             bases = (index for index, y in enumerate(found) if isinstance(x, type(y)))
             found.insert(next(bases, len(found)), x)
     return found
@@ -56,7 +59,7 @@ def _overriders(values: Any, found: list[Any]) -> list[Any]:
 
 @member_of("torch.overrides")
 def has_torch_function(values: Any) -> bool:
-    return not _thread.is_disabled and bool(_overriders(values, []))
+    return bool(_overriders(values, [])) and _C.overrides_are_on()
 
 
 @member_of("torch.overrides")
@@ -98,16 +101,25 @@ def _dispatching(op: Callable[..., Any], is_method: bool) -> Callable[..., Any]:
     return call
 
 
+def _override(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Takes a call of C++ that has an `Overrider`, or the word "meta", among its arguments."""
+    if meta.is_involved(args, kwargs):
+        with DisableTorchFunctionSubclass():
+            return meta.run(function, args, kwargs)
+    method = _methods.get(function)
+    # A subclass's own methods have been here, so this is `Tensor.method(x)`: the plain one.
+    if method is not None and (function.__name__ == "" or isinstance(args[0], _Overriding)):
+        with DisableTorchFunctionSubclass():
+            return function(*args, **kwargs)
+    return handle_torch_function(method or function, (*args, *kwargs.values()), *args, **kwargs)
+
+
 def _is_op(name: str, value: Any) -> bool:
     return name not in _NOT_OPS and callable(value) and not inspect.isclass(value)
 
 
-class _Overriding(Tensor):
+class _Overriding(meta.Overrider, Tensor):
     """Comes between Tensor and each of its subclasses."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        _start_dispatching()
-        super().__init__(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_subclass, (_plain_leaf(self), type(self)), vars(self) or None
@@ -136,16 +148,15 @@ def _start_dispatching() -> None:
         setattr(_Overriding, name, member.getter(_dispatching(member.__get__, is_method=True)))
     for module in map(importlib.import_module, ("torch", "torch.nn.functional", "torch.linalg")):
         for name, value in list(vars(module).items()):
-            if not name.startswith("_") and _is_op(name, value):
+            if not name.startswith("_") and _is_op(name, value) and inspect.isfunction(value):
                 setattr(module, name, _dispatching(value, is_method=False))
 
 
 @method_of(Tensor)
 def as_subclass(self: Tensor, cls: type[Tensor]) -> Tensor:
-    if issubclass(cls, _Overriding):
-        _start_dispatching()
     alias = Tensor.view_as(self, self) if self.requires_grad else Tensor.detach(self)
-    alias.__class__ = cls
+    if not self.is_meta:
+        alias.__class__ = cls
     return alias
 
 
@@ -176,8 +187,13 @@ def _torch_function(cls: Any, func: Any, types: Any, args: Any = (), kwargs: Any
 
 
 def _adopt(cls: type) -> None:
-    if Tensor in cls.__bases__ and not cls.__module__.startswith("mezzo."):
+    if cls.__module__.startswith("mezzo."):
+        return
+    if Tensor in cls.__bases__:
         cls.__bases__ = tuple(_Overriding if base is Tensor else base for base in cls.__bases__)
+        _start_dispatching()
+    elif "__torch_function__" in vars(cls) and not issubclass(cls, meta.Overrider):  # A Parameter.
+        cls.__bases__ = (*cls.__bases__, meta.Overrider)
 
 
 def _as_function(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -187,6 +203,25 @@ def _as_function(method: Callable[..., Any]) -> Callable[..., Any]:
 
     return call
 
+
+_DIVERTIBLE = frozenset(_C.divertible_functions())
+
+
+def _bound_in(scope: Any) -> dict[str, Any]:
+    found = {name: getattr(x, "__func__", x) for name, x in vars(scope).items()}
+    return {
+        name: x
+        for name, x in found.items()
+        if inspect.isbuiltin(x) and x in _DIVERTIBLE and name not in _NEVER_OVERRIDDEN
+    }
+
+
+#: Tensor's methods of C++, as `__torch_function__` is given them.
+_methods: dict[Any, Any] = {x: _Method(vars(Tensor)[k]) for k, x in _bound_in(Tensor).items()}
+_methods |= {vars(Tensor)[name].fget: name for name in ("T", "mT", "data", "grad")}
+_scopes = _C, _C.functions, _C.functional, _C.init, _C.nn
+_functions = [x for scope in _scopes for x in _bound_in(scope).values()]
+_C.let_override([*_methods, *_functions], meta.Overrider, _override)
 
 # Subclasses keep sets of the methods that preserve them, and a method of C++ cannot be hashed.
 for _name in ("clone", "detach", "pin_memory", "requires_grad_", "to"):

@@ -5,7 +5,7 @@ neither an input nor a variable size needs no form, as its result is a constant.
 """
 
 import functools
-import gc
+import inspect
 import math
 import re
 import threading
@@ -27,10 +27,10 @@ from mezzo.onnx._sizes import broadcast, converted, is_symbol, symbol
 FORMS: dict[str, Callable[..., Any]] = {}
 
 # These ask for nothing that a run can change, or are the tracer's own tools.
-_NEVER_DIVERTED = (
+_NEVER_TRACED = (
     "__len__ call_in_scope dim element_size follow_twin get_device is_contiguous is_floating_point "
-    "is_pinned make_divertible requires_grad_ run_diverted storage_id storage_offset "
-    "stored_strides stride"
+    "is_pinned make_traceable requires_grad_ run_traced storage_id storage_offset "
+    "overrides_are_on stored_strides stride switch_overrides"
 )
 # Each of these only wraps Python code, which is traced in its place.
 _WRAPPERS: dict[str, Callable[..., Any]] = {
@@ -81,7 +81,7 @@ def tracer() -> "Tracer":
 
 
 def untraced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return _C.run_diverted(None, functools.partial(function, *args, **kwargs))
+    return _C.run_traced(None, functools.partial(function, *args, **kwargs))
 
 
 def _leaves(x: Any) -> Iterator[Any]:
@@ -105,20 +105,13 @@ def _frozen(x: Any) -> Any:
 
 @functools.cache
 def _op_names() -> dict[int, str]:
-    """Makes the extension's functions divertible, and gives their names by their ids."""
-    kind: Any = _C.storage_id
-    found = [x for x in gc.get_objects() if type(x) is type(kind)]
-    own = [x for x in found if type(x.__self__) is type(kind.__self__)]
-    functions = {
-        x: x.__name__
-        for x in own
-        if x.__name__ not in ("", *_NEVER_DIVERTED.split())
-        and str(x.__module__).startswith(_C.__name__)
-    }
+    """Makes the extension's functions traceable, and gives their names by their ids."""
+    passed_over = "", *_NEVER_TRACED.split()
+    functions = {x: x.__name__ for x in _C.divertible_functions() if x.__name__ not in passed_over}
     functions |= {vars(Tensor)[name].fget: name for name in ("shape", "T", "mT", "data")}
-    functions[vars(Tensor)["data"].fset] = "assignment to data"
+    functions[inspect.unwrap(vars(Tensor)["data"].fset)] = "assignment to data"
     for function in functions:
-        _C.make_divertible(function)
+        _C.make_traceable(function)
     return {id(function): name for function, name in functions.items()}
 
 
@@ -150,7 +143,7 @@ class Tracer:
         with self.graph:
             _thread.tracer = self
             try:
-                return _C.run_diverted(self._call, work)
+                return _C.run_traced(self._call, work)
             finally:
                 del _thread.tracer
 

@@ -45,7 +45,7 @@ def _call_cpp(method: str, result: Any, core: Any, /, *args: Any, **kwargs: Any)
     return made
 
 
-for _method in ("forward", "_run", "encode", "decode", "translate", "_loss"):
+for _method in ("forward", "_run", "encode", "decode", "generate", "translate", "_loss"):
     form(_method)(functools.partial(_call_cpp, _method))
 
 
@@ -198,3 +198,43 @@ def _bert_masked_words(m: Any, inputs: Any, longest: int, labels: Tensor | None)
     head, x = m.cls.predictions, _bert(m.bert, inputs, longest)[0]
     x = head.transform.LayerNorm(_activated(head.transform.dense(x), m.config.hidden_act))
     return head.decoder(x)
+
+
+def _turned(x: Tensor, angles: Tensor | None) -> Any:
+    if angles is None:
+        return x
+    (a, b), cos, sin = x.chunk(2, -1), angles.cos().float(), angles.sin().float()
+    return mezzo.cat([a * cos - b * sin, b * cos + a * sin], -1).to(x.dtype)
+
+
+@_restates("Gpt.forward")
+def _gpt(m: Any, tokens: Tensor, cache: None = None) -> Any:
+    refuse_if(cache is not None, "a key-value cache")
+    positions, size = (
+        mezzo.arange(tokens.size(1), device=tokens.device),
+        m.hidden_size // m.num_heads,
+    )
+    x, angles, shared = m.word(tokens), None, m.num_key_value_heads or m.num_heads
+    if m.rotary_base is None:
+        x = x + m.place(positions)
+    else:
+        powers = mezzo.arange(0, size, 2, dtype=mezzo.float64, device=x.device) / size
+        angles = positions[:, None] * m.rotary_base**-powers
+    for block in m.blocks.children():
+        heads = block.qkv(block.norm1(x)).unflatten(-1, (-1, size)).transpose(1, 2)
+        query, key, value = heads.split([m.num_heads, shared, shared], 1)
+        mixed = F.scaled_dot_product_attention(
+            _turned(query, angles),
+            _turned(key, angles),
+            value,
+            None,
+            0,
+            True,
+            None,
+            shared != m.num_heads,
+        )
+        x = x + block.out(mixed.transpose(1, 2).flatten(2))
+        normed = block.norm2(x)
+        inner = _activated((block.gate if m.gated else block.up)(normed), m.activation)
+        x = x + block.down(inner * block.up(normed) if m.gated else inner)
+    return m.head(m.norm(x))

@@ -7,6 +7,7 @@ from typing import Any
 
 import mezzo
 from mezzo._pretrained import WEIGHT_FILES, model_folder
+from mezzo.cli.export import Portable
 from mezzo.cli.predict import Request, model_type_in
 from mezzo.cli.train.bert.tokenizer import TOKENIZER_FILES, read_tokenizer
 from mezzo.cli.train.fit import fit
@@ -143,15 +144,26 @@ def add_predict_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
 
 
+def _restore(request: Request) -> tuple[Tokens, Gpt]:
+    if request.checkpoint is None:
+        return Subwords.of(read_tokenizer(request.folder)), Gpt.from_pretrained(request.folder)
+    run = request.run
+    return tokens_from(run.data), run.restore(Gpt(**run.data["model"]))
+
+
+def to_export(request: Request) -> Portable:
+    _, model = _restore(request)
+    data = request.run.data if request.checkpoint else {}
+    metadata = {key: data[key] for key in ("vocabulary", "tokenizer") if key in data}
+    example = mezzo.zeros(2, min(model.context_size, 6), dtype=mezzo.int64)
+    inputs = {"tokens": (example, {0: "batch", 1: "length"})}
+    return Portable(model, inputs, ["logits"], metadata=metadata)
+
+
 def predict(request: Request) -> None:
     """Continues text. An INPUT is a text, a file with one on each line, or - (standard input)."""
     options, texts = request.options, request.texts()
-    if request.checkpoint is None:
-        tokens: Tokens = Subwords.of(read_tokenizer(request.folder))
-        model = Gpt.from_pretrained(request.folder)
-    else:
-        run = request.run
-        tokens, model = tokens_from(run.data), run.restore(Gpt(**run.data["model"]))
+    tokens, model = _restore(request)
     model.to(request.hardware.device)
     mezzo.manual_seed(options.seed)
     sampling = {"temperature": options.temperature, "top_k": options.top_k}
