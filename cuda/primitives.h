@@ -67,8 +67,6 @@ template <prim::ConvolutionPass kPass>
 void run(Gpu& gpu, const prim::Convolve<kPass>& convolution, const prim::Region& region) {
   convolve(gpu, kPass, convolution, region);
 }
-/// Whether the fastest method for this problem can apply an epilogue as it stores.
-bool applies_epilogues(Gpu& gpu, prim::ConvolutionPass pass, const prim::Convolution& convolution);
 
 inline void run_epilogue_apart(Launcher& gpu, const prim::Region& region) {
   region.with_epilogue([&](const auto& epilogue) { run(gpu, epilogue); });

@@ -1,4 +1,5 @@
 #include "mezzo/core/services/service.h"
+#include "mezzo/cuda/conv/convolution.h"
 #include "mezzo/cuda/primitives.h"
 #include "mezzo/lowering/regions.h"
 
@@ -10,16 +11,22 @@ class RegionKernels : public prim::RegionSupport {
   explicit RegionKernels(Device device) : gpu_(gpu_of(device)) {}
 
   bool takes(const prim::Region& region) override {
-    const auto applies = [&](const auto& anchor) { return has_epilogues(anchor); };
-    return suits_a_kernel(region) && std::visit(applies, region.anchor);
+    return suits_a_kernel(region) && choose(region).has_value();
   }
+  int64_t sum_parts(const prim::Region& region) override { return choose(region).value_or(1); }
 
  private:
-  template <prim::ConvolutionPass kPass>
-  bool has_epilogues(const prim::Convolve<kPass>& convolution) {
-    return applies_epilogues(gpu_, kPass, convolution);
+  std::optional<int64_t> choose(const prim::Region& region) {
+    return std::visit([&](const auto& anchor) { return choose(anchor, region); }, region.anchor);
   }
-  static bool has_epilogues(const auto& /*anchor*/) { return true; }
+  template <prim::ConvolutionPass kPass>
+  std::optional<int64_t> choose(const prim::Convolve<kPass>& /*anchor*/,
+                                const prim::Region& region) {
+    return choose_for_region(gpu_, kPass, region);
+  }
+  static std::optional<int64_t> choose(const auto& /*anchor*/, const prim::Region& /*region*/) {
+    return 1;
+  }
 
   Gpu& gpu_;
 };

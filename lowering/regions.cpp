@@ -10,19 +10,8 @@ namespace {
 bool replaces_subject(const prim::Region& region) {
   const Tensor& subject = region.subject();
   return !region.keeps_subject && region.stored.size() == 1 && region.column_sums.empty() &&
-         region.stored[0].dtype() == subject.dtype() && lie_alike(region.stored[0], subject) &&
+         lie_alike(region.stored[0], subject) &&
          region.epilogue.compute == compute_type(subject.dtype());
-}
-
-/// The kernels for volumes know an element's offset and its channel, but not its coordinates.
-bool suits_volume_kernels(const prim::Region& region) {
-  const Tensor& volume = region.subject();
-  const auto can_load = [&](const Operand& operand) {
-    if (!operand.is_tensor()) return operand.kind == Operand::Kind::kScalar;
-    const Tensor& x = operand.tensor;
-    return (x.numel() == x.size(1) && x.is_contiguous()) || lie_alike(x, volume);
-  };
-  return replaces_subject(region) && std::ranges::all_of(region.epilogue.operands, can_load);
 }
 
 bool suits_anchor(const prim::Matmul& gemm, const prim::Region& region) {
@@ -35,8 +24,13 @@ bool suits_anchor(const prim::Matmul& gemm, const prim::Region& region) {
          (suits_own_kernel || is_rectified_gemm(region));
 }
 
-bool suits_anchor(const prim::Convolution& /*convolution*/, const prim::Region& region) {
-  return suits_volume_kernels(region);
+bool suits_anchor(const prim::Convolution& convolution, const prim::Region& region) {
+  const auto is_plain = [](const Operand& x) {
+    return x.is_tensor() || x.kind == Operand::Kind::kScalar;
+  };
+  return suits_volume_kernels(region) ||
+         (is_wide_convolution(convolution) && region.epilogue.compute == kFloat32 &&
+          std::ranges::all_of(region.epilogue.operands, is_plain));
 }
 
 bool suits_anchor(const prim::Resample& pool, const prim::Region& region) {
@@ -50,8 +44,28 @@ bool suits_anchor(const prim::CrossEntropy& loss, const prim::Region& region) {
 
 }  // namespace
 
+bool is_wide_convolution(const prim::Convolution& convolution) {
+  constexpr int64_t kLeastChannels = 32, kMultiple = 8;
+  const int64_t inputs = convolution.input.size(1), outputs = convolution.output.size(1);
+  return is_half(convolution.input.dtype()) && convolution.geometry.groups == 1 &&
+         std::min(inputs, outputs) >= kLeastChannels && (inputs | outputs) % kMultiple == 0;
+}
+
+bool suits_volume_kernels(const prim::Region& region) {
+  const Tensor& volume = region.subject();
+  // These kernels know an element's offset and its channel, but not its coordinates.
+  const auto can_load = [&](const Operand& operand) {
+    if (!operand.is_tensor()) return operand.kind == Operand::Kind::kScalar;
+    const Tensor& x = operand.tensor;
+    return (x.numel() == x.size(1) && x.is_contiguous()) || lie_alike(x, volume);
+  };
+  return replaces_subject(region) && is_floating(region.stored[0].dtype()) &&
+         std::ranges::all_of(region.epilogue.operands, can_load);
+}
+
 bool is_rectified_gemm(const prim::Region& region) {
   return std::holds_alternative<prim::Matmul>(region.anchor) && replaces_subject(region) &&
+         region.stored[0].dtype() == region.subject().dtype() &&
          region.epilogue.program == &program_of([](Expr x) { return maximum(x, 0); });
 }
 

@@ -7,6 +7,14 @@ namespace mezzo {
 /// Whether a GEMM's epilogue is just a ReLU, which libraries apply at no cost.
 bool is_rectified_gemm(const prim::Region& region);
 
+/// Whether a convolution is a 16-bit GEMM with enough channels for the tensor cores' widest forms.
+/// Its epilogue may then be any formula, with sums.
+bool is_wide_convolution(const prim::Convolution& convolution);
+
+/// Whether an epilogue has the form that the kernels for pools and narrow convolutions take: one
+/// result in place of each of the anchor's, from numbers, values by channel and tensors like it.
+bool suits_volume_kernels(const prim::Region& region);
+
 /// Whether the region has a form that Mezzo's kernels take. The CPU takes the same ones, so that
 /// both backends go the same road.
 bool suits_a_kernel(const prim::Region& region);

@@ -1,8 +1,10 @@
 #include "mezzo/capture/fusion/map_reduces.h"
+#include "mezzo/capture/fusion/split_sums.h"
 #include "mezzo/capture/graph/joining.h"
 #include "mezzo/capture/graph/passes.h"
 #include "mezzo/capture/loops/gathering.h"
-#include "mezzo/core/services/service.h"
+#include "mezzo/core/channels_last.h"
+#include "mezzo/core/services/kernel_compiler.h"
 #include "mezzo/core/views.h"
 #include "mezzo/lowering/cost.h"
 #include "mezzo/lowering/regions.h"
@@ -29,30 +31,31 @@ std::optional<size_t> next_reader(const StepGraph& graph, size_t position, const
   return next != readers.end() ? std::optional(*next) : std::nullopt;
 }
 
-/// The reader's work as a loop over `subject`, if it reads each element of that once.
-std::optional<prim::MapReduce> loop_over(const Tensor& subject, const Primitive& reader) {
-  const std::optional<prim::MapReduce> work = as_joinable(reader);
-  if (!work || work->stored.empty() || work->reduce.shape.numel() != subject.numel()) return {};
-  for (const Operand& read : work->reduce.formula.operands) {
+/// How a loop sees `subject`.
+std::optional<Layout> view_in(const prim::Reduce& loop, const Tensor& subject) {
+  for (const Operand& read : loop.formula.operands) {
     if (read.is_tensor() && read.tensor.storage() == subject.storage())
-      return reshaped(*work, views::expand(read.tensor, work->reduce.shape).layout(),
-                      subject.layout());
+      return views::expand(read.tensor, loop.shape).layout();
   }
   return std::nullopt;
 }
 
-/// The region of the work at `position` and its reader, if they have the form of one.
-std::optional<Region> with_reader(const StepGraph& graph, size_t position, size_t reader) {
+/// Some work as a loop over `subject`, if it reads each element of that once.
+std::optional<prim::MapReduce> loop_over(const Tensor& subject, const prim::MapReduce& work) {
+  const std::optional<Layout> view = view_in(work.reduce, subject);
+  if (!view || work.reduce.shape.numel() != subject.numel()) return std::nullopt;
+  return reshaped(work, *view, subject.layout());
+}
+
+/// The region of the work at `position` and `work`, which is the reader's as a loop over the
+/// subject.
+std::optional<Region> with_epilogue(const StepGraph& graph, size_t position, size_t reader,
+                                    const prim::MapReduce& work) {
   Region region = *bare_region(graph.primitives[position]);
   Tensor& subject = region.subject();
-  const std::optional<prim::MapReduce> work = loop_over(subject, graph.primitives[reader]);
-  if (!work) return {};
-  const prim::Reduce& sums = work->reduce;
-  bool possible = std::ranges::all_of(sums.outputs, [&](const Tensor& x) {
-    return sums.reduction == prim::Reduction::kSum && sums.scale == 1 && x.is_contiguous() &&
-           x.shape() == Shape{1, subject.size(-1)};
-  });
-  region.stored = work->stored;
+  const prim::Reduce& sums = work.reduce;
+  bool possible = true;
+  region.stored = work.stored;
   region.column_sums = sums.outputs;
 
   const std::vector<Use> of_anchor = graph.uses(position), of_reader = graph.uses(reader);
@@ -77,14 +80,81 @@ std::optional<Region> with_reader(const StepGraph& graph, size_t position, size_
   region.epilogue = *epilogue;
 
   region.keeps_subject = graph.is_kept(subject) || graph.readers(subject).back() != reader ||
+                         work.stored.empty() ||
                          std::holds_alternative<prim::CrossEntropy>(region.anchor);
   // Where the parts run in turn, the epilogue then works in place.
+  if (region.keeps_subject) return region;
   if (Tensor& first = region.stored[0];
-      !region.keeps_subject && first.dtype() == subject.dtype() && lie_alike(first, subject)) {
+      first.dtype() == subject.dtype() && lie_alike(first, subject)) {
     first = subject = first.alias({subject.shape(), subject.strides(), first.layout().offset});
     region.epilogue.operands[0] = subject;
   }
   return region;
+}
+
+/// Likewise for all that the reader does, if that has the form of an epilogue.
+std::optional<Region> with_reader(const StepGraph& graph, size_t position, size_t reader) {
+  const Tensor subject = bare_region(graph.primitives[position])->subject();
+  const std::optional<prim::MapReduce> whole = as_joinable(graph.primitives[reader]);
+  const auto work = whole && !whole->stored.empty() ? loop_over(subject, *whole) : std::nullopt;
+  const auto is_column_sum = [&](const Tensor& x) {
+    return work->reduce.reduction == prim::Reduction::kSum && work->reduce.scale == 1 &&
+           x.is_contiguous() && x.shape() == Shape{1, subject.size(-1)};
+  };
+  if (!work || !std::ranges::all_of(work->reduce.outputs, is_column_sum)) return std::nullopt;
+  return with_epilogue(graph, position, reader, *work);
+}
+
+/// A region, with the position of the reader whose place it may take.
+struct Proposal {
+  Region region;
+  size_t reader;
+  /// For a convolution's sums: the reader's work, and how it sees the subject.
+  std::optional<SplitSums> sums;
+  Layout view;
+};
+
+void make_sums(StepGraph& graph, Proposal& proposal, int64_t parts) {
+  const Tensor& subject = proposal.region.subject();
+  for (Tensor& sums : proposal.region.column_sums) {
+    const Shape shape{sums.size(0), subject.size(1), parts, 1, 1};
+    sums = graph.temporary(shape, proposal.sums->dtype(), subject.device())
+               .alias({shape, channels_last::strides(shape)});
+  }
+}
+
+/// What adds up the parts of a convolution's sums.
+std::optional<prim::MapReduce> rest_of(const Proposal& proposal) {
+  const Tensor& subject = proposal.region.subject();
+  Tensors parts;
+  for (const Tensor& sums : proposal.region.column_sums) {
+    const auto seen = seen_through(views::slice(sums, 2, 0, 1), subject.layout(), proposal.view);
+    if (!seen) return std::nullopt;
+    parts.push_back(unexpanded(seen->tensor));
+  }
+  return proposal.sums->second_half(parts, proposal.region.column_sums[0].size(2), subject.size(1));
+}
+
+/// For a convolution whose reader sums over all positions, as a norm and its gradient do.
+std::optional<Proposal> with_sums(StepGraph& graph, size_t position, size_t reader) {
+  const Tensor subject = bare_region(graph.primitives[position])->subject();
+  const std::optional<SplitSums> sums = SplitSums::of(graph.primitives[reader]);
+  const auto work = sums ? loop_over(subject, sums->first_half()) : std::nullopt;
+  if (!work ||
+      !broadcasts_to(work->reduce.outputs[0].shape(), {subject.size(0), subject.size(1), 1, 1, 1}))
+    return std::nullopt;
+  const std::optional<Region> region = with_epilogue(graph, position, reader, *work);
+  if (!region) return std::nullopt;
+  Proposal proposal{*region, reader, sums, *view_in(sums->first_half().reduce, subject)};
+  make_sums(graph, proposal, 1);
+  const std::optional<prim::MapReduce> rest = rest_of(proposal);
+  const auto reads_subject = [&](const Operand& x) {
+    return x.is_tensor() && x.tensor.storage() == subject.storage();
+  };
+  if (!rest ||
+      (!region->keeps_subject && std::ranges::any_of(rest->finish.formula.operands, reads_subject)))
+    return std::nullopt;
+  return proposal;
 }
 
 /// A loss's gradient is recorded long after the loss, but seldom depends on anything in between.
@@ -107,18 +177,68 @@ bool repays_own_gemm(const Primitive& gemm, const Primitive& reader) {
   return microseconds_of(reader) >= kLeastShare * microseconds_of(gemm);
 }
 
-void grow_regions(StepGraph& graph, bool with_own_gemms) {
+bool has_wide_convolution(const Region& region) {
+  return std::visit(
+      [](const auto& anchor) {
+        if constexpr (requires { is_wide_convolution(anchor); }) return is_wide_convolution(anchor);
+        return false;
+      },
+      region.anchor);
+}
+
+std::optional<Proposal> propose(StepGraph& graph, size_t position, bool is_last) {
+  const std::optional<Region> bare = bare_region(graph.primitives[position]);
+  const std::optional<size_t> reader = bare ? next_reader(graph, position, *bare) : std::nullopt;
+  if (!reader || *reader - position > kFarthest || !graph.can_join(position, *reader)) return {};
+  // A wide convolution takes sums too, so it waits until they have joined its map.
+  if (has_wide_convolution(*bare)) {
+    if (!is_last) return std::nullopt;
+    if (graph.as<prim::Map>(*reader) == nullptr) return with_sums(graph, position, *reader);
+  }
+  const std::optional<Region> region = with_reader(graph, position, *reader);
+  if (!region ||
+      (graph.as<prim::Matmul>(position) != nullptr && !is_rectified_gemm(*region) &&
+       !(is_last && repays_own_gemm(graph.primitives[position], graph.primitives[*reader]))))
+    return std::nullopt;
+  return Proposal{*region, *reader};
+}
+
+/// A backend may time a region before it takes it, with kernels that are best compiled together.
+void compile_proposals(StepGraph& graph, bool is_last) {
+  std::vector<Primitive> regions;
+  KernelCompiler* compiler = nullptr;
   for (size_t position = 0; position < graph.primitives.size(); ++position) {
-    const std::optional<Region> bare = bare_region(graph.primitives[position]);
-    const std::optional<size_t> reader = bare ? next_reader(graph, position, *bare) : std::nullopt;
-    if (!reader || *reader - position > kFarthest || !graph.can_join(position, *reader)) continue;
-    const std::optional<Region> region = with_reader(graph, position, *reader);
-    auto* backend = service<prim::RegionSupport>(bare->subject().device());
-    if (!region || backend == nullptr) continue;
-    if (graph.as<prim::Matmul>(position) != nullptr && !is_rectified_gemm(*region) &&
-        !(with_own_gemms && repays_own_gemm(graph.primitives[position], graph.primitives[*reader])))
-      continue;
-    if (backend->takes(*region)) graph.merge(position, *reader, *region);
+    const std::optional<Proposal> proposal = propose(graph, position, is_last);
+    if (!proposal || !suits_a_kernel(proposal->region)) continue;
+    regions.emplace_back(proposal->region);
+    compiler = service<KernelCompiler>(proposal->region.subject().device());
+    if (compiler == nullptr) return;
+  }
+  if (compiler != nullptr) compiler->compile(regions);
+}
+
+void grow_regions(StepGraph& graph, bool is_last) {
+  graph.close_gaps();
+  compile_proposals(graph, is_last);
+  for (size_t position = 0; position < graph.primitives.size();) {
+    std::optional<Proposal> proposal = propose(graph, position, is_last);
+    auto* backend =
+        proposal ? service<prim::RegionSupport>(proposal->region.subject().device()) : nullptr;
+    if (backend == nullptr || !backend->takes(proposal->region)) {
+      ++position;
+    } else if (!proposal->sums) {
+      graph.merge(position++, proposal->reader, proposal->region);
+    } else {
+      make_sums(graph, *proposal, backend->sum_parts(proposal->region));
+      Primitive region = proposal->region;
+      region.origin = graph.primitives[position].origin;
+      graph.insert_before(proposal->reader, std::move(region));
+      graph.replace(proposal->reader, rest_of(*proposal).value());
+      graph.remove(position);
+      // Later anchors must see what the region writes. This moves them back over all earlier gaps.
+      for (size_t earlier = position; earlier-- > 0;) position -= graph.is_removed(earlier) ? 1 : 0;
+      graph.close_gaps();
+    }
   }
 }
 
@@ -126,9 +246,9 @@ void grow_regions(StepGraph& graph, bool with_own_gemms) {
 
 void form_regions(StepGraph& graph) {
   bring_gradients_to_losses(graph);
-  grow_regions(graph, /*with_own_gemms=*/false);
+  grow_regions(graph, /*is_last=*/false);
 }
 
-void form_last_regions(StepGraph& graph) { grow_regions(graph, /*with_own_gemms=*/true); }
+void form_last_regions(StepGraph& graph) { grow_regions(graph, /*is_last=*/true); }
 
 }  // namespace mezzo::capturing

@@ -51,6 +51,8 @@ void fold_padding(StepGraph& graph);
 /// Lets a map work an operand out again from tensors that it or its readers load anyway, such as
 /// the output of a norm and a ReLU from the norm's input. Inlining may then pay where it did not.
 void recompute_operands(StepGraph& graph);
+/// Draws a dropout's mask once and stores it, where its noise runs across memory and so is dear.
+void store_masks(StepGraph& graph);
 /// Makes the weight and bias gradients of narrow 16-bit layers in one pass over their many rows.
 void batch_tall_gemms(StepGraph& graph);
 /// Moves a reduction into the kernel that makes or reads its data, and a map of its totals with it.
@@ -121,6 +123,7 @@ inline constexpr std::array kPasses = {
     Pass{"recompute_operands", recompute_operands},
     Pass{"inline_maps", inline_maps},
     Pass{"inline_maps", inline_parts},
+    Pass{"store_masks", store_masks},
     Pass{"recognize_gelus", recognize_gelus},
     Pass{"fuse_linear_losses", fuse_linear_losses},
     Pass{"form_regions", form_regions},

@@ -4,6 +4,7 @@
 #include "mezzo/core/backend.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/listener.h"
+#include "mezzo/core/services/kernel_compiler.h"
 
 namespace mezzo::capturing {
 namespace {
@@ -88,8 +89,15 @@ class DirectRun {
 
 void run_directly(const Recording& recording) {
   DirectRun direct(recording);
-  show_to_listener(recording.primitives(), recording.device(),
-                   [&](size_t position) { direct.run(position); });
+  // Where one kernel was new, more will be. Work with none pays nothing for looking ahead.
+  auto* compiler = service<KernelCompiler>(recording.device());
+  const size_t known = compiler != nullptr ? compiler->count_kernels() : 0;
+  show_to_listener(recording.primitives(), recording.device(), [&](size_t position) {
+    if (compiler != nullptr && compiler->count_kernels() > known)
+      std::exchange(compiler, nullptr)
+          ->compile(std::span(recording.primitives()).subspan(position));
+    direct.run(position);
+  });
   direct.raise_any_error();
 }
 

@@ -3,6 +3,7 @@
 #include "mezzo/capture/schedule/dependencies.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
+#include "mezzo/core/services/kernel_compiler.h"
 
 namespace mezzo::capturing {
 namespace {
@@ -62,6 +63,7 @@ std::set<std::vector<int64_t>> problems_of(const StepGraph& graph) {
 
 void warm_up_new_work(const StepGraph& graph, const std::set<std::vector<int64_t>>& known_problems,
                       Device device) {
+  if (auto* compiler = service<KernelCompiler>(device)) compiler->compile(graph.primitives);
   std::set<std::vector<int64_t>> seen = known_problems;
   for (const Primitive& primitive : graph.primitives) {
     const std::optional<std::vector<int64_t>> problem = problem_of(primitive);

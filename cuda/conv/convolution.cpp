@@ -1,4 +1,5 @@
-#include <future>
+#include "mezzo/cuda/conv/convolution.h"
+
 #include <limits>
 #include <map>
 
@@ -9,6 +10,9 @@
 #include "mezzo/cuda/conv/convolution_plan.h"
 #include "mezzo/cuda/conv/depthwise.h"
 #include "mezzo/cuda/conv/direct_convolution.h"
+#include "mezzo/cuda/conv/halo_weight_gradient.h"
+#include "mezzo/cuda/conv/implicit_gemm.h"
+#include "mezzo/cuda/jit/kernel_batch.h"
 #include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/primitives.h"
 #include "mezzo/cuda/runtime/tuner.h"
@@ -37,10 +41,11 @@ bool is_large(const Convolution& c) {
 }
 
 struct Method {
-  const char* name;
+  std::string name;
   ConvolutionRunner run;
-  /// Optional.
-  std::function<void(const Convolution&, const Formula&)> run_with_epilogue;
+  /// Optional: launches or dispatches all but the library's part, for a KernelBatch.
+  OwnKernels kernels;
+  bool takes_epilogues = false;
   /// Whether it stores a weight's gradient in the input's dtype, and only then in the weight's.
   bool rounds = false;
 };
@@ -55,7 +60,7 @@ class Choices {
     const std::vector<int64_t> key = key_of(pass, c);
     auto found = chosen_.find(key);
     if (found == chosen_.end()) {
-      Choice choice = choose(name_of(pass, c));
+      Choice choice = choose(name_of_problem(pass, c));
       if (chosen_.size() >= kMostProblems)
         std::erase_if(chosen_, [](const auto& entry) { return !entry.second.in_graph; });
       found = chosen_.emplace(key, Entry{std::move(choice)}).first;
@@ -88,20 +93,12 @@ class Choices {
     return key;
   }
 
-  static std::string name_of(Pass pass, const Convolution& c) {
-    constexpr std::array kPasses = {"output", "input gradient", "weight gradient"};
-    return concat("cuDNN ", cudnnGetVersion(), ' ', kPasses[static_cast<size_t>(pass)], ' ',
-                  c.input.dtype(), c.allow_tf32 ? " TF32 " : " ", c.input.shape(), " by ",
-                  c.weight.shape(), " stride ", c.geometry.stride, " padding ", c.geometry.padding,
-                  " dilation ", c.geometry.dilation,
-                  deterministic_convolutions() ? " deterministic" : "");
-  }
-
   std::map<std::vector<int64_t>, Entry> chosen_;
 };
 
 struct Convolutions {
   Choices<ConvolutionPlan> plans;
+  Choices<std::vector<Method>> candidates;
   Choices<Method> methods;
 };
 
@@ -144,7 +141,10 @@ std::vector<Method> rewritten_methods(Gpu& gpu, Pass pass, const Convolution& c,
   const auto add = [&](const char* name, const auto& rewrite, const Shape& output) {
     if (!is_affordable(c, rewrite.input, output)) return;
     methods.push_back(
-        {name, [=](const Convolution& problem) { rewrite.run(pass, problem, library); }});
+        {name, [=](const Convolution& problem) { rewrite.run(pass, problem, library); },
+         [=](Launcher& /*batch*/, const Convolution& problem, const Formula& /*epilogue*/) {
+           rewrite.run(pass, problem, [](const Convolution& /*rewritten*/) {});
+         }});
   };
   if (const auto rewrite = SpaceToDepth::of(c, multiple); rewrite && c.input.size(1) <= kNarrow)
     add("space-to-depth", *rewrite, c.output.shape());
@@ -153,32 +153,57 @@ std::vector<Method> rewritten_methods(Gpu& gpu, Pass pass, const Convolution& c,
   return methods;
 }
 
-/// Also compiles the kernels of the other passes, side by side, which takes no longer than one.
+Method own_method(Gpu& gpu, Pass pass, std::string name, const OwnKernels& kernels,
+                  bool takes_epilogues) {
+  const auto run = [&gpu, pass, kernels](const Convolution& problem) {
+    run_fitted(pass, problem, false, [&](const Convolution& fitted) { kernels(gpu, fitted, {}); });
+  };
+  return {std::move(name), run, kernels, takes_epilogues};
+}
+
 std::optional<Method> direct_method(Gpu& gpu, Pass pass, const Convolution& c) {
-  std::optional<Method> method;
-  std::vector<std::future<CompiledKernel>> compiling;
-  for (Pass each : {Pass::kOutput, Pass::kInputGradient, Pass::kWeightGradient}) {
-    const std::optional<DirectTiling> tiling = DirectTiling::choose(gpu, each, c);
-    if (!tiling) continue;
-    const DirectConvolution direct(*tiling);
-    for (const KernelSource& kernel : direct.kernels())
-      compiling.push_back(std::async(std::launch::async, compile, kernel, gpu.architecture()));
-    if (each != pass) continue;
-    const auto run = [&gpu, pass, direct](const Convolution& problem,
-                                          const Formula& epilogue = {}) {
-      run_fitted(pass, problem, false,
-                 [&](const Convolution& fitted) { direct.run(gpu, fitted, epilogue); });
+  const std::optional<DirectTiling> tiling = DirectTiling::choose(gpu, pass, c);
+  if (!tiling) return std::nullopt;
+  return own_method(gpu, pass, "direct",
+                    std::bind_front(&DirectConvolution::run, DirectConvolution(*tiling)), true);
+}
+
+Method depthwise_method(Gpu& gpu, Pass pass, const Convolution& c) {
+  const bool slides = suits_sliding_depthwise(c) && is_worth_timing(c);
+  const auto kernels = [=](Launcher& launcher, const Convolution& problem,
+                           const Formula& epilogue) {
+    slides ? run_sliding_depthwise(launcher, pass, problem, epilogue)
+           : run_depthwise(launcher, pass, problem);
+  };
+  return own_method(gpu, pass, slides ? "sliding" : "depthwise", kernels, slides);
+}
+
+/// With no epilogue to save, only where cuDNN is weak: on narrow tiles, and strides backwards.
+void add_implicit_methods(Gpu& gpu, Pass pass, const Convolution& c, std::vector<Method>& methods) {
+  if (pass == Pass::kWeightGradient && suits_halo_weight_gradient(gpu, c)) {
+    const auto kernels = [](Launcher& launcher, const Convolution& problem,
+                            const Formula& /*epilogue*/) {
+      run_halo_weight_gradient(launcher, problem);
     };
-    method = {"direct", run, run};
+    methods.push_back(own_method(gpu, pass, "halo", kernels, false));
   }
-  return method;
+  const bool is_strided = c.geometry.stride != Shape{1, 1, 1};
+  for (const ImplicitTiling& tiling : ImplicitTiling::candidates(gpu, pass, c, {})) {
+    if (!(tiling.halo && tiling.columns <= 2 * kNarrow) && !(tiling.backward && is_strided))
+      continue;
+    const auto kernels = [=](Launcher& launcher, const Convolution& problem,
+                             const Formula& /*epilogue*/) {
+      run_implicit_gemm(launcher, tiling, problem);
+    };
+    methods.push_back(own_method(gpu, pass, tiling.name(), kernels, false));
+  }
 }
 
 /// The likeliest winner comes first, since it runs wherever nothing is timed.
 std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
   const Method library{"cuDNN", std::bind_front(run_on_library, std::ref(gpu), pass), nullptr,
-                       true};
-  const Method depthwise{"depthwise", std::bind_front(run_depthwise, std::ref(gpu), pass)};
+                       false, true};
+  const Method depthwise = depthwise_method(gpu, pass, c);
   const bool is_depthwise = suits_depthwise_kernels(c);
   if (!is_worth_timing(c)) return {is_depthwise ? depthwise : library};
 
@@ -199,12 +224,37 @@ std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
     methods.insert(suits_library ? methods.begin() : methods.end(), library);
   if (c.is_pointwise() && groups == 1)
     methods.push_back({"gemm", std::bind_front(run_as_gemm, pass)});
-  if (direct) methods.insert(narrower <= 2 * kThin ? methods.begin() : methods.end(), *direct);
+  const bool is_likeliest = narrower <= 2 * kThin && !depthwise.takes_epilogues;
+  if (direct) methods.insert(is_likeliest ? methods.begin() : methods.end(), *direct);
+  if (is_large(c)) add_implicit_methods(gpu, pass, c, methods);
   return methods;
 }
 
+std::vector<Method> candidates_for(Gpu& gpu, Pass pass, const Convolution& c) {
+  const auto list = [&](const std::string& /*name*/) { return all_methods(gpu, pass, c); };
+  return gpu.state<Convolutions>().candidates.get(gpu, pass, c, list);
+}
+
+/// The other passes are likely to follow, and side by side they take no longer than this one.
+void compile_candidates(Gpu& gpu, Pass pass, Convolution c) {
+  // Real tensors would count as written, though nothing runs.
+  for (Tensor* x : {&c.input, &c.weight, &c.output}) {
+    const int64_t bytes = x->numel() * size_of(x->dtype());
+    *x = Tensor(std::make_shared<Storage>(x->device(), bytes, nullptr, nullptr), x->dtype(),
+                Layout{x->shape(), x->strides()});
+  }
+  KernelBatch batch(gpu);
+  batch.add([&] { add_candidates(batch, gpu, pass, c); });
+  if (batch.is_empty()) return;
+  for (Pass other : {Pass::kInputGradient, Pass::kWeightGradient}) {
+    if (pass == Pass::kOutput) batch.add([&] { add_candidates(batch, gpu, other, c); });
+  }
+  batch.compile();
+}
+
 Method fastest_method(Gpu& gpu, Pass pass, const Convolution& c, std::string name) {
-  const std::vector<Method> methods = all_methods(gpu, pass, c);
+  if (is_worth_timing(c)) compile_candidates(gpu, pass, c);
+  const std::vector<Method> methods = candidates_for(gpu, pass, c);
   for (const Method& method : methods) name += concat(", ", method.name);
   // Every pass overwrites its result, so trials need no scratch copy of it.
   return methods[fastest_candidate(gpu, name, methods.size(),
@@ -216,11 +266,35 @@ const Method& method_for(Gpu& gpu, Pass pass, const Convolution& c) {
   return gpu.state<Convolutions>().methods.get(gpu, pass, c, choose);
 }
 
+}  // namespace
+
+std::string name_of_problem(Pass pass, const Convolution& c) {
+  constexpr std::array kPasses = {"output", "input gradient", "weight gradient"};
+  return concat(
+      "cuDNN ", cudnnGetVersion(), ' ', kPasses[static_cast<size_t>(pass)], ' ', c.input.dtype(),
+      c.allow_tf32 ? " TF32 " : " ", c.input.shape(), " by ", c.weight.shape(), " stride ",
+      c.geometry.stride, " padding ", c.geometry.padding, " dilation ", c.geometry.dilation,
+      deterministic_convolutions() || are_deterministic_algorithms_enabled() ? " deterministic"
+                                                                             : "");
+}
+
 bool needs_pieces(const Convolution& c) {
   return std::max(c.input.numel(), c.output.numel()) > kMostElements;
 }
 
-}  // namespace
+OwnKernels kernels_with_epilogue(Gpu& gpu, Pass pass, const Convolution& c) {
+  // Passes may have made a problem that has never run, which then has its likeliest method.
+  const Method* chosen = gpu.state<Convolutions>().methods.find(pass, c);
+  const Method method = chosen != nullptr ? *chosen : candidates_for(gpu, pass, c)[0];
+  return method.takes_epilogues ? method.kernels : nullptr;
+}
+
+void add_candidates(Launcher& batch, Gpu& gpu, Pass pass, const Convolution& c) {
+  if (needs_pieces(c) || gpu.state<Convolutions>().methods.find(pass, c) != nullptr) return;
+  for (const Method& method : candidates_for(gpu, pass, c)) {
+    if (method.kernels) method.kernels(batch, c, {});
+  }
+}
 
 bool rounds_weight_gradient(Gpu& gpu, const Convolution& convolution) {
   const Method* method = gpu.state<Convolutions>().methods.find(Pass::kWeightGradient, convolution);
@@ -230,32 +304,6 @@ bool rounds_weight_gradient(Gpu& gpu, const Convolution& convolution) {
 void convolve(Gpu& gpu, Pass pass, const Convolution& convolution) {
   run_in_pieces(pass, convolution, kMostElements,
                 [&](const Convolution& c) { method_for(gpu, pass, c).run(c); });
-}
-
-bool applies_epilogues(Gpu& gpu, Pass pass, const Convolution& convolution) {
-  // Each epilogue is another kernel to compile, which a small volume does not repay.
-  constexpr int64_t kLeastElements = 1 << 19;
-  if (convolution.result(pass).numel() < kLeastElements || needs_pieces(convolution)) return false;
-  const GpuLock lock(gpu);
-  if (gpu.state<Convolutions>().methods.find(pass, convolution) == nullptr) {
-    // The problem has never run, and its own tensors have no memory to time it on.
-    Convolution trial = convolution;
-    for (Tensor* x : {&trial.input, &trial.weight, &trial.output}) fill(*x = empty_like(*x), 0);
-    method_for(gpu, pass, trial);
-  }
-  return method_for(gpu, pass, convolution).run_with_epilogue != nullptr;
-}
-
-void convolve(Gpu& gpu, Pass pass, const Convolution& convolution, const prim::Region& region) {
-  if (!needs_pieces(convolution) && region.epilogue.compute == kFloat32) {
-    if (const auto run = method_for(gpu, pass, convolution).run_with_epilogue) {
-      Convolution in_place = convolution;
-      in_place.result(pass) = region.stored[0];
-      return run(in_place, region.epilogue);
-    }
-  }
-  convolve(gpu, pass, convolution);
-  run_epilogue_apart(gpu, region);
 }
 
 }  // namespace mezzo::cuda

@@ -59,25 +59,20 @@ Grid DirectConvolution::grid() const {
           tiling_.shared_bytes()};
 }
 
-std::vector<KernelSource> DirectConvolution::kernels(const Formula& epilogue) const {
-  if (tiling_.pass != Pass::kWeightGradient) {
-    return {{include("direct_convolution.cuh") + problem_ + EpilogueKernel(epilogue).source(),
-             "direct_convolution<Problem, Epilogue>"}};
-  }
-  const std::string code = include("direct_weight_gradient.cuh") + problem_;
-  return {{code, "direct_weight_gradient<Problem>"}, {code, "direct_weight_total<Problem>"}};
-}
-
 void DirectConvolution::run(Launcher& gpu, const prim::Convolution& c,
                             const Formula& formula) const {
   if (tiling_.pass == Pass::kWeightGradient) return run_weight_gradient(gpu, c);
-  const EpilogueKernel epilogue(formula);
+  const EpilogueKernel epilogue(formula, c.result(tiling_.pass).dtype());
   KernelKey key = key_;
   epilogue.add_to(key);
   Arguments arguments =
       volumes(tiling_.pass == Pass::kOutput ? c.input : c.output, c.result(tiling_.pass));
   epilogue.add_to(arguments.add(c.weight));
-  gpu.launch(key, [&] { return kernels(formula)[0]; }, grid(), arguments);
+  const auto source = [&] {
+    return KernelSource{include("direct_convolution.cuh") + problem_ + epilogue.source(),
+                        "direct_convolution<Problem, Epilogue>"};
+  };
+  gpu.launch(key, source, grid(), arguments);
 }
 
 void DirectConvolution::run_weight_gradient(Launcher& gpu, const prim::Convolution& c) const {
@@ -85,7 +80,12 @@ void DirectConvolution::run_weight_gradient(Launcher& gpu, const prim::Convoluti
                 slice_sums = tiling_.teams() * tiling_.own_sums() * kWarp;
   const Tensor partials =
       empty({tiling_.slices(), copies, slice_sums}, kFloat32, c.weight.device());
-  gpu.launch(key_, [&] { return kernels()[0]; }, grid(), volumes(c.input, c.output).add(partials));
+  const auto source = [&](const char* name) {
+    return KernelSource{include("direct_weight_gradient.cuh") + problem_, name};
+  };
+  gpu.launch(
+      key_, [&] { return source("direct_weight_gradient<Problem>"); }, grid(),
+      volumes(c.input, c.output).add(partials));
 
   const int64_t count = c.weight.numel();
   const Tensor totals =
@@ -93,7 +93,7 @@ void DirectConvolution::run_weight_gradient(Launcher& gpu, const prim::Convoluti
   constexpr int64_t kCopiesOfAWarp = 8;
   const int64_t warps = std::min(ceil_div(copies, kCopiesOfAWarp), kWarp);
   gpu.launch(
-      KernelKey(key_).add("total"), [&] { return kernels()[1]; },
+      KernelKey(key_).add("total"), [&] { return source("direct_weight_total<Problem>"); },
       {slice_sums / kWarp, static_cast<int>(warps * kWarp), tiling_.slices()},
       Arguments().add(partials, copies, totals, count, totals.dtype() == kFloat32));
   if (tiling_.fold == 1) return;

@@ -84,7 +84,7 @@ __device__ void store_strips(const float (&sums)[P::kRows][P::kColumnTiles][4],
                              const DirectArguments<Epilogue>& arguments, int sample, Place corner,
                              int band, int first_strip) {
   constexpr int kLanes = P::kStoreVector, kOwnColumns = 2 * P::kColumnTiles;
-  using Values = Pack<typename P::T, kLanes>;
+  using Values = Pack<typename Epilogue::Stored, kLanes>;
   const Volume& target = arguments.target;
 #pragma unroll
   for (int first = 0; first < kOwnColumns; first += kLanes) {
@@ -107,13 +107,14 @@ __device__ void store_strips(const float (&sums)[P::kRows][P::kColumnTiles][4],
                        corner.w + site.w * P::W::kPhases + phase.w};
         inside[row] = target.contains(at);
         offsets[row] = target.offset(sample, at, channel);
+        Pack<typename P::T, kLanes> rounded;
 #pragma unroll
         for (int i = 0; i < kLanes; ++i) {
-          values[row].values[i] =
+          rounded.values[i] =
               convert<typename P::T>(sums[row][(first + i) / 2][2 * half + (first + i) % 2]);
         }
-        arguments.epilogue.template apply<(P::kFold > 1 ? P::kPositionTargets : 0)>(
-            values[row], inside[row] ? offsets[row] : 0, channel);
+        values[row] = arguments.epilogue.template apply<(P::kFold > 1 ? P::kPositionTargets : 0)>(
+            rounded, inside[row] ? offsets[row] : 0, channel);
       }
 #pragma unroll
       for (int row = 0; row < P::kRows; ++row) {

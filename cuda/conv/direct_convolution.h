@@ -16,9 +16,6 @@ class DirectConvolution {
   /// Volumes must be aligned to 16 bytes, and have under 2^31 elements.
   void run(Launcher& gpu, const prim::Convolution& convolution, const Formula& formula = {}) const;
 
-  /// Those that `run` launches, in order.
-  std::vector<KernelSource> kernels(const Formula& epilogue = {}) const;
-
  private:
   Arguments volumes(const Tensor& source, const Tensor& target) const;
   Grid grid() const;

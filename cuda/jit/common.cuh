@@ -61,6 +61,9 @@ __device__ To convert(From x) {
     return convert<To>(x.value());
   } else if constexpr (mezzo::kIsFloat8<To>) {
     return To::nearest(static_cast<float>(x));
+  } else if constexpr (kSame<From, bool> && kSame<To, float>) {
+    // A comparison is quicker than a conversion, and folds into one that follows.
+    return reinterpret_cast<const unsigned char&>(x) != 0 ? 1.0F : 0.0F;
   } else if constexpr (kSame<To, type::float16>) {
     To narrow;
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(static_cast<float>(x)));

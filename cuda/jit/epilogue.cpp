@@ -31,7 +31,7 @@ std::string load_source(const Operand& operand, size_t slot) {
 }  // namespace
 
 void EpilogueKernel::add_to(KernelKey& key) const {
-  key.add(epilogue_.program);
+  key.add(epilogue_.program, stored_);
   for (const Operand& operand : epilogue_.operands)
     key.add(load_of(operand), operand.is_tensor() ? operand.tensor.dtype() : kBool);
 }
@@ -47,19 +47,20 @@ void EpilogueKernel::add_to(Arguments& arguments) const {
 std::string EpilogueKernel::source() const {
   std::ostringstream out;
   const Operands& operands = epilogue_.operands;
-  out << "struct Epilogue {\n  using T = float;\n  uint64 words["
-      << std::max<size_t>(operands.size(), 1)
+  out << "struct Epilogue {\n  using T = float;\n  using Stored = " << source_type(stored_)
+      << ";\n  uint64 words[" << std::max<size_t>(operands.size(), 1)
       << "];\n  template <int kPeriod, class Element, int kLanes>\n"
-      << "  void apply(Pack<Element, kLanes>& sums, unsigned offset, int channel) const {\n";
+      << "  auto apply(const Pack<Element, kLanes>& sums, unsigned offset, int channel) const {\n";
   if (epilogue_.program != nullptr) {
-    out << "    T results[1][kLanes], in0[kLanes];\n    widen(in0, sums);\n";
+    out << "    Pack<Stored, kLanes> pack;\n    T results[1][kLanes], in0[kLanes];\n    widen(in0, "
+           "sums);\n";
     for (size_t slot = 1; slot < operands.size(); ++slot)
       out << "    T in" << slot << "[kLanes];\n    " << load_source(operands[slot], slot) << ";\n";
     out << "#pragma unroll\n    for (int lane = 0; lane < kLanes; ++lane) {\n"
         << program_source(*epilogue_.program)
-        << "      sums.values[lane] = convert<Element>(results[0][lane]);\n    }\n";
+        << "      pack.values[lane] = convert<Stored>(results[0][lane]);\n    }\n";
   }
-  out << "  }\n};\n";
+  out << "    return " << (epilogue_.program != nullptr ? "pack" : "sums") << ";\n  }\n};\n";
   return out.str();
 }
 

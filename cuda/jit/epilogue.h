@@ -10,7 +10,7 @@ namespace mezzo::cuda {
 /// in float32.
 class EpilogueKernel {
  public:
-  explicit EpilogueKernel(const Formula& epilogue) : epilogue_(epilogue) {}
+  EpilogueKernel(const Formula& epilogue, DType stored) : epilogue_(epilogue), stored_(stored) {}
 
   void add_to(KernelKey& key) const;
   void add_to(Arguments& arguments) const;
@@ -18,6 +18,7 @@ class EpilogueKernel {
 
  private:
   const Formula& epilogue_;
+  DType stored_;
 };
 
 }  // namespace mezzo::cuda

@@ -99,6 +99,9 @@ class Launcher {
   static constexpr int64_t kTensorMapAlignment = 64;
   /// The TensorMap of cuda/jit/hopper.cuh, for blocks of `rows` rows of a 16-bit matrix.
   virtual Arguments tensor_map(const Tensor& matrix, int64_t rows) const = 0;
+  /// For boxes of a 16-bit tensor that take every `steps`-th element. Their rows, along the last
+  /// dimension, have 64 or 128 bytes.
+  virtual Arguments box_map(const Tensor& x, const Shape& box, const Shape& steps) const = 0;
 
   static constexpr int64_t kCounters = 4096;
   /// Zeros through which the next kernel's blocks can meet. It must leave them zero.

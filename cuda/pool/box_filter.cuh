@@ -91,23 +91,25 @@ __global__ void box_filter(const __grid_constant__ BoxArguments<Epilogue> argume
   }
 
   // All of the epilogue's loads come before the first store, which they could not overtake.
-  Row packs[kDepths];
+  using Stored = Pack<typename Epilogue::Stored, kPack>;
+  Stored packs[kDepths];
   const auto is_inside = [&](int i) { return first + i < static_cast<Index>(arguments.to[0]); };
   const auto place_of = [&](int i) { return row_start(arguments.to, first + i, line) + column; };
 #pragma unroll
   for (int i = 0; i < kDepths; ++i) {
+    Row averages;
 #pragma unroll
     for (int lane = 0; lane < kPack; ++lane) {
       Real sum = planes[i][lane];
 #pragma unroll
       for (int k = 1; k < kDeep; ++k) sum += planes[i + k][lane];
-      packs[i].values[lane] = convert<T>(sum * static_cast<Real>(arguments.scale));
+      averages.values[lane] = convert<T>(sum * static_cast<Real>(arguments.scale));
     }
-    arguments.epilogue.template apply<Plan::kValue.epilogue_channels>(
-        packs[i], is_inside(i) ? place_of(i) * kPack : 0, column * kPack);
+    packs[i] = arguments.epilogue.template apply<Plan::kValue.epilogue_channels>(
+        averages, is_inside(i) ? place_of(i) * kPack : 0, column * kPack);
   }
 #pragma unroll
   for (int i = 0; i < kDepths; ++i) {
-    if (is_inside(i)) static_cast<Row*>(arguments.target)[place_of(i)] = packs[i];
+    if (is_inside(i)) static_cast<Stored*>(arguments.target)[place_of(i)] = packs[i];
   }
 }

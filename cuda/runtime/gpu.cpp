@@ -81,6 +81,40 @@ Arguments Gpu::tensor_map(const Tensor& matrix, int64_t rows) const {
   return words;
 }
 
+Arguments Gpu::box_map(const Tensor& x, const Shape& box, const Shape& steps) const {
+  static const auto encode = [] {
+    constexpr unsigned kSinceVersion = 12000;
+    void* function = nullptr;
+    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, kSinceVersion,
+                                           cudaEnableDefault),
+          "find TMA");
+    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+  }();
+  // TMA lists the innermost dimension first, and takes no stride for it.
+  std::vector<cuuint64_t> sizes, strides;
+  std::vector<cuuint32_t> spans, jumps;
+  for (int d = x.dim() - 1; d >= 0; --d) {
+    sizes.push_back(x.size(d));
+    strides.push_back(x.stride(d) * size_of(x.dtype()));
+    spans.push_back(box[d] * steps[d]);
+    jumps.push_back(steps[d]);
+  }
+  CUtensorMap map;
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, x.dim(), x.data(), sizes.data(),
+             strides.data() + 1, spans.data(), jumps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+             box.back() == kPanelColumns ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  MEZZO_CHECK(status == CUDA_SUCCESS, "CUDA failed to describe ", describe(x), " to TMA");
+  Arguments words;
+  for (const cuuint64_t word : map.opaque) words.add(word);
+  return words;
+}
+
+void Gpu::add_kernel(const KernelKey& key, const CompiledKernel& compiled) {
+  kernels_[key.bytes()].handle = load(compiled);
+}
+
 void Gpu::launch(const KernelKey& key, const std::function<KernelSource()>& source, Grid grid,
                  const Arguments& arguments) {
   if (grid.blocks == 0) return;

@@ -47,7 +47,12 @@ class Gpu : public Launcher {
   }
   FaultLog fault_log() const override { return faults_.log(); }
   Arguments tensor_map(const Tensor& matrix, int64_t rows) const override;
+  Arguments box_map(const Tensor& x, const Shape& box, const Shape& steps) const override;
   unsigned* counters() override;
+
+  bool has_kernel(const KernelKey& key) const { return kernels_.contains(key.bytes()); }
+  void add_kernel(const KernelKey& key, const CompiledKernel& compiled);
+  size_t count_kernels() const { return kernels_.size(); }
 
   /// Uninitialised bytes, for work that is queued before the result dies.
   Tensor scratch(size_t bytes) const {

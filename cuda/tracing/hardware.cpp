@@ -57,6 +57,8 @@ bool uses_tensor_cores(std::string_view kernel) {
                                "wide_cells",
                                "direct_convolution",
                                "direct_weight_gradient",
+                               "implicit_gemm<",
+                               "halo_weight_gradient",
                                "mapped_gemm",
                                "logit_sweep",
                                "tall_gemms",

@@ -55,6 +55,10 @@ class CompileOnly : public Recorder, public cuda::Launcher {
     words.resize(16);
     return words;
   }
+  cuda::Arguments box_map(const Tensor& x, const Shape& /*box*/,
+                          const Shape& /*steps*/) const override {
+    return tensor_map(x, 0);
+  }
   unsigned* counters() override { return nullptr; }
   cuda::FaultLog fault_log() const override { return {}; }
 };

@@ -1,0 +1,178 @@
+#include <map>
+
+#include "mezzo/core/channels_last.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
+#include "mezzo/core/views.h"
+#include "mezzo/cuda/conv/convolution.h"
+#include "mezzo/cuda/conv/implicit_gemm.h"
+#include "mezzo/cuda/jit/formula_kernel.h"
+#include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/primitives.h"
+#include "mezzo/cuda/runtime/tuner.h"
+#include "mezzo/lowering/regions.h"
+#include "mezzo/lowering/substitution.h"
+
+namespace mezzo::cuda {
+namespace {
+
+using prim::Region;
+
+/// One way to run a region. With neither kind of kernel, its parts run apart.
+struct RegionWay {
+  std::string name;
+  OwnKernels own;
+  std::optional<ImplicitTiling> tiling;
+
+  bool is_fused() const { return own || tiling; }
+  int64_t sum_parts(const Tensors& sums) const {
+    return tiling && !sums.empty() ? tiling->sum_parts(sums[0].size(0)) : 1;
+  }
+};
+
+struct RegionChoices {
+  std::map<std::string, RegionWay> by_problem;
+};
+
+const prim::Convolution& convolution_in(const Region& region) {
+  using enum prim::ConvolutionPass;
+  if (const auto* forward = std::get_if<prim::Convolve<kOutput>>(&region.anchor)) return *forward;
+  return std::get<prim::Convolve<kInputGradient>>(region.anchor);
+}
+
+bool is_aligned(const prim::Convolution& c, const Region& region) {
+  auto addresses = address_of(c.input) | address_of(c.weight) | address_of(c.output);
+  for (const Tensor& x : region.stored) addresses |= address_of(x);
+  return addresses % kWidestAccess == 0;
+}
+
+/// The likeliest winner comes first, since it runs wherever nothing is timed.
+std::vector<RegionWay> ways_for(Gpu& gpu, prim::ConvolutionPass pass, const Region& region) {
+  // Each epilogue is another kernel to compile, which a small volume does not repay.
+  constexpr int64_t kLeastElements = 1 << 19;
+  const prim::Convolution& c = convolution_in(region);
+  std::vector<RegionWay> ways{{"apart"}};
+  if (region.subject().numel() < kLeastElements || needs_pieces(c) || !is_aligned(c, region))
+    return ways;
+  const OwnKernels own = kernels_with_epilogue(gpu, pass, c);
+  if (own && suits_volume_kernels(region) && region.epilogue.compute == kFloat32)
+    ways.insert(ways.begin(), {"fused", own});
+  for (const ImplicitTiling& tiling : implicit_tilings(gpu, pass, c, region))
+    ways.push_back({tiling.name(), nullptr, tiling});
+  return ways;
+}
+
+std::string name_of_region(prim::ConvolutionPass pass, const Region& region) {
+  std::string form = program_source(*region.epilogue.program);
+  const auto add = [&](const Tensor& x) {
+    form += concat(x.dtype(), x.shape(), x.strides(), address_of(x) % kWidestAccess);
+  };
+  for (const Operand& x : region.epilogue.operands)
+    x.is_tensor() ? add(x.tensor) : void(form += '#');
+  std::ranges::for_each(region.stored, add);
+  for (const Tensor& sums : region.column_sums) form += concat(sums.dtype(), sums.size(0));
+  return concat(
+      name_of_problem(pass, convolution_in(region)), " and map ", std::hash<std::string>()(form),
+      " of ", region.epilogue.operands.size(), " to ",
+      Shape{region.keeps_subject, std::ssize(region.stored), std::ssize(region.column_sums)});
+}
+
+void launch_fused(Launcher& gpu, const RegionWay& way, prim::ConvolutionPass pass,
+                  const Region& region) {
+  prim::Convolution c = convolution_in(region);
+  if (way.tiling) return run_implicit_gemm(gpu, *way.tiling, c, region);
+  c.result(pass) = region.stored[0];
+  way.own(gpu, c, region.epilogue);
+}
+
+/// What a way adds to the convolution itself in a step: all of a fused one, with the adding up of
+/// its sums' parts, or else the epilogue as it would be without a region.
+void launch_trial(Launcher& gpu, const RegionWay& way, prim::ConvolutionPass pass, Region region) {
+  for (Tensor& sums : region.column_sums) {
+    sums = channels_last::empty(sums.shape().with(2, way.sum_parts(region.column_sums)),
+                                way.is_fused() ? sums.dtype() : kFloat32, sums.device());
+  }
+  if (!way.is_fused()) return run_epilogue_apart(gpu, region);
+  launch_fused(gpu, way, pass, region);
+  if (region.column_sums.empty()) return;
+  const Tensor& parts = region.column_sums[0];
+  const Tensor total = channels_last::empty(parts.shape().with(2, 1), kFloat32, parts.device());
+  run(gpu, prim::Reduce{prim::Reduction::kSum, value_of(parts), parts.shape(), {total}});
+}
+
+/// Gives each tensor memory of its own, with the same layout and alignment.
+class ScratchCopies : public Fields {
+  void on_tensor(Tensor& x, Access /*access*/) override {
+    const auto is_same = [&](const auto& copy) { return same_elements(copy.first, x); };
+    auto found = std::ranges::find_if(copies_, is_same);
+    if (found == copies_.end()) {
+      // Zeros would send divisions down their slow path.
+      constexpr double kValue = 0.01;
+      Layout layout = x.layout();
+      int64_t below = 0;
+      for (int d = 0; d < x.dim(); ++d)
+        below -= std::min<int64_t>(x.stride(d), 0) * (x.size(d) - 1);
+      layout.offset = round_up(below, kWidestAccess) + layout.offset % kWidestAccess;
+      const Tensor memory =
+          filled({layout.offset + layout.span() + 1}, kValue, x.dtype(), x.device());
+      found = copies_.emplace(found, x, memory.alias(layout));
+    }
+    x = found->second;
+  }
+
+  std::vector<std::pair<Tensor, Tensor>> copies_;
+};
+
+/// Null if the region has not been timed.
+const RegionWay* chosen_way(Gpu& gpu, const std::string& problem) {
+  const auto& chosen = gpu.state<RegionChoices>().by_problem;
+  const auto found = chosen.find(problem);
+  return found != chosen.end() ? &found->second : nullptr;
+}
+
+}  // namespace
+
+void add_candidates(Launcher& batch, Gpu& gpu, prim::ConvolutionPass pass,
+                    const prim::Convolution& /*c*/, const Region& region) {
+  const std::vector<RegionWay> ways = ways_for(gpu, pass, region);
+  if (ways.size() == 1 || chosen_way(gpu, name_of_region(pass, region)) != nullptr) return;
+  for (const RegionWay& way : ways) launch_trial(batch, way, pass, region);
+}
+
+std::optional<int64_t> choose_for_region(Gpu& gpu, prim::ConvolutionPass pass,
+                                         const Region& region) {
+  const GpuLock lock(gpu);
+  const std::string problem = name_of_region(pass, region);
+  const RegionWay* way = chosen_way(gpu, problem);
+  if (way == nullptr) {
+    const std::vector<RegionWay> ways = ways_for(gpu, pass, region);
+    std::string name = problem;
+    for (const RegionWay& each : ways) name += concat(", ", each.name);
+    std::optional<Region> trial;
+    const size_t fastest = fastest_candidate(gpu, name, ways.size(), [&](size_t i) {
+      if (!trial) {
+        Region copy = region;
+        ScratchCopies scratch;
+        copy.visit(scratch);
+        trial = copy;
+      }
+      if (!ways[i].is_fused()) convolve(gpu, pass, convolution_in(*trial));
+      launch_trial(gpu, ways[i], pass, *trial);
+    });
+    way = &(gpu.state<RegionChoices>().by_problem[problem] = ways[fastest]);
+  }
+  return way->is_fused() ? std::optional(way->sum_parts(region.column_sums)) : std::nullopt;
+}
+
+void convolve(Gpu& gpu, prim::ConvolutionPass pass, const prim::Convolution& c,
+              const Region& region) {
+  const RegionWay* way = chosen_way(gpu, name_of_region(pass, region));
+  const Tensors& sums = region.column_sums;
+  if (way != nullptr && way->is_fused() && is_aligned(c, region) &&
+      (sums.empty() || sums[0].size(2) == way->sum_parts(region.column_sums)))
+    return launch_fused(gpu, *way, pass, region);
+  convolve(gpu, pass, c);
+  run_epilogue_apart(gpu, region);
+}
+
+}  // namespace mezzo::cuda
