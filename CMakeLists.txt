@@ -31,8 +31,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-
 
 include(cmake/helpers.cmake)
 
-set(MEZZO_FOLDERS core lowering capture profiler io autograd amp ops nn optim parallel models)
-mezzo_link_headers(${MEZZO_FOLDERS} cpu cuda python tests)
+set(MEZZO_FOLDERS core lowering capture profiler io autograd amp ops nn optim data parallel
+                  training models)
+mezzo_link_headers(${MEZZO_FOLDERS} cpu cuda python tests mezzo.h)
 
 add_subdirectory(cpu)
 

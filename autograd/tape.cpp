@@ -34,7 +34,8 @@ const Tensor& Tensor::requires_grad_(bool required) const {
   MEZZO_CHECK(!required || is_floating(dtype()),
               "requires_grad: only floating-point tensors can have gradients, but this one is ",
               dtype());
-  MEZZO_CHECK(mezzo::is_leaf(*this), "requires_grad: only a leaf tensor's flag can change; use detach()");
+  MEZZO_CHECK(mezzo::is_leaf(*this),
+              "requires_grad: only a leaf tensor's flag can change; use detach()");
   autograd::History& history = autograd::history_of(*this);
   history.leaf_requires_grad = required;
   // From now on a view is a leaf in its own right.

@@ -27,6 +27,7 @@ function(mezzo_install component libraries headers packages)
   endif()
   install(DIRECTORY ${MEZZO_FOLDERS} DESTINATION ${headers}/mezzo ${part}
           FILES_MATCHING PATTERN *.h)
+  install(FILES mezzo.h DESTINATION ${headers}/mezzo ${part})
   install(EXPORT ${component} FILE mezzo-targets.cmake NAMESPACE mezzo::
           DESTINATION ${packages}/mezzo ${part})
   install(FILES cmake/mezzo-config.cmake ${PROJECT_BINARY_DIR}/mezzo-config-version.cmake

@@ -32,14 +32,18 @@ KernelSource wrapped(const prim::KernelCode& code, const std::vector<std::string
   std::string arguments;
   for (size_t i = 0; i < types.size(); ++i)
     arguments += concat(i > 0 ? ", " : "", "mezzo_user::as<", types[i], ">(words.at[", i, "])");
-  const std::string entry = concat(code.name, "_kernel");
-  return {concat(include("custom_kernel.cuh"), "#pragma push_macro(\"__global__\")\n",
-                 "#undef __global__\n#define __global__ __device__ __forceinline__\n",
-                 "#undef __launch_bounds__\n#define __launch_bounds__(...)\n#line 1 \"", code.name,
-                 "\"\n", code.cuda_source, "\n#pragma pop_macro(\"__global__\")\n",
-                 "namespace mezzo_user {\n__global__ void ", entry, "(Words<", types.size(),
-                 "> words) { ::", code.name, '(', arguments, "); }\n}\n"),
-          "mezzo_user::" + entry};
+  const std::string entry = concat(code.name, "_kernel"),
+                    words = concat("mezzo_user::Words<", types.size(), '>'),
+                    relay = concat("__device__ __forceinline__ void mezzo_relay(const ", words,
+                                   "& words)");
+  // The real kernel comes first, as NVRTC cannot give `__global__` its meaning back.
+  return {
+      concat(include("custom_kernel.cuh"), relay, ";\nnamespace mezzo_user {\n__global__ void ",
+             entry, '(', words, " words) { mezzo_relay(words); }\n}\n",
+             "#undef __global__\n#define __global__ __device__ __forceinline__\n",
+             "#undef __launch_bounds__\n#define __launch_bounds__(...)\n#line 1 \"", code.name,
+             "\"\n", code.cuda_source, '\n', relay, " { ::", code.name, '(', arguments, "); }\n"),
+      "mezzo_user::" + entry};
 }
 
 }  // namespace

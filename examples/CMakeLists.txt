@@ -8,7 +8,7 @@ if(PROJECT_IS_TOP_LEVEL)
   find_package(mezzo REQUIRED)
 endif()
 
-foreach(name custom_op new_model train_lstm train_ranks)
+foreach(name custom_kernel custom_op new_model serve_gpt train_gpt train_lstm train_ranks)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE mezzo::mezzo)
 endforeach()

@@ -4,7 +4,7 @@ import copy
 import inspect
 import pickle
 
-from highway import Encoder, Highway
+from highway import Encoder, Highway, Mixer
 
 import mezzo
 from mezzo import nn
@@ -30,3 +30,8 @@ for model, inputs in ((Highway(3), [x]), (encoder.blocks[1], [x]), (encoder, [x,
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)), replicated):
         for _ in range(2):
             assert mezzo.allclose(gradients(twin, *inputs), expected, atol=1e-5)
+
+mixer = Mixer(features=3)
+for twin in (mixer, copy.deepcopy(mixer), pickle.loads(pickle.dumps(mixer))):
+    mixed, count = twin([x, context], "max")
+    assert count == 2 and mezzo.allclose(mixed, mixer.out(mezzo.maximum(x, context)))

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import mezzo
+from mezzo.utils import cpp_extension
 
 ROOT = Path(__file__).parents[1]
 DEVICES = ["cpu", "cuda"] if mezzo.cuda.is_available() else ["cpu"]
@@ -61,6 +62,15 @@ def data_set(name):
     if not folder.is_dir():
         pytest.skip(f"the data set {name} is not in {folder.parent}; set MEZZO_DATA_DIR")
     return folder
+
+
+def sdk_paths():
+    """Where Mezzo's headers and its library are, for a test that compiles against them."""
+    pytest.importorskip("pybind11")
+    headers, libraries = cpp_extension.include_paths()[0], cpp_extension.library_paths()[0]
+    if not Path(headers).exists():
+        pytest.skip(f"{headers} is missing")
+    return headers, libraries
 
 
 def built_program(name):

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.support import ROOT, built_program
+from tests.support import ROOT, built_program, sdk_paths
 from tools import casting_rules
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -13,6 +13,19 @@ CPP_SETTING = """
 #include "mezzo/optim/optimizer.h"
 using namespace mezzo;
 void example(nn::Linear& model, optim::Optimizer& optimizer, void (*step)()) { %s }
+"""
+CPP_TABLE = """
+#include <iostream>
+#include "mezzo/mezzo.h"
+using namespace mezzo;
+#define ARGUMENTS const Tensor& x, nn::Sequential& net, optim::SGD& sgd
+void show(void (*row)(ARGUMENTS)) {
+  nn::Sequential net(nn::Linear(2, 3));
+  optim::SGD sgd(net.parameters(), 0.1);
+  row(tensor({{1., 2.}, {3., 4.}}), net, sgd);
+  std::cout << std::endl;
+}
+int main() { %s }
 """
 
 
@@ -55,6 +68,20 @@ def test_cpp_code_is_an_excerpt_or_compiles(page):
             pytest.skip(f"{headers} is missing")
         command = ["c++", "-std=c++20", "-fsyntax-only", f"-I{headers}", "-xc++", "-"]
         subprocess.run(command, input="".join(includes) + CPP_SETTING % body, text=True, check=True)
+
+
+def test_each_row_of_the_table_from_libtorch_holds(tmp_path):
+    table = (ROOT / "docs" / "cpp.md").read_text().partition("## From libtorch")[2]
+    lines = [line for line in table.splitlines() if line.startswith("| `")]
+    rows = [re.fullmatch(r"\| .* \| `(.*)` \| `(.*)` \|", line).groups() for line in lines]
+    shown = "".join(f"show([](ARGUMENTS) {{ std::cout << ({code}); }});\n" for code, _ in rows)
+    headers, libraries = sdk_paths()
+    command = ["c++", "-std=c++20", "-w", f"-I{headers}", "-xc++", "-"]
+    command += [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lmezzo", "-o", "table"]
+    subprocess.run(command, input=CPP_TABLE % shown, text=True, check=True, cwd=tmp_path)
+    printed = subprocess.check_output([tmp_path / "table"], text=True, cwd=tmp_path).splitlines()
+    assert len(rows) > 30
+    assert list(zip(dict(rows), printed, strict=True)) == rows
 
 
 def test_the_readme_example_learns(capsys):

@@ -14,10 +14,10 @@ ROWS = [
     {"autograd"},
     {"amp"},
     {"ops"},
-    {"nn", "optim"},
+    {"nn", "optim", "data"},
     {"parallel"},
-    {"models"},
-    {"python"},
+    {"training", "models"},
+    {"python", "mezzo.h"},
     {"examples"},
 ]
 BACKENDS = ROWS[2]

@@ -46,6 +46,18 @@ struct Encoder : nn::Module {
   Tensor gain = register_parameter("gain", ones({options.features}));
 };
 
+/// A module needs no options struct, and its arguments and results need not be tensors.
+struct Mixer : nn::Module {
+  explicit Mixer(int64_t features) : out(add<nn::Linear>("out", features, features)) {}
+
+  std::pair<Tensor, int64_t> forward(const Tensors& parts, const std::string& mode) const {
+    const Tensor all = stack(parts);
+    return {out(mode == "max" ? all.amax(0) : all.mean(0)), all.size(0)};
+  }
+
+  nn::Child<nn::Linear> out;
+};
+
 }  // namespace
 
 PYBIND11_MODULE(highway, module) {
@@ -55,4 +67,6 @@ PYBIND11_MODULE(highway, module) {
   python::bind_module<Encoder>(module, "Encoder", "Highway layers, one after another.",
                                {python::required("features", &EncoderOptions::features),
                                 python::field("depth", &EncoderOptions::depth)});
+  python::bind_module<Mixer>(module, "Mixer", "Pools tensors.", pybind11::init<int64_t>(),
+                             pybind11::arg("features"));
 }

@@ -10,6 +10,7 @@ from mezzo import backends as backends
 from mezzo import cuda as cuda
 from mezzo import distributed as distributed
 from mezzo import distributions as distributions
+from mezzo import kernels as kernels
 from mezzo import models as models
 from mezzo import nn as nn
 from mezzo import onnx as onnx

@@ -1,9 +1,10 @@
-"""Data loading, DLPack and activation checkpointing."""
+"""Data loading, DLPack, C++ extensions and activation checkpointing."""
 
 from pathlib import Path
 
 from mezzo import _C
 from mezzo.utils import checkpoint as checkpoint
+from mezzo.utils import cpp_extension as cpp_extension
 from mezzo.utils import data as data
 from mezzo.utils import dlpack as dlpack
 from mezzo.utils import hooks as hooks
