@@ -16,6 +16,8 @@ class Adagrad : public Optimizer {
   explicit Adagrad(Tensors params, const AdagradOptions& options = {}) : Adagrad(options) {
     add_param_group({std::move(params)});
   }
+  Adagrad(Tensors params, std::floating_point auto lr)
+      : Adagrad(std::move(params), AdagradOptions{lr}) {}
 };
 
 }  // namespace mezzo::optim

@@ -16,6 +16,8 @@ class RMSprop : public Optimizer {
   explicit RMSprop(Tensors params, const RMSpropOptions& options = {}) : RMSprop(options) {
     add_param_group({std::move(params)});
   }
+  RMSprop(Tensors params, std::floating_point auto lr)
+      : RMSprop(std::move(params), RMSpropOptions{lr}) {}
 };
 
 }  // namespace mezzo::optim

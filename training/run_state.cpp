@@ -48,6 +48,12 @@ void restore_tensor(Tensor& target, const io::Value& value) {
   }
 }
 
+io::Dict values_of_parts(const std::vector<RunState::Part>& parts) {
+  io::Dict all;
+  for (const RunState::Part& part : parts) all.emplace_back(part.name, part.object.get());
+  return all;
+}
+
 /// A module or an optimizer copies its state, which must not take the device's memory twice.
 io::Value load_for(const std::filesystem::path& path, bool keeps_tensors) {
   return io::load(path, keeps_tensors ? std::nullopt : std::optional(kCPU));
@@ -69,10 +75,34 @@ Stateful::Stateful(optim::Optimizer& optimizer)
       }),
       set([&optimizer](const io::Value& saved) { optim::load_state_dict(optimizer, saved); }) {}
 
+Stateful::Stateful(optim::LBFGS& optimizer) : keeps_tensors(true) {
+  optim::LBFGSState& state = optimizer.state;
+  const std::vector<RunState::Part> parts{{"evaluations", state.evaluations},
+                                          {"iterations", state.iterations},
+                                          {"direction", state.direction},
+                                          {"distance", state.distance},
+                                          {"gradient", state.gradient},
+                                          {"loss", state.loss},
+                                          {"gradient_changes", state.gradient_changes},
+                                          {"moves", state.moves},
+                                          {"inverse_curvatures", state.inverse_curvatures},
+                                          {"scale", state.scale}};
+  get = [parts] { return values_of_parts(parts); };
+  set = [parts, &state](const io::Value& saved) {
+    // Its tensors may share memory, so none is written in place.
+    state = {};
+    for (const RunState::Part& part : parts) part.object.set(saved[part.name]);
+  };
+}
+
 Stateful::Stateful(amp::GradScaler& scaler)
     : get([&scaler] {
         const amp::GradScalerState state = scaler.state();
+        // Python's keys. The options are for its sake, and are not restored.
         return io::Dict{{"scale", state.scale},
+                        {"growth_factor", scaler.options().growth_factor},
+                        {"backoff_factor", scaler.options().backoff_factor},
+                        {"growth_interval", scaler.options().growth_interval},
                         {"_growth_tracker", state.growth_tracker},
                         {"skipped_steps", state.skipped_steps},
                         {"skips_at_floor", state.skips_at_floor}};
@@ -109,6 +139,13 @@ Stateful::Stateful(std::string& text)
     : get([&text] { return text; }),
       set([&text](const io::Value& saved) { text = saved.as<std::string>(); }) {}
 
+Stateful::Stateful(std::vector<double>& numbers)
+    : get([&numbers] { return io::List(numbers.begin(), numbers.end()); }),
+      set([&numbers](const io::Value& saved) {
+        numbers.clear();
+        for (const io::Value& item : saved.items()) numbers.push_back(item.number());
+      }) {}
+
 RunState::RunState(std::initializer_list<Part> parts) : parts_(parts) {
   std::set<std::string_view> names{kRandomPart};
   for (const Part& part : parts_) {
@@ -118,8 +155,7 @@ RunState::RunState(std::initializer_list<Part> parts) : parts_(parts) {
 }
 
 void RunState::save(const std::filesystem::path& path) const {
-  io::Dict all;
-  for (const Part& part : parts_) all.emplace_back(part.name, part.object.get());
+  io::Dict all = values_of_parts(parts_);
   all.emplace_back(kRandomPart, default_generators_state());
   io::save(std::move(all), path);
 }

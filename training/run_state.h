@@ -3,6 +3,7 @@
 #include "mezzo/core/random.h"
 #include "mezzo/io/checkpoint.h"
 #include "mezzo/nn/module.h"
+#include "mezzo/optim/lbfgs.h"
 #include "mezzo/optim/optimizer.h"
 
 namespace mezzo {
@@ -13,12 +14,14 @@ class Stateful {
   Stateful(nn::Module& module);
   /// If it is sharded, every rank of the default group must save.
   Stateful(optim::Optimizer& optimizer);
+  Stateful(optim::LBFGS& optimizer);
   Stateful(amp::GradScaler& scaler);
   Stateful(Generator& generator);
   /// One that has the saved shape and dtype is written in place; any other is replaced.
   Stateful(Tensor& tensor);
   Stateful(Tensors& tensors);
   Stateful(std::string& text);
+  Stateful(std::vector<double>& numbers);
   template <class Number>
     requires std::is_arithmetic_v<Number> && (!std::is_const_v<Number>)
   Stateful(Number& number) {

@@ -34,7 +34,9 @@ std::optional<std::vector<int64_t>> problem_of(const Primitive& primitive) {
   const bool is_formula =
       is_one_of<prim::Map, prim::MapEach, prim::Reduce, prim::MapReduce, prim::RowPasses>(
           primitive);
-  if (is_formula || is_collective(primitive)) return std::nullopt;
+  // A user's kernel has nothing to time, and must not be run on made-up values.
+  if (is_formula || is_collective(primitive) || is_one_of<prim::CustomKernel>(primitive))
+    return std::nullopt;
   Problem problem(primitive);
   const auto* region = std::get_if<prim::Region>(&primitive);
   const bool takes_zeros =

@@ -60,6 +60,8 @@ py::object result_for_python(const T& result) {
   } else if constexpr (nn::TwoTensors<T> && !std::ranges::range<T>) {
     const auto& [first, second] = result;
     return as_tuple(first, second);
+  } else if constexpr (!std::ranges::range<T> && requires { std::tuple_size<T>::value; }) {
+    return std::apply(as_tuple, result);
   } else {
     return py::cast(result);
   }

@@ -141,6 +141,27 @@ TEST(TrainingFiles, HoldOneObject) {
   EXPECT_TRUE(close(x, tensor({1, 2})));
 }
 
+TEST(TrainingFiles, HoldTheHistoryOfLbfgs) {
+  const ScratchFile file;
+  const auto after_a_step = [&](bool resumes) {
+    Tensor x = nn::Parameter(tensor({2., -1., 3.}));
+    optim::LBFGS optimizer({x}, {.lr = 0.5, .max_iter = 3});
+    const RunState state{{"x", x}, {"optimizer", optimizer}};
+    const auto closure = [&] {
+      optimizer.zero_grad();
+      const Tensor loss = x.pow(4).sum();
+      loss.backward();
+      return loss.item<double>();
+    };
+    if (!resumes) optimizer.step(closure);
+    resumes ? state.restore(file.path) : state.save(file.path);
+    optimizer.step(closure);
+    return x.detach();
+  };
+  const Tensor straight = after_a_step(false);
+  EXPECT_TRUE(close(after_a_step(true), straight));
+}
+
 TEST(TrainingAverages, MoveTowardsTheModel) {
   const nn::BatchNorm1d model(1);
   const auto averaged = nn::clone(model);
