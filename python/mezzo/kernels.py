@@ -1,6 +1,7 @@
 """One's own CUDA and CPU kernels, from source text. See docs/cpp.md."""
 
 import ctypes
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -116,7 +117,7 @@ class Kernel:
         if blocks is None:
             if not isinstance(threads, int):
                 raise ValueError(f"{self.name}: threads in several dimensions need `blocks` too")
-            blocks = 1 if output is None else -(-output.numel() // max(threads, 1))
+            blocks = 1 if output is None else math.ceil(math.prod(output.shape) / max(threads, 1))
         kernel = self._on_gpu
         if output is not None and output.is_cpu and self._cpu_source:
             kernel = self._compiled_for_cpu(_cpu_arguments(given))
