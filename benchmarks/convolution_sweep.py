@@ -4,7 +4,10 @@ A time is that of the output and both gradients on channels-last tensors, replay
 PyTorch's own depthwise kernels want channels first, so there it gets the better of both layouts.
 Exits with 1 if a result is wrong, or takes over 1.1 times as long as either peer's.
 
-    python benchmarks/convolution_sweep.py [--dtype float16] [--shard 0/4]
+With --norms, each has a norm and an activation on either side, and its peer is the same captured
+step without regions.
+
+    python benchmarks/convolution_sweep.py [--norms] [--dtype float16] [--shard 0/4]
 """
 
 import argparse
@@ -145,6 +148,45 @@ def prepare(case: Case, dtype: torch.dtype) -> tuple[float, dict[str, Step]]:
     return torch.stack(errors).max().item(), steps
 
 
+def between_norms(case: Case, dtype: str, device: str = "cuda") -> Step:
+    """The output of norm, activation, convolution, norm and activation, and two gradients."""
+    functions, options = mezzo.nn.functional, {"dtype": getattr(mezzo, dtype), "device": device}
+    norm, activation = random.Random(str(case)).choice([
+        (lambda x: functions.batch_norm(x, None, None, training=True), functions.relu),
+        (functions.instance_norm, functions.leaky_relu),
+        (lambda x: functions.group_norm(x, math.gcd(x.shape[1], 8)), functions.silu),
+    ])  # fmt: skip
+    x = mezzo.randn(case.batch, *case.sizes, case.inputs, **options).movedim(-1, 1)
+    weight = mezzo.randn(case.weight_shape(), **options) / math.prod(case.weight_shape()[1:]) ** 0.5
+    seed = mezzo.randn_like(case.convolve(mezzo, x, weight)) / 16
+    x, weight = x.requires_grad_(), weight.requires_grad_()
+
+    def step() -> tuple[Any, ...]:
+        y = activation(norm(case.convolve(mezzo, activation(norm(x)), weight)))
+        return y.detach(), *mezzo.autograd.grad(y, (x, weight), seed)
+
+    return step
+
+
+def judge_between_norms(case: Case, dtype: str, device: str = "cuda") -> bool:
+    step = between_norms(case, dtype, device)
+    fused, unfused = mezzo.capture(step), mezzo.capture(step, disable=["form_regions"])
+    for _ in range(4):
+        results, expected = fused(), unfused()
+    error = max(
+        ((a.float() - b.float()).norm() / b.float().norm()).item()
+        for a, b in zip(results, expected, strict=True)
+    )
+    ours, peer = microseconds(fused), microseconds(unfused)
+    is_right = error < mezzo.finfo(getattr(mezzo, dtype)).eps
+    verdict = "SLOW" * (ours > ALLOWED * peer) if is_right else "WRONG"
+    print(
+        f"{case!s:48} error {error:.0e} {ours:6.0f} us, {ours / peer:4.2f} of unfused {verdict}",
+        flush=True,
+    )
+    return not verdict
+
+
 def microseconds(step: Step) -> float:
     def each_of(calls: int) -> float:
         torch.cuda.synchronize()
@@ -181,13 +223,17 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--dtype", choices=("bfloat16", "float16"), default="bfloat16")
+    parser.add_argument("--norms", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--shard", default="0/1", help="i/n runs every nth case, from the ith")
     arguments = parser.parse_args()
     first, stride = map(int, arguments.shard.split("/"))
     dtype = getattr(torch, arguments.dtype)
     passed = [
-        judge(case, dtype, *prepare(case, dtype)) for case in sweep(arguments.seed)[first::stride]
+        judge_between_norms(case, arguments.dtype)
+        if arguments.norms
+        else judge(case, dtype, *prepare(case, dtype))
+        for case in sweep(arguments.seed)[first::stride]
     ]
     print(f"{sum(passed)} of {len(passed)} passed")
     raise SystemExit(not all(passed))

@@ -6,10 +6,10 @@
 namespace mezzo {
 namespace {
 
-/// Whether the epilogue stores one value in place of each of the anchor's.
-bool replaces_subject(const prim::Region& region) {
+/// Whether the epilogue stores one value for each of the anchor's, laid out alike.
+bool mirrors_subject(const prim::Region& region) {
   const Tensor& subject = region.subject();
-  return !region.keeps_subject && region.stored.size() == 1 && region.column_sums.empty() &&
+  return region.stored.size() == 1 && region.column_sums.empty() &&
          lie_alike(region.stored[0], subject) &&
          region.epilogue.compute == compute_type(subject.dtype());
 }
@@ -59,13 +59,13 @@ bool suits_volume_kernels(const prim::Region& region) {
     const Tensor& x = operand.tensor;
     return (x.numel() == x.size(1) && x.is_contiguous()) || lie_alike(x, volume);
   };
-  return replaces_subject(region) && is_floating(region.stored[0].dtype()) &&
+  return mirrors_subject(region) && is_floating(region.stored[0].dtype()) &&
          std::ranges::all_of(region.epilogue.operands, can_load);
 }
 
 bool is_rectified_gemm(const prim::Region& region) {
-  return std::holds_alternative<prim::Matmul>(region.anchor) && replaces_subject(region) &&
-         region.stored[0].dtype() == region.subject().dtype() &&
+  return std::holds_alternative<prim::Matmul>(region.anchor) && mirrors_subject(region) &&
+         !region.keeps_subject && region.stored[0].dtype() == region.subject().dtype() &&
          region.epilogue.program == &program_of([](Expr x) { return maximum(x, 0); });
 }
 

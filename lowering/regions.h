@@ -12,7 +12,7 @@ bool is_rectified_gemm(const prim::Region& region);
 bool is_wide_convolution(const prim::Convolution& convolution);
 
 /// Whether an epilogue has the form that the kernels for pools and narrow convolutions take: one
-/// result in place of each of the anchor's, from numbers, values by channel and tensors like it.
+/// result for each of the anchor's, from numbers, values by channel and tensors like it.
 bool suits_volume_kernels(const prim::Region& region);
 
 /// Whether the region has a form that Mezzo's kernels take. The CPU takes the same ones, so that

@@ -6,8 +6,8 @@
 /// What the choice of a convolution's method shares with that of a region's.
 namespace mezzo::cuda {
 
-/// Launches Mezzo's own kernels on aligned tensors. The epilogue is optional, and of a form that
-/// `suits_volume_kernels`; it stores its results in the place of the convolution's.
+/// Launches Mezzo's own kernels on aligned tensors. The epilogue is optional, and an
+/// EpilogueKernel's, whose target takes the place of the convolution's result.
 using OwnKernels =
     std::function<void(Launcher&, const prim::Convolution&, const Formula& epilogue)>;
 

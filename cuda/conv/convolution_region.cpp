@@ -6,6 +6,7 @@
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/conv/convolution.h"
 #include "mezzo/cuda/conv/implicit_gemm.h"
+#include "mezzo/cuda/jit/epilogue.h"
 #include "mezzo/cuda/jit/formula_kernel.h"
 #include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/primitives.h"
@@ -82,7 +83,7 @@ void launch_fused(Launcher& gpu, const RegionWay& way, prim::ConvolutionPass pas
   prim::Convolution c = convolution_in(region);
   if (way.tiling) return run_implicit_gemm(gpu, *way.tiling, c, region);
   c.result(pass) = region.stored[0];
-  way.own(gpu, c, region.epilogue);
+  way.own(gpu, c, epilogue_of(region));
 }
 
 /// What a way adds to the convolution itself in a step: all of a fused one, with the adding up of

@@ -62,7 +62,7 @@ Grid DirectConvolution::grid() const {
 void DirectConvolution::run(Launcher& gpu, const prim::Convolution& c,
                             const Formula& formula) const {
   if (tiling_.pass == Pass::kWeightGradient) return run_weight_gradient(gpu, c);
-  const EpilogueKernel epilogue(formula, c.result(tiling_.pass).dtype());
+  const EpilogueKernel epilogue(formula, c.result(tiling_.pass));
   KernelKey key = key_;
   epilogue.add_to(key);
   Arguments arguments =

@@ -84,7 +84,7 @@ __device__ void store_strips(const float (&sums)[P::kRows][P::kColumnTiles][4],
                              const DirectArguments<Epilogue>& arguments, int sample, Place corner,
                              int band, int first_strip) {
   constexpr int kLanes = P::kStoreVector, kOwnColumns = 2 * P::kColumnTiles;
-  using Values = Pack<typename Epilogue::Stored, kLanes>;
+  using Values = typename Epilogue::template Result<typename P::T, kLanes>;
   const Volume& target = arguments.target;
 #pragma unroll
   for (int first = 0; first < kOwnColumns; first += kLanes) {
@@ -118,7 +118,7 @@ __device__ void store_strips(const float (&sums)[P::kRows][P::kColumnTiles][4],
       }
 #pragma unroll
       for (int row = 0; row < P::kRows; ++row) {
-        if (inside[row]) static_cast<Values*>(target.data)[offsets[row] / kLanes] = values[row];
+        if (inside[row]) arguments.epilogue.store(values[row], target.data, offsets[row] / kLanes);
       }
     }
   }

@@ -59,7 +59,10 @@ class ImplicitEpilogue {
   }
 
   /// More chunks at once hide more latency, but are more copies of the code.
-  int64_t chunks_together() const { return formula_.program->code().size() <= 12 ? 4 : 2; }
+  int64_t chunks_together() const {
+    const size_t instructions = formula_.program->code().size();
+    return instructions <= 6 && pieces == 0 ? 8 : (instructions <= 24 && pieces <= 3 ? 4 : 2);
+  }
 
  private:
   Formula formula_;

@@ -304,9 +304,9 @@ class ImplicitGemm {
     }
   }
 
-  /// Takes `count` stages of the source. Calls `hand_over` once all the products have started.
+  /// Takes `count` stages of the source. Calls `meanwhile` once all the products have started.
   void multiply(float (&sums)[kBlocks][kColumns / 2], unsigned first_turn, int count,
-                auto hand_over) {
+                auto meanwhile) {
     const auto release = [&](unsigned turn) {
       shared_.weights.release(turn);
       if ((turn + 1) % kWeightsOfSource == 0) shared_.sources.release(turn / kWeightsOfSource);
@@ -323,7 +323,7 @@ class ImplicitGemm {
       wait_for_products<1>();
       if (turn != begin) release(turn - 1);
     }
-    hand_over();
+    meanwhile();
     wait_for_products<0>();
 #pragma unroll
     for (auto& block : sums) pin(block);
@@ -361,10 +361,13 @@ class ImplicitGemm {
   int own_column() const { return first_column_ + threadIdx.x % kChunksOfRow * kLanes; }
   static int own_row(int chunk) { return chunk * kRowsAtOnce + threadIdx.x % kWarp / kChunksOfRow; }
 
-  /// Of one of the thread's chunks in a block. Its position is negative if there is none.
+  /// Of one of the thread's chunks in a block.
   typename Formula::Place place_of(const Rows& rows, int block, int chunk) const {
-    const int position = __shfl_sync(~0U, rows.positions[block], own_row(chunk));
-    return {{rows.group, own_column() < channels_ ? position : -1, own_column()}, kLanes};
+    return {{rows.group, __shfl_sync(~0U, rows.positions[block], own_row(chunk)), own_column()},
+            kLanes};
+  }
+  bool exists(const typename Formula::Place& place) const {
+    return place.at[1] >= 0 && own_column() < channels_;
   }
 
   unsigned char* stream_slot(int warp, int block, int chunk) const {
@@ -387,7 +390,7 @@ class ImplicitGemm {
                              int64{place.offset(operand)} * (sizeof(pack) / kLanes);
 #pragma unroll
           for (int k = 0; k < sizeof(pack) / kBytes; ++k) {
-            if (place.at[1] >= 0) copy_async<kBytes>(to + (piece + k) * kPieceBytes, from + 16 * k);
+            if (exists(place)) copy_async<kBytes>(to + (piece + k) * kPieceBytes, from + 16 * k);
           }
         });
       }
@@ -426,38 +429,55 @@ class ImplicitGemm {
     __syncwarp();
   }
 
-  /// Applies the formula to a staged block, and adds its last kSums results to `terms`.
+  /// Applies the formula to kCount chunks that exist, and adds its last kSums results to `terms`.
+  template <int kCount>
+  void apply(int warp, int block, int first_chunk, const typename Formula::Place* places,
+             const Inputs& fixed, float (&terms)[kRoomForSums][kLanes]) const {
+    const auto& slots = arguments_.loop.slots;
+    Inputs inputs[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      inputs[i] = fixed;
+      read_chunk(inputs[i], warp, block, first_chunk + i);
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      typename Formula::Results results;
+      Formula::compute(results, inputs[i]);
+      Formula::store(results, slots, places[i]);
+      if constexpr (P::kKeeps) {
+        *reinterpret_cast<Pack<T, kLanes>*>(reinterpret_cast<T*>(slots[0].word) +
+                                            places[i].offset(slots[0])) = inputs[i].in0;
+      }
+#pragma unroll
+      for (int s = 0; s < kSums * kLanes; ++s)
+        terms[s / kLanes][s % kLanes] +=
+            results[Formula::kResults - kSums + s / kLanes][s % kLanes];
+    }
+  }
+
+  /// A warp has nothing but its own instructions to hide their latency with, so where all its rows
+  /// exist it takes several chunks with no branch between them.
   void finish(int warp, int block, const Rows& rows, const Rows& next_rows, const Inputs& fixed,
               float (&terms)[kRoomForSums][kLanes]) const {
-    const auto& slots = arguments_.loop.slots;
+    const bool is_whole = __all_sync(~0U, rows.positions[block] >= 0);
 #pragma unroll 1
     for (int first = 0; first < kChunks; first += kTogether) {
       if constexpr (P::kPieces > 0) wait_for_copy_groups<kAhead * kChunks / kTogether - 1>();
-      Inputs inputs[kTogether];
-      typename Formula::Place places[kTogether];
+      if (is_whole) {
+        typename Formula::Place places[kTogether];
 #pragma unroll
-      for (int i = 0; i < kTogether; ++i) {
-        inputs[i] = fixed;
-        read_chunk(inputs[i], warp, block, first + i);
-        places[i] = place_of(rows, block, first + i);
+        for (int i = 0; i < kTogether; ++i) places[i] = place_of(rows, block, first + i);
+        if (own_column() < channels_) apply<kTogether>(warp, block, first, places, fixed, terms);
+      } else {
+#pragma unroll 1
+        for (int chunk = first; chunk < first + kTogether; ++chunk) {
+          const auto place = place_of(rows, block, chunk);
+          if (exists(place)) apply<1>(warp, block, chunk, &place, fixed, terms);
+        }
       }
       fetch_streams(warp, block + kAhead < kBlocks ? rows : next_rows, (block + kAhead) % kBlocks,
                     first);
-#pragma unroll
-      for (int i = 0; i < kTogether; ++i) {
-        if (places[i].at[1] < 0) continue;
-        typename Formula::Results results;
-        Formula::compute(results, inputs[i]);
-        Formula::store(results, slots, places[i]);
-        if constexpr (P::kKeeps) {
-          *reinterpret_cast<Pack<T, kLanes>*>(reinterpret_cast<T*>(slots[0].word) +
-                                              places[i].offset(slots[0])) = inputs[i].in0;
-        }
-#pragma unroll
-        for (int s = 0; s < kSums * kLanes; ++s)
-          terms[s / kLanes][s % kLanes] +=
-              results[Formula::kResults - kSums + s / kLanes][s % kLanes];
-      }
     }
   }
 
@@ -516,11 +536,12 @@ class ImplicitGemm {
         source_turn += count;
         if (tiles % 2 != half) continue;
         const Cursor others = after(at);
-        const Rows next_rows = rows_at(after(others), warp);
+        Rows next_rows;
         float sums[kBlocks][kColumns / 2] = {};
         if (tiles > 0) sync_threads<2 * kWarpGroup>(1 + half);
         multiply(sums, source_turn - count, count, [&] {
           if (others.job < jobs_) arrive_at<2 * kWarpGroup>(2 - half);
+          next_rows = rows_at(after(others), warp);
         });
         finish_tile(sums, warp, rows, next_rows, fixed, totals);
         rows = next_rows;

@@ -192,6 +192,9 @@ std::vector<ImplicitTiling> ImplicitTiling::candidates(const Launcher& gpu,
   // Narrow tiles without a halo wait for their operands.
   if (!has_halo || common.columns == 128) add(false, most_blocks);
   if (!has_halo) add(false, most_blocks / 2);
+  // A larger tile that covers no more only multiplies zeros.
+  if (!has_halo && found.size() == 2 && found[0].tiles == found[1].tiles)
+    found.erase(found.begin());
   return found;
 }
 

@@ -71,7 +71,7 @@ void run_sliding_depthwise(Launcher& gpu, prim::ConvolutionPass pass, const prim
   const int64_t runs = ceil_div(rows, run), blocks = ceil_div(columns * runs, kSlidingWarps);
   const bool whole = target.size(4) % strip == 0;
 
-  const EpilogueKernel epilogue(formula, target.dtype());
+  const EpilogueKernel epilogue(formula, target);
   KernelKey key("sliding_depthwise", pass, source.dtype(), channels, lanes, high, wide, above,
                 before, strip, whole);
   epilogue.add_to(key);

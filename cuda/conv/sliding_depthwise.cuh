@@ -65,6 +65,22 @@ struct Strip {
     }
   }
 
+  /// Registers hold only the next row, which is too little to hide the memory's latency. So the
+  /// lanes of a warp each ask the cache for one of kCount columns of a later row.
+  template <int kCount>
+  void look_ahead(int row, int column, int height, int width, auto prefetch) const {
+    constexpr int kRowsAhead = 3, kHalf = kWarp / 2;
+    const int lane = threadIdx.x % kWarp, own = lane % kHalf;
+    if (own < kCount && static_cast<unsigned>(row + kRowsAhead) < height &&
+        static_cast<unsigned>(column + own) < width)
+      prefetch(offset(row + kRowsAhead, column + own, height, width));
+  }
+  template <int kCount>
+  void look_ahead_in(const void* data, int row, int column, int height, int width) const {
+    look_ahead<kCount>(row, column, height, width,
+                       [&](int at) { prefetch_element<T>(reinterpret_cast<uint64>(data), at); });
+  }
+
   template <int kCount>
   static void widen_all(float (&to)[kCount][kLanes], const Words (&from)[kCount]) {
 #pragma unroll
@@ -89,6 +105,8 @@ __global__ void __launch_bounds__(P::kWarps* kWarp, P::kResidents)
   typename S::Words next[S::kSpan];
   const auto load = [&](int at) {
     strip.load(next, arguments.source, at, strip.left - P::kBefore, source_height, source_width);
+    strip.template look_ahead_in<S::kSpan>(arguments.source, at, strip.left - P::kBefore,
+                                           source_height, source_width);
   };
   if (strip.exists) load(row);
 
@@ -127,10 +145,11 @@ __global__ void __launch_bounds__(P::kWarps* kWarp, P::kResidents)
   };
   constexpr int kLag = kHigh - 1 - P::kAbove;
   const auto store = [&](int finished) {
+    strip.template look_ahead<kStrip>(finished, strip.left, height, width,
+                                      [&](int at) { arguments.epilogue.prefetch(at); });
     if (finished < strip.top) return;
     // All of the epilogue's loads come before the first store, which they could not overtake.
-    using Stored = Pack<typename Epilogue::Stored, kLanes>;
-    Stored results[kStrip];
+    typename Epilogue::template Result<typename P::T, kLanes> results[kStrip];
     const int first = strip.offset(finished, strip.left, height, width);
     const auto is_inside = [&](int j) { return P::kWholeStrips || strip.left + j < width; };
 #pragma unroll
@@ -142,10 +161,11 @@ __global__ void __launch_bounds__(P::kWarps* kWarp, P::kResidents)
       results[j] = arguments.epilogue.template apply<0>(
           rounded, is_inside(j) ? first + j * P::kChannels : first, strip.channel);
     }
-    Stored* target = static_cast<Stored*>(arguments.target) + first / kLanes;
+    const int64 place = first / kLanes;
 #pragma unroll
     for (int j = 0; j < kStrip; ++j) {
-      if (is_inside(j)) target[j * (P::kChannels / kLanes)] = results[j];
+      if (is_inside(j))
+        arguments.epilogue.store(results[j], arguments.target, place + j * (P::kChannels / kLanes));
     }
   };
   float values[S::kSpan][kLanes];
@@ -183,6 +203,10 @@ __global__ void __launch_bounds__(P::kWarps* kWarp, P::kResidents)
     const auto load = [&](int row) {
       strip.load(next, arguments.source, row, strip.left - P::kBefore, source_height, source_width);
       load_grads(row);
+      strip.template look_ahead_in<S::kSpan>(arguments.source, row, strip.left - P::kBefore,
+                                             source_height, source_width);
+      strip.template look_ahead_in<kStrip>(arguments.target, row + P::kAbove, strip.left, height,
+                                           width);
     };
     // grads[i] is the row that meets the source's current one in the i-th line of taps.
     float grads[kHigh][kStrip][kLanes];

@@ -2,6 +2,7 @@
 
 #include "mezzo/cuda/jit/formula_kernel.h"
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/lowering/substitution.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -30,8 +31,19 @@ std::string load_source(const Operand& operand, size_t slot) {
 
 }  // namespace
 
+Formula epilogue_of(const prim::Region& region) {
+  Formula epilogue = region.epilogue;
+  if (!region.keeps_subject) epilogue.operands[0] = region.stored[0];
+  return epilogue;
+}
+
+EpilogueKernel::EpilogueKernel(const Formula& epilogue, const Tensor& target)
+    : epilogue_(epilogue),
+      stored_(target.dtype()),
+      keeps_(epilogue.program != nullptr && !same_elements(epilogue.operands[0].tensor, target)) {}
+
 void EpilogueKernel::add_to(KernelKey& key) const {
-  key.add(epilogue_.program, stored_);
+  key.add(epilogue_.program, stored_, keeps_);
   for (const Operand& operand : epilogue_.operands)
     key.add(load_of(operand), operand.is_tensor() ? operand.tensor.dtype() : kBool);
 }
@@ -47,20 +59,27 @@ void EpilogueKernel::add_to(Arguments& arguments) const {
 std::string EpilogueKernel::source() const {
   std::ostringstream out;
   const Operands& operands = epilogue_.operands;
-  out << "struct Epilogue {\n  using T = float;\n  using Stored = " << source_type(stored_)
-      << ";\n  uint64 words[" << std::max<size_t>(operands.size(), 1)
-      << "];\n  template <int kPeriod, class Element, int kLanes>\n"
-      << "  auto apply(const Pack<Element, kLanes>& sums, unsigned offset, int channel) const {\n";
-  if (epilogue_.program != nullptr) {
-    out << "    Pack<Stored, kLanes> pack;\n    T results[1][kLanes], in0[kLanes];\n    widen(in0, "
-           "sums);\n";
-    for (size_t slot = 1; slot < operands.size(); ++slot)
-      out << "    T in" << slot << "[kLanes];\n    " << load_source(operands[slot], slot) << ";\n";
-    out << "#pragma unroll\n    for (int lane = 0; lane < kLanes; ++lane) {\n"
-        << program_source(*epilogue_.program)
-        << "      pack.values[lane] = convert<Stored>(results[0][lane]);\n    }\n";
+  out << "struct Epilogue : EpilogueStores<" << source_type(stored_) << ", " << keeps_ << ", "
+      << std::max<size_t>(operands.size(), 1)
+      << "> {\n  using T = float;\n  void prefetch(int offset) const {\n";
+  for (size_t slot = 1; slot < operands.size(); ++slot) {
+    if (load_of(operands[slot]) == Load::kPacks) {
+      out << "    prefetch_element<" << source_type(operands[slot].tensor.dtype()) << ">(words["
+          << slot << "], offset);\n";
+    }
   }
-  out << "    return " << (epilogue_.program != nullptr ? "pack" : "sums") << ";\n  }\n};\n";
+  out << "  }\n"
+      << "  template <int kPeriod, class Element, int kLanes>\n  Result<Element, kLanes> apply("
+      << "const Pack<Element, kLanes>& sums, unsigned offset, int channel) const {\n";
+  if (epilogue_.program == nullptr) return out.str() + "    return {sums, sums};\n  }\n};\n";
+  out << "    Pack<Stored, kLanes> mapped;\n    T results[1][kLanes], in0[kLanes];\n"
+      << "    widen(in0, sums);\n";
+  for (size_t slot = 1; slot < operands.size(); ++slot)
+    out << "    T in" << slot << "[kLanes];\n    " << load_source(operands[slot], slot) << ";\n";
+  out << "#pragma unroll\n    for (int lane = 0; lane < kLanes; ++lane) {\n"
+      << program_source(*epilogue_.program)
+      << "      mapped.values[lane] = convert<Stored>(results[0][lane]);\n    }\n"
+      << "    return {mapped, sums};\n  }\n};\n";
   return out.str();
 }
 

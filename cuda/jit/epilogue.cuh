@@ -42,3 +42,29 @@ __device__ void load_number(float (&values)[kLanes], uint64 word) {
 #pragma unroll
   for (int lane = 0; lane < kLanes; ++lane) values[lane] = __uint_as_float(word);
 }
+
+/// Starts to bring an element into the L2 cache.
+template <class Element>
+__device__ void prefetch_element(uint64 word, int offset) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(reinterpret_cast<const Element*>(word) + offset));
+}
+
+/// With kKeeps, the first word is where the sums go that the epilogue was applied to.
+template <class Mapped, bool kKeeps, int kWords>
+struct EpilogueStores {
+  using Stored = Mapped;
+  template <class Element, int kLanes>
+  struct Result {
+    Pack<Stored, kLanes> mapped;
+    Pack<Element, kLanes> sums;
+  };
+
+  /// At a place that counts packs.
+  template <class Element, int kLanes>
+  __device__ void store(const Result<Element, kLanes>& result, void* target, auto place) const {
+    static_cast<Pack<Stored, kLanes>*>(target)[place] = result.mapped;
+    if constexpr (kKeeps) reinterpret_cast<Pack<Element, kLanes>*>(words[0])[place] = result.sums;
+  }
+
+  uint64 words[kWords];
+};

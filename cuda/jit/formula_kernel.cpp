@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/lowering/substitution.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -12,6 +13,11 @@ constexpr std::array kAccessNames = {"kAligned", "kRepeated", "kStrided"};
 std::string literal(double value) {
   if (std::isfinite(value)) return concat("T(", std::hexfloat, value, ')');
   return concat("T(__longlong_as_double(", std::bit_cast<uint64_t>(value), "ULL))");
+}
+
+/// Whether the instruction is the division that ends 1 / (1 + exp(x)).
+bool ends_sigmoid(const Program& program, int at) {
+  return matched(program_of([](Expr x) { return 1 / (1 + exp(x)); }), program, at).has_value();
 }
 
 }  // namespace
@@ -25,6 +31,8 @@ std::string program_source(const Program& program) {
       out << "convert<T>(in" << arguments[0] << "[lane])";
     } else if (opcode == Opcode::kConstant) {
       out << literal(constant);
+    } else if (opcode == Opcode::kDiv && ends_sigmoid(program, static_cast<int>(i))) {
+      out << "op::near_reciprocal(v" << arguments[1] << ')';
     } else {
       out << "op::" << name_of(opcode) << "(v" << arguments[0];
       for (int k = 1; k < arity(opcode); ++k) out << ", v" << arguments[k];

@@ -56,6 +56,18 @@ template <class T> __device__ T where(T condition, T a, T b) { return condition 
 __device__ inline float mul(float a, float b) { return __fmul_rn(a, b); }
 __device__ inline double mul(double a, double b) { return __dmul_rn(a, b); }
 
+/// Within one unit in the last place, which is nearer than the `exp` that it follows. An exact
+/// division branches, and so keeps the work on neighbouring elements from overlapping.
+template <class T>
+__device__ T near_reciprocal(T x) {
+  if constexpr (!kSame<T, float>) {
+    return 1 / x;
+  } else {
+    asm("rcp.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+}
+
 __device__ inline double normal_cdf(double x) { return ::normcdf(x); }
 /// As near as by way of `erf`, within 2e-7, in under half the instructions. The polynomial is a
 /// weighted minimax fit to the tail's logarithm up to 6.5, and keeps falling beyond.

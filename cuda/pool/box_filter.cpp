@@ -12,9 +12,12 @@ bool launch_box_filter(Launcher& gpu, const prim::Resample& resample, bool wide_
   const bool has_epilogue = formula.program != nullptr;
   const Tensor &source = resample.source, &target = resample.target;
   const bool interleaved = channels_last::is_packed(source) && channels_last::is_packed(target);
+  // The size of a pack is chosen for the source's dtype, and for one target.
+  if (has_epilogue &&
+      (address_of(target) | address_of(formula.operands[0].tensor)) % kWidestAccess != 0)
+    return false;
   if (!resample.is_small_box() || source.numel() == 0 ||
       (has_epilogue && (wide_index || formula.compute != kFloat32)) ||
-      (target.dtype() != source.dtype() && address_of(target) % kWidestAccess != 0) ||
       !(interleaved || (source.is_contiguous() && target.is_contiguous())))
     return false;
 
@@ -44,7 +47,7 @@ bool launch_box_filter(Launcher& gpu, const prim::Resample& resample, bool wide_
   constexpr int64_t kDepthsPerThread = 4;
   const int64_t depths = to[0] >= kDepthsPerThread ? kDepthsPerThread : 1;
   const int64_t planned_channels = in_packs ? pack : channels;
-  const EpilogueKernel epilogue(formula, target.dtype());
+  const EpilogueKernel epilogue(formula, target);
   const int64_t epilogue_channels = has_epilogue ? channels : 0;
   KernelKey key("box_filter", source.dtype(), wide_index, planned_channels, pack, depths,
                 epilogue_channels);

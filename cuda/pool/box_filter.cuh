@@ -91,8 +91,7 @@ __global__ void box_filter(const __grid_constant__ BoxArguments<Epilogue> argume
   }
 
   // All of the epilogue's loads come before the first store, which they could not overtake.
-  using Stored = Pack<typename Epilogue::Stored, kPack>;
-  Stored packs[kDepths];
+  typename Epilogue::template Result<T, kPack> packs[kDepths];
   const auto is_inside = [&](int i) { return first + i < static_cast<Index>(arguments.to[0]); };
   const auto place_of = [&](int i) { return row_start(arguments.to, first + i, line) + column; };
 #pragma unroll
@@ -110,6 +109,6 @@ __global__ void box_filter(const __grid_constant__ BoxArguments<Epilogue> argume
   }
 #pragma unroll
   for (int i = 0; i < kDepths; ++i) {
-    if (is_inside(i)) static_cast<Stored*>(arguments.target)[place_of(i)] = packs[i];
+    if (is_inside(i)) arguments.epilogue.store(packs[i], arguments.target, place_of(i));
   }
 }

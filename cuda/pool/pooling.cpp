@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "mezzo/cuda/jit/epilogue.h"
 #include "mezzo/cuda/jit/loop_arguments.h"
 #include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/pool/box_filter.h"
@@ -124,7 +125,7 @@ void run(Launcher& gpu, const prim::Resample& pool, const prim::Region& region) 
   prim::Resample in_place = pool;
   in_place.target = region.stored[0];
   const bool wide = needs_wide_offsets(pool.source) || needs_wide_offsets(pool.target);
-  if (launch_box_filter(gpu, in_place, wide, region.epilogue)) return;
+  if (launch_box_filter(gpu, in_place, wide, epilogue_of(region))) return;
   run(gpu, pool);
   run_epilogue_apart(gpu, region);
 }

@@ -27,9 +27,14 @@ ReduceDivision divide(const ReduceLoop& plan, const FormulaKernel& kernel, uint6
                           count_chunks(plan.reduced.shape, plan.kept_is_inner ? 1 : lanes),
                           kThreads};
   // A block's columns span one cache line: with more, its last part would have more to add up.
-  const int64_t columns =
+  int64_t columns =
       plan.kept_is_inner ? power_of_two_for(division.kept_chunks, std::max(8, 32 / lanes)) : 1;
   const int64_t wanted = ceil_div(division.reduced_chunks, kChunksPerThread);
+  // A small sum is all latency, so it gets narrower blocks in place of several that must meet.
+  constexpr int64_t kLeastColumns = 2, kSmall = 1 << 16;
+  if (wanted * kLeastColumns <= kThreads &&
+      division.kept_chunks * division.reduced_chunks <= kSmall)
+    columns = std::min(columns, kThreads / power_of_two_for(wanted, kThreads));
   // Where each of few outputs has work for many blocks, larger ones leave fewer parts to add up.
   if (wanted * columns >= kReducersPerMultiprocessor * multiprocessors / 4)
     division.threads = kReducersPerMultiprocessor;

@@ -55,14 +55,20 @@ class OpenContest : public Contest {
 
 double milliseconds_each(Gpu& gpu, int repeats, const std::function<void()>& run) {
   // Behind a busy stream the launches queue up, so the host's speed is not what is measured.
-  constexpr int64_t kCyclesPerLaunch = 30'000;
-  spin(gpu, kCyclesPerLaunch * (repeats + 1));
-  CudaEvent start, end;
-  start.record(gpu.stream());
-  for (int i = 0; i < repeats; ++i) run();
-  end.record(gpu.stream());
-  check(cudaEventSynchronize(end.get()), "time a kernel");
-  return start.milliseconds_until(end) / repeats;
+  constexpr int64_t kMostCyclesPerRun = 1'000'000;
+  for (int64_t cycles_per_run = 30'000;; cycles_per_run *= 4) {
+    spin(gpu, cycles_per_run * (repeats + 1));
+    CudaEvent start, end;
+    start.record(gpu.stream());
+    for (int i = 0; i < repeats; ++i) run();
+    end.record(gpu.stream());
+    const bool was_queued = cudaEventQuery(start.get()) == cudaErrorNotReady;
+    check(cudaEventSynchronize(end.get()), "time a kernel");
+    const double time = start.milliseconds_until(end) / repeats;
+    // The host keeps ahead of a long candidate anyway.
+    constexpr double kLongMilliseconds = 0.5;
+    if (was_queued || time > kLongMilliseconds || cycles_per_run > kMostCyclesPerRun) return time;
+  }
 }
 
 /// Nothing if the candidate is unusable.

@@ -1,5 +1,7 @@
 #include "mezzo/cuda/conv/implicit_gemm.h"
 
+#include <random>
+
 #include "mezzo/core/channels_last.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
@@ -103,8 +105,6 @@ void expect_exact_tilings(Pass pass, const Convolution& original, Ending ending)
   }
 }
 
-constexpr std::array kDataPasses = {Pass::kOutput, Pass::kInputGradient};
-
 TEST(CudaTwin, ImplicitGemmsOfPointwiseConvolutions) {
   const prim::ConvolutionGeometry pointwise{{1, 1, 1}, {0, 0, 0}, {1, 1, 1}};
   const Convolution c =
@@ -128,6 +128,39 @@ TEST(CudaTwin, ImplicitGemmsWithStrides) {
                                        {{2, 2, 3}, {0, 1, 2}, {1, 1, 1}}, kBFloat16);
   expect_exact_tilings(Pass::kOutput, c, Ending::kBySample);
   expect_exact_tilings(Pass::kInputGradient, c, Ending::kMoments);
+}
+
+TEST(CudaTwin, ImplicitGemmsWithManyTilesAndJobsToABlock) {
+  if (!cuda_is_available()) GTEST_SKIP() << "these compile as the smaller ones do";
+  const Shape ones{1, 1, 1};
+  const Convolution pointwise =
+      convolution_of({2, 32, 1, 70, 45}, {1032, 32, 1, 1, 1}, {ones, {0, 0, 0}, ones}, kBFloat16);
+  expect_exact_tilings(Pass::kOutput, pointwise, Ending::kMaskedSums);
+  const Convolution samples =
+      convolution_of({150, 32, 1, 24, 15}, {32, 32, 1, 2, 2}, {ones, {0, 1, 0}, ones}, kBFloat16);
+  expect_exact_tilings(Pass::kInputGradient, samples, Ending::kBySample);
+}
+
+TEST(CudaTwin, ImplicitGemmsOfRandomGeometry) {
+  if (!cuda_is_available()) GTEST_SKIP() << "these compile as the chosen ones do";
+  std::mt19937 generator(23);
+  const auto pick = [&](int64_t least, int64_t most) {
+    return least + static_cast<int64_t>(generator() % (most - least + 1));
+  };
+  for (int round = 0; round < 8; ++round) {
+    Shape input{pick(1, 3), 8 * pick(4, 18)}, weight{8 * pick(4, 18), input[1]};
+    prim::ConvolutionGeometry geometry;
+    for (const int64_t size : {pick(3, 4), pick(5, 16), pick(5, 16)}) {
+      input.push_back(size);
+      weight.push_back(pick(1, 3));
+      geometry.stride.push_back(round % 4 < 2 ? 1 : pick(1, 3));
+      geometry.padding.push_back(pick(0, 2));
+      geometry.dilation.push_back(size > 4 && geometry.stride.back() == 1 ? pick(1, 2) : 1);
+    }
+    expect_exact_tilings(round % 2 == 0 ? Pass::kOutput : Pass::kInputGradient,
+                         convolution_of(input, weight, geometry, kBFloat16),
+                         static_cast<Ending>(round / 2));
+  }
 }
 
 TEST(CudaTwin, WeightGradientsWithHalos) {
