@@ -11,7 +11,7 @@ SAY_IF_CPU_ONLY := test -e $(BUILD)/lib/libmezzo_cuda.so || echo "nvcc was not f
 export PATH := $(BIN):$(PATH)
 export CMAKE_EXPORT_COMPILE_COMMANDS = ON
 
-.PHONY: demo install wheel test gpu-test sanitize lint format clean with-tests
+.PHONY: demo install wheel test gpu-test sanitize lint format clean with-tests cluster-tools
 .SECONDARY:
 
 demo: install ## Train a small language model.
@@ -31,6 +31,11 @@ with-tests: $(BUILD)/build.installed $(BUILD)/test.installed
 	@tools/need.sh libgloo-dev test -e /usr/include/gloo/allreduce.h -o -e /usr/local/include/gloo/allreduce.h
 	$(INSTALL) --quiet --config-settings=cmake.define.MEZZO_TESTS=ON --config-settings=cmake.define.MEZZO_EXAMPLES=ON .
 	@$(SAY_IF_CPU_ONLY)
+
+cluster-tools: ## Install Slurm and Open MPI, without which the tests of those launchers skip.
+	@tools/need.sh slurm-wlm which slurmctld
+	@tools/need.sh openmpi-bin which ompi_info
+	@tools/need.sh iproute2 which ip
 
 test: with-tests ## Run GoogleTest and pytest, on each device present.
 	seq 0 $$(($(JOBS) - 1)) | GTEST_TOTAL_SHARDS=$(JOBS) xargs -P $(JOBS) -I {} \

@@ -3,13 +3,16 @@
 #include <atomic>
 #include <mutex>
 
+#include "mezzo/core/gpu_properties.h"
 #include "mezzo/core/plugin.h"
 
 namespace mezzo {
 namespace {
 
+constexpr const char* kCudaLibrary = "libmezzo_cuda.so";
+
 const BackendPlugin& load_cuda_plugin() {
-  void* plugin = find_in_plugin("libmezzo_cuda.so", "mezzo_cuda_plugin");
+  void* plugin = find_in_plugin(kCudaLibrary, "mezzo_cuda_plugin");
   MEZZO_CHECK(plugin, "this build of Mezzo is CPU-only");
   return *static_cast<const BackendPlugin*>(plugin);
 }
@@ -24,10 +27,14 @@ class CudaDevices {
 
   int count() const { return static_cast<int>(backends_.size()); }
 
-  Backend& at(int index) {
+  void check_exists(int index) const {
     MEZZO_CHECK(count() > 0, "CUDA is not available: ", why_none_);
     MEZZO_CHECK(index >= 0 && index < count(), "there is no device cuda:", index,
                 "; this machine has ", count());
+  }
+
+  Backend& at(int index) {
+    check_exists(index);
     if (Backend* existing = backends_[index].load()) return *existing;
     const std::scoped_lock lock(mutex_);
     if (backends_[index] == nullptr) backends_[index] = plugin_->create(index);
@@ -60,6 +67,16 @@ PinnedAllocator& Backend::pinned_allocator() { fail(name(), " has no pinned memo
 
 Backend& backend(Device device) {
   return device.is_cpu() ? cpu_backend() : CudaDevices::get().at(device.index);
+}
+
+GpuProperties gpu_properties(Device device) {
+  MEZZO_CHECK_AS(ValueError, device.is_cuda(), "expected a GPU, but got ", device);
+  CudaDevices::get().check_exists(device.index);
+  using Describe = void (*)(Device, GpuProperties&);
+  GpuProperties properties;
+  reinterpret_cast<Describe>(find_in_plugin(kCudaLibrary, "mezzo_describe_gpu"))(device,
+                                                                                 properties);
+  return properties;
 }
 
 int device_count(DeviceType type) {

@@ -1,5 +1,8 @@
 #include "mezzo/core/backend.h"
 
+#include <iomanip>
+
+#include "mezzo/core/gpu_properties.h"
 #include "mezzo/core/origin.h"
 #include "mezzo/core/recorder.h"
 #include "mezzo/cuda/jit/sizes.h"
@@ -101,11 +104,10 @@ class CudaBackend : public Backend {
 };
 
 int count_devices() {
-  int driver = 0, count = 0;
+  int driver = 0;
   cudaDriverGetVersion(&driver);
   MEZZO_CHECK(driver > 0, "no NVIDIA driver is installed");
-  check(cudaGetDeviceCount(&count), "list the GPUs");
-  return count;
+  return apparent_devices();
 }
 
 }  // namespace
@@ -113,6 +115,23 @@ int count_devices() {
 Gpu& gpu_of(Device device) { return static_cast<CudaBackend&>(backend(device)).gpu(); }
 
 }  // namespace mezzo::cuda
+
+extern "C" void mezzo_describe_gpu(mezzo::Device device, mezzo::GpuProperties& properties) {
+  const cudaDeviceProp card = mezzo::cuda::properties_of(device);
+  std::ostringstream uuid;
+  for (const char byte : card.uuid.bytes)
+    uuid << std::hex << std::setfill('0') << std::setw(2) << int{static_cast<uint8_t>(byte)};
+  properties = {card.name,
+                uuid.str(),
+                card.major,
+                card.minor,
+                card.multiProcessorCount,
+                card.maxThreadsPerMultiProcessor,
+                card.warpSize,
+                static_cast<int64_t>(card.totalGlobalMem),
+                card.l2CacheSize,
+                static_cast<int64_t>(card.sharedMemPerBlockOptin)};
+}
 
 extern "C" const mezzo::BackendPlugin mezzo_cuda_plugin{
     mezzo::cuda::count_devices,

@@ -42,8 +42,12 @@ Gemms gemms_of(const prim::RecurrentStack& stack, bool includes_input) {
 
 /// A packed batch counts as if each of its sequences were the longest.
 Gemms gemms_of(const prim::AttentionInputs& inputs) {
-  const int64_t queries = inputs.query.numel() / inputs.query.size(-1);
-  return {queries * inputs.keys() * (inputs.query.size(-1) + inputs.value.size(-1)),
+  const int64_t rows = inputs.query.numel() / inputs.query.size(-1);
+  const int64_t queries = inputs.queries(), keys = inputs.keys(), side = std::min(queries, keys);
+  // A causal query sees only the keys up to its own position.
+  const int64_t pairs =
+      inputs.is_causal ? side * (side + 1) / 2 + (queries - side) * keys : queries * keys;
+  return {rows * pairs / queries * (inputs.query.size(-1) + inputs.value.size(-1)),
           inputs.query.dtype()};
 }
 
@@ -142,6 +146,10 @@ double microseconds_of(const Primitive& primitive) {
   for_each_transfer(primitive, [&](const Tensor&, int64_t bytes, bool reads, bool writes) {
     all += (reads ? bytes : 0) + (writes ? bytes : 0);
   });
+  // A link between GPUs is far slower than memory. Whatever needs the result should come late.
+  constexpr double kLinkBytesPerMicrosecond = 2e5;
+  if (std::holds_alternative<prim::Communicate>(primitive))
+    return kLaunch + static_cast<double>(all) / kLinkBytesPerMicrosecond;
   return kLaunch + std::max(static_cast<double>(all) / kBytesPerMicrosecond,
                             static_cast<double>(gemms_in(primitive).multiplications) /
                                 kProductsPerMicrosecond);

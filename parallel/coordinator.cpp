@@ -9,24 +9,20 @@ namespace {
 
 using namespace protocol;
 
-constexpr const char* kHint = "; if ranks have unequal numbers of batches, use the model's join()";
-
 /// As in "rank 1" or "ranks 1, 3". Empty if there is none.
 template <class Ranks, class Test>
 std::string ranks_that(const Ranks& ranks, const Test& test) {
-  std::string listed;
-  int count = 0;
-  for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    if (test(ranks[rank])) listed += concat(count++ > 0 ? ", " : "", rank);
+  std::vector<int> found;
+  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
+    if (test(ranks[rank])) found.push_back(rank);
   }
-  return count == 0 ? "" : (count == 1 ? "rank " : "ranks ") + listed;
+  return found.empty() ? "" : list_ranks(found);
 }
 
 }  // namespace
 
-Coordinator::Coordinator(const Placement& placement, Duration timeout, bool confirms)
+Coordinator::Coordinator(const Placement& placement, Duration timeout)
     : timeout_(timeout),
-      confirms_(confirms),
       listener_(listen_on(placement.address, placement.port)),
       ranks_(placement.world_size),
       thread_([this](const std::stop_token& stop) { serve(stop); }) {}
@@ -40,7 +36,8 @@ void Coordinator::serve(const std::stop_token& stop) {
       wait_for_messages();
       if (listener_.is_open()) admit_newcomers();
       for (int rank = 0; rank < std::ssize(ranks_); ++rank) hear(rank);
-      guide_joined_ranks();
+      for (auto& [name, rounds] : channels_) rounds.guide_joined_ranks();
+      std::erase_if(channels_, [](const auto& entry) { return entry.second.is_idle(); });
       judge();
       if (Clock::now() < next_beat) continue;
       tell_all({kBeat});
@@ -74,7 +71,7 @@ void Coordinator::admit_newcomers() {
   const std::string missing =
       ranks_that(ranks_, [](const Rank& rank) { return !rank.is_connected(); });
   if (!missing.empty()) {
-    MEZZO_CHECK(Clock::now() - waiting_since_ < timeout_, missing, " of ", ranks_.size(),
+    MEZZO_CHECK(Clock::now() - start_ < timeout_, missing, " of ", ranks_.size(),
                 " did not start within ", in_seconds(timeout_));
     return;
   }
@@ -109,8 +106,7 @@ void Coordinator::hear(int rank) {
   const auto messages = speaker.connection.receive();
   if (!messages) {
     speaker.connection = {};
-    MEZZO_CHECK(speaker.has_left, "rank ", rank, " died, or lost its connection, in step ",
-                finished_steps_ + 1);
+    MEZZO_CHECK(speaker.has_left, "rank ", rank, " died, or lost its connection, in step ", step_);
     return;
   }
   for (const Message& message : *messages) {
@@ -123,15 +119,13 @@ void Coordinator::handle(int rank, const Message& message) {
   Rank& speaker = ranks_[rank];
   const std::string& verb = message[0];
   if (verb == kCall) {
-    on_call(rank, message);
+    step_ += int{rounds_for(message).on_call(rank, message, step_)};
   } else if (verb == kSet) {
     values_[message.at(1)] = message.at(2);
   } else if (verb == kGet) {
     wanted_keys_.emplace(message.at(1), rank);
   } else if (verb == kJoin) {
-    speaker.has_joined = true;
-    speaker.calls_before_joining = speaker.calls;
-    waiting_since_ = Clock::now();
+    rounds_for(message).on_join(rank);
   } else if (verb == kLeave) {
     speaker.has_left = true;
     finished_ = std::ranges::all_of(ranks_, &Rank::has_left);
@@ -147,41 +141,12 @@ void Coordinator::handle(int rank, const Message& message) {
   });
 }
 
-void Coordinator::on_call(int rank, const Message& call) {
-  Rank& speaker = ranks_[rank];
-  const size_t position = speaker.calls++ - finished_rounds_;
-  speaker.calls_known = std::max(speaker.calls_known, speaker.calls);
-  if (position == rounds_.size()) {
-    if (rounds_.empty()) waiting_since_ = Clock::now();
-    const int64_t step = rounds_.empty()
-                             ? finished_steps_ + 1
-                             : rounds_.back().step + int{ends_step(rounds_.back().call)};
-    rounds_.push_back({call, rank, step});
-  }
-  Round& round = rounds_[position];
-  MEZZO_CHECK(call == round.call, "ranks disagree in step ", round.step, ": rank ",
-              round.first_rank, " is at ", describe(round.call), ", but rank ", rank, " is at ",
-              describe(call), purpose_of(call) != purpose_of(round.call) ? kHint : "");
-  if (++round.arrivals < std::ssize(ranks_)) return;
-  finished_steps_ += int{ends_step(call)};
-  ++finished_rounds_;
-  rounds_.pop_front();
-  waiting_since_ = Clock::now();
-  if (confirms_) tell_all({kAgreed});
-}
-
-void Coordinator::guide_joined_ranks() {
-  for (Rank& rank : ranks_) {
-    while (rank.has_joined && rank.calls_known < finished_rounds_ + std::ssize(rounds_))
-      rank.connection.send({rounds_[rank.calls_known++ - finished_rounds_].call});
-  }
-  if (!std::ranges::all_of(ranks_, &Rank::has_joined)) return;
-  const auto longest = std::ranges::max_element(ranks_, {}, &Rank::calls_before_joining);
-  const auto shortest = std::ranges::min_element(ranks_, {}, &Rank::calls_before_joining);
-  Message news = {kAllJoined};
-  if (longest != shortest) news.push_back(std::to_string(longest - ranks_.begin()));
-  tell_all(news);
-  for (Rank& rank : ranks_) rank.has_joined = false;
+Rounds& Coordinator::rounds_for(const Message& call) {
+  const Channel channel = Channel::of(call);
+  const auto tell = [this](int rank, const Message& message) {
+    if (ranks_.at(rank).is_connected()) ranks_[rank].connection.send({message});
+  };
+  return channels_.try_emplace(channel.name, channel, std::ssize(ranks_), tell).first->second;
 }
 
 void Coordinator::judge() {
@@ -190,33 +155,11 @@ void Coordinator::judge() {
     return rank.is_connected() && now - rank.last_heard > timeout_;
   });
   MEZZO_CHECK(silent.empty(), silent, " stopped answering for ", in_seconds(timeout_), " in step ",
-              finished_steps_ + 1);
-  judge_progress(now);
+              step_);
+  for (const auto& [name, rounds] : channels_)
+    rounds.judge(step_, [&](int rank) { return ranks_.at(rank).has_left; });
   // A library fails on every rank when one dies, which is the better explanation if it comes.
   MEZZO_CHECK(!suspicion_ || now - suspicion_->second < kGrace / 2, suspicion_->first);
-}
-
-void Coordinator::judge_progress(Clock::time_point now) {
-  const bool overdue = now - waiting_since_ > timeout_;
-  if (rounds_.empty()) {
-    if (std::ranges::none_of(ranks_, &Rank::has_joined)) return;
-    const std::string awaited = ranks_that(
-        ranks_, [&](const Rank& rank) { return !rank.has_joined && (overdue || rank.has_left); });
-    MEZZO_CHECK(awaited.empty(), awaited, " neither joined the others nor trained on in step ",
-                finished_steps_ + 1);
-    return;
-  }
-  const Round& round = rounds_.front();
-  const auto is_behind = [&](const Rank& rank) { return rank.calls == finished_rounds_; };
-  const auto waiter = [&] {
-    return concat("rank ", round.first_rank, " waits in step ", round.step, " at ",
-                  describe(round.call));
-  };
-  const std::string gone =
-      ranks_that(ranks_, [&](const Rank& rank) { return is_behind(rank) && rank.has_left; });
-  MEZZO_CHECK(gone.empty(), gone, " ended early: ", waiter(), kHint);
-  MEZZO_CHECK(!overdue, ranks_that(ranks_, is_behind), " got stuck for ", in_seconds(timeout_),
-              ": ", waiter());
 }
 
 void Coordinator::tell_all(const Message& message) {

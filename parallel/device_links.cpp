@@ -1,8 +1,11 @@
 #include "mezzo/parallel/device_links.h"
 
+#include <set>
+
 #include "mezzo/core/backend.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
+#include "mezzo/core/gpu_properties.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/primitives.h"
 #include "mezzo/core/recorder.h"
@@ -34,12 +37,19 @@ class Noticeboard {
   std::map<std::string, std::string> values_;
 };
 
+bool suits_nccl(const std::vector<Device>& devices) {
+  if (devices.size() == 1 || !std::ranges::all_of(devices, &Device::is_cuda)) return false;
+  std::set<std::string> cards;
+  for (const Device device : devices) cards.insert(gpu_properties(device).uuid);
+  return cards.size() == devices.size() && has_collective_library(DeviceType::kCUDA);
+}
+
 }  // namespace
 
 DeviceLinks::DeviceLinks(const std::vector<Device>& devices, std::vector<size_t> replicas,
                          ReplicaThreads& threads)
     : devices_(devices), replicas_(std::move(replicas)), threads_(threads) {
-  if (devices.size() == 1 || !std::ranges::all_of(devices, &Device::is_cuda)) return;
+  if (!suits_nccl(devices)) return;
   const CollectiveLibrary& library = collective_library(devices[0]);
   Noticeboard board;
   communicators_.resize(devices.size());

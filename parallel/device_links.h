@@ -6,8 +6,9 @@
 
 namespace mezzo::parallel {
 
-/// Carries tensors between the distinct devices of one process: by NCCL if all are GPUs, and
-/// otherwise by plain copies. Arguments have an entry for each device, and the first is the root.
+/// Carries tensors between the distinct devices of one process: by NCCL if each is a card of its
+/// own, and otherwise by plain copies. Arguments have an entry for each device, and the first is
+/// the root.
 class DeviceLinks {
  public:
   /// `replicas` names, for each device, the one of `threads` that speaks for it.

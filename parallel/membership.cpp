@@ -9,14 +9,14 @@ namespace mezzo::parallel {
 
 using namespace protocol;
 
-Membership::Membership(const Placement& placement, Duration timeout, bool confirms, Duties duties)
-    : timeout_(timeout), confirms_(confirms), duties_(std::move(duties)) {
-  if (placement.rank == 0) coordinator_.emplace(placement, timeout, confirms);
+Membership::Membership(const Placement& placement, Duration timeout, Duties duties)
+    : timeout_(timeout), duties_(std::move(duties)) {
+  if (placement.rank == 0) coordinator_.emplace(placement, timeout);
   connection_ = Connection::to(placement.address, placement.port, timeout);
   address_ = connection_.own_address();
   send({{kHello, std::to_string(placement.rank), std::to_string(placement.world_size)}});
   thread_ = std::jthread([this](const std::stop_token& stop) { listen(stop); });
-  const Message welcome = receive("the other ranks");
+  const Message welcome = receive("the other ranks", timeout);
   if (is_loopback(address_)) address_ = welcome.at(1);
 }
 
@@ -124,9 +124,9 @@ void Membership::suspect(const std::string& error) {
   fail(error);
 }
 
-Message Membership::receive(const std::string& awaited) {
+Message Membership::receive(const std::string& awaited, Duration timeout) {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, timeout_ + kGrace,
+  changed_.wait_for(lock, timeout + kGrace,
                     [&] { return !inbox_.empty() || failure_ || dismissed_; });
   if (inbox_.empty()) {
     lock.unlock();
@@ -144,16 +144,17 @@ void Membership::set(const std::string& key, const std::string& value) {
 
 std::string Membership::get(const std::string& key) {
   send({{kGet, key}});
-  return receive(key).at(1);
+  return receive(key, timeout_).at(1);
 }
 
 void Membership::announce(const std::vector<Message>& calls) {
   check();
   send(calls);
-  if (!confirms_) return;
+  const Channel channel = Channel::of(calls.back());
+  if (!channel.confirms) return;
   std::unique_lock lock(mutex_);
   announced_ += std::ssize(calls);
-  changed_.wait_for(lock, timeout_ + kGrace,
+  changed_.wait_for(lock, channel.timeout + kGrace,
                     [&] { return agreed_ >= announced_ || failure_ || dismissed_; });
   if (agreed_ >= announced_) return;
   lock.unlock();
@@ -161,11 +162,12 @@ void Membership::announce(const std::vector<Message>& calls) {
   suspect(concat("waited in vain at ", describe(calls.back())));
 }
 
-std::optional<int> Membership::join(const std::function<void(const Message& call)>& stand_in) {
+std::optional<int> Membership::join(const Channel& channel,
+                                    const std::function<void(const Message& call)>& stand_in) {
   check();
-  send({{kJoin}});
+  send({channel.message(kJoin)});
   for (;;) {
-    const Message news = receive("the other ranks to join");
+    const Message news = receive("the other ranks to join", channel.timeout);
     if (news[0] == kAllJoined)
       return news.size() > 1 ? std::optional(std::stoi(news[1])) : std::nullopt;
     stand_in(news);

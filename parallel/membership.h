@@ -19,8 +19,8 @@ class Membership {
     std::function<void(const std::string& reason)> on_failure;
   };
 
-  /// Returns once all ranks have come. With `confirms`, `announce` waits for the others.
-  Membership(const Placement& placement, Duration timeout, bool confirms, Duties duties);
+  /// Returns once all ranks have come.
+  Membership(const Placement& placement, Duration timeout, Duties duties);
 
   /// At which the others can reach this machine.
   const std::string& address() const { return address_; }
@@ -28,11 +28,13 @@ class Membership {
   void set(const std::string& key, const std::string& value);
   std::string get(const std::string& key);
 
-  /// Says which collectives this rank is about to run.
+  /// Says which collectives this rank is about to run. If their channel confirms, it waits for the
+  /// others to say the same.
   void announce(const std::vector<Message>& calls);
   /// Calls `stand_in` for each further call of the others, until all have joined. Returns the rank
   /// that went on the longest, unless all stopped together.
-  std::optional<int> join(const std::function<void(const Message& call)>& stand_in);
+  std::optional<int> join(const protocol::Channel& channel,
+                          const std::function<void(const Message& call)>& stand_in);
   /// Waits, at most until the deadline, for the others to leave as well.
   void leave();
 
@@ -51,10 +53,9 @@ class Membership {
   void send(const std::vector<Message>& messages);
   void note_failure(const std::string& reason);
   /// The next message for this rank's own thread.
-  Message receive(const std::string& awaited);
+  Message receive(const std::string& awaited, Duration timeout);
 
   Duration timeout_;
-  bool confirms_;
   Duties duties_;
   std::string address_;
   std::optional<Coordinator> coordinator_;

@@ -1,8 +1,11 @@
 #include "mezzo/parallel/process_group.h"
 
+#include <algorithm>
+
 #include "mezzo/core/backend.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/current_gpu.h"
+#include "mezzo/core/views.h"
 #include "mezzo/parallel/protocol.h"
 #include "mezzo/parallel/supervisor.h"
 
@@ -49,6 +52,31 @@ void check_parts(const char* op, const Tensor& whole, const Tensor& part, int ra
               describe(whole), " does not hold ", describe(part), " for each of ", ranks, " ranks");
 }
 
+int position_of(int rank, const std::vector<int>& ranks) {
+  return static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin());
+}
+
+/// Takes out the parcels that a rank sends to itself, and copies them.
+void deliver_own(std::vector<Parcel>& sent, std::vector<Parcel>& received, int rank) {
+  const auto take = [&](std::vector<Parcel>& parcels) {
+    std::vector<Parcel> own;
+    const auto is_own = [&](const Parcel& parcel) { return parcel.peer == rank; };
+    std::ranges::copy_if(parcels, std::back_inserter(own), is_own);
+    std::erase_if(parcels, is_own);
+    return own;
+  };
+  const std::vector<Parcel> sources = take(sent), targets = take(received);
+  MEZZO_CHECK_AS(ValueError, sources.size() == targets.size(),
+                 "a rank can send to itself only what it receives at the same time");
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const Tensor &source = sources[i].data, &target = targets[i].data;
+    MEZZO_CHECK_AS(ValueError, source.dtype() == target.dtype() && source.numel() == target.numel(),
+                   "rank ", rank, " sends itself ", describe(source), ", but expects ",
+                   describe(target));
+    copy(target, views::reshape(source, target.shape()));
+  }
+}
+
 std::shared_ptr<ProcessGroup>& the_default_group() {
   // Never destroyed: the backends may be gone by then.
   static auto& group = *new std::shared_ptr<ProcessGroup>;
@@ -58,10 +86,49 @@ std::shared_ptr<ProcessGroup>& the_default_group() {
 }  // namespace
 
 ProcessGroup::ProcessGroup(const GroupOptions& options)
-    : placement_(placement_of(options)), device_(device_of(options, placement_.local_rank)) {
+    : placement_(placement_of(options)),
+      ranks_(protocol::Channel().ranks(placement_.world_size)),
+      rank_(placement_.rank),
+      device_(device_of(options, placement_.local_rank)) {
   MEZZO_CHECK_AS(ValueError, options.timeout >= std::chrono::seconds(1),
                  "init_process_group: the timeout must be at least a second");
-  supervisor_ = std::make_shared<Supervisor>(placement_, device_, options.timeout);
+  collective_library(device_);  // If there is none, that is said before any wait.
+  supervisor_ = std::make_shared<Supervisor>(std::make_shared<Job>(placement_, options.timeout),
+                                             protocol::Channel{.timeout = options.timeout}, ranks_,
+                                             rank_, device_);
+}
+
+ProcessGroup::ProcessGroup(const ProcessGroup& parent, std::vector<int> ranks,
+                           const std::string& label, Device device,
+                           std::chrono::milliseconds timeout)
+    : placement_(parent.placement_),
+      ranks_(std::move(ranks)),
+      rank_(position_of(placement_.rank, ranks_)),
+      device_(device),
+      is_subgroup_(true),
+      supervisor_(std::make_shared<Supervisor>(
+          parent.supervisor().job(),
+          protocol::Channel{protocol::Channel::name_for(ranks_, label), timeout}, ranks_, rank_,
+          device)) {}
+
+std::shared_ptr<ProcessGroup> ProcessGroup::subgroup(
+    std::vector<int> ranks, const std::string& backend,
+    std::optional<std::chrono::milliseconds> timeout) {
+  std::ranges::sort(ranks);
+  MEZZO_CHECK_AS(ValueError, std::ranges::adjacent_find(ranks) == ranks.end(),
+                 "new_group: a rank is listed twice");
+  for (int& member : ranks) {
+    MEZZO_CHECK_AS(ValueError, member >= 0 && member < size(), "new_group: there is no rank ",
+                   member, " among ", size());
+    member = ranks_[member];
+  }
+  const Device device = device_of({.backend = backend, .device = device_}, placement_.local_rank);
+  if (!std::ranges::binary_search(ranks, placement_.rank)) return nullptr;
+  const protocol::Channel& own = supervisor().channel();
+  const std::string label = concat(subgroups_.count(ranks) + 1, " of ", own.name);
+  const std::shared_ptr<ProcessGroup> made(
+      new ProcessGroup(*this, ranks, label, device, timeout.value_or(own.timeout)));
+  return subgroups_.emplace(std::move(ranks), made)->second;
 }
 
 ProcessGroup::~ProcessGroup() {
@@ -114,6 +181,50 @@ void ProcessGroup::reduce_scatter(const Tensor& output, const Tensor& input, Red
   run({.kind = Kind::kReduceScatter, .output = output, .input = input, .op = op});
 }
 
+void ProcessGroup::exchange(std::vector<Parcel> sent, std::vector<Parcel> received,
+                            const std::string& purpose) {
+  for (std::vector<Parcel>* parcels : {&sent, &received}) {
+    for (const Parcel& parcel : *parcels) {
+      MEZZO_CHECK_AS(ValueError, parcel.peer >= 0 && parcel.peer < size(), "there is no rank ",
+                     parcel.peer, " among ", size(), " to exchange a message with");
+    }
+    // Two ranks may list their tags in different orders.
+    std::ranges::stable_sort(*parcels, {}, &Parcel::tag);
+  }
+  // A result may be the very tensor that is sent.
+  for (Parcel& parcel : sent) {
+    const bool is_overwritten = std::ranges::any_of(received, [&](const Parcel& other) {
+      return other.data.storage() == parcel.data.storage();
+    });
+    parcel.data = packed(on_device(is_overwritten ? copy_of(parcel.data) : parcel.data, device_));
+  }
+  deliver_own(sent, received, rank_);
+  if (sent.empty() && received.empty()) return;
+  std::vector<Parcel> staged = received;
+  for (Parcel& parcel : staged) {
+    const Tensor& x = parcel.data;
+    if (x.device() != device_ || !x.is_contiguous())
+      parcel.data = empty(x.shape(), x.dtype(), device_);
+  }
+  supervisor().dispatch(
+      {.kind = Kind::kExchange, .purpose = purpose, .sent = std::move(sent), .received = staged});
+  for (size_t i = 0; i < staged.size(); ++i) {
+    if (!staged[i].data.is(received[i].data)) copy(received[i].data, staged[i].data);
+  }
+}
+
+void ProcessGroup::all_to_all(const Tensors& outputs, const Tensors& inputs) {
+  MEZZO_CHECK_AS(ValueError, std::ssize(outputs) == size() && std::ssize(inputs) == size(),
+                 "all_to_all: there are ", inputs.size(), " inputs and ", outputs.size(),
+                 " outputs for ", size(), " ranks");
+  std::vector<Parcel> sent, received;
+  for (int peer = 0; peer < size(); ++peer) {
+    sent.push_back({inputs[peer], peer});
+    received.push_back({outputs[peer], peer});
+  }
+  exchange(std::move(sent), std::move(received), "all_to_all");
+}
+
 void ProcessGroup::barrier() {
   const Tensor token = filled({}, 0, kInt32, device_);
   all_reduce(token, ReduceOp::kSum, "a barrier");
@@ -125,28 +236,47 @@ void ProcessGroup::sum(const Tensor& x) {
 }
 
 std::optional<int> ProcessGroup::join() {
-  Membership* membership = supervisor().membership();
-  if (membership == nullptr) return {};
-  return membership->join([&](const Message& call) {
+  if (size() == 1) return {};
+  Membership* membership = supervisor().job()->membership();
+  const auto stand_in = [&](const Message& call) {
     prim::Collective part = protocol::neutral_part_in(call, size(), device_);
     if (part.kind == Kind::kBroadcast && part.root == rank()) {
       abort("has run out of inputs, so it has nothing to send in " + protocol::describe(call));
       membership->check();
     }
     supervisor().dispatch(std::move(part));
-  });
+  };
+  const std::optional<int> longest = membership->join(supervisor().channel(), stand_in);
+  return longest ? std::optional(position_of(*longest, ranks_)) : std::nullopt;
+}
+
+void ProcessGroup::release() {
+  // Releasing a communicator aborts what it still has queued.
+  if (supervisor_) backend(device_).drain();
+  for (const auto& [ranks, group] : subgroups_) group->release();
+  supervisor_ = nullptr;
 }
 
 void ProcessGroup::close() {
-  const std::shared_ptr<Supervisor> closing = std::exchange(supervisor_, nullptr);
-  if (!closing) return;
+  if (!supervisor_) return;
+  if (is_subgroup_) {
+    barrier();
+    return release();
+  }
+  for (const auto& [ranks, group] : subgroups_) backend(group->device_).drain();
   backend(device_).drain();
-  if (Membership* membership = closing->membership()) membership->leave();
+  try {
+    if (Membership* membership = supervisor_->job()->membership()) membership->leave();
+  } catch (...) {
+    release();
+    throw;
+  }
+  release();
 }
 
 void ProcessGroup::abort(const std::string& cause) {
-  if (supervisor_ && supervisor_->membership() != nullptr)
-    supervisor_->membership()->end_job(concat("rank ", rank(), ' ', cause));
+  if (Membership* membership = supervisor_ ? supervisor_->job()->membership() : nullptr)
+    membership->end_job(concat("rank ", placement_.rank, ' ', cause));
 }
 
 std::shared_ptr<ProcessGroup> init_process_group(const GroupOptions& options) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 
 #include "mezzo/core/peers.h"
 #include "mezzo/core/primitives/collective.h"
@@ -11,6 +12,7 @@ namespace mezzo::parallel {
 class Supervisor;
 
 using ReduceOp = prim::Collective::Op;
+using Parcel = prim::Collective::Parcel;
 
 struct GroupOptions {
   /// "nccl" or "gloo". By default NCCL, if there is a GPU.
@@ -23,8 +25,8 @@ struct GroupOptions {
   std::optional<Device> device;
 };
 
-/// The ranks of a job. All must call the same collectives in the same order; if they do not, or if
-/// one dies or gets stuck, every rank raises an error that names it.
+/// The ranks of a job, or some of them. All must call the same collectives in the same order; if
+/// they do not, or if one dies or gets stuck, every rank raises an error that names it.
 ///
 /// Collectives are off the tape and can be captured. NCCL's are queued like any other work of the
 /// GPU. A tensor on another device than the group's is copied there and back.
@@ -36,8 +38,16 @@ class ProcessGroup : public Peers {
   ProcessGroup& operator=(const ProcessGroup&) = delete;
   ~ProcessGroup() override;
 
-  int rank() const { return placement_.rank; }
-  int size() const { return placement_.world_size; }
+  /// A group of some of this one's ranks, which alone need call it. Null on any other rank. It has
+  /// this group's backend and timeout by default, and lasts until this one is closed.
+  std::shared_ptr<ProcessGroup> subgroup(std::vector<int> ranks, const std::string& backend = "",
+                                         std::optional<std::chrono::milliseconds> timeout = {});
+
+  /// Within this group, as are all the ranks that its functions take.
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(ranks_.size()); }
+  /// As the job numbers them, in rising order.
+  const std::vector<int>& ranks() const { return ranks_; }
   Device device() const { return device_; }
 
   // `purpose` appears in messages, and must be the same on all ranks.
@@ -47,26 +57,43 @@ class ProcessGroup : public Peers {
   void all_gather(const Tensor& output, const Tensor& input, const std::string& purpose = "");
   /// `input` has `size()` times the elements of `output`, rank 0's first.
   void reduce_scatter(const Tensor& output, const Tensor& input, ReduceOp op = ReduceOp::kSum);
+  /// Sends and receives all these at the same time. Only their peers take part.
+  void exchange(std::vector<Parcel> sent, std::vector<Parcel> received,
+                const std::string& purpose = "");
+  void send(const Tensor& x, int to, int64_t tag = 0) { exchange({{x, to, tag}}, {}); }
+  void recv(const Tensor& x, int from, int64_t tag = 0) { exchange({}, {{x, from, tag}}); }
+  /// Sends input i to rank i, and fills output i from it. Sizes may differ from rank to rank.
+  void all_to_all(const Tensors& outputs, const Tensors& inputs);
   /// Holds up the host until every rank's queued work has got here.
   void barrier();
-  /// Any of the above, with its tensors in any layout.
+  /// Any collective but an exchange, with its tensors in any layout.
   void run(prim::Collective collective);
   void sum(const Tensor& x) override;
 
   /// For a rank that has run out of inputs: adds nothing to each further collective of the others,
   /// until all have joined. Returns the rank that went on the longest, unless all stopped together.
   std::optional<int> join();
-  /// Waits for the other ranks to close the group too. Raises if the job has failed unnoticed.
+  /// Waits for the other ranks to close the group too, and closes its subgroups. Raises if the job
+  /// has failed unnoticed.
   void close();
   /// Ends the job. The other ranks' message is "rank N " and then `cause`.
   void abort(const std::string& cause);
 
  private:
+  ProcessGroup(const ProcessGroup& parent, std::vector<int> ranks, const std::string& label,
+               Device device, std::chrono::milliseconds timeout);
   Supervisor& supervisor() const;
+  /// Lets go of the library, here and in all subgroups, once the device has finished with it.
+  void release();
 
+  /// This process's place in the whole job.
   Placement placement_;
+  std::vector<int> ranks_;
+  int rank_;
   Device device_;
+  bool is_subgroup_ = false;
   std::shared_ptr<Supervisor> supervisor_;
+  std::multimap<std::vector<int>, std::shared_ptr<ProcessGroup>> subgroups_;
 };
 
 /// Makes the group that wrappers and SyncBatchNorm use by default, and its GPU the current one.

@@ -103,20 +103,25 @@ void Reducer::complete_next_bucket() {
   if (reduces_ && options_.overlaps) send(index);
 }
 
+/// A bucket that is to be sent gets this rank's share of the average, so that ranks need only sum.
+/// NCCL would multiply first too, but a switch that reduces in the network cannot.
 std::optional<Formula> Reducer::new_contents(Slot& slot) {
   const Tensor held = slot.parameter.grad(), incoming = std::exchange(slot.incoming, {});
-  if (!held.defined() && !incoming.defined()) {
-    slot.vote = Vote::kAbsent;
-    return reduces_ && group_->size() > 1 ? std::optional(value_of(0.0)) : std::nullopt;
-  }
-  if (!incoming.defined() && held.is(slot.grad) && held.storage() == slot.place.storage()) {
-    slot.vote = Vote::kAsBefore;
-    return {};
-  }
-  slot.vote = Vote::kPresent;
+  const bool is_shared = reduces_ && group_->size() > 1;
+  slot.has_gradient = held.defined() || incoming.defined();
+  if (!slot.has_gradient) return is_shared ? std::optional(value_of(0.0)) : std::nullopt;
+  const bool is_in_place =
+      !incoming.defined() && held.is(slot.grad) && held.storage() == slot.place.storage();
+  if (is_in_place && !is_shared) return {};
   publish(slot);
-  if (!held.defined() || !incoming.defined()) return value_of(held.defined() ? held : incoming);
-  return formula([](Expr a, Expr b) { return a + b; }, held, incoming);
+  const double share = 1.0 / group_->size();
+  if (held.defined() && incoming.defined()) {
+    return is_shared
+               ? formula([](Expr a, Expr b, Expr c) { return (a + b) * c; }, held, incoming, share)
+               : formula([](Expr a, Expr b) { return a + b; }, held, incoming);
+  }
+  const Tensor& only = held.defined() ? held : incoming;
+  return is_shared ? formula([](Expr a, Expr c) { return a * c; }, only, share) : value_of(only);
 }
 
 void Reducer::publish(Slot& slot) {
@@ -128,11 +133,10 @@ void Reducer::publish(Slot& slot) {
 
 void Reducer::write_votes(prim::MapEach& writes) const {
   for (int64_t first = 0, end = 0; first < std::ssize(slots_); first = end) {
-    const Vote vote = slots_[first].vote;
-    while (end < std::ssize(slots_) && slots_[end].vote == vote) ++end;
-    if (vote == Vote::kAsBefore) continue;
-    writes.maps.push_back({value_of(vote == Vote::kPresent ? 1.0 : 0.0),
-                           {views::slice(votes_, 0, first, end - first)}});
+    const bool vote = slots_[first].has_gradient;
+    while (end < std::ssize(slots_) && slots_[end].has_gradient == vote) ++end;
+    writes.maps.push_back(
+        {value_of(vote ? 1.0 : 0.0), {views::slice(votes_, 0, first, end - first)}});
   }
 }
 
@@ -152,7 +156,6 @@ void Reducer::reduce(size_t bucket) {
   const bool narrows = options_.communication_dtype && vector.dtype() == kFloat32;
   const Tensor sent = narrows ? cast(vector, *options_.communication_dtype) : vector;
   group_->run({.output = sent,
-               .op = ReduceOp::kAverage,
                .purpose = concat("gradient bucket ", bucket + 1, " of ", buckets_.size()),
                .ends_step = bucket + 1 == buckets_.size()});
   if (!sent.is(vector)) copy(vector, sent);
@@ -162,7 +165,7 @@ void Reducer::reduce(size_t bucket) {
 void Reducer::settle_missing_gradients() {
   std::vector<float> votes;
   for (size_t i = 0; i < slots_.size(); ++i) {
-    if (slots_[i].vote != Vote::kAbsent) continue;
+    if (slots_[i].has_gradient) continue;
     if (votes.empty()) votes = to_vector<float>(votes_);
     if (votes[i] != 0) publish(slots_[i]);
   }

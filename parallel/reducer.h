@@ -38,16 +38,14 @@ class Reducer : public autograd::GradientSink {
   void finish() override;
 
  private:
-  /// What a rank says of a parameter's gradient: it has none, has one, or what it said last time.
-  enum class Vote : uint8_t { kAbsent, kPresent, kAsBefore };
-
   struct Slot {
     Tensor parameter;
     /// Its place in the bucket, and the handle of that which users get as `.grad`.
     Tensor place, grad;
     size_t bucket = 0;
     Tensor incoming;
-    Vote vote = Vote::kAbsent;
+    /// What this rank votes.
+    bool has_gradient = false;
   };
   struct Bucket {
     Tensor vector;

@@ -34,13 +34,39 @@ const CollectiveLibrary& collective_library(Device device) {
   return *static_cast<const CollectiveLibrary*>(found);
 }
 
+Job::Job(const Placement& placement, Duration timeout) {
+  if (placement.world_size == 1) return;
+  const auto inspect = [this] {
+    const std::scoped_lock lock(mutex_);
+    for (Communicator* library : libraries_) library->check();
+  };
+  const auto abort = [this](const std::string& reason) {
+    const std::scoped_lock lock(mutex_);
+    for (Communicator* library : libraries_) library->abort(reason);
+  };
+  membership_ =
+      std::make_unique<Membership>(placement, timeout, Membership::Duties{inspect, abort});
+}
+
+void Job::watch(Communicator& library) {
+  const std::scoped_lock lock(mutex_);
+  libraries_.push_back(&library);
+}
+
+void Job::forget(Communicator& library) {
+  const std::scoped_lock lock(mutex_);
+  std::erase(libraries_, &library);
+}
+
 /// A skipped step launches its collectives unseen, so they are announced before each replay.
 class Supervisor::Watch : public HostState {
  public:
   explicit Watch(std::shared_ptr<Supervisor> owner) : owner_(std::move(owner)) {}
 
-  void add(Message call) { calls_.push_back(std::move(call)); }
-  void before_replay() override { owner_->membership_->announce(calls_); }
+  void add(const std::vector<Message>& calls) {
+    calls_.insert(calls_.end(), calls.begin(), calls.end());
+  }
+  void before_replay() override { owner_->membership().announce(calls_); }
   void after_replay() override { owner_->library_->expect_completion(); }
 
  private:
@@ -48,42 +74,49 @@ class Supervisor::Watch : public HostState {
   std::vector<Message> calls_;
 };
 
-Supervisor::Supervisor(const Placement& placement, Device device, Duration timeout)
-    : device_(device) {
+Supervisor::Supervisor(std::shared_ptr<Job> job, protocol::Channel channel, std::vector<int> ranks,
+                       int own, Device device)
+    : job_(std::move(job)),
+      channel_(std::move(channel)),
+      ranks_(std::move(ranks)),
+      own_(own),
+      device_(device) {
+  channel_.confirms = device.is_cpu();
   const CollectiveLibrary& library = collective_library(device);
-  Meeting meeting{placement.rank, placement.world_size, Placement().address,
-                  timeout + protocol::kGrace};
-  if (placement.world_size == 1) {
+  Meeting meeting{own, static_cast<int>(ranks_.size()), Placement().address,
+                  channel_.timeout + protocol::kGrace};
+  if (ranks_.size() == 1) {
     std::map<std::string, std::string> values;
     meeting.set = [&](const std::string& key, const std::string& value) { values[key] = value; };
     meeting.get = [&](const std::string& key) { return values.at(key); };
     library_ = library.connect(meeting, device);
     return;
   }
-  membership_ = std::make_unique<Membership>(
-      placement, timeout, /*confirms=*/device.is_cpu(),
-      Membership::Duties{[this] { check(); }, [this](const std::string& why) { abort(why); }});
-  meeting.address = membership_->address();
-  meeting.set = std::bind_front(&Membership::set, membership_.get());
-  meeting.get = std::bind_front(&Membership::get, membership_.get());
-  meeting.check = [this] { membership_->check(); };
+  const std::string place = " in the group " + channel_.name;
+  meeting.address = membership().address();
+  meeting.set = [&](const std::string& key, const std::string& value) {
+    membership().set(key + place, value);
+  };
+  meeting.get = [&](const std::string& key) { return membership().get(key + place); };
+  meeting.check = [this] { membership().check(); };
   try {
-    auto connected = library.connect(meeting, device);
-    const std::scoped_lock lock(mutex_);
-    library_ = std::move(connected);
+    library_ = library.connect(meeting, device);
   } catch (const std::exception& error) {
-    membership_->suspect(error.what());
+    membership().suspect(error.what());
   }
+  job_->watch(*library_);
 }
 
+Supervisor::~Supervisor() { job_->forget(*library_); }
+
 void Supervisor::dispatch(prim::Collective collective) {
-  const bool runs_ahead = membership_ && !device_.is_cpu();
+  const bool runs_ahead = !is_alone() && !device_.is_cpu();
   Recorder* recorder = Recorder::current();
   if (runs_ahead) {
-    Message call = protocol::call_of(collective);
-    membership_->announce({call});
+    const std::vector<Message> calls = protocol::calls_of(collective, channel_, ranks_, own_);
+    membership().announce(calls);
     if (Watch* watch = recorder ? recorder->watch<Watch>(this, shared_from_this()) : nullptr)
-      watch->add(std::move(call));
+      watch->add(calls);
   }
   collective.communicator = shared_from_this();
   mezzo::dispatch(prim::Communicate{std::move(collective)});
@@ -93,23 +126,14 @@ void Supervisor::dispatch(prim::Collective collective) {
 }
 
 void Supervisor::run(const prim::Collective& collective) {
-  if (!membership_) return library_->run(collective);
-  if (device_.is_cpu()) membership_->announce({protocol::call_of(collective)});
+  if (is_alone()) return library_->run(collective);
+  if (device_.is_cpu())
+    membership().announce(protocol::calls_of(collective, channel_, ranks_, own_));
   try {
     library_->run(collective);
   } catch (const std::exception& error) {
-    membership_->suspect(error.what());
+    membership().suspect(error.what());
   }
-}
-
-void Supervisor::check() {
-  const std::scoped_lock lock(mutex_);
-  if (library_) library_->check();
-}
-
-void Supervisor::abort(const std::string& reason) {
-  const std::scoped_lock lock(mutex_);
-  if (library_) library_->abort(reason);
 }
 
 }  // namespace mezzo::parallel

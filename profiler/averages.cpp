@@ -31,8 +31,9 @@ struct Row {
     average.new_bytes += work.new_bytes;
     if (limits != nullptr) {
       const Floors floors(work, *limits);
-      average.arithmetic_floor += floors.arithmetic;
-      average.memory_floor += floors.memory;
+      // Work can beat a floor: from a cache, or where packed sequences count as the longest.
+      average.arithmetic_floor += std::min(floors.arithmetic, event.busy_time);
+      average.memory_floor += std::min(floors.memory, event.busy_time);
     }
     if (longest == nullptr || event.busy_time > longest->busy_time) longest = &event;
     for (const Kernel& kernel : event.kernels) time_by_kernel[kernel.name] += kernel.duration;

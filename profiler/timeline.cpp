@@ -29,6 +29,34 @@ bool was_in_model_at(double time, const Event& event, const Trace& trace) {
   return outer != nullptr;
 }
 
+/// When other threads run the model or its optimizer, as they do under DataParallel. Plain ops do
+/// not count, since a thread that prepares batches runs those too.
+class OtherThreads {
+ public:
+  OtherThreads(const Trace& trace, int own_thread) {
+    for (const Event& event : trace.events) {
+      const bool is_training = (is_model_code(event.activity) && event.activity != Activity::kOp) ||
+                               event.name.starts_with("DataParallel.");
+      if (event.thread == own_thread || !is_training) continue;
+      if (spans_.empty() || event.start > spans_.back().second)
+        spans_.emplace_back(event.start, event.start);
+      spans_.back().second = std::max(spans_.back().second, event.end());
+    }
+  }
+
+  double busy_between(double start, double end) const {
+    double time = 0;
+    auto span = std::ranges::upper_bound(spans_, start, {}, &Interval::second);
+    for (; span != spans_.end() && span->first < end; ++span)
+      time += std::min(span->second, end) - std::max(span->first, start);
+    return time;
+  }
+
+ private:
+  using Interval = std::pair<double, double>;
+  std::vector<Interval> spans_;
+};
+
 template <class Predicate>
 std::vector<double> ends_of_outermost(const Trace& trace, const Predicate& matches) {
   const int thread = busiest_thread(trace);
@@ -45,16 +73,20 @@ std::vector<double> ends_of_outermost(const Trace& trace, const Predicate& match
 
 Timeline::Timeline(const Trace& trace, double start) {
   const int thread = busiest_thread(trace);
+  const OtherThreads others(trace, thread);
   double cursor = start;
   for (const Event& event : trace.events) {
     const bool is_container = event.activity == Activity::kRange || is_model_code(event.activity);
     // What a captured step does before its work runs is tracing, however long it takes.
     const bool is_step = event.activity == Activity::kCapturedStep;
     if (event.thread != thread || event.start < cursor || (is_container && !is_step)) continue;
-    const double gap = std::max(0.0, event.start - event.overhead - cursor);
+    const double resumes = std::max(cursor, event.start - event.overhead);
+    const double on_others = others.busy_between(cursor, resumes),
+                 gap = resumes - cursor - on_others;
     const bool is_elsewhere =
         gap >= kLongGap && event.phase == Phase::kForward && !was_in_model_at(cursor, event, trace);
     stretches_.push_back({is_elsewhere ? Use::kLoading : Use::kOverhead, gap, 0, &event});
+    if (on_others > 0) stretches_.push_back({Use::kComputing, on_others, 0, &event});
     if (!is_step) add(event);
     cursor = is_step ? event.start : event.end();
   }

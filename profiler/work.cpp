@@ -61,8 +61,9 @@ Kind kind_of(const prim::Transfer& transfer) {
   constexpr int64_t kMostStaged = 64 << 10;
   const Tensor& source = transfer.source;
   const bool is_queued =
-      source.device().is_cpu() &&
-      (source.numel() * size_of(source.dtype()) <= kMostStaged || is_pinned(source));
+      source.device().is_cpu()
+          ? source.numel() * size_of(source.dtype()) <= kMostStaged || is_pinned(source)
+          : transfer.target.device().is_cuda();
   return is_queued ? Kind::kCommunication : Kind::kBlockingTransfer;
 }
 

@@ -1,7 +1,11 @@
 find_package(GTest REQUIRED)
 
 mezzo_sources(sources tests)
-if(NOT TARGET mezzo_cuda)
+list(FILTER sources EXCLUDE REGEX "/tests/cuda/stand_in/")
+if(TARGET mezzo_cuda)
+  add_library(mezzo_stand_in MODULE cuda/stand_in/runtime.cpp)
+  target_include_directories(mezzo_stand_in SYSTEM PRIVATE ${MEZZO_INCLUDE_cuda_runtime_api.h})
+else()
   list(FILTER sources EXCLUDE REGEX "/tests/cuda/")
 endif()
 add_executable(mezzo_tests ${sources})

@@ -31,10 +31,12 @@ class Tracer {
     bool uses_tensor_cores = false;
     /// The innermost that was pushed on the thread that launched it, or 0.
     uint64_t tag = 0;
-    /// If it is part of a graph, its number there. Nodes count from 0, as they were recorded.
+    /// Its number in its graph, as it was recorded, or -1 outside one; plus `kNodesOfGraph` for
+    /// each graph that was launched earlier under the same tag.
     int64_t node = 0;
   };
 
+  static constexpr int64_t kNodesOfGraph = int64_t{1} << 32;
   static constexpr const char* kLibrary = "libmezzo_tracing.so";
 
   virtual ~Tracer() = default;

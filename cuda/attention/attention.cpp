@@ -1,14 +1,76 @@
+#include <map>
 #include <set>
 
 #include "mezzo/core/copy.h"
+#include "mezzo/core/determinism.h"
+#include "mezzo/core/modes.h"
+#include "mezzo/core/origin.h"
+#include "mezzo/core/recorder.h"
 #include "mezzo/core/services/service.h"
 #include "mezzo/cuda/attention/cudnn_attention.h"
 #include "mezzo/cuda/attention/short_attention.h"
 #include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/primitives.h"
+#include "mezzo/lowering/attention_results.h"
 
 namespace mezzo::cuda {
 namespace {
+
+bool has_aligned_strides(const Tensor& x) {
+  const auto is_aligned = [&](int64_t stride) {
+    return stride > 0 && stride * size_of(x.dtype()) % kWidestAccess == 0;
+  };
+  return x.stride(3) == 1 && std::all_of(x.strides().begin(), x.strides().end() - 1, is_aligned);
+}
+
+Tensor laid_out(const Tensor& x, const Shape& strides) {
+  Tensor result = empty_strided(x.shape(), strides, x.dtype(), x.device());
+  copy(result, x);
+  return result;
+}
+
+void align_rows(std::initializer_list<Tensor*> tensors) {
+  for (Tensor* x : tensors) {
+    if (address_of(*x) % kWidestAccess != 0 || !has_aligned_strides(*x))
+      *x = laid_out(*x, contiguous_strides(x->shape()));
+  }
+}
+
+/// While it is this thread's recorder, new tensors get no memory and no primitive runs.
+class DryRun : public Recorder {
+  bool take(Primitive& /*primitive*/, Device /*device*/, const Hazards& /*hazards*/) override {
+    return true;
+  }
+};
+
+/// Makes the plans that the passes will use. Once the forward pass has run on cuDNN there is no
+/// other way to its gradients, as only cuDNN knows which weights it has dropped.
+bool plan_ahead(Gpu& gpu, prim::AttentionInputs inputs, bool with_backward) {
+  const ActivityScope activity(Activity::kPreparing, "choose a kernel");
+  DryRun dry_run;
+  const Recorder::Scope scope(&dry_run);
+  const Device device = gpu.device();
+  const Tensor output = empty_heads(inputs.query.shape(), inputs.query),
+               log_sums = empty({inputs.sequences(), inputs.heads(), inputs.queries(), 1}, kFloat32,
+                                device);
+  const Tensors grads = empty_gradients(inputs.query, inputs.key, inputs.value);
+  for (Tensor* x : {&inputs.query, &inputs.key, &inputs.value}) {
+    if (!has_aligned_strides(*x)) *x = empty(x->shape(), x->dtype(), device);
+  }
+  inputs.noise.tensor = empty({2}, kInt64, device);
+  try {
+    cudnn::plan(gpu, prim::Attention{inputs, output, log_sums});
+    if (with_backward) {
+      cudnn::plan(gpu, prim::AttentionBackward{inputs, output, log_sums, output, grads[0], grads[1],
+                                               grads[2]});
+    }
+  } catch (const Unsupported&) {
+    return false;
+  } catch (const LibraryError&) {
+    return false;
+  }
+  return true;
+}
 
 class Support : public prim::AttentionSupport {
  public:
@@ -17,7 +79,7 @@ class Support : public prim::AttentionSupport {
   bool accepts(const prim::AttentionInputs& inputs) override {
     // The kernels for short sequences gain more than it costs to repeat their keys.
     if (short_attention::suits(gpu_, inputs)) return inputs.heads_in_group() == 1;
-    return cudnn::suits(gpu_, inputs) && is_worth_planning(inputs);
+    return cudnn::suits(gpu_, inputs) && is_worth_planning(inputs) && has_plans(inputs);
   }
 
  private:
@@ -34,7 +96,22 @@ class Support : public prim::AttentionSupport {
     return odd_shapes_.contains({queries, keys});
   }
 
+  bool has_plans(const prim::AttentionInputs& inputs) {
+    const bool with_backward = modes().grad_enabled;
+    KernelKey key("attention", with_backward, are_deterministic_algorithms_enabled(),
+                  inputs.is_causal, inputs.dropout_p, inputs.longest);
+    for (const Tensor& x : {inputs.query, inputs.key, inputs.value, inputs.mask, inputs.starts}) {
+      key.add(x.defined());
+      for (int d = 0; x.defined() && d < x.dim(); ++d) key.add(x.dtype(), x.size(d), x.stride(d));
+    }
+    const GpuLock lock(gpu_);
+    const auto found = planned_.find(key.bytes());
+    if (found != planned_.end()) return found->second;
+    return planned_.emplace(key.bytes(), plan_ahead(gpu_, inputs, with_backward)).first->second;
+  }
+
   Gpu& gpu_;
+  std::map<std::string, bool> planned_;
   std::set<std::pair<int64_t, int64_t>> odd_shapes_;
 };
 
@@ -42,26 +119,6 @@ const Offer<prim::AttentionSupport> kOffer(
     DeviceType::kCUDA, [](Device device) -> std::shared_ptr<prim::AttentionSupport> {
       return std::make_shared<Support>(device);
     });
-
-bool has_aligned_rows(const Tensor& x) {
-  const auto is_aligned = [&](int64_t stride) {
-    return stride > 0 && stride * size_of(x.dtype()) % kWidestAccess == 0;
-  };
-  return address_of(x) % kWidestAccess == 0 && x.stride(3) == 1 &&
-         std::all_of(x.strides().begin(), x.strides().end() - 1, is_aligned);
-}
-
-Tensor laid_out(const Tensor& x, const Shape& strides) {
-  Tensor result = empty_strided(x.shape(), strides, x.dtype(), x.device());
-  copy(result, x);
-  return result;
-}
-
-void align_rows(std::initializer_list<Tensor*> tensors) {
-  for (Tensor* x : tensors) {
-    if (!has_aligned_rows(*x)) *x = laid_out(*x, contiguous_strides(x->shape()));
-  }
-}
 
 }  // namespace
 

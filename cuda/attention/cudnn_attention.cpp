@@ -144,22 +144,7 @@ class AttentionGraph : public Graph {
   std::map<int64_t, Value> offsets_;
 };
 
-}  // namespace
-
-bool suits(const Gpu& gpu, const prim::AttentionInputs& inputs) {
-  // Earlier releases need workarounds for lengths that are no multiple of 128.
-  constexpr size_t kLeastVersion = 91600;
-  constexpr int64_t kMostInGrid = 65535;
-  const int64_t most_features = gpu.architecture() == 90 ? 256 : 128;
-  const int64_t features = inputs.query.size(3);
-  return cudnnGetVersion() >= kLeastVersion && gpu.architecture() <= 90 &&
-         (!inputs.is_packed() || gpu.architecture() == 90) && is_half(inputs.query.dtype()) &&
-         features % 8 == 0 && features <= most_features && inputs.value.size(3) == features &&
-         std::max(inputs.sequences(), inputs.heads()) <= kMostInGrid &&
-         std::min(inputs.queries(), inputs.keys()) > 1;
-}
-
-void run(Gpu& gpu, const prim::Attention& forward) {
+AttentionGraph graph_of(const prim::Attention& forward) {
   const prim::AttentionInputs& inputs = forward.inputs;
   AttentionGraph g(inputs);
   g.will_write(forward.output);
@@ -179,10 +164,10 @@ void run(Gpu& gpu, const prim::Attention& forward) {
   }
   g.round(weights, inputs.query.dtype());
   g.write(g.gemm(weights, value, {.rows = g.lengths, .k = g.lengths}), forward.output);
-  g.run(gpu);
+  return g;
 }
 
-void run(Gpu& gpu, const prim::AttentionBackward& backward) {
+AttentionGraph graph_of(const prim::AttentionBackward& backward) {
   const prim::AttentionInputs& inputs = backward.inputs;
   const DType dtype = inputs.query.dtype();
   const bool drops = inputs.dropout_p > 0;
@@ -220,11 +205,36 @@ void run(Gpu& gpu, const prim::AttentionBackward& backward) {
     // Sums that blocks add to atomically. Without them, cuDNN stores all of `dscores`.
     g.store(dquery,
             empty({inputs.sequences(), inputs.heads(), inputs.queries(), inputs.query.size(3)},
-                  kFloat32, gpu.device()));
+                  kFloat32, inputs.query.device()));
     dquery = g.apply(CUDNN_POINTWISE_IDENTITY, {dquery});
   }
   g.write(dquery, backward.dquery);
-  g.run(gpu);
+  return g;
 }
+
+}  // namespace
+
+bool suits(const Gpu& gpu, const prim::AttentionInputs& inputs) {
+  // Earlier releases need workarounds for lengths that are no multiple of 128.
+  constexpr size_t kLeastVersion = 91600;
+  // The first that has the kernels for Blackwell, and those for packed sequences on Ampere.
+  constexpr size_t kLeastVersionForAll = 91900;
+  constexpr int64_t kMostInGrid = 65535;
+  const int64_t most_features = gpu.architecture() == 90 ? 256 : 128;
+  const int64_t features = inputs.query.size(3);
+  const bool is_older =
+      gpu.architecture() == 90 || (gpu.architecture() < 90 && !inputs.is_packed());
+  return cudnnGetVersion() >= (is_older ? kLeastVersion : kLeastVersionForAll) &&
+         is_half(inputs.query.dtype()) && features % 8 == 0 && features <= most_features &&
+         inputs.value.size(3) == features &&
+         std::max(inputs.sequences(), inputs.heads()) <= kMostInGrid &&
+         std::min(inputs.queries(), inputs.keys()) > 1;
+}
+
+void plan(Gpu& gpu, const prim::Attention& forward) { graph_of(forward).plan(gpu); }
+void plan(Gpu& gpu, const prim::AttentionBackward& backward) { graph_of(backward).plan(gpu); }
+
+void run(Gpu& gpu, const prim::Attention& forward) { graph_of(forward).run(gpu); }
+void run(Gpu& gpu, const prim::AttentionBackward& backward) { graph_of(backward).run(gpu); }
 
 }  // namespace mezzo::cuda::cudnn

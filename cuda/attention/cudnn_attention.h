@@ -8,6 +8,10 @@
 namespace mezzo::cuda::cudnn {
 
 bool suits(const Gpu& gpu, const prim::AttentionInputs& inputs);
+/// These raise Unsupported if cuDNN has no kernel after all. They dispatch what `run` would first.
+void plan(Gpu& gpu, const prim::Attention& forward);
+void plan(Gpu& gpu, const prim::AttentionBackward& backward);
+
 void run(Gpu& gpu, const prim::Attention& forward);
 void run(Gpu& gpu, const prim::AttentionBackward& backward);
 

@@ -20,8 +20,11 @@ __device__ float row_product(const Tile<T, kColumns>& a, const Tile<T, kColumns>
 
 /// Each warp first takes 16 keys through the queries, for the gradients of those keys and their
 /// values. It leaves the gradient of their scores in shared memory, and then takes 16 queries.
-template <class F>
-__global__ void __launch_bounds__(F::kThreads, (F::kFeatures <= 64 ? 512 : 256) / F::kThreads)
+/// `kCompact` is for GPUs with little shared memory: it keeps the values in registers, so that the
+/// scores can take their tile too.
+template <class F, bool kCompact = false>
+__global__ void __launch_bounds__(F::kThreads,
+                                  (F::kFeatures <= 64 && !kCompact ? 512 : 256) / F::kThreads)
     short_attention_backward(const __grid_constant__ AttentionBackwardArguments b) {
   using T = typename F::T;
   using Head = typename F::Head;
@@ -38,10 +41,10 @@ __global__ void __launch_bounds__(F::kThreads, (F::kFeatures <= 64 ? 512 : 256) 
 
   const int queries = problem.queries, keys = problem.keys;
   const Head query{reinterpret_cast<T*>(tiles)}, key{query.at(F::kLongest, 0)},
-      value{key.at(F::kLongest, 0)}, doutput{value.at(F::kLongest, 0)},
-      output{doutput.at(F::kLongest, 0)};
+      doutput{key.at(F::kLongest, 0)}, value{doutput.at(F::kLongest, 0)},
+      output{value.at(F::kLongest, 0)};
   // [keys, queries], once the output has been used.
-  const Tile<T, F::kLongest> dscores{output.data};
+  const Tile<T, F::kLongest> dscores{kCompact ? value.data : output.data};
   const int own_row = threadIdx.x / 2;
   const float log_sum = own_row < queries ? problem.log_sums()[own_row] : highest<float>();
   problem.template prepare<5>([&](int tile) {
@@ -57,18 +60,23 @@ __global__ void __launch_bounds__(F::kThreads, (F::kFeatures <= 64 ? 512 : 256) 
     const float overlap = row_product(doutput, output, own_row);
     if (threadIdx.x % 2 == 0) log_sum_and_overlap[own_row] = {log_sum, overlap};
   }
+  unsigned own_values[Head::kSteps][4];
+  if (kCompact && first < keys) value.load(own_values, first);
   __syncthreads();
 
+  Sums<Head::kWidth> dkey = {}, dvalue = {};
+  const auto deliver_through = [&](const Head& spare) {
+    spare.deliver(dvalue, first, problem.rows(b.dvalue, keys));
+    spare.deliver(dkey, first, problem.rows(b.dkey, keys));
+  };
   if (first < keys) {
     const float scale = a.scale, boost = a.boost;
     const float added[2] = {shared.added[first + row_of(0)], shared.added[first + row_of(2)]};
     unsigned own_keys[Head::kSteps][4];
     key.load(own_keys, first);
-    Sums<Head::kWidth> dkey = {}, dvalue = {};
 #pragma unroll 1
     for (int from = F::kCausal ? first : 0; from < queries; from += 16) {
-      unsigned own_values[Head::kSteps][4];
-      value.load(own_values, first);
+      if (!kCompact) value.load(own_values, first);
       Sums<16> weights = {}, gradient = {};
       query.compare(weights, own_keys, from);
       doutput.compare(gradient, own_values, from);
@@ -96,10 +104,10 @@ __global__ void __launch_bounds__(F::kThreads, (F::kFeatures <= 64 ? 512 : 256) 
       query.mix(dkey, rounded, from);
       dscores.put(rounded, first, from);
     }
-    value.deliver(dvalue, first, problem.rows(b.dvalue, keys));
-    value.deliver(dkey, first, problem.rows(b.dkey, keys));
+    if (!kCompact) deliver_through(value);
   }
   __syncthreads();
+  if (kCompact && first < keys) deliver_through(doutput);
 
   if (first >= queries) return;
   Sums<Head::kWidth> dquery = {};

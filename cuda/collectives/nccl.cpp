@@ -1,4 +1,5 @@
 #include <nccl.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <future>
@@ -58,12 +59,10 @@ bool ranks_share_a_gpu(const Gpu& gpu, const Meeting& meeting) {
 /// NCCL takes its settings from the environment, where the user's own come first.
 void configure(const Gpu& gpu, const Meeting& meeting) {
   set_default("NCCL_RAS_ENABLE", "0");
-  // Registering is a collective act, but one rank may record a graph while the others do not.
-  set_default("NCCL_GRAPH_REGISTER", "0");
   if (meeting.address.starts_with("127.")) set_default("NCCL_SOCKET_IFNAME", "lo");
   if (!ranks_share_a_gpu(gpu, meeting)) return;
   // NCCL accepts this only from ranks that seem to be on different machines.
-  set_default("NCCL_HOSTID", concat("mezzo-rank-", meeting.rank));
+  set_default("NCCL_HOSTID", concat("mezzo-", meeting.address, '-', getpid()));
   set_default("NCCL_IB_DISABLE", "1");
   if (meeting.rank == 0) warn("ranks share a GPU, which serves for tests but is slow");
 }
@@ -139,7 +138,7 @@ class Nccl : public Communicator {
   }
 
   void run(const prim::Collective& collective) override {
-    if (collective.output.numel() == 0) return;
+    if (collective.kind != Kind::kExchange && collective.output.numel() == 0) return;
     {
       const std::scoped_lock lock(mutex_);
       MEZZO_CHECK(communicator_ != nullptr, *why_aborted_);
@@ -172,7 +171,23 @@ class Nccl : public Communicator {
   }
 
  private:
+  ncclResult_t queue_exchange(const prim::Collective& exchange) const {
+    ncclResult_t status = ncclGroupStart();
+    const auto add = [&](const auto& parcels, auto transfer) {
+      for (const auto& [data, peer, tag] : parcels) {
+        if (status != ncclSuccess || data.numel() == 0) continue;
+        status = transfer(data.data(), data.numel() * size_of(data.dtype()), ncclUint8, peer,
+                          communicator_, gpu_.stream().get());
+      }
+    };
+    add(exchange.sent, ncclSend);
+    add(exchange.received, ncclRecv);
+    const ncclResult_t launched = ncclGroupEnd();
+    return status != ncclSuccess ? status : launched;
+  }
+
   ncclResult_t queue(const prim::Collective& collective) const {
+    if (collective.kind == Kind::kExchange) return queue_exchange(collective);
     const Tensor &input = collective.input, &output = collective.output;
     const ncclDataType_t type = type_of(output.dtype());
     const ncclRedOp_t op = op_of(collective.op);

@@ -206,13 +206,16 @@ std::vector<int64_t> Graph::description() const {
   return words;
 }
 
-void Graph::run(Gpu& gpu) {
+const Plan& Graph::plan(Gpu& gpu) {
   auto& plans = gpu.state<Plans>().by_description;
   std::vector<int64_t> key = description();
   auto found = plans.find(key);
   if (found == plans.end())
     found = plans.emplace(std::move(key), Descriptors(gpu, *this).plan()).first;
+  return found->second;
+}
 
+void Graph::run(Gpu& gpu) {
   std::vector<int64_t> ids;
   std::vector<void*> addresses;
   for (int64_t id = 1; id <= std::ssize(nodes_); ++id) {
@@ -221,7 +224,7 @@ void Graph::run(Gpu& gpu) {
     ids.push_back(id);
     addresses.push_back(given.number ? &*given.number : given.memory.data());
   }
-  found->second.run(gpu, ids, addresses);
+  plan(gpu).run(gpu, ids, addresses);
 }
 
 }  // namespace mezzo::cuda::cudnn

@@ -39,7 +39,8 @@ class Graph {
   /// Ones with probability `share`, else zeros. `seed` and `offset` are int64 in memory.
   Value bernoulli(const Shape& shape, double share, Value seed, Value offset);
 
-  /// Raises if cuDNN has no kernel for the graph.
+  /// Raises Unsupported if cuDNN has no kernel for the graph. It touches no tensor's memory.
+  const Plan& plan(Gpu& gpu);
   void run(Gpu& gpu);
 
  private:

@@ -12,6 +12,7 @@
 #include "mezzo/core/origin.h"
 #include "mezzo/cuda/jit/disk_cache.h"
 #include "mezzo/cuda/runtime/check.h"
+#include "mezzo/cuda/runtime/emulation.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -59,6 +60,8 @@ std::string cache_key(const KernelSource& source, const std::string& target,
 
 /// Machine code, or for a GPU that is later than this NVRTC, PTX that its driver finishes.
 std::string target_for(int architecture) {
+  // 8.6 has no instruction that 8.0 lacks, so the two share their kernels.
+  if (architecture_is_lowered()) return concat("compute_", architecture == 86 ? 80 : architecture);
   int count = 0;
   check_nvrtc(nvrtcGetNumSupportedArchs(&count));
   std::vector<int> known(count);

@@ -1,18 +1,35 @@
 #include "mezzo/cuda/runtime/compiled_step.h"
 
+#include "mezzo/core/services/communicator.h"
+#include "mezzo/core/services/tracer.h"
 #include "mezzo/cuda/run_any.h"
 
 namespace mezzo::cuda {
 namespace {
 
-OwnedEvent mark(const CudaStream& stream) {
-  auto event = OwnedEvent::make(cudaEventCreateWithFlags, cudaEventDisableTiming);
-  check(cudaEventRecord(event.get(), stream.get()), "mark a branch of a graph");
-  return event;
+bool involves_other_ranks(const Primitive& primitive) {
+  const auto* collective = std::get_if<prim::Communicate>(&primitive);
+  return collective != nullptr && !collective->communicator->is_alone();
 }
 
-void wait_for(const OwnedEvent& event, const CudaStream& stream) {
-  check(cudaStreamWaitEvent(stream.get(), event.get()), "join branches of a graph");
+/// Queues a collective on a stream of its own, behind this thread's work. Returns its end.
+OwnedEvent launch_aside(Gpu& gpu, const Primitive& collective) {
+  struct Aside {
+    CudaStream* stream = nullptr;
+  };
+  CudaStream*& aside = gpu.state<Aside>().stream;
+  if (aside == nullptr) aside = &gpu.new_stream();
+  CudaStream& own = gpu.stream();
+  aside->wait_for(own.mark());
+  gpu.set_stream(*aside);
+  try {
+    run_any(gpu, collective);
+  } catch (...) {
+    gpu.set_stream(own);
+    throw;
+  }
+  gpu.set_stream(own);
+  return aside->mark();
 }
 
 size_t count_branches(const Schedule& schedule) {
@@ -35,44 +52,87 @@ int64_t nodes_so_far(const CudaStream& recording) {
   return static_cast<int64_t>(nodes);
 }
 
-/// Returns the `node_ends`.
-std::vector<int64_t> queue_on_branches(Gpu& gpu, const Schedule& schedule) {
+/// Queues the positions from `begin` up to `end`, and returns how many nodes there are after each.
+std::vector<int64_t> queue_on_branches(Gpu& gpu, const Schedule& schedule, size_t begin,
+                                       size_t end) {
   std::map<size_t, OwnedEvent> awaited;
-  for (const Schedule::Place& place : schedule.places) {
-    for (size_t position : place.waits) awaited.try_emplace(position);
+  for (size_t position = begin; position < end; ++position) {
+    for (size_t earlier : schedule.places[position].waits) awaited.try_emplace(earlier);
   }
   const size_t branches = count_branches(schedule);
   const CudaStream& trunk = gpu.recording_stream(0);
-  const OwnedEvent start = mark(trunk);
-  for (size_t branch = 1; branch < branches; ++branch)
-    wait_for(start, gpu.recording_stream(branch));
+  const OwnedEvent start = trunk.mark();
+  for (size_t branch = 1; branch < branches; ++branch) gpu.recording_stream(branch).wait_for(start);
 
   std::vector<int64_t> node_ends;
-  for (size_t position = 0; position < schedule.primitives.size(); ++position) {
+  for (size_t position = begin; position < end; ++position) {
     const Schedule::Place& place = schedule.places[position];
     CudaStream& stream = gpu.recording_stream(place.branch);
-    for (size_t earlier : place.waits) wait_for(awaited[earlier], stream);
+    for (size_t earlier : place.waits) {
+      if (earlier >= begin) stream.wait_for(awaited[earlier]);
+    }
     gpu.set_stream(stream);
     run_any(gpu, schedule.primitives[position]);
     node_ends.push_back(nodes_so_far(stream));
     if (const auto found = awaited.find(position); found != awaited.end())
-      found->second = mark(stream);
+      found->second = stream.mark();
   }
   for (size_t branch = 1; branch < branches; ++branch)
-    wait_for(mark(gpu.recording_stream(branch)), trunk);
+    trunk.wait_for(gpu.recording_stream(branch).mark());
   return node_ends;
 }
 
 }  // namespace
 
 CompiledStep::CompiledStep(Gpu& gpu, Schedule schedule)
-    : gpu_(gpu),
-      schedule_(std::move(schedule)),
-      storages_(gpu.device()),
-      graph_(
-          gpu, [&] { node_ends_ = queue_on_branches(gpu, schedule_); }, count_branches(schedule_),
-          scratch_of(schedule_)) {
+    : gpu_(gpu), schedule_(std::move(schedule)), storages_(gpu.device()) {
+  cut_into_pieces();
+  int64_t first_node = 0;
+  for (Piece& piece : pieces_) {
+    if (involves_other_ranks(schedule_.primitives[piece.begin])) {
+      node_ends_.push_back(first_node);
+      ++launches_;
+    } else {
+      record(piece, first_node);
+      launches_ += piece.graph->nodes();
+      if (piece.graph->nodes() > 0) first_node += Tracer::kNodesOfGraph;
+    }
+  }
   for (const Primitive& primitive : schedule_.primitives) storages_.add(primitive);
+}
+
+/// A graph ends before each collective, and before the first primitive that needs its result.
+void CompiledStep::cut_into_pieces() {
+  const std::vector<Primitive>& primitives = schedule_.primitives;
+  std::optional<size_t> latest, finished;
+  for (size_t position = 0; position < primitives.size(); ++position) {
+    std::optional<size_t> awaited;
+    // A collective of a lone rank shares its branch with the others, so it has no waits for them.
+    const Schedule::Place& place = schedule_.places[position];
+    std::vector<size_t> waits = place.waits;
+    if (involves_other_ranks(primitives[position])) {
+      latest = position;
+    } else if (latest && schedule_.places[*latest].branch == place.branch) {
+      waits.push_back(*latest);
+    }
+    for (const size_t earlier : waits) {
+      if (involves_other_ranks(primitives[earlier]) && earlier > finished)
+        awaited = finished = earlier;
+    }
+    if (position == 0 || awaited || involves_other_ranks(primitives[position]) ||
+        involves_other_ranks(primitives[position - 1]))
+      pieces_.push_back({position, position, awaited});
+    ++pieces_.back().end;
+  }
+}
+
+void CompiledStep::record(Piece& piece, int64_t first_node) {
+  const auto queue = [&] {
+    for (const int64_t end : queue_on_branches(gpu_, schedule_, piece.begin, piece.end))
+      node_ends_.push_back(first_node + end);
+  };
+  piece.graph =
+      std::make_unique<Graph>(gpu_, queue, count_branches(schedule_), scratch_of(schedule_));
 }
 
 void CompiledStep::run() {
@@ -81,7 +141,16 @@ void CompiledStep::run() {
     storages_.order_after_other_users(gpu_);
     storages_.note_use(gpu_);
   }
-  graph_.launch(gpu_);
+  std::map<size_t, OwnedEvent> collectives;
+  for (const Piece& piece : pieces_) {
+    if (piece.awaited) gpu_.stream().wait_for(collectives.at(*piece.awaited));
+    if (piece.graph) {
+      piece.graph->launch(gpu_);
+    } else {
+      collectives[piece.begin] = launch_aside(gpu_, schedule_.primitives[piece.begin]);
+    }
+  }
+  if (!collectives.empty()) gpu_.stream().wait_for(collectives.rbegin()->second);
 }
 
 }  // namespace mezzo::cuda

@@ -9,9 +9,8 @@
 namespace mezzo::cuda {
 namespace {
 
-cudaDeviceProp supported_properties(int index) {
-  cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, index), "describe the device");
+cudaDeviceProp supported_properties(Device device) {
+  const cudaDeviceProp properties = properties_of(device);
   MEZZO_CHECK(properties.major >= 8, properties.name, " has compute capability ", properties.major,
               '.', properties.minor, ", but Mezzo needs 8.0 (Ampere) or later");
   return properties;
@@ -34,11 +33,20 @@ cudaKernel_t load(const CompiledKernel& compiled) {
   return kernel;
 }
 
+/// A card that stands in for a smaller one would not refuse such a kernel itself.
+void check_fits(cudaKernel_t kernel, int64_t dynamic_bytes, int64_t most_bytes) {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "describe a kernel");
+  const int64_t bytes = dynamic_bytes + static_cast<int64_t>(attributes.sharedSizeBytes);
+  MEZZO_CHECK(bytes <= most_bytes, "a kernel needs ", bytes,
+              " bytes of shared memory, but this GPU has ", most_bytes);
+}
+
 }  // namespace
 
 Gpu::Gpu(int index)
     : device_{DeviceType::kCUDA, index},
-      properties_(supported_properties(index)),
+      properties_(supported_properties(device_)),
       allocator_(device_),
       faults_(device_),
       default_stream_(&streams_.emplace_back(device_, faults_)),
@@ -123,9 +131,11 @@ void Gpu::launch(const KernelKey& key, const std::function<KernelSource()>& sour
   Kernel& kernel = kernels_[key.bytes()];
   if (kernel.handle == nullptr) kernel.handle = load(compile(source(), architecture()));
   if (grid.shared_bytes > kernel.allowed_shared_bytes) {
+    if (architecture_is_lowered())
+      check_fits(kernel.handle, grid.shared_bytes, most_shared_bytes());
     check(
         cudaKernelSetAttributeForDevice(kernel.handle, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                        static_cast<int>(grid.shared_bytes), device_.index),
+                                        static_cast<int>(grid.shared_bytes), card_of(device_)),
         "configure a kernel");
     kernel.allowed_shared_bytes = grid.shared_bytes;
   }

@@ -39,6 +39,7 @@ std::shared_ptr<void> PinnedPool::allocate(int64_t bytes) {
 void PinnedPool::collect_released() {
   std::erase_if(released_, [&](const auto& entry) {
     for (const auto& [stream, event] : entry.second) {
+      const DeviceScope scope(stream->device());
       if (cudaEventQuery(event->get()) != cudaSuccess) return false;
     }
     pool_.give_back(reinterpret_cast<uintptr_t>(entry.first));
@@ -51,14 +52,10 @@ bool PinnedPool::owns(const void* block) {
   return in_use_.contains(block);
 }
 
-void PinnedPool::note_upload(const void* block, cudaStream_t stream) {
+void PinnedPool::note_upload(const void* block, const CudaStream& stream) {
   const std::scoped_lock lock(mutex_);
   const auto found = in_use_.find(block);
-  if (found == in_use_.end()) return;
-  const auto event = std::make_shared<OwnedEvent>(
-      OwnedEvent::make(cudaEventCreateWithFlags, cudaEventDisableTiming));
-  check(cudaEventRecord(event->get(), stream), "record an event");
-  found->second[stream] = event;
+  if (found != in_use_.end()) found->second[&stream] = std::make_shared<OwnedEvent>(stream.mark());
 }
 
 void PinnedPool::wait_for_uploads(const void* block) {
@@ -67,8 +64,10 @@ void PinnedPool::wait_for_uploads(const void* block) {
     const std::scoped_lock lock(mutex_);
     if (const auto found = in_use_.find(block); found != in_use_.end()) uploads = found->second;
   }
-  for (const auto& [stream, event] : uploads)
+  for (const auto& [stream, event] : uploads) {
+    const DeviceScope scope(stream->device());
     check(cudaEventSynchronize(event->get()), "finish an upload");
+  }
 }
 
 void PinnedPool::empty_cache() {

@@ -5,7 +5,7 @@
 
 #include "mezzo/core/block_pool.h"
 #include "mezzo/core/pinned.h"
-#include "mezzo/cuda/runtime/runtime.h"
+#include "mezzo/cuda/runtime/streams.h"
 
 namespace mezzo::cuda {
 
@@ -20,12 +20,12 @@ class PinnedPool : public PinnedAllocator {
   void wait_for_uploads(const void* block) override;
 
   /// Notes an upload that has just been queued, if `block` is from this pool.
-  void note_upload(const void* block, cudaStream_t stream);
+  void note_upload(const void* block, const CudaStream& stream);
   void empty_cache();
 
  private:
   /// The last upload on each stream. Shared, so that one can be waited for without the lock.
-  using Uploads = std::unordered_map<cudaStream_t, std::shared_ptr<OwnedEvent>>;
+  using Uploads = std::unordered_map<const CudaStream*, std::shared_ptr<OwnedEvent>>;
 
   void collect_released();
 

@@ -2,6 +2,7 @@
 
 #include "mezzo/core/device.h"
 #include "mezzo/cuda/runtime/check.h"
+#include "mezzo/cuda/runtime/emulation.h"
 
 namespace mezzo::cuda {
 
@@ -10,10 +11,11 @@ using OwnedEvent = Owned<cudaEvent_t, cudaEventDestroy>;
 /// Whether any library in this process has started that GPU.
 bool has_context(int index) noexcept;
 
-/// Makes a GPU the current one of this thread for a while.
+/// Makes a GPU the current one of this thread for a while. Nearly any call of the runtime starts
+/// the current GPU, so even one that names its stream or its event needs this.
 class DeviceScope {
  public:
-  explicit DeviceScope(Device device) noexcept : wanted_(device.index) {
+  explicit DeviceScope(Device device) noexcept : wanted_(card_of(device)) {
     cudaGetDevice(&previous_);
     if (previous_ != wanted_) cudaSetDevice(wanted_);
   }

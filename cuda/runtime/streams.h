@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <set>
 
 #include "mezzo/core/stream.h"
 #include "mezzo/cuda/jit/fault.h"
@@ -16,11 +17,16 @@ class FaultBox {
   const FaultLog& log() const { return log_; }
   /// Raises the error that a kernel has reported, once. Called after each wait for the device.
   void raise_if_any() const;
+  /// From now on raises the errors of `source` too, as this GPU has taken results from that one.
+  void follow(const FaultBox& source) const;
 
  private:
+  void raise_own() const;
+
   Device device_;
   FaultLog log_{};
-  mutable std::mutex taking_;
+  mutable std::mutex taking_, following_;
+  mutable std::set<const FaultBox*> sources_;
 };
 
 class CudaStream : public Stream {
@@ -29,6 +35,9 @@ class CudaStream : public Stream {
 
   cudaStream_t get() const { return stream_.get(); }
   const FaultBox& faults() const { return faults_; }
+  /// The point that it has been given work up to, for `wait_for` on any stream of any GPU.
+  OwnedEvent mark() const;
+  void wait_for(const OwnedEvent& mark) const;
 
   Device device() const override { return device_; }
   uintptr_t handle() const override { return reinterpret_cast<uintptr_t>(get()); }
@@ -51,7 +60,7 @@ class CudaEvent : public Event {
   double milliseconds_until(const Event& end) const override;
 
  private:
-  /// Made on first use, on the device of that stream.
+  /// Made on the device of the stream that it is recorded on.
   OwnedEvent event_;
   const CudaStream* stream_ = nullptr;
 };

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -71,7 +72,17 @@ class Inbox {
 
   std::vector<Tracer::Launch> take() {
     const std::scoped_lock lock(mutex_);
-    for (Tracer::Launch& launch : launches_) launch.tag = tag_by_call_[launch.tag];
+    std::unordered_map<uint64_t, std::set<uint64_t>> graph_calls_by_tag;
+    for (const Tracer::Launch& launch : launches_) {
+      if (launch.node >= 0) graph_calls_by_tag[tag_by_call_[launch.tag]].insert(launch.tag);
+    }
+    for (Tracer::Launch& launch : launches_) {
+      const uint64_t call = std::exchange(launch.tag, tag_by_call_[launch.tag]);
+      if (launch.tag == 0) continue;
+      const std::set<uint64_t>& graphs = graph_calls_by_tag[launch.tag];
+      launch.node +=
+          std::distance(graphs.begin(), graphs.lower_bound(call)) * Tracer::kNodesOfGraph;
+    }
     tag_by_call_.clear();
     return std::exchange(launches_, {});
   }
@@ -100,7 +111,8 @@ class Inbox {
   void add(const Record& record, const std::string& name) {
     if (record.end == 0) return;  // It has not finished.
     // The upper half of a node's id is its graph's.
-    const auto node = static_cast<uint32_t>(record.graphNodeId);
+    const int64_t node =
+        record.graphNodeId != 0 ? int64_t{static_cast<uint32_t>(record.graphNodeId)} : -1;
     launches_.push_back({name, static_cast<int>(record.deviceId), static_cast<int>(record.streamId),
                          static_cast<int64_t>(record.start), static_cast<int64_t>(record.end),
                          uses_tensor_cores(name), record.correlationId, node});

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "mezzo/cuda/runtime/check.h"
+#include "mezzo/cuda/runtime/emulation.h"
 
 namespace mezzo::cuda {
 namespace {
@@ -30,7 +30,8 @@ double hertz(cudaDeviceAttr clock, int device) {
 
 }  // namespace
 
-DeviceLimits nominal_limits(int device) {
+DeviceLimits nominal_limits(int index) {
+  const int device = card_of({DeviceType::kCUDA, index});
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device), "describe the device");
   const double cycles = properties.multiProcessorCount * hertz(cudaDevAttrClockRate, device);

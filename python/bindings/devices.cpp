@@ -1,6 +1,7 @@
 #include "mezzo/core/backend.h"
 #include "mezzo/core/current_gpu.h"
 #include "mezzo/core/determinism.h"
+#include "mezzo/core/gpu_properties.h"
 #include "mezzo/core/modes.h"
 #include "mezzo/core/pinned.h"
 #include "mezzo/ops/factories.h"
@@ -25,9 +26,31 @@ void bind_streams(py::module_& root) {
       .def("milliseconds_until", &Event::milliseconds_until);
 }
 
+void bind_properties(py::module_& root) {
+  py::class_<GpuProperties>(root, "GpuProperties", "What a GPU has. Sizes are in bytes.")
+      .def_readonly("name", &GpuProperties::name)
+      .def_readonly("uuid", &GpuProperties::uuid)
+      .def_readonly("major", &GpuProperties::major)
+      .def_readonly("minor", &GpuProperties::minor)
+      .def_readonly("multi_processor_count", &GpuProperties::multi_processor_count)
+      .def_readonly("max_threads_per_multi_processor",
+                    &GpuProperties::max_threads_per_multi_processor)
+      .def_readonly("warp_size", &GpuProperties::warp_size)
+      .def_readonly("total_memory", &GpuProperties::total_memory)
+      .def_readonly("L2_cache_size", &GpuProperties::l2_cache_size)
+      .def_readonly("shared_memory_per_block_optin", &GpuProperties::shared_memory_per_block_optin)
+      .def("__repr__", [](const GpuProperties& gpu) {
+        return concat("GpuProperties(name='", gpu.name, "', major=", gpu.major,
+                      ", minor=", gpu.minor, ", total_memory=", gpu.total_memory,
+                      ", multi_processor_count=", gpu.multi_processor_count, ')');
+      });
+  root.def("gpu_properties", &gpu_properties);
+}
+
 const Binding kDevicesBinding([](Scopes& scopes) {
   py::module_& root = scopes.root;
   bind_streams(root);
+  bind_properties(root);
   py::class_<MemoryStats>(root, "MemoryStats")
       .def_readonly("allocated", &MemoryStats::allocated)
       .def_readonly("peak", &MemoryStats::peak)

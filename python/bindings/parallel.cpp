@@ -21,6 +21,22 @@ void wait_without_lock(const std::function<void()>& block) {
   block();
 }
 
+using Parcels = std::vector<std::tuple<Tensor, int, int64_t>>;
+
+std::vector<Parcel> parcels_from(const Parcels& values) {
+  std::vector<Parcel> parcels;
+  parcels.reserve(values.size());
+  for (const auto& [data, peer, tag] : values) parcels.push_back({data, peer, tag});
+  return parcels;
+}
+
+std::optional<Group> subgroup_of(ProcessGroup& parent, std::vector<int> ranks,
+                                 const std::string& backend, std::optional<int64_t> milliseconds) {
+  std::optional<std::chrono::milliseconds> timeout;
+  if (milliseconds) timeout.emplace(*milliseconds);
+  return parent.subgroup(std::move(ranks), backend, timeout);
+}
+
 void bind_groups(py::module_& root) {
   py::enum_<ReduceOp>(root, "ReduceOp", "How the values of all ranks are combined.")
       .value("SUM", ReduceOp::kSum)
@@ -28,7 +44,7 @@ void bind_groups(py::module_& root) {
       .value("PRODUCT", ReduceOp::kProduct)
       .value("MIN", ReduceOp::kMin)
       .value("MAX", ReduceOp::kMax);
-  py::class_<ProcessGroup, Group>(root, "ProcessGroup", "The ranks of a job.")
+  py::class_<ProcessGroup, Group>(root, "ProcessGroup", "The ranks of a job, or some of them.")
       .def("rank", &ProcessGroup::rank)
       .def("size", &ProcessGroup::size)
       .def_property_readonly("device", &ProcessGroup::device)
@@ -36,6 +52,17 @@ void bind_groups(py::module_& root) {
       .def("_broadcast", &ProcessGroup::broadcast, WithoutLock())
       .def("_all_gather", &ProcessGroup::all_gather, WithoutLock())
       .def("_reduce_scatter", &ProcessGroup::reduce_scatter, WithoutLock())
+      .def(
+          "_exchange",
+          [](ProcessGroup& self, const Parcels& sent, const Parcels& received,
+             const std::string& purpose) {
+            self.exchange(parcels_from(sent), parcels_from(received), purpose);
+          },
+          WithoutLock())
+      .def("_all_to_all", &ProcessGroup::all_to_all, WithoutLock())
+      .def("_ranks", &ProcessGroup::ranks)
+      .def("_subgroup", &subgroup_of, WithoutLock())
+      .def("_close", &ProcessGroup::close, WithoutLock())
       .def("_barrier", &ProcessGroup::barrier, WithoutLock())
       .def("_abort", &ProcessGroup::abort);
   root.def("placement_from_environment", []() -> std::optional<PlacementValues> {

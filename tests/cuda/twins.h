@@ -8,7 +8,7 @@
 namespace mezzo::testing {
 
 /// Compares what `work` returns on the GPU with what it returns on the CPU. Without a GPU, the
-/// kernels that it needs are compiled, and not run.
+/// kernels that each architecture would choose are compiled, and the test counts as skipped.
 void expect_twins(const Tensors& inputs, double tolerance,
                   const std::function<Tensors(const Tensors&)>& work);
 

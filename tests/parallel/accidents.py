@@ -41,6 +41,10 @@ for number in range(1, 7):
             break
         elif accident == "sends_another_shape":
             dist.all_reduce(mezzo.ones(3 if happens else 2, device=device))
+        elif accident == "sends_a_longer_message":
+            dist.send(mezzo.ones(3, device=device), 0) if happens else dist.recv(
+                mezzo.ones(2, device=device), 1
+            )
     step(batch(number, device))
     if dist.get_rank() == 0:
         mezzo.save({"step": number, "model": model.state_dict()}, checkpoint)

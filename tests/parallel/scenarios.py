@@ -85,6 +85,102 @@ def collectives(device, rank, size):
 
 
 @scenario
+def messages(device, rank, size):
+    right, left = (rank + 1) % size, (rank - 1) % size
+    own, got = mezzo.full((2, 3), rank + 0.5, device=device), mezzo.zeros(3, 2, device=device)
+    if rank == 0:
+        dist.send(own, 1)
+        dist.send(own[:0], 1)
+    elif rank == 1:
+        assert dist.recv(got.t(), 0) == 0 and got.tolist() == [[0.5] * 2] * 3
+        dist.recv(got[:0], 0)
+
+    # Every rank sends first, and the tags come in another order than they are asked for.
+    works = [dist.isend(own + tag, right, tag=tag) for tag in (1, 2)]
+    works.append(dist.irecv(second := mezzo.zeros(6), left, tag=2))
+    dist.recv(got, left, tag=1)
+    assert all(work.wait() for work in works)
+    assert (got[0, 0].item(), second[5].item()) == (left + 1.5, left + 2.5)
+
+    @mezzo.capture
+    def passed_on(x):
+        y = mezzo.empty_like(x)
+        pair = [dist.P2POp(dist.isend, x * 2, right), dist.P2POp(dist.irecv, y, left)]
+        for work in dist.batch_isend_irecv(pair):
+            work.wait()
+        return y + 1
+
+    for i in range(6):
+        assert passed_on(own + i).tolist() == [[2 * (left + 0.5 + i) + 1] * 3] * 2
+    assert passed_on.stats.replayed >= 2
+
+
+@scenario
+def all_to_all_gather_and_scatter(device, rank, size):
+    x = mezzo.arange(2 * size, device=device) + 100 * rank
+    dist.all_to_all_single(x, x)
+    assert x.tolist() == [100 * r + 2 * rank + i for r in range(size) for i in (0, 1)]
+    # Rank r gets r rows from each.
+    sent = mezzo.full((sum(range(size)), 2), rank, dtype=mezzo.bfloat16, device=device)
+    dist.all_to_all_single(got := sent.new_empty(rank * size, 2), sent, [rank] * size, range(size))
+    assert got[:, 1].tolist() == [r for r in range(size) for _ in range(rank)]
+
+    own = mezzo.tensor([rank], device=device)
+    everyones = [own * 0 for _ in range(size)] if rank == 1 else None
+    dist.gather(own, everyones, dst=1)
+    dist.scatter(own, everyones and everyones[::-1], src=1)
+    assert own.item() == size - 1 - rank
+    dist.gather_object(str(rank), names := [None] * size if rank == 0 else None)
+    dist.scatter_object_list(mine := [None], names)
+    assert mine == [str(rank)]
+
+
+@scenario
+def subgroups(device, rank, size):
+    odd = dist.new_group(range(1, size, 2))
+    pair, pairs = dist.new_subgroups(2)
+    x = mezzo.tensor([rank + 1.0], device=device)
+    dist.all_reduce(x, group=odd)
+    assert x.item() == (sum(range(2, size + 1, 2)) if rank % 2 else rank + 1)
+    assert dist.get_rank(odd) == (rank // 2 if rank % 2 else -1) and len(pairs) == size // 2
+    first = rank - rank % 2
+    assert dist.get_process_group_ranks(pair) == [first, first + 1]
+    dist.broadcast(x, first, pair)
+    assert x.item() == first + 1
+    dist.send(x * 3, first, pair) if rank % 2 else dist.recv(x, group=pair, group_src=1)
+    assert x.item() == (first + 1) * (1 if rank % 2 else 3)
+    on_cpus = dist.new_group(backend="gloo")
+    dist.all_gather_object(names := [None] * size, rank, on_cpus)
+    assert names == list(range(size)) and dist.get_backend(on_cpus) == "gloo"
+
+    # The pairs train different models, for different numbers of steps.
+    model = DistributedDataParallel(made(Branching, device, seed=rank), process_group=pair)
+    reference = made(Branching, device, seed=first)
+    step, whole = trainer(model, momentum(model)), trainer(reference, momentum(reference))
+    for i in range(2 + first):
+        step(batch(i, device).chunk(2)[rank % 2])
+        whole(batch(i, device))
+    assert_same_state(model, reference)
+    with model.join():
+        for i in range(rank % 2):
+            step(batch(i, device))
+    dist.all_gather_object(states := [None] * 2, listed(model), pair)
+    assert states[0] == states[1]
+    dist.destroy_process_group(pair)
+
+
+@scenario
+def ranks_need_not_capture_together(device, rank, size):
+    model, reference = wrapped(Branching, device), made(Branching, device)
+    step, whole = trainer(model, momentum(model)), trainer(reference, momentum(reference))
+    step = mezzo.capture(step) if rank == 0 else step
+    for i in range(7):
+        step(mine(batch(i, device)))
+        whole(batch(i, device))
+    assert_same_state(model, reference)
+
+
+@scenario
 def weights_are_those_of_one_process(device, rank, size):
     for prepare in (lambda step: step, mezzo.capture):
         model, reference = wrapped(Branching, device), made(Branching, device)

@@ -67,6 +67,11 @@ def test_mistakes_before_there_is_a_group(call, message):
     [
         (lambda: dist.init_process_group("gloo"), "already"),
         (lambda: dist.broadcast(mezzo.ones(1), 1), "no rank 1 among 1"),
+        (lambda: dist.new_group([0, 1]), "no rank 1 among 1"),
+        (lambda: dist.new_group([0, 0]), "listed twice"),
+        (lambda: dist.send(mezzo.ones(1), 0), "to itself only"),
+        (lambda: dist.recv(mezzo.ones(1)), "name the sender"),
+        (lambda: dist.all_to_all_single(mezzo.ones(2), mezzo.ones(3)), "sends itself"),
         (lambda: dist.all_reduce(mezzo.tensor([1]), dist.ReduceOp.AVG), "floating-point"),
         (lambda: dist.all_gather_into_tensor(mezzo.ones(3), mezzo.ones(2)), "does not hold"),
         (lambda: DistributedDataParallel(nn.ReLU()), "no parameter to train"),

@@ -18,6 +18,7 @@ ACCIDENTS = {
     "raises": "rank 1 raised KeyError: 'no such example'",
     "runs_out": "rank 1 ended early: rank 0 waits in step 6 at all_reduce",
     "sends_another_shape": "rank 1 is at all_reduce of float32 [3]",
+    "sends_a_longer_message": "rank 1 is at a message of float32 [3] from rank 1 to rank 0",
 }
 
 

@@ -100,6 +100,14 @@ def test_waiting_for_data(device):
     assert "outside Mezzo" in advice_on(lambda: (time.sleep(0.02), step()))["data"]
 
 
+def test_a_replica_that_waits_for_the_others_is_not_waiting_for_data():
+    layers = [nn.Linear(512, 512) for _ in range(2)]
+    model, x = nn.DataParallel(nn.Sequential(*layers), ["cpu"] * 3), mezzo.randn(768, 512)
+    # Another program may take the processor for a while; a false alarm would recur.
+    assert any("data" not in advice_on(lambda: model(x).sum().backward(), 2, 1) for _ in range(3))
+    assert "data" in advice_on(lambda: (time.sleep(0.1), model(x).sum().backward()), 2, 1)
+
+
 def test_layout_copies(device):
     def there_and_back(x):
         for _ in range(6):

@@ -1,3 +1,4 @@
+import functools
 import json
 import threading
 
@@ -144,6 +145,23 @@ def test_flops_of_attention(dtype, device):
     inputs = [mezzo.randn(2, 3, 16, 64).to(device, dtype).requires_grad_() for _ in "qkv"]
     flops = 2 * 2 * (2 * 3) * (16 * 16 * 64)
     assert flops_by_phase(F.scaled_dot_product_attention, *inputs) == [flops, 2 * flops]
+
+
+@pytest.mark.parametrize(("keys", "pairs"), [(16, 16 * 17 // 2), (8, 8 * 9 // 2 + 8 * 8)])
+def test_causal_attention_counts_only_the_keys_that_it_sees(keys, pairs, device):
+    inputs = [mezzo.randn(2, 3, n, 64).to(device).half().requires_grad_() for n in (16, keys, keys)]
+    flops = 2 * 2 * (2 * 3) * (pairs * 64)
+    attend = functools.partial(F.scaled_dot_product_attention, is_causal=True)
+    assert flops_by_phase(attend, *inputs) == [flops, 2 * flops]
+
+
+def test_no_row_passes_a_limit(device):
+    """Short packed sequences count as the longest, so this work beats the limit of arithmetic."""
+    x = mezzo.randn(64, 2, 64).to(device).half()
+    starts = mezzo.arange(65, dtype=mezzo.int32).to(device)
+    longest = {"cpu": 2**16, "cuda": 128}[device]
+    for row in rows_of(lambda: F.packed_attention(x, x, x, starts, longest)).values():
+        assert max(row.arithmetic_floor, row.memory_floor) <= row.busy_time * (1 + 1e-9)
 
 
 def test_dtypes_layouts_and_memory():

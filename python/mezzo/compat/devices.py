@@ -1,11 +1,9 @@
 """`torch.accelerator`, `torch.backends`, the rest of `torch.cuda`, and PyTorch's version."""
 
 import contextlib
-import ctypes
 import functools
 import re
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
 from typing import Any
 
 import mezzo
@@ -60,37 +58,6 @@ provide(
     hip=None,
     xpu=None,
 )
-
-
-def _index_of(device: Any) -> int:
-    index = None if device is None else _C.device(device).index
-    return cuda.current_device() if index is None else index
-
-
-@member_of("torch.cuda")
-def get_device_properties(device: Any = None) -> SimpleNamespace:
-    index = _index_of(device)
-    name = cuda.get_device_name(index)  # Raises if there is no such GPU, and starts the driver.
-    driver, handle, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_size_t()
-
-    def ask(function: str, result: Any, *args: Any) -> int:
-        if status := getattr(driver, function)(ctypes.byref(result), *args):
-            raise RuntimeError(f"get_device_properties: {function} failed with status {status}")
-        return int(result.value)
-
-    ask("cuDeviceGet", handle, index)
-    codes = {"multi_processor_count": 16, "major": 75, "minor": 76, "warp_size": 10}
-    return SimpleNamespace(
-        name=name,
-        total_memory=ask("cuDeviceTotalMem_v2", memory, handle),
-        **{k: ask("cuDeviceGetAttribute", ctypes.c_int(), x, handle) for k, x in codes.items()},
-    )
-
-
-@member_of("torch.cuda")
-def get_device_capability(device: Any = None) -> tuple[int, int]:
-    properties = get_device_properties(device)
-    return properties.major, properties.minor
 
 
 @member_of("torch.cuda")

@@ -126,7 +126,6 @@ class Partial:
 
 
 _SHARDS = "sharded tensors"
-refuse("torch.distributed", "this collective", "all_to_all_single get_process_group_ranks")
 refuse("torch.distributed", _SHARDS, "init_device_mesh")
 refuse("torch.distributed.device_mesh", _SHARDS, "DeviceMesh init_device_mesh")
 refuse("torch.distributed.tensor", _SHARDS, "DTensor distribute_tensor")

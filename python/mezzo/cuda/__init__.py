@@ -69,8 +69,18 @@ def set_rng_state(new_state: Tensor, device: _C.device | str | int = "cuda") -> 
     _C.default_generator(device).set_state(new_state)
 
 
+def get_device_properties(device: Device = None) -> _C.GpuProperties:
+    """Asking takes none of that GPU's memory."""
+    return _C.gpu_properties("cuda" if device is None else device)
+
+
 def get_device_name(device: Device = None) -> str:
-    return _backend(device).name()
+    return get_device_properties(device).name
+
+
+def get_device_capability(device: Device = None) -> tuple[int, int]:
+    properties = get_device_properties(device)
+    return properties.major, properties.minor
 
 
 def synchronize(device: Device = None) -> None:

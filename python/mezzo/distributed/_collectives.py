@@ -1,19 +1,22 @@
 """Collectives. They are off the tape, and those on tensors can be captured.
 
 NCCL's are queued like any other work of the GPU, and Gloo's are complete when they return. So a
-result can be used at once, whatever `async_op` says.
+result can be used at once, whatever `async_op` says. Ranks such as `src` are numbered as in the
+whole job, and those such as `group_src` within the group.
 """
 
+import functools
+import inspect
 import pickle
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from mezzo._C import ProcessGroup, ReduceOp, Tensor, note_collective, uint8
+from mezzo._C import ReduceOp, Tensor, note_collective, uint8
 from mezzo._C.functions import empty, stack
 from mezzo._creation import tensor as new_tensor
-from mezzo.distributed._group import resolved
+from mezzo.distributed._group import Group, Outside, rank_within, resolved
 
 __all__ = [
     "Work",
@@ -21,15 +24,22 @@ __all__ = [
     "all_gather_into_tensor",
     "all_gather_object",
     "all_reduce",
+    "all_to_all",
+    "all_to_all_single",
     "barrier",
     "broadcast",
     "broadcast_object_list",
+    "gather",
+    "gather_object",
     "reduce",
     "reduce_scatter",
     "reduce_scatter_tensor",
+    "scatter",
+    "scatter_object_list",
 ]
 
-Group = ProcessGroup | None
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class Work:
@@ -37,6 +47,21 @@ class Work:
 
     def wait(self) -> bool:
         return True
+
+    def is_completed(self) -> bool:
+        return self.wait()
+
+
+def for_members(function: Callable[Arguments, Result]) -> Callable[Arguments, Result | None]:
+    """Makes a function do nothing on the ranks that are not in its `group`."""
+    position = list(inspect.signature(function).parameters).index("group")
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result | None:
+        group = args[position] if len(args) > position else kwargs.get("group")
+        return None if isinstance(group, Outside) else function(*args, **kwargs)
+
+    return call
 
 
 def _work(async_op: bool) -> Work | None:
@@ -49,6 +74,7 @@ def _check_count(op: str, items: Sequence[Any], group: Group) -> None:
         raise ValueError(f"{op}: the list has {len(items)} entries, but there are {size} ranks")
 
 
+@for_members
 def all_reduce(
     tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None, async_op: bool = False
 ) -> Work | None:
@@ -57,29 +83,120 @@ def all_reduce(
     return _work(async_op)
 
 
+@for_members
 def reduce(
     tensor: Tensor,
-    dst: int,
+    dst: int | None = None,
     op: ReduceOp = ReduceOp.SUM,
     group: Group = None,
     async_op: bool = False,
+    group_dst: int | None = None,
 ) -> Work | None:
     """As `all_reduce`, but only rank `dst`'s tensor changes."""
-    ranks = resolved(group)
-    if not 0 <= dst < ranks.size():
-        raise ValueError(f"reduce: there is no rank {dst} among {ranks.size()}")
-    ranks._all_reduce(
-        tensor if ranks.rank() == dst else tensor.detach().clone(), op, f"for rank {dst}"
-    )
+    ranks, target = resolved(group), rank_within(group, dst, group_dst)
+    own = tensor if ranks.rank() == target else tensor.detach().clone()
+    ranks._all_reduce(own, op, f"for rank {ranks._ranks()[target]}")
     return _work(async_op)
 
 
-def broadcast(tensor: Tensor, src: int, group: Group = None, async_op: bool = False) -> Work | None:
+@for_members
+def broadcast(
+    tensor: Tensor,
+    src: int | None = None,
+    group: Group = None,
+    async_op: bool = False,
+    group_src: int | None = None,
+) -> Work | None:
     """Overwrites the tensor with rank `src`'s."""
-    resolved(group)._broadcast(tensor, src, "")
+    resolved(group)._broadcast(tensor, rank_within(group, src, group_src), "")
     return _work(async_op)
 
 
+def _root(group: Group, global_rank: int | None, group_rank: int | None) -> int:
+    """By default rank 0 of the job."""
+    is_named = global_rank is not None or group_rank is not None
+    return rank_within(group, global_rank if is_named else 0, group_rank)
+
+
+def _of_root(op: str, tensors: Sequence[Tensor] | None, root: int, group: Group) -> list[Any]:
+    """A parcel for each rank on the root, and none elsewhere."""
+    if resolved(group).rank() != root:
+        return []
+    _check_count(op, tensors or (), group)
+    return [(x, peer, 0) for peer, x in enumerate(tensors or ())]
+
+
+@for_members
+def gather(
+    tensor: Tensor,
+    gather_list: Sequence[Tensor] | None = None,
+    dst: int | None = None,
+    group: Group = None,
+    async_op: bool = False,
+    group_dst: int | None = None,
+) -> Work | None:
+    """Fills each entry of rank `dst`'s list with that rank's tensor."""
+    root = _root(group, dst, group_dst)
+    received = _of_root("gather", gather_list, root, group)
+    resolved(group)._exchange([(tensor, root, 0)], received, "gather")
+    return _work(async_op)
+
+
+@for_members
+def scatter(
+    tensor: Tensor,
+    scatter_list: Sequence[Tensor] | None = None,
+    src: int | None = None,
+    group: Group = None,
+    async_op: bool = False,
+    group_src: int | None = None,
+) -> Work | None:
+    """Fills each rank's tensor with that entry of rank `src`'s list."""
+    root = _root(group, src, group_src)
+    sent = _of_root("scatter", scatter_list, root, group)
+    resolved(group)._exchange(sent, [(tensor, root, 0)], "scatter")
+    return _work(async_op)
+
+
+@for_members
+def all_to_all(
+    output_tensor_list: Sequence[Tensor],
+    input_tensor_list: Sequence[Tensor],
+    group: Group = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Sends input i to rank i, and fills output i from it. Their sizes may all differ."""
+    resolved(group)._all_to_all(list(output_tensor_list), list(input_tensor_list))
+    return _work(async_op)
+
+
+def _pieces(x: Tensor, sizes: Sequence[int] | None, count: int) -> Sequence[Tensor]:
+    if not sizes:
+        if x.ndim == 0 or len(x) % count:
+            raise ValueError(
+                f"all_to_all_single: a tensor of shape {list(x.shape)} does not divide among "
+                f"{count} ranks"
+            )
+        sizes = [len(x) // count] * count
+    return x.detach().split(list(sizes))
+
+
+@for_members
+def all_to_all_single(
+    output: Tensor,
+    input: Tensor,
+    output_split_sizes: Sequence[int] | None = None,
+    input_split_sizes: Sequence[int] | None = None,
+    group: Group = None,
+    async_op: bool = False,
+) -> Work | None:
+    """`all_to_all` on the pieces of two tensors along dimension 0, by default of equal sizes."""
+    count = resolved(group).size()
+    outputs = _pieces(output, output_split_sizes, count)
+    return all_to_all(outputs, _pieces(input, input_split_sizes, count), group, async_op)
+
+
+@for_members
 def all_gather_into_tensor(
     output_tensor: Tensor, input_tensor: Tensor, group: Group = None, async_op: bool = False
 ) -> Work | None:
@@ -88,6 +205,7 @@ def all_gather_into_tensor(
     return _work(async_op)
 
 
+@for_members
 def all_gather(
     tensor_list: Sequence[Tensor], tensor: Tensor, group: Group = None, async_op: bool = False
 ) -> Work | None:
@@ -106,6 +224,7 @@ def all_gather(
     return _work(async_op)
 
 
+@for_members
 def reduce_scatter_tensor(
     output: Tensor,
     input: Tensor,
@@ -118,6 +237,7 @@ def reduce_scatter_tensor(
     return _work(async_op)
 
 
+@for_members
 def reduce_scatter(
     output: Tensor,
     input_list: Sequence[Tensor],
@@ -132,6 +252,7 @@ def reduce_scatter(
     )
 
 
+@for_members
 def barrier(
     group: Group = None, async_op: bool = False, device_ids: Sequence[int] | None = None
 ) -> Work | None:
@@ -144,6 +265,7 @@ def barrier(
 
 
 def broadcast_object(value: Any, src: int, group: Group = None) -> Any:
+    """`src` is a rank within the group."""
     ranks = resolved(group)
     is_source = ranks.rank() == src
     data = np.frombuffer(pickle.dumps(value) if is_source else b"", np.uint8)
@@ -154,12 +276,50 @@ def broadcast_object(value: Any, src: int, group: Group = None) -> Any:
     return value if is_source else pickle.loads(payload.numpy().data)
 
 
-def broadcast_object_list(object_list: list[Any], src: int = 0, group: Group = None) -> None:
+@for_members
+def broadcast_object_list(
+    object_list: list[Any],
+    src: int | None = None,
+    group: Group = None,
+    device: Any = None,
+    group_src: int | None = None,
+) -> None:
     """Overwrites the entries with rank `src`'s. They are pickled, so ranks must be trusted."""
-    object_list[:] = broadcast_object(list(object_list), src, group)
+    object_list[:] = broadcast_object(list(object_list), _root(group, src, group_src), group)
 
 
+@for_members
 def all_gather_object(object_list: list[Any], obj: Any, group: Group = None) -> None:
     """Fills each entry with that rank's object. They are pickled, so ranks must be trusted."""
     _check_count("all_gather_object", object_list, group)
     object_list[:] = [broadcast_object(obj, rank, group) for rank in range(len(object_list))]
+
+
+@for_members
+def gather_object(
+    obj: Any,
+    object_gather_list: list[Any] | None = None,
+    dst: int | None = None,
+    group: Group = None,
+    group_dst: int | None = None,
+) -> None:
+    """As `all_gather_object`, but only rank `dst` has a list."""
+    ranks = resolved(group)
+    is_target = ranks.rank() == _root(group, dst, group_dst)
+    all_gather_object(
+        (object_gather_list or []) if is_target else [None] * ranks.size(), obj, group
+    )
+
+
+@for_members
+def scatter_object_list(
+    scatter_object_output_list: list[Any],
+    scatter_object_input_list: Sequence[Any] | None = None,
+    src: int | None = None,
+    group: Group = None,
+    group_src: int | None = None,
+) -> None:
+    """Puts this rank's entry of rank `src`'s inputs first in the output. They are pickled."""
+    inputs = broadcast_object(scatter_object_input_list or (), _root(group, src, group_src), group)
+    _check_count("scatter_object_list", inputs, group)
+    scatter_object_output_list[0] = inputs[resolved(group).rank()]

@@ -1,13 +1,14 @@
-"""Starting and ending the process group."""
+"""Starting and ending process groups."""
 
 import atexit
+import enum
 import os
 import signal
 import sys
 import threading
 import types
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -15,9 +16,13 @@ from mezzo import _C
 from mezzo._C import ProcessGroup
 
 __all__ = [
+    "GroupMember",
     "destroy_process_group",
     "get_backend",
+    "get_global_rank",
+    "get_group_rank",
     "get_node_local_rank",
+    "get_process_group_ranks",
     "get_rank",
     "get_world_size",
     "group",
@@ -26,10 +31,25 @@ __all__ = [
     "is_gloo_available",
     "is_initialized",
     "is_nccl_available",
+    "new_group",
+    "new_subgroups",
 ]
 
 group = types.SimpleNamespace(WORLD=None)
 """`group.WORLD` stands for the default group."""
+
+
+class Outside(enum.IntEnum):
+    """What stands for a group on the ranks that are not in it. Collectives on it do nothing."""
+
+    NON_GROUP_MEMBER = -100
+
+
+GroupMember = types.SimpleNamespace(WORLD=None, NON_GROUP_MEMBER=Outside.NON_GROUP_MEMBER)
+Group = ProcessGroup | Outside | None
+
+before_leaving: list[Callable[[], None]] = []
+"""What has to be done while the ranks can still reach each other."""
 
 
 def is_available() -> bool:
@@ -115,10 +135,47 @@ def init_process_group(
     atexit.register(_leave, os.getpid())
 
 
-def destroy_process_group() -> None:
-    """Waits for the other ranks to do the same. It happens by itself when the program ends."""
+def new_group(
+    ranks: Iterable[int] | None = None,
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+    use_local_synchronization: bool = False,
+    group_desc: str | None = None,
+) -> ProcessGroup | Outside:
+    """A group of these ranks, by default all. It waits only for them, so others need not call it.
+
+    `backend` and `timeout` are by default those of the whole job.
+    """
+    world = resolved(None)
+    members = list(range(world.size()) if ranks is None else ranks)
+    limit = None if timeout is None else timeout // timedelta(milliseconds=1)
     with _ended_by_ctrl_c():
-        _C.destroy_process_group()
+        return world._subgroup(members, (backend or "").lower(), limit) or Outside.NON_GROUP_MEMBER
+
+
+def new_subgroups(
+    group_size: int, *, timeout: timedelta | None = None, backend: str | None = None
+) -> tuple[ProcessGroup, list[ProcessGroup | Outside]]:
+    """Divides the job into runs of `group_size` ranks. Returns this rank's group, and them all."""
+    size = get_world_size()
+    if group_size < 1 or size % group_size:
+        raise ValueError(f"new_subgroups: {size} ranks do not divide into groups of {group_size}")
+    runs = (range(first, first + group_size) for first in range(0, size, group_size))
+    groups = [new_group(ranks, timeout, backend) for ranks in runs]
+    return resolved(groups[get_rank() // group_size]), groups
+
+
+def destroy_process_group(group: Group = None) -> None:
+    """Waits for the other ranks to do the same. It happens by itself when the program ends."""
+    if isinstance(group, Outside):
+        return
+    for duty in before_leaving:
+        duty()
+    with _ended_by_ctrl_c():
+        if group is None or group is _C.default_group():
+            _C.destroy_process_group()
+        else:
+            group._close()
 
 
 def abort_for(error: BaseException) -> None:
@@ -141,21 +198,55 @@ def _leave(owner: int) -> None:
         os._exit(1)
 
 
-def resolved(group: ProcessGroup | None) -> ProcessGroup:
+def resolved(group: Group) -> ProcessGroup:
+    if isinstance(group, Outside):
+        raise ValueError(f"rank {get_rank()} is not in this group")
     if (found := group or _C.default_group()) is None:
         raise ValueError("there is no process group; call init_process_group first")
     return found
 
 
-def get_rank(group: ProcessGroup | None = None) -> int:
-    return resolved(group).rank()
+def get_rank(group: Group = None) -> int:
+    """This process's rank within the group, or -1 if it is not in it."""
+    return -1 if isinstance(group, Outside) else resolved(group).rank()
 
 
-def get_world_size(group: ProcessGroup | None = None) -> int:
-    return resolved(group).size()
+def get_world_size(group: Group = None) -> int:
+    """The group's number of ranks, or -1 if this process is not in it."""
+    return -1 if isinstance(group, Outside) else resolved(group).size()
 
 
-def get_backend(group: ProcessGroup | None = None) -> str:
+def get_process_group_ranks(group: Group = None) -> list[int]:
+    """The group's ranks, as the job numbers them."""
+    return resolved(group)._ranks()
+
+
+def get_global_rank(group: Group, group_rank: int) -> int:
+    ranks = get_process_group_ranks(group)
+    if not 0 <= group_rank < len(ranks):
+        raise ValueError(f"there is no rank {group_rank} among {len(ranks)}")
+    return ranks[group_rank]
+
+
+def get_group_rank(group: Group, global_rank: int) -> int:
+    ranks = get_process_group_ranks(group)
+    if global_rank not in ranks:
+        among = ranks if len(ranks) < get_world_size() else len(ranks)
+        raise ValueError(f"there is no rank {global_rank} among {among}")
+    return ranks.index(global_rank)
+
+
+def rank_within(group: Group, global_rank: int | None, group_rank: int | None) -> int:
+    """For functions that take a rank in either numbering, as `src` or `group_src`."""
+    if global_rank is not None and group_rank is None:
+        return get_group_rank(group, global_rank)
+    if global_rank is not None or group_rank is None:
+        raise ValueError("name the other rank once: as the job numbers it, or as the group does")
+    get_global_rank(group, group_rank)  # Raises if there is no such rank.
+    return group_rank
+
+
+def get_backend(group: Group = None) -> str:
     return "gloo" if resolved(group).device.type == "cpu" else "nccl"
 
 
