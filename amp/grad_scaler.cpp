@@ -7,6 +7,7 @@
 #include "mezzo/core/map.h"
 #include "mezzo/core/origin.h"
 #include "mezzo/core/recorder.h"
+#include "mezzo/core/shards.h"
 
 namespace mezzo::amp {
 namespace {
@@ -114,6 +115,10 @@ Tensor GradScaler::unscale_(Steppable& optimizer) {
     each.maps.push_back({formula(unscale, gradient, scale_), {gradient}});
   }
   dispatch(std::move(each));
+  if (!shards_are_used()) return check.overflow;
+  for (const HeldTogether& held : gradients_by_holders(optimizer.parameters())) {
+    if (held.shard) held.shard->holders->sum(check.overflow);
+  }
   return check.overflow;
 }
 

@@ -8,11 +8,24 @@
 namespace mezzo::autograd {
 namespace {
 
+/// The outermost first.
+thread_local std::vector<Surroundings::Enter> open_surroundings;
+
+void run_within(std::span<const Surroundings::Enter> surroundings,
+                const std::function<void()>& run) {
+  if (surroundings.empty()) return run();
+  surroundings[0]([&] {
+    const Surroundings again(surroundings[0]);
+    run_within(surroundings.subspan(1), run);
+  });
+}
+
 /// All that it takes to run the function again.
 struct Rerun {
   Forward forward;
   Tensors inputs;
   Modes modes = mezzo::modes();
+  std::vector<Surroundings::Enter> surroundings = open_surroundings;
   Operands draws = {};
   /// The inputs and leaves, which must not change in between.
   std::vector<Saved> sources = {};
@@ -27,7 +40,8 @@ struct Rerun {
 
   Tensors operator()(const Tensors& grads, const Needs& /*needs*/) {
     for (const Saved& source : sources) source.get();
-    const Tensors again = run();
+    Tensors again;
+    run_within(surroundings, [&] { again = run(); });
     Tensors outputs, seeds;
     for (size_t i = 0; i < grads.size(); ++i) {
       if (!grads[i].defined()) continue;
@@ -43,6 +57,10 @@ struct Rerun {
 };
 
 }  // namespace
+
+Surroundings::Surroundings(Enter enter) { open_surroundings.push_back(std::move(enter)); }
+
+Surroundings::~Surroundings() { open_surroundings.pop_back(); }
 
 Tensors checkpoint(Forward forward, const Tensors& inputs) {
   if (!is_grad_enabled()) return forward(inputs);

@@ -3,13 +3,15 @@
 #include "mezzo/autograd/aliasing.h"
 #include "mezzo/autograd/engine.h"
 #include "mezzo/autograd/observer.h"
+#include "mezzo/autograd/refetch.h"
 #include "mezzo/core/recorder.h"
 
 namespace mezzo {
 
 Saved::Saved(const Tensor& tensor) {
   if (!tensor.defined()) return;
-  storage_ = tensor.storage();
+  storage_ = autograd::stand_in_for(tensor.storage());
+  if (!storage_) storage_ = tensor.storage();
   dtype_ = tensor.dtype();
   layout_ = tensor.layout();
   version_ = storage_->version();
@@ -17,6 +19,7 @@ Saved::Saved(const Tensor& tensor) {
 
 Tensor Saved::get() const {
   if (!storage_) return {};
+  if (auto fetched = autograd::fetch_for(storage_)) return {std::move(fetched), dtype_, layout_};
   MEZZO_CHECK(storage_->version() == version_, autograd::running_node_name(), ": a ", dtype_, ' ',
               layout_.shape, " tensor that its gradient needs was modified by an in-place ",
               "operation after the forward pass");

@@ -6,6 +6,7 @@
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/origin.h"
+#include "mezzo/core/shards.h"
 #include "mezzo/core/views.h"
 
 namespace mezzo::nn {
@@ -43,6 +44,19 @@ Tensor largest_magnitude(const Tensors& gradients, DType dtype) {
   return largest(each);
 }
 
+/// The largest magnitude or the sum of powers, of the other holders' parts too.
+Tensor total_of(const HeldTogether& held, double norm_type, DType dtype) {
+  const bool by_maximum = std::isinf(norm_type);
+  Tensor own = by_maximum ? largest_magnitude(held.gradients, dtype)
+                          : sum_of_powers(held.gradients, norm_type, dtype);
+  if (!held.shard) return own;
+  const Tensor each = filled({held.shard->ranks}, 0, dtype, own.device());
+  copy(views::select(each, 0, held.shard->rank), own);
+  held.shard->holders->sum(each);
+  return reduce_to({}, by_maximum ? prim::Reduction::kMax : prim::Reduction::kSum, value_of(each),
+                   dtype);
+}
+
 }  // namespace
 
 Tensor clip_grad_norm_(const Tensors& parameters, double max_norm, double norm_type,
@@ -56,8 +70,16 @@ Tensor clip_grad_norm_(const Tensors& parameters, double max_norm, double norm_t
   if (gradients.empty()) return filled({}, 0, dtype, kCPU);
 
   const bool by_maximum = std::isinf(norm_type);
-  const Tensor total =
-      by_maximum ? largest_magnitude(gradients, dtype) : sum_of_powers(gradients, norm_type, dtype);
+  Tensor total;
+  for (const HeldTogether& held : gradients_by_holders(parameters)) {
+    const Tensor part = total_of(held, norm_type, dtype);
+    if (!total.defined()) {
+      total = part;
+    } else {
+      total = by_maximum ? map([](Expr a, Expr b) { return maximum(a, b); }, total, part)
+                         : map([](Expr a, Expr b) { return a + b; }, total, part);
+    }
+  }
   Tensor norm = empty_like(total);
   const Tensor factor = empty_like(total), within_limit = empty_like(total, kFloat32);
   const auto judge = [](Expr sum, Expr root, Expr limit) {

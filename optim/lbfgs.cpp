@@ -5,6 +5,7 @@
 #include "mezzo/autograd/engine.h"
 #include "mezzo/autograd/grad_mode.h"
 #include "mezzo/core/copy.h"
+#include "mezzo/core/shards.h"
 #include "mezzo/ops/arithmetic.h"
 #include "mezzo/ops/creation.h"
 #include "mezzo/ops/join.h"
@@ -75,6 +76,8 @@ Tensor LBFGS::direction_for(const Tensor& gradient) const {
 }
 
 double LBFGS::step(const Closure& closure) {
+  for (const Tensor& x : params_)
+    MEZZO_CHECK(!shard_of(x), "LBFGS: it cannot update the parameters of fully_shard");
   const NoGradGuard no_grad;
   const int64_t max_eval = options.max_eval.value_or(options.max_iter * 5 / 4);
   int64_t evaluations = 0;

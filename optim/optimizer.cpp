@@ -11,6 +11,7 @@
 #include "mezzo/core/map.h"
 #include "mezzo/core/origin.h"
 #include "mezzo/core/recorder.h"
+#include "mezzo/core/shards.h"
 #include "mezzo/core/views.h"
 
 namespace mezzo::optim {
@@ -154,6 +155,9 @@ struct Optimizer::Group {
 
   /// Adds the work for one parameter. Returns whether that refreshes a 16-bit copy.
   bool plan(const Tensor& parameter, State& state, Launches& launches) {
+    MEZZO_CHECK((programs.terms == nullptr && !rule.preparation()) || !shard_of(parameter),
+                "this optimizer looks at each parameter as a whole, so it cannot update those of ",
+                "fully_shard; use one that treats elements alone, such as AdamW or SGD");
     const DType wide = compute_type(parameter.dtype());
     Bindings bound{.parameter = parameter,
                    .gradient = parameter.grad(),

@@ -145,6 +145,11 @@ Supervisor& ProcessGroup::supervisor() const {
   return *supervisor_;
 }
 
+Stream& ProcessGroup::side_stream() {
+  if (side_stream_ == nullptr) side_stream_ = &backend(device_).new_stream();
+  return *side_stream_;
+}
+
 void ProcessGroup::run(prim::Collective collective) {
   const Tensor result = collective.output;
   collective.op = op_for(collective.op, result.dtype(), size());
@@ -232,7 +237,7 @@ void ProcessGroup::barrier() {
 }
 
 void ProcessGroup::sum(const Tensor& x) {
-  if (size() > 1) all_reduce(x, ReduceOp::kSum, "a layer's statistics");
+  if (size() > 1) all_reduce(x, ReduceOp::kSum, "statistics");
 }
 
 std::optional<int> ProcessGroup::join() {

@@ -5,6 +5,7 @@
 
 #include "mezzo/core/peers.h"
 #include "mezzo/core/primitives/collective.h"
+#include "mezzo/core/stream.h"
 #include "mezzo/parallel/placement.h"
 
 namespace mezzo::parallel {
@@ -49,6 +50,8 @@ class ProcessGroup : public Peers {
   /// As the job numbers them, in rising order.
   const std::vector<int>& ranks() const { return ranks_; }
   Device device() const { return device_; }
+  /// On a GPU: where eager collectives can run beside other work.
+  Stream& side_stream();
 
   // `purpose` appears in messages, and must be the same on all ranks.
   void all_reduce(const Tensor& x, ReduceOp op = ReduceOp::kSum, const std::string& purpose = "");
@@ -92,6 +95,7 @@ class ProcessGroup : public Peers {
   int rank_;
   Device device_;
   bool is_subgroup_ = false;
+  Stream* side_stream_ = nullptr;
   std::shared_ptr<Supervisor> supervisor_;
   std::multimap<std::vector<int>, std::shared_ptr<ProcessGroup>> subgroups_;
 };

@@ -86,7 +86,7 @@ void Reducer::finish() {
   while (next_bucket_ < buckets_.size()) complete_next_bucket();
   for (size_t i = 0; reduces_ && !options_.overlaps && i < buckets_.size(); ++i) reduce(i);
   if (std::exchange(used_side_stream_, false))
-    order_streams(*side_stream_, backend(votes_.device()).current_stream());
+    order_streams(group_->side_stream(), backend(votes_.device()).current_stream());
   if (reduces_ && group_->size() > 1) settle_missing_gradients();
   options_.after_pass(reduces_);
 }
@@ -142,12 +142,13 @@ void Reducer::write_votes(prim::MapEach& writes) const {
 
 void Reducer::send(size_t bucket) {
   const Device device = votes_.device();
-  if (device.is_cpu() || group_->size() == 1 || Recorder::current() != nullptr)
+  // A captured pass gets a branch of its schedule instead.
+  if (device.is_cpu() || device != group_->device() || group_->size() == 1 ||
+      Recorder::current() != nullptr)
     return reduce(bucket);
-  if (side_stream_ == nullptr) side_stream_ = &backend(device).new_stream();
-  order_streams(backend(device).current_stream(), *side_stream_);
+  order_streams(backend(device).current_stream(), group_->side_stream());
   used_side_stream_ = true;
-  const StreamScope aside(*side_stream_);
+  const StreamScope aside(group_->side_stream());
   reduce(bucket);
 }
 

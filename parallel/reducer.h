@@ -3,7 +3,6 @@
 #include <unordered_map>
 
 #include "mezzo/autograd/hooks.h"
-#include "mezzo/core/stream.h"
 #include "mezzo/parallel/process_group.h"
 
 namespace mezzo::parallel {
@@ -73,8 +72,6 @@ class Reducer : public autograd::GradientSink {
   std::vector<Bucket> buckets_;
   /// For each slot, at the end of the last bucket: not 0 if any rank has a gradient.
   Tensor votes_;
-  /// Where an eager pass communicates. A captured one gets a branch of its graph instead.
-  Stream* side_stream_ = nullptr;
 
   bool reduces_ = false, used_side_stream_ = false;
   size_t next_bucket_ = 0;

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "mezzo/core/shards.h"
 #include "mezzo/optim/state_dict.h"
 #include "mezzo/parallel/broadcast.h"
 
@@ -19,6 +20,8 @@ class RankSharding : public optim::Sharding {
     std::erase_if(sorted, [&](const Tensor& x) { return !assigned_.insert(&x.impl()).second; });
     std::ranges::stable_sort(sorted, std::greater(), &Tensor::numel);
     for (const Tensor& parameter : sorted) {
+      MEZZO_CHECK_AS(ValueError, !shard_of(parameter),
+                     "after fully_shard, a plain optimizer's state is divided already");
       const auto lightest = std::ranges::min_element(shards_, {}, &Shard::elements);
       lightest->parameters.push_back(parameter);
       lightest->elements += parameter.numel();

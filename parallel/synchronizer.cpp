@@ -1,6 +1,7 @@
 #include "mezzo/parallel/synchronizer.h"
 
 #include "mezzo/core/flag_watch.h"
+#include "mezzo/core/shards.h"
 #include "mezzo/optim/state_dict.h"
 #include "mezzo/parallel/broadcast.h"
 
@@ -85,6 +86,8 @@ void Synchronizer::follow_parameters() {
                                  uint64_t{x.requires_grad()}});
   }
   if (stamps == stamps_) return;
+  for (const Tensor& x : trained)
+    MEZZO_CHECK_AS(ValueError, !shard_of(x), kName, ": fully_shard averages gradients by itself");
   adopt_new_parameters(trained);
   std::erase_if(trained, [](const Tensor& x) { return !x.requires_grad(); });
   // A module that is frozen for a while, as a GAN's critic is, keeps its buckets.

@@ -1,8 +1,13 @@
+import sys
+
 import pytest
 
+import mezzo
 from mezzo._libraries import CUDA_PLUGIN, Library, libraries_of
 from mezzo.cli import doctor
 from mezzo.cli.main import main
+from mezzo.cli.self_test import kernels
+from tests.parallel.jobs import need_backend, run
 
 needs_cuda_build = pytest.mark.skipif(
     libraries_of(CUDA_PLUGIN) is None, reason="this build is CPU-only"
@@ -41,6 +46,28 @@ def test_it_reports_libraries_and_the_cache(tmp_path, monkeypatch, capsys):
     with pytest.raises(SystemExit, match="1"):
         main(["doctor"])
     assert "Problem: The cache cannot be written" in capsys.readouterr().out
+
+
+def test_the_self_test_passes(device):
+    need_backend(device)
+    hardware = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {"MEZZO_TEST_DEVICES": 2}
+    status, output = run([sys.executable, "-m", "mezzo", "doctor", "--check"], **hardware)
+    assert status == 0 and "FAILED" not in output, output
+    assert all(f"  {name} " in output for name in ("wide LSTM,", "DataParallel", "fully_shard"))
+
+
+@pytest.mark.parametrize("error", [1.01, float("nan")])
+def test_the_self_test_notices_a_wrong_kernel(monkeypatch, capsys, error):
+    wrong = kernels.Case(
+        "wrong", mezzo.float32, lambda x: x * (1 if x.dtype == mezzo.float64 else error), [(3,)]
+    )
+    monkeypatch.setattr(kernels, "_cases", lambda: [wrong])
+    monkeypatch.setattr(doctor.devices, "check_one_process", lambda _: [])
+    monkeypatch.setattr(doctor.devices, "check_ranks", lambda _: True)
+    with pytest.raises(SystemExit, match="1"):
+        main(["doctor", "--check"])
+    printed = capsys.readouterr().out
+    assert "FAILED  the error is" in printed and "Problem: 1 of the checks failed" in printed
 
 
 def test_a_library_that_cannot_be_loaded(monkeypatch, capsys):

@@ -437,9 +437,13 @@ def one_machine_uses_loopback_only(device, rank, size):
     assert addresses == {"0100007F"}
 
 
-if __name__ == "__main__":
+def run_scenarios(scenarios):
     device, *names = sys.argv[1:]
     dist.init_process_group("gloo" if device == "cpu" else "nccl", timeout=timedelta(seconds=60))
-    for name in names or SCENARIOS:
-        SCENARIOS[name](device, dist.get_rank(), dist.get_world_size())
+    for name in names or scenarios:
+        scenarios[name](device, dist.get_rank(), dist.get_world_size())
         sys.stdout.write(f"rank {dist.get_rank()} passed {name}\n")
+
+
+if __name__ == "__main__":
+    run_scenarios(SCENARIOS)

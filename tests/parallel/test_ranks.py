@@ -3,8 +3,8 @@ import sys
 import pytest
 
 import mezzo
+from tests.parallel import scenarios, sharded
 from tests.parallel.jobs import LAUNCH, by_hand, need_backend, outcome, run, started
-from tests.parallel.scenarios import SCENARIOS
 from tests.support import DEVICES
 
 JOBS = [job for job in [("cpu", 2), ("cpu", 4), ("cuda", 2)] if job[0] in DEVICES]
@@ -22,12 +22,13 @@ ACCIDENTS = {
 }
 
 
+@pytest.mark.parametrize("module", [scenarios, sharded], ids=["whole", "sharded"])
 @pytest.mark.parametrize(("device", "size"), JOBS)
-def test_a_healthy_job(device, size):
+def test_a_healthy_job(device, size, module):
     need_backend(device)
-    status, output = run([*LAUNCH, "--nproc", size, "-m", "tests.parallel.scenarios", device])
+    status, output = run([*LAUNCH, "--nproc", size, "-m", module.__name__, device])
     assert status == 0, output
-    assert output.count(" passed ") == size * len(SCENARIOS)
+    assert output.count(" passed ") == size * len(module.SCENARIOS)
 
 
 def accident(device, name, culprit, checkpoint):

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import mezzo
+import mezzo.distributed as dist
 from mezzo import _C
 from mezzo._libraries import CUDA_PLUGIN, Library, libraries_of
+from mezzo.cli.self_test import devices, kernels
 
 _PLUGINS = {
     CUDA_PLUGIN: "use a GPU",
@@ -26,12 +28,19 @@ class Finding:
 
 
 def add_command(commands: Any) -> None:
-    commands.add_parser(
+    parser = commands.add_parser(
         "doctor",
         help="check devices, libraries and caches",
         description="Prints devices, library versions as built and as loaded, and the state of the "
         "cache, and explains any mismatch. Exits with 1 if something cannot work.",
-    ).set_defaults(run=run)
+    )
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="also spend about a minute comparing the kernels with the CPU and, "
+        "on several GPUs, checking and timing collectives and parallel training",
+    )
+    parser.set_defaults(run=run)
 
 
 def _numbers(version: str) -> tuple[int, ...]:
@@ -68,7 +77,11 @@ def _print_devices() -> None:
     print(f"\nDevices\n  cpu     {platform.machine()}, {mezzo.get_num_threads()} threads")
     for index in range(max(1, mezzo.cuda.device_count())):
         try:
-            print(f"  cuda:{index}  {mezzo.cuda.get_device_name(index)}")
+            gpu = mezzo.cuda.get_device_properties(index)
+            print(
+                f"  cuda:{index}  {gpu.name}, compute capability {gpu.major}.{gpu.minor}, "
+                f"{gpu.total_memory / 2**30:.0f} GiB"
+            )
         except RuntimeError as error:
             print(f"  cuda    {error}")
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
@@ -128,11 +141,32 @@ def _check_cache() -> list[Finding]:
     return [Finding(f"The cache cannot be written, in {nearest}. {remedy}", is_problem=True)]
 
 
+def _self_test() -> list[Finding]:
+    """Without a GPU, it checks the CPU's narrower types, and lets the CPU play two devices."""
+    gpus = [f"cuda:{index}" for index in range(mezzo.cuda.device_count())]
+    passed = []
+    for device in {mezzo.cuda.get_device_name(gpu): gpu for gpu in gpus[::-1]}.values() or ["cpu"]:
+        print(f"\nKernels on {device}, against float64 on the CPU")
+        passed += kernels.check_kernels(device)
+    if len(together := gpus or ["cpu"] * 2) > 1:
+        print(f"\n{len(together)} devices in one process")
+        passed += devices.check_one_process(together)
+        if dist.is_nccl_available() if gpus else dist.is_gloo_available():
+            print(f"\n{len(together)} ranks", flush=True)
+            passed.append(devices.check_ranks(together))
+    if all(passed):
+        return []
+    advice = "Please report this output, and do not rely on what has failed."
+    return [Finding(f"{passed.count(False)} of the checks failed. {advice}", is_problem=True)]
+
+
 def run(options: argparse.Namespace) -> None:
     place = Path(mezzo.__file__).parent
     print(f"Mezzo {mezzo.__version__}, in {place}; Python {platform.python_version()}")
     _print_devices()
     findings = _check_libraries() + _check_cache() + _check_kernels()
+    if options.check:
+        findings += _self_test()
     print()
     for finding in findings:
         label = "Problem" if finding.is_problem else "Note"

@@ -135,9 +135,4 @@ refuse(
     "torch.distributed._functional_collectives", _SHARDS, "all_to_all_single_autograd wait_tensor"
 )
 refuse("torch.distributed.fsdp.fully_sharded_data_parallel", "FSDP", "FullyShardedDataParallel")
-refuse("torch.distributed._composable.fsdp", "FSDP", "fully_shard")
-refuse(
-    "torch.distributed.fsdp",
-    "FSDP",
-    "CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy fully_shard",
-)
+refuse("torch.distributed.fsdp", "this form of FSDP", "CPUOffloadPolicy FullyShardedDataParallel")

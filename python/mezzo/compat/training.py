@@ -13,6 +13,7 @@ import mezzo
 from mezzo import _C, Tensor, amp, cuda, distributions, linalg, nn, optim, profiler
 from mezzo._support import warn
 from mezzo.compat.surface import answer, member_of, provide, provide_from
+from mezzo.distributed import fsdp
 from mezzo.utils.data import collate, dataloader, workers
 
 provide(
@@ -57,6 +58,9 @@ class Backend(str):
     GLOO, NCCL = "gloo", "nccl"
 
 
+provide_from(
+    "torch.distributed._composable.fsdp", fsdp, "FSDPModule MixedPrecisionPolicy fully_shard"
+)
 provide("torch.distributed", reduce_op=_C.ReduceOp)
 provide("torch.distributed.constants", default_pg_timeout=datetime.timedelta(minutes=30))
 provide("torch.distributed", is_torchelastic_launched=lambda: "TORCHELASTIC_RUN_ID" in os.environ)

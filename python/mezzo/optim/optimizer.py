@@ -12,6 +12,7 @@ from mezzo._C import Tensor
 from mezzo._creation import as_tensor
 from mezzo._grad_mode import enable_grad
 from mezzo._handles import Hook, Hooks, RemovableHandle, add_hook
+from mezzo._shards import own_state, whole_state
 
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
 ParamsT = Params
@@ -200,7 +201,9 @@ class Optimizer:
         numbers: dict[Any, int] = {}
         for position, parameter in enumerate(parameters_of(self)):
             numbers.setdefault(parameter, position)
-        states: dict[Any, Any] = {n: self.state[x] for x, n in numbers.items() if x in self.state}
+        states: dict[Any, Any] = {
+            n: whole_state(x, self.state[x]) for x, n in numbers.items() if x in self.state
+        }
         states |= {key: x for key, x in self.state.items() if not isinstance(key, Tensor)}
         groups = [
             _settings(group) | {"params": [numbers[x] for x in group["params"]]}
@@ -223,7 +226,8 @@ class Optimizer:
         states: dict[Any, Any] = defaultdict(dict)
         for key, state in state_dict["state"].items():
             if key in parameters:
-                states[parameters[key]] = self._copy_of_state(parameters[key], state)
+                kept = own_state(parameters[key], state)
+                states[parameters[key]] = self._copy_of_state(parameters[key], kept)
             else:
                 states[key] = copy.deepcopy(state)
         for group, loaded in zip(self.param_groups, groups, strict=True):

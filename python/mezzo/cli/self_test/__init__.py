@@ -1,0 +1,1 @@
+"""`mezzo doctor --check`: whether Mezzo gives right results on this machine's hardware."""
