@@ -7,7 +7,7 @@ from mezzo._libraries import CUDA_PLUGIN, Library, libraries_of
 from mezzo.cli import doctor
 from mezzo.cli.main import main
 from mezzo.cli.self_test import kernels
-from tests.parallel.jobs import need_backend, run
+from tests.parallel.jobs import LONG_DEADLINE, need_backend, run
 
 needs_cuda_build = pytest.mark.skipif(
     libraries_of(CUDA_PLUGIN) is None, reason="this build is CPU-only"
@@ -51,7 +51,9 @@ def test_it_reports_libraries_and_the_cache(tmp_path, monkeypatch, capsys):
 def test_the_self_test_passes(device):
     need_backend(device)
     hardware = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {"MEZZO_TEST_DEVICES": 2}
-    status, output = run([sys.executable, "-m", "mezzo", "doctor", "--check"], **hardware)
+    status, output = run(
+        [sys.executable, "-m", "mezzo", "doctor", "--check"], LONG_DEADLINE, **hardware
+    )
     assert status == 0 and "FAILED" not in output, output
     assert all(f"  {name} " in output for name in ("wide LSTM,", "DataParallel", "fully_shard"))
 

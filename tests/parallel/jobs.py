@@ -12,6 +12,8 @@ import mezzo.distributed as dist
 from tests.support import ROOT
 
 DEADLINE = 120
+# For a job that compiles many kernels, perhaps on a GPU that other tests are using.
+LONG_DEADLINE = 600
 LAUNCH = [sys.executable, "-m", "mezzo", "launch"]
 
 
@@ -44,14 +46,14 @@ def started(commands_and_variables):
         yield processes
 
 
-def outcome(process):
-    output, _ = process.communicate(timeout=DEADLINE)
+def outcome(process, deadline=DEADLINE):
+    output, _ = process.communicate(timeout=deadline)
     return process.returncode, output
 
 
-def run(command, **variables):
+def run(command, deadline=DEADLINE, **variables):
     with started([(command, variables)]) as (process,):
-        return outcome(process)
+        return outcome(process, deadline)
 
 
 def by_hand(command, size):

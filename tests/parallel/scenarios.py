@@ -149,9 +149,11 @@ def subgroups(device, rank, size):
     assert x.item() == first + 1
     dist.send(x * 3, first, pair) if rank % 2 else dist.recv(x, group=pair, group_src=1)
     assert x.item() == (first + 1) * (1 if rank % 2 else 3)
-    on_cpus = dist.new_group(backend="gloo")
-    dist.all_gather_object(names := [None] * size, rank, on_cpus)
-    assert names == list(range(size)) and dist.get_backend(on_cpus) == "gloo"
+    backend = "gloo" if dist.is_gloo_available() else "nccl"
+    dist.all_gather_object(
+        names := [None] * size, rank, everyone := dist.new_group(backend=backend)
+    )
+    assert names == list(range(size)) and dist.get_backend(everyone) == backend
 
     # The pairs train different models, for different numbers of steps.
     model = DistributedDataParallel(made(Branching, device, seed=rank), process_group=pair)

@@ -4,7 +4,7 @@ import pytest
 
 import mezzo
 from tests.parallel import scenarios, sharded
-from tests.parallel.jobs import LAUNCH, by_hand, need_backend, outcome, run, started
+from tests.parallel.jobs import LAUNCH, LONG_DEADLINE, by_hand, need_backend, outcome, run, started
 from tests.support import DEVICES
 
 JOBS = [job for job in [("cpu", 2), ("cpu", 4), ("cuda", 2)] if job[0] in DEVICES]
@@ -26,7 +26,7 @@ ACCIDENTS = {
 @pytest.mark.parametrize(("device", "size"), JOBS)
 def test_a_healthy_job(device, size, module):
     need_backend(device)
-    status, output = run([*LAUNCH, "--nproc", size, "-m", module.__name__, device])
+    status, output = run([*LAUNCH, "--nproc", size, "-m", module.__name__, device], LONG_DEADLINE)
     assert status == 0, output
     assert output.count(" passed ") == size * len(module.SCENARIOS)
 

@@ -40,5 +40,5 @@ def passes(name: str, check: Callable[[], str], quietly: bool = False) -> bool:
     except RuntimeError as error:
         outcome, passed = f"FAILED  {error}", False
     if not (passed and quietly):
-        print(f"  {name:<38} {outcome}", flush=True)
+        print(f"  {name:<40} {outcome}", flush=True)
     return passed
