@@ -133,7 +133,8 @@ def run(options: argparse.Namespace) -> None:
     interruptions: list[int] = []
 
     def pass_on(number: int, _: object) -> None:
-        if interruptions:
+        # Slurm sends SIGTERM several times, while the ranks may still be saving.
+        if interruptions and number == signal.SIGINT:
             raise KeyboardInterrupt
         interruptions.append(number)
         _signal_all(ranks, number)

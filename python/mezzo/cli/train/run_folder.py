@@ -249,11 +249,14 @@ def in_run_folder(
 
 @contextmanager
 def _deferred_stop() -> Iterator[threading.Event]:
-    """Turns the first Ctrl-C or SIGTERM into a request, so that a step is never cut in half."""
+    """Turns SIGTERM and the first Ctrl-C into a request, so that a step is never cut in half.
+
+    Slurm sends SIGTERM several times, so another one is no sign of impatience.
+    """
     stop = threading.Event()
 
-    def request(*_: object) -> None:
-        if stop.is_set():
+    def request(number: int, _: object) -> None:
+        if stop.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
         stop.set()
 
