@@ -31,9 +31,13 @@ void expect_exact(Pass pass, const Convolution& original, bool with_epilogue) {
                             Expr number) { return maximum(sum + bias, other) * number + single; },
                          c.result(pass), x[3], x[4], x[5], 2);
     }
-    if (cuda::Launcher* gpu = launcher_for(x[0].device())) {
-      const std::optional tiling = cuda::DirectTiling::choose(*gpu, pass, c);
-      MEZZO_CHECK(tiling, "no tiling fits");
+    cuda::Launcher* gpu = launcher_for(x[0].device());
+    const std::optional tiling =
+        gpu != nullptr ? cuda::DirectTiling::choose(*gpu, pass, c) : std::nullopt;
+    // A GPU with less shared memory leaves some of these to cuDNN.
+    MEZZO_CHECK(tiling || gpu == nullptr || gpu->most_shared_bytes() < (227 << 10),
+                "no tiling fits");
+    if (tiling) {
       cuda::DirectConvolution(*tiling).run(*gpu, c, epilogue);
     } else {
       dispatch_pass(pass, c);

@@ -2,9 +2,11 @@
 
 #include <elf.h>
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/primitives.h"
@@ -32,22 +34,48 @@ int64_t static_shared_bytes(const cuda::CompiledKernel& kernel, int architecture
   return 0;
 }
 
-/// Chooses a kernel for each primitive that the CPU runs, as it would be chosen on `model`, and
-/// checks its shared memory. Compiling it checks the size of its arguments too.
+/// The GPU for which every kernel is compiled.
+const cuda::GpuModel& main_model() {
+  const cuda::GpuModel* chosen = cuda::model_under_test();
+  return chosen != nullptr
+             ? *chosen
+             : *std::ranges::find(cuda::kGpuModels, 90, &cuda::GpuModel::architecture);
+}
+
+/// For the other GPUs, a sample is compiled. Each family is compiled once for the earliest, which
+/// lacks the most instructions, and once for another. Besides, every GPU gets each kernel that
+/// needs more dynamic shared memory than any before it in its family.
+bool is_in_sample(const std::string& kernel, int architecture, int64_t shared_bytes) {
+  static std::map<std::pair<int, std::string>, int64_t> most_so_far;
+  const std::string family = kernel.substr(0, kernel.find('<'));
+  const auto [most, is_first] = most_so_far.try_emplace({architecture, family});
+  if (shared_bytes > std::exchange(most->second, std::max(most->second, shared_bytes))) return true;
+  constexpr std::array kLater = {86, 89, 100, 120};
+  return is_first && (architecture == 80 ||
+                      architecture == kLater[std::hash<std::string>()(family) % kLater.size()]);
+}
+
+/// Chooses each GPU's kernels for the primitives that the CPU runs. Compiling one checks its shared
+/// memory, and the size of its arguments.
 class CompileOnly : public Recorder, public cuda::Launcher {
  public:
-  /// Without `compiles_all`, it compiles the first kernel of each family, and the first that needs
-  /// more shared memory than any before it.
-  CompileOnly(const cuda::GpuModel& model, bool compiles_all)
-      : model_(model), compiles_all_(compiles_all) {}
+  /// `model` is the GPU that a test sees if it launches a kernel itself.
+  explicit CompileOnly(const cuda::GpuModel& model) : model_(model) {}
+
+  bool was_seen_by_test = false;
 
  private:
   bool take(Primitive& primitive, Device /*device*/, const Hazards& /*hazards*/) override {
     const Recorder::Scope unrecorded(nullptr);
     dispatch(primitive);
+    for (const cuda::GpuModel& model : cuda::kGpuModels) CompileOnly(model).choose(primitive);
+    return true;
+  }
+
+  void choose(const Primitive& primitive) {
     const bool is_for_hopper = std::holds_alternative<prim::LinearLoss>(primitive) ||
                                std::holds_alternative<prim::LinearLossBackward>(primitive);
-    if (is_for_hopper && architecture() != 90) return true;
+    if (is_for_hopper && architecture() != 90) return;
     std::visit(
         [this](const auto& specific) {
           if constexpr (requires(cuda::Launcher& gpu) { cuda::run(gpu, specific); }) {
@@ -64,19 +92,16 @@ class CompileOnly : public Recorder, public cuda::Launcher {
           },
           region->anchor);
     }
-    return true;
   }
 
   void launch(const cuda::KernelKey& key, const std::function<cuda::KernelSource()>& source,
               cuda::Grid grid, const cuda::Arguments& arguments) override {
     static std::set<std::pair<int, std::string>> seen;
-    static std::map<std::pair<int, std::string>, int64_t> most_compiled;
     if (!seen.emplace(architecture(), concat(key.bytes(), grid.shared_bytes)).second) return;
     cuda::KernelSource kernel = source();
-    const auto [most, is_first] =
-        most_compiled.try_emplace({architecture(), kernel.name.substr(0, kernel.name.find('<'))});
-    if (!compiles_all_ && !is_first && grid.shared_bytes <= most->second) return;
-    most->second = std::max(most->second, grid.shared_bytes);
+    if (architecture() != main_model().architecture &&
+        !is_in_sample(kernel.name, architecture(), grid.shared_bytes))
+      return;
     kernel.code +=
         concat("template <class T> constexpr int size_of(void (*)(T)) { return sizeof(T); }\n",
                "static_assert(size_of(&", kernel.name, ") == ", 8 * arguments.size(), ");\n");
@@ -101,7 +126,6 @@ class CompileOnly : public Recorder, public cuda::Launcher {
   cuda::FaultLog fault_log() const override { return {}; }
 
   cuda::GpuModel model_;
-  bool compiles_all_;
 };
 
 }  // namespace
@@ -116,12 +140,11 @@ void expect_twins(const Tensors& inputs, double tolerance,
     return work(copies);
   };
   if (!cuda_is_available()) {
-    const cuda::GpuModel* chosen = cuda::model_under_test();
     for (const cuda::GpuModel& model : cuda::kGpuModels) {
       SCOPED_TRACE(concat("sm_", model.architecture));
-      CompileOnly compiler(model,
-                           model.architecture == (chosen != nullptr ? chosen->architecture : 90));
+      CompileOnly compiler(model);
       EXPECT_FALSE(run_on(kCPU, &compiler).empty());
+      if (!compiler.was_seen_by_test) break;
     }
     if (::testing::Test::IsSkipped()) return;
     GTEST_SKIP() << "there is no GPU, so the kernels were only compiled";
@@ -133,7 +156,9 @@ void expect_twins(const Tensors& inputs, double tolerance,
 
 cuda::Launcher* launcher_for(Device device) {
   if (device.is_cuda()) return &cuda::gpu_of(device);
-  return dynamic_cast<CompileOnly*>(Recorder::current());
+  auto* compiler = dynamic_cast<CompileOnly*>(Recorder::current());
+  if (compiler != nullptr) compiler->was_seen_by_test = true;
+  return compiler;
 }
 
 Tensors with_gradients(Tensors results, const Tensors& leaves) {
