@@ -164,6 +164,9 @@ class MisreportedGpu : public cuda::Launcher {
   cuda::Arguments tensor_map(const Tensor& matrix, int64_t rows) const override {
     return gpu_.tensor_map(matrix, rows);
   }
+  cuda::Arguments box_map(const Tensor& x, const Shape& box, const Shape& steps) const override {
+    return gpu_.box_map(x, box, steps);
+  }
   unsigned* counters() override { return gpu_.counters(); }
   cuda::FaultLog fault_log() const override { return gpu_.fault_log(); }
 
