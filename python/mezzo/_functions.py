@@ -202,10 +202,18 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
 
 @method_of(Tensor)
 def tensor_split(
-    input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0
+    input: Tensor,
+    indices_or_sections: int | Sequence[int] | Tensor | None = None,
+    dim: int = 0,
+    *,
+    indices: Sequence[int] | None = None,
+    sections: int | None = None,
 ) -> tuple[Tensor, ...]:
     """Exactly that many pieces of nearly one size, or the pieces between positions."""
-    total = input.size(dim)
+    given = [x for x in (indices_or_sections, indices, sections) if x is not None]
+    if len(given) != 1:
+        raise TypeError("tensor_split: give either the indices or the number of sections")
+    total, indices_or_sections = input.size(dim), given[0]
     if isinstance(indices_or_sections, Tensor):
         return tensor_split(input, _C.values_of(indices_or_sections).tolist(), dim)
     if isinstance(indices_or_sections, int):

@@ -8,8 +8,10 @@ what it needs, so that one library's fault fails only its own cases.
 
 import functools
 import importlib
+import pickle
 import sys
 import traceback
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -344,6 +346,101 @@ def pretrained_resnet18(path):
 
     with torch.inference_mode():
         return timm.create_model("resnet18.a1_in1k", pretrained=True).eval()(noise(1, 3, 64, 64))
+
+
+@case
+def linear_algebra(path):
+    x = (noise(2, 3, 3) + 3 * torch.eye(3)).requires_grad_()
+    b, linalg = noise(2, 3, 2, seed=1), torch.linalg
+    results = [x.inverse(), x.det(), x.logdet(), torch.slogdet(x)[1], linalg.cholesky(x @ x.mT)]
+    results += [linalg.solve(x, b), linalg.solve(x, b[..., 0])]
+    results += [linalg.solve_triangular(x, b, upper=up, unitriangular=up) for up in (True, False)]
+    grads = [torch.autograd.grad((y * noise(*y.shape)).sum(), x)[0] for y in results if y.ndim]
+    u, s, v = torch.svd(b)
+    results += [torch.pca_lowrank(b, 2)[1]]
+    results += [s, u * s[:, None] @ v.mT, linalg.eigh(b.mT @ b).eigenvalues, linalg.matrix_rank(b)]
+    return [y.detach() for y in (*results, linalg.qr(b).R.abs(), linalg.svdvals(b))], grads
+
+
+@case
+def further_distributions(path):
+    d, loc, scale = torch.distributions, noise(3), noise(3, seed=1).abs() / 4 + 0.2
+    spread = noise(3, 3) @ noise(3, 3).T / 4 + torch.eye(3)
+    normals = d.MultivariateNormal(loc, spread), d.MultivariateNormal(noise(2, 3), None, spread)
+    kinds = [kind(loc, scale) for kind in (d.Laplace, d.Gumbel, d.LogNormal)]
+    results = [d.kl_divergence(*normals)]
+    for p in (*kinds, d.Exponential(scale), d.OneHotCategorical(scale), *normals):
+        drawn = p.sample((20_000,))
+        assert ((drawn.mean(0) - p.mean).abs() < 0.05 * p.stddev).all(), p
+        assert ((drawn.std(0) / p.stddev - 1).abs() < 0.1).all(), p
+        results += [
+            p.mean,
+            p.variance,
+            p.entropy(),
+            p.log_prob(torch.eye(3)[1] + 0.0 + (p in kinds)),
+        ]
+    return results
+
+
+@case
+def older_spellings(path):
+    x, y = noise(4), noise(4, seed=1)
+    with warnings.catch_warnings(action="ignore"):
+        results = [x.clone().add_(2, y).addcmul_(0.5, x, y).addcdiv_(3, y, x), x.sub(2, y)]
+        results += [torch.range(1, 4), torch.range(0, 1, 0.3), x[1:].storage().size()]
+        results += [x.tensor_split(indices=(1,)), torch.tensor_split(x, sections=3)]
+    if not path.exists():
+        path.write_bytes(pickle.dumps(noise(3, 4).t()[1:]))
+    results += [pickle.loads(path.read_bytes()), str(x.shape), x.clone().apply_(abs)]
+    return results, torch.empty(0).set_(y)
+
+
+@case
+def functional_calls(path):
+    model = nn.Sequential(nn.utils.skip_init(nn.Linear, 2, 2), nn.Tanh(), nn.Linear(2, 2, False))
+    model[2].weight = own = model[0].weight
+    weights = {"0.weight": noise(2, 2).requires_grad_(), "0.bias": noise(2)}
+    y = torch.func.functional_call(model, weights, noise(3, 2))
+    assert model[0].weight is model[2].weight is own
+    return y.detach(), torch.autograd.grad(y.sum(), weights["0.weight"])
+
+
+@case
+def counted_flops(path):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    model = nn.Sequential(nn.Conv2d(8, 8, 3), nn.Sequential(nn.ReLU(), nn.Linear(4, 16)))
+    with FlopCounterMode(display=False) as counter:
+        model(noise(2, 8, 6, 6))
+    return {name: sum(counts.values()) for name, counts in counter.get_flop_counts().items()}
+
+
+def exported(model, inputs, others, **options):
+    """Under `mezzo run`, ONNX Runtime's outputs for `others`, and otherwise the model's own."""
+    if "mezzo" not in sys.modules:
+        with torch.no_grad():
+            y = model(*others)
+        return y if isinstance(y, torch.Tensor) else y[0]
+    return torch.onnx.export(model, inputs, **options)(*others)[0]
+
+
+@case
+def onnx_of_transformers_bert(path):
+    import transformers
+
+    config = transformers.BertConfig(vocab_size=50, intermediate_size=32, **SMALL)
+    model = share_weights(transformers.BertModel(config), path.with_suffix(".pt")).eval()
+    ids, mask = integers(50, 3, 9), (torch.arange(9) < torch.tensor([[9], [4], [7]])).long()
+    axes = {name: {0: "batch", 1: "length"} for name in ("input_ids", "attention_mask")}
+    return exported(model, (ids[:1, :4], mask[:1, :4]), (ids, mask), dynamic_axes=axes)
+
+
+@case
+def onnx_of_monai_unet(path):
+    from monai.networks.nets import UNet
+
+    model = share_weights(UNet(3, 1, 2, (4, 8, 8), (2, 2), 3, 3, 1), path.with_suffix(".pt")).eval()
+    return exported(model, (noise(1, 1, 8, 8, 8),), (noise(3, 1, 8, 8, 8, seed=1),))
 
 
 def replays():

@@ -44,10 +44,11 @@ def pytorch_is_never_loaded(folder):
 def what_is_lacking_raises_with_its_cause(folder):
     for call, cause in [
         (lambda: torch.jit.trace(abs, 1), "TorchScript"),
+        (lambda: torch.ones(2).to(torch.device("mps")), "'mps', which Mezzo does not support"),
         (lambda: torch.fft.rfft(torch.ones(2)), "Fourier"),
         (lambda: torch.zeros(2, dtype=torch.uint32), "uint32"),
         (lambda: torch.ones(2).to(torch.uint16), "uint16, which Mezzo does not support"),
-        (lambda: torch.linalg.inv(torch.eye(2, requires_grad=True)), "gradient"),
+        (lambda: torch.linalg.svd(torch.eye(2, requires_grad=True)), "gradient"),
     ]:
         with pytest.raises((NotImplementedError, TypeError), match=cause):
             call()
@@ -193,12 +194,14 @@ def tensorboard_reads_what_is_logged(folder):
         writer.add_histogram("weights", torch.arange(5.0), 3)
         writer.add_images("inputs", torch.rand(10, 1, 4, 5), 3)
         writer.add_text("note", "text", 3)
-        writer.add_hparams({"lr": 0.1}, {"best": 0.9})
+        writer.add_hparams({"lr": 0.1}, {"best": 0.9}, run_name="trial")
     log = EventAccumulator(str(folder / "log")).Reload()
     assert [(x.step, x.value) for x in log.Scalars("loss")] == [(3, 0.5)]
     assert log.Histograms("weights")[0].histogram_value.sum == 10
     assert (log.Images("inputs")[0].width, log.Images("inputs")[0].height) == (40, 8)
     assert log.Tensors("note/text_summary")[0].tensor_proto.string_val == [b"text"]
+    trial = EventAccumulator(str(folder / "log" / "trial")).Reload()
+    assert len(trial.PluginTagToContent("hparams")) == 3 and trial.Scalars("best")[0].value > 0.89
 
 
 def add_rank(rank, shared):

@@ -4,6 +4,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import mezzo
@@ -15,8 +16,26 @@ from mezzo.compat.surface import member_of, provide
 _CPU = _C.device("cpu")
 
 
+@dataclass(frozen=True)
+class _OtherDevice:
+    """Programs name these to compare their own device with. No tensor can be on one."""
+
+    type: str
+    index: int | None
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        """An op that is given one quotes this in its error."""
+        return f"<device '{self}', which Mezzo does not support>"
+
+
 def _parse(type: Any, index: int | None = None) -> Any:
-    return META if str(type) == "meta" else _C.device(type, index)
+    kind, _, number = str(type).partition(":")
+    if kind in ("hpu", "mps", "mtia", "xla", "xpu"):
+        return _OtherDevice(kind, int(number) if number else index)
+    return META if kind == "meta" else _C.device(type, index)
 
 
 class _DeviceType(type):
@@ -24,7 +43,7 @@ class _DeviceType(type):
         return _parse(type, index)
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, _C.device | MetaDevice)
+        return isinstance(instance, _C.device | MetaDevice | _OtherDevice)
 
 
 @member_of("torch")

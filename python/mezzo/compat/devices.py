@@ -2,16 +2,18 @@
 
 import contextlib
 import functools
+import importlib
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import mezzo
-from mezzo import _C, Tensor, _legacy, backends, cuda
+from mezzo import _C, Tensor, _legacy, amp, backends, cuda
 from mezzo._libraries import loaded_versions
-from mezzo.compat.surface import TORCH_VERSION, answer, member_of, provide, provide_from
+from mezzo.compat.surface import NAMES, TORCH_VERSION, answer, member_of, provide, provide_from
 
 _no = answer(False)
+_RANDOM_NAMES = "get_rng_state_all initial_seed manual_seed set_rng_state_all"
 
 
 def _numbers(version: Any) -> tuple[int, ...]:
@@ -107,6 +109,19 @@ provide(
 )
 provide_from("torch.cuda.amp.autocast_mode", cuda.amp, "autocast custom_bwd custom_fwd")
 provide_from("torch.cuda.amp.grad_scaler", cuda.amp, "GradScaler")
+provide_from("torch.cuda.random", cuda, "get_rng_state manual_seed_all set_rng_state")
+provide("torch.cuda.random", **{x: NAMES["torch.cuda"][x] for x in _RANDOM_NAMES.split()})
+provide("torch.cpu.amp", autocast=functools.partial(amp.autocast, "cpu"))
+provide_from("torch", cuda, "Event Stream")
+
+
+@member_of("torch")
+def get_device_module(device: Any = None) -> Any:
+    place = device or current_accelerator() or "cpu"
+    return importlib.import_module(f"torch.{_C.device(place).type}")
+
+
+provide("torch.backends.mkl", is_available=_no)
 provide("torch.cpu", is_available=answer(True), synchronize=answer(None), device_count=answer(1))
 
 

@@ -110,7 +110,16 @@ provide("torch.nn.attention", sdpa_kernel=_any_region)
 provide(
     "torch.backends.cuda",
     **_each(_ignored, "enable_cudnn_sdp enable_flash_sdp enable_math_sdp enable_mem_efficient_sdp"),
+    **_each(answer(True), "flash_sdp_enabled math_sdp_enabled mem_efficient_sdp_enabled"),
     sdp_kernel=_any_region,
 )
 provide("torch.backends.opt_einsum", is_available=_no, enabled=False, strategy=None)
-provide("torch", set_num_interop_threads=_ignored)
+provide("torch.backends.mha", get_fastpath_enabled=_no, set_fastpath_enabled=_ignored)
+provide("torch.distributed.elastic.multiprocessing.errors", record=_first)
+provide("torch", sym_float=float, sym_int=int, sym_max=max, sym_min=min)
+provide(
+    "torch",
+    get_num_interop_threads=answer(1),
+    set_flush_denormal=_no,
+    set_num_interop_threads=_ignored,
+)

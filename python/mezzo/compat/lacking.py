@@ -83,13 +83,7 @@ refuse(
     "fft fft2 fftn fftshift ifft ifft2 ifftn ifftshift irfft irfft2 irfftn rfft rfft2 rfftn",
 )
 refuse("torch.ao.quantization", "quantized tensors", "DeQuantStub QuantStub quantize_dynamic")
-refuse(
-    "torch.distributions",
-    "this distribution",
-    "AffineTransform LogisticNormal NegativeBinomial StudentT TransformedDistribution",
-)
 refuse("torch.overrides", "modes that see every op", "TorchFunctionMode")
-refuse("torch.utils.flop_counter", "modes that see every op; use its profiler", "FlopCounterMode")
 refuse("torch.autograd.profiler", "the older profiler; use torch.profiler", "EventList profile")
 refuse("torch.nn.utils.prune", "pruning", "BasePruningMethod global_unstructured remove")
 refuse(

@@ -205,7 +205,8 @@ provide("torch.serialization", clear_safe_globals=_allowed.clear, get_safe_globa
 
 def _allowed_by_name() -> dict[str, Any]:
     """What only builds a value, and what the program has allowed."""
-    table = {f"torch._utils.{name}": x for name, x in NAMES["torch._utils"].items()}
+    helpers = NAMES["torch._utils"].items()
+    table = {f"torch._utils.{name}": x for name, x in helpers if name.startswith("_rebuild")}
     table |= {f"torch.{x.__name__}": x for x in (*_STORAGE_OF.values(), mezzo.Size, Tensor)}
     table |= {str(dtype): dtype for dtype in _STORAGE_OF}
     table |= {"torch.device": _C.device, "__builtin__.set": set, "_codecs.encode": str.encode}
@@ -287,6 +288,12 @@ def _unpickle(file: IO[bytes], map_location: Any, allowed: Any, options: dict[st
         if f"{folder}/constants.pkl" in archive.namelist():
             raise NotImplementedError("load: Mezzo does not support TorchScript archives")
         return next_value(io.BytesIO(archive.read(f"{folder}/data.pkl")))
+
+
+@_named_in("torch.storage")
+def _load_from_bytes(data: bytes) -> Any:
+    """The storage of a tensor that went through Python's own `pickle`."""
+    return _unpickle(io.BytesIO(data), None, _allowed_by_name(), {})
 
 
 def _starts_with(file: IO[bytes], *starts: bytes) -> bool:

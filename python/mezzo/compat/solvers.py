@@ -1,87 +1,129 @@
-"""The small linear algebra of image transforms and initialisers, by NumPy and without gradients."""
+"""Small linear algebra, as transforms, initialisers and flows use it. NumPy does it on the host."""
 
 from collections import namedtuple
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 import mezzo
-from mezzo import _C, Tensor
+from mezzo import _C, Tensor, autograd
 from mezzo.compat.surface import member_of, provide
 
 _LeastSquares = namedtuple("_LeastSquares", "solution")
+_OldSvd = namedtuple("_OldSvd", "U S V")
 
 
-def _on_host(name: str, function: Callable[..., Any]) -> Callable[..., Tensor]:
-    def solve(*matrices: Tensor) -> Tensor:
-        if mezzo.is_grad_enabled() and any(x.requires_grad for x in matrices):
-            raise NotImplementedError(f"linalg.{name}: Mezzo has no gradient for it")
-        if not matrices[0].is_floating_point():
-            raise RuntimeError(f"linalg.{name}: expected floats, but got {matrices[0].dtype}")
+def _on_host(name: str, function: Callable[..., Any], gradient: Any = None) -> Callable[..., Any]:
+    """`gradient` takes the matrix, the last result and its gradient."""
+
+    def calculate(*args: Any, **options: Any) -> Any:
+        model = args[0]
+        if not model.is_floating_point():
+            raise RuntimeError(f"linalg.{name}: expected floats, but got {model.dtype}")
         try:
-            result = function(*(_C.values_of(x.double()) for x in matrices))
+            arrays = (_C.values_of(x.double()) if isinstance(x, Tensor) else x for x in args)
+            result = function(*arrays, **options)
         except np.linalg.LinAlgError as error:
             raise RuntimeError(f"linalg.{name}: {error}") from None
-        return mezzo.tensor(result, dtype=matrices[0].dtype, device=matrices[0].device)
+
+        def converted(x: Any) -> Tensor:
+            dtype = model.dtype if x.dtype.kind == "f" else None
+            return mezzo.tensor(x, dtype=dtype, device=model.device)
+
+        is_several = isinstance(result, tuple)
+        return type(result)(*map(converted, result)) if is_several else converted(result)
+
+    class Taped(autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, matrix: Tensor) -> Any:
+            result = calculate(matrix)
+            ctx.save_for_backward(matrix, result[-1] if isinstance(result, tuple) else result)
+            return result
+
+        @staticmethod
+        def backward(ctx: Any, *grads: Tensor) -> Any:
+            return gradient(*ctx.saved_tensors, grads[-1])
+
+    def solve(*args: Any, **options: Any) -> Any:
+        if not mezzo.is_grad_enabled() or not any(getattr(x, "requires_grad", 0) for x in args):
+            return calculate(*args, **options)
+        if gradient is None or options:
+            raise NotImplementedError(f"linalg.{name}: Mezzo has no gradient for it")
+        return Taped.apply(*args)
 
     solve.__name__ = name
     return solve
 
 
-def _solve(a: Any, b: Any) -> Any:
-    """NumPy would take a batch of vectors for one matrix."""
-    are_vectors = b.shape == a.shape[:-1]
-    return np.linalg.solve(a, b[..., None])[..., 0] if are_vectors else np.linalg.solve(a, b)
+def _log_determinant_gradient(matrix: Tensor, result: Tensor, grad: Tensor) -> Any:
+    return grad[..., None, None] * inv(matrix).mT
 
 
-_functions = {x: _on_host(x, getattr(np.linalg, x)) for x in ("cholesky", "det", "inv", "pinv")}
+def _cholesky_gradient(matrix: Tensor, factor: Tensor, grad: Tensor) -> Any:
+    lower, inverse = (factor.mT @ grad).tril(), inv(factor)
+    return inverse.mT @ (lower + lower.tril(-1).mT) @ inverse / 2
+
+
+inv = _on_host("inv", np.linalg.inv, lambda _, y, grad: -y.mT @ grad @ y.mT)
+cholesky = _on_host("cholesky", np.linalg.cholesky, _cholesky_gradient)
+_slogdet = _on_host("slogdet", np.linalg.slogdet, _log_determinant_gradient)
+_det = _on_host("det", np.linalg.det, lambda x, y, g: _log_determinant_gradient(x, y, g * y))
+_WITHOUT_GRADIENT = "eigh eigvalsh matrix_rank pinv qr svd"
+_others = {name: _on_host(name, getattr(np.linalg, name)) for name in _WITHOUT_GRADIENT.split()}
+eigvalsh = _others["eigvalsh"]
+
+
+def _solve(a: Tensor, b: Tensor) -> Tensor:
+    are_vectors = b.ndim == 1 or b.shape == a.shape[:-1]
+    found = inv(a.double()) @ (b[..., None] if are_vectors else b).double()
+    solution: Tensor = (found[..., 0] if are_vectors else found).to(a.dtype)
+    return solution
+
+
+def solve_triangular(
+    a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    a = a.triu(int(unitriangular)) if upper else a.tril(-int(unitriangular))
+    if unitriangular:
+        a = a + mezzo.eye(a.size(-1), dtype=a.dtype, device=a.device)
+    inverse = inv(a.double())
+    solution: Tensor = (inverse @ b.double() if left else b.double() @ inverse).to(a.dtype)
+    return solution
+
+
+def _logdet(input: Tensor) -> Any:
+    sign, logarithm = _slogdet(input)
+    return logarithm.masked_fill(sign < 0, float("nan"))
+
+
+def _old_svd(input: Tensor, some: bool = True) -> Any:
+    u, s, vh = _others["svd"](input, full_matrices=not some)
+    return _OldSvd(u, s, vh.mT)
+
+
+@member_of("torch")
+def svd_lowrank(A: Tensor, q: int = 6, niter: int = 2, M: Tensor | None = None) -> Any:
+    """It is exact, and so needs no iterations."""
+    u, s, v = _old_svd(A if M is None else A - M)
+    return u[..., :q], s[..., :q], v[..., :q]
+
+
+@member_of("torch")
+def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> Any:
+    return svd_lowrank(A, q or 6, niter, A.mean(-2, True) if center else None)
+
+
 _least_squares = _on_host("lstsq", lambda a, b: np.linalg.pinv(a) @ b)
+provide("torch.linalg", **_others, inv=inv, cholesky=cholesky, det=_det, slogdet=_slogdet)
 provide(
     "torch.linalg",
-    **_functions,
-    solve=_on_host("solve", _solve),
+    solve=_solve,
+    solve_triangular=solve_triangular,
+    svdvals=lambda a: _others["svd"](a, compute_uv=False),
     lstsq=lambda a, b, *, driver=None: _LeastSquares(_least_squares(a, b)),
 )
-for _name, _twin in {"det": "det", "inverse": "inv", "pinverse": "pinv"}.items():
-    provide("torch", **{_name: _functions[_twin]})
-    setattr(Tensor, _name, _functions[_twin])
-
-
-def _is_positive_definite(matrices: Tensor) -> Tensor:
-    least = _on_host("eigvalsh", np.linalg.eigvalsh)(matrices.detach())[..., 0]
-    return mezzo.isclose(matrices, matrices.mT, atol=1e-6).flatten(-2).all(-1) & (least > 0)
-
-
-provide(
-    "torch.distributions.constraints",
-    positive_definite=SimpleNamespace(check=_is_positive_definite),
-)
-
-
-@member_of("torch.distributions", "torch.distributions.multivariate_normal")
-class MultivariateNormal:
-    """It only draws samples, as transformers does for the embeddings of new tokens."""
-
-    def __init__(
-        self, loc: Tensor, covariance_matrix: Tensor | None = None, *, scale_tril: Any = None
-    ) -> None:
-        if (covariance_matrix is None) == (scale_tril is None):
-            raise ValueError("MultivariateNormal takes either covariance_matrix or scale_tril")
-        self.loc = self.mean = loc
-        self.scale_tril = (
-            _functions["cholesky"](covariance_matrix) if scale_tril is None else scale_tril
-        )
-
-    def rsample(self, sample_shape: Any = ()) -> Tensor:
-        shape = mezzo.broadcast_shapes(self.loc.shape, self.scale_tril.shape[:-1])
-        noise = self.loc.new_empty((*sample_shape, *shape, 1)).normal_()
-        drawn: Tensor = self.loc + (self.scale_tril @ noise).squeeze(-1)
-        return drawn
-
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        return self.rsample(sample_shape).detach()
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        raise NotImplementedError("MultivariateNormal.log_prob: Mezzo can only draw samples")
+_TOP_LEVEL = {"det": _det, "inverse": inv, "logdet": _logdet, "slogdet": _slogdet, "svd": _old_svd}
+for _name, _function in (_TOP_LEVEL | {"pinverse": _others["pinv"]}).items():
+    provide("torch", **{_name: _function})
+    setattr(Tensor, _name, _function)

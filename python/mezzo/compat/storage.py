@@ -75,6 +75,29 @@ def untyped_storage(self: Tensor) -> UntypedStorage:
     return UntypedStorage(self)
 
 
+@member_of("torch", "torch.storage")
+class TypedStorage(UntypedStorage):
+    """The older form, whose size counts elements."""
+
+    def size(self) -> int:
+        return self._count
+
+    __len__ = size
+
+    def untyped(self) -> UntypedStorage:
+        return UntypedStorage(self._view)
+
+    def __getitem__(self, part: Any) -> Any:
+        if isinstance(part, slice):
+            raise NotImplementedError("Mezzo cannot slice a typed storage; use untyped_storage()")
+        return self.elements()[part].item()
+
+
+@method_of(Tensor)
+def storage(self: Tensor) -> TypedStorage:
+    return TypedStorage(self)
+
+
 @member_of("torch")
 def asarray(obj: Any, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Tensor:
     if isinstance(obj, UntypedStorage):

@@ -42,6 +42,25 @@ def _picture(images: Any, dataformats: str) -> Any:
     return grid.reshape(-1, columns * width, channels).repeat(3 if channels == 1 else 1, axis=2)
 
 
+@member_of("torch.utils.tensorboard.summary")
+def hparams(hparam_dict: Any, metric_dict: Any) -> tuple[Any, Any, Any]:
+    """The summaries of an experiment, of the start of its run, and of that run's end."""
+    plugin, api = _part("plugins.hparams.summary_v2"), _part("plugins.hparams.api_pb2")
+    values = {
+        name: x if isinstance(x, bool | int | float | str) else _array(x).item()
+        for name, x in hparam_dict.items()
+        if x is not None
+    }
+    metrics = [plugin.Metric(name) for name in metric_dict]
+    experiment = plugin.hparams_config_pb(list(map(plugin.HParam, values)), metrics)
+    ending = _part("plugins.hparams.plugin_data_pb2").HParamsPluginData(
+        session_end_info={"status": api.STATUS_SUCCESS}
+    )
+    names = _part("plugins.hparams.metadata")
+    end = {"tag": names.SESSION_END_INFO_TAG, "metadata": names.create_summary_metadata(ending)}
+    return experiment, plugin.hparams_pb(values), type(experiment)(value=[end])
+
+
 @member_of("torch.utils.tensorboard", "torch.utils.tensorboard.writer")
 class SummaryWriter:
     """Writes scalars, histograms, images, figures, text and hyperparameters."""
@@ -82,6 +101,13 @@ class SummaryWriter:
     def _add(self, tag: str, step: Any, walltime: Any, folder: str = "", **value: Any) -> None:
         summary = {"value": [{"tag": tag, **value}]}
         self._add_event(folder or self.log_dir, step, walltime, summary=summary)
+
+    def _get_file_writer(self) -> Self:
+        """Loggers add summaries of their own through it."""
+        return self
+
+    def add_summary(self, summary: Any, global_step: Any = None, walltime: Any = None) -> None:
+        self._add_event(self.log_dir, global_step, walltime, summary=summary)
 
     def add_scalar(
         self, tag: str, scalar_value: Any, global_step: Any = None, walltime: Any = None
@@ -156,9 +182,8 @@ class SummaryWriter:
         self, hparam_dict: Any, metric_dict: Any, *, run_name: str = "", global_step: Any = None
     ) -> None:
         folder = str(Path(self.log_dir) / (run_name or str(time.time())))
-        values = {name: x for name, x in hparam_dict.items() if x is not None}
-        summary = _part("plugins.hparams.summary_v2").hparams_pb(values)
-        self._add_event(folder, global_step, None, summary=summary)
+        for summary in hparams(hparam_dict, metric_dict):
+            self._add_event(folder, global_step, None, summary=summary)
         for name, value in metric_dict.items():
             self._add(name, global_step, None, folder, simple_value=_array(value).item())
 

@@ -191,7 +191,8 @@ provide(
     _sample_dirichlet=lambda weights: mezzo.distributions.Dirichlet(weights).sample(),
     typename=lambda x: x.type() if isinstance(x, Tensor) else type(x).__qualname__,
 )
-provide("torch.return_types")
+for _name in ("cummax", "cummin", "kthvalue", "max", "median", "min", "mode", "sort", "topk"):
+    provide("torch.return_types", **{_name: _results.ValuesAndIndices})
 provide(
     "torch.types",
     _device=defaults.device,

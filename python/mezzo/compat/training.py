@@ -23,6 +23,10 @@ provide(
     get_autocast_gpu_dtype=lambda: amp.get_autocast_dtype("cuda"),
     get_deterministic_debug_mode=lambda: 2 * mezzo.are_deterministic_algorithms_enabled(),
     is_autocast_cpu_enabled=lambda: amp.is_autocast_enabled("cpu"),
+    set_deterministic_debug_mode=lambda mode: mezzo.use_deterministic_algorithms(
+        mode not in (0, "default")
+    ),
+    is_anomaly_enabled=answer(False),
     is_inference_mode_enabled=answer(False),
     # The 16-bit copies of weights are always up to date.
     clear_autocast_cache=answer(None),
@@ -75,6 +79,7 @@ def set_detect_anomaly(mode: bool = True, check_nan: bool = True) -> Any:
     return contextlib.nullcontext()
 
 
+provide("torch", set_anomaly_enabled=set_detect_anomaly)
 provide("torch.autograd", detect_anomaly=lambda check_nan=True: set_detect_anomaly())
 
 

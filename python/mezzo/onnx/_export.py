@@ -246,10 +246,11 @@ def export(
     if custom_translation_table:
         raise NotImplementedError("onnx.export: Mezzo does not support custom_translation_table")
     opset = opset_version or DEFAULT_OPSET
-    if not OLDEST_OPSET <= opset <= NEWEST_OPSET:
-        raise ValueError(
-            f"onnx.export: opset_version must be from {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset}"
-        )
+    if not 0 < opset <= NEWEST_OPSET:
+        raise ValueError(f"onnx.export: opset_version can be at most {NEWEST_OPSET}, not {opset}")
+    if opset < OLDEST_OPSET:
+        warn(f"onnx.export: the file has opset {OLDEST_OPSET}, as Mezzo writes none before that")
+        opset = OLDEST_OPSET
     args = args if isinstance(args, tuple) else (args,)
     if kwargs is None and args and isinstance(args[-1], Mapping):
         args, kwargs = args[:-1], args[-1]

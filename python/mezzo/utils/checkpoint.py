@@ -15,12 +15,15 @@ def checkpoint(
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
     **kwargs: Any,
 ) -> Result:
     """Calls `function`, keeping nothing that it saves for the backward pass, which calls it again.
 
     The second call sees the same random numbers and autocast. Gradients reach every tensor that the
-    function uses, whatever `use_reentrant` says.
+    function uses, whatever `use_reentrant` says. The other options are hints.
     """
     inputs: list[Tensor] = []
     take_apart((args, kwargs), inputs)
