@@ -3,7 +3,6 @@
 
 #include "mezzo/python/bindings/diversion.h"
 
-#include <bit>
 #include <unordered_map>
 
 #include "mezzo/core/recorder.h"
@@ -118,20 +117,26 @@ const Binding kDiversionBinding([](Scopes& scopes) {
       });
 });
 
+/// Python keeps every kind of entry point under one type.
+PyCFunction as_entry(FastCall call) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call));
+}
+
 /// `x` is an entry of a module or a class.
 void divert(py::handle x) {
   if (PyInstanceMethod_Check(x.ptr()) != 0) x = PyInstanceMethod_GET_FUNCTION(x.ptr());
   if (PyCFunction_Check(x.ptr()) == 0) return;
   PyCFunction& entry = reinterpret_cast<PyCFunctionObject*>(x.ptr())->m_ml->ml_meth;
-  if (std::bit_cast<FastCall>(entry) != bound_call) return;
+  if (entry != as_entry(bound_call)) return;
   diversions().functions.emplace(PyCFunction_GET_SELF(x.ptr()), Diverted{x.inc_ref()});
-  entry = std::bit_cast<PyCFunction>(&call_diverted);
+  entry = as_entry(&call_diverted);
 }
 
 }  // namespace
 
 void make_divertible(py::handle scope) {
-  bound_call = std::bit_cast<FastCall>(PyCFunction_GET_FUNCTION(py::cpp_function([] {}).ptr()));
+  const PyCFunction entry = PyCFunction_GET_FUNCTION(py::cpp_function([] {}).ptr());
+  bound_call = reinterpret_cast<FastCall>(reinterpret_cast<void (*)()>(entry));
   for (const py::handle x : scope.attr("__dict__").attr("values")()) {
     if (PyObject_TypeCheck(x.ptr(), &PyProperty_Type) != 0) {
       divert(py::object(x.attr("fget")));

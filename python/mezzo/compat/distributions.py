@@ -17,7 +17,7 @@ _MODULE = "torch.distributions"
 
 
 def _exponential_noise(shape: Sequence[int], like: Tensor) -> Tensor:
-    return like.new_empty(shape).exponential_().clamp_min(mezzo.finfo(like.dtype).tiny)  # type: ignore[no-any-return]
+    return like.new_empty(shape).exponential_().clamp_min(mezzo.finfo(like.dtype).tiny)
 
 
 class _Reparameterized(Distribution):

@@ -65,15 +65,15 @@ class OnMeta(Overrider):
 
 
 @functools.cache
-def _on_meta(kind: type) -> type:
+def _on_meta(kind: Any) -> Any:
     members = {"__module__": __name__, "__slots__": (), "_real_class": kind}
-    return type(kind)(kind.__name__, (OnMeta, kind), members)  # type: ignore[no-any-return,misc]
+    return type(kind)(kind.__name__, (OnMeta, kind), members)
 
 
-def _place_like(x: Any, model: Any) -> Any:
-    kind = getattr(x, "_real_class", type(x))
-    if isinstance(x, OnMeta) != (is_wanted := isinstance(model, OnMeta)):
-        x.__class__ = _on_meta(kind) if is_wanted else kind
+def _place(x: Any, is_meta: bool) -> Any:
+    kind: Any = getattr(x, "_real_class", type(x))
+    if isinstance(x, OnMeta) != is_meta:
+        x.__class__ = _on_meta(kind) if is_meta else kind
     return x
 
 
@@ -114,8 +114,8 @@ def run(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
             return result
         result = _C.run_dry(result.clone)
     for x in _items([result]):
-        if isinstance(x, Tensor) and not isinstance(x, OnMeta) and not any(x is y for y in tensors):
-            x.__class__ = _on_meta(type(x))
+        if isinstance(x, Tensor) and not any(x is y for y in tensors):
+            _place(x, is_meta=True)
     return result
 
 
@@ -125,7 +125,7 @@ _new_parameter, _data = _parameter.__new__, vars(Tensor)["data"]
 
 
 def _new_parameter_beside(cls: type, data: Tensor | None = None, requires_grad: bool = True) -> Any:
-    return _place_like(_new_parameter(cls, data, requires_grad), data)
+    return _place(_new_parameter(cls, data, requires_grad), isinstance(data, OnMeta))
 
 
 @functools.wraps(_data.fset, assigned=())
@@ -133,7 +133,7 @@ def _set_data(self: Tensor, data: Tensor) -> None:
     """`Module.to` and `to_empty` move a parameter so."""
     _data.fset(self, data)
     if not is_lazy(self):
-        _place_like(self, data)
+        _place(self, isinstance(data, OnMeta))
 
 
 _parameter.__new__ = staticmethod(_new_parameter_beside)

@@ -31,7 +31,7 @@ for _names, _form in {"add sub": (3, "alpha"), "addcmul addcdiv": (4, "value")}.
 
 @member_of("torch")
 @named("range")
-def _closed_range(start: float, end: float, step: float = 1, **options: Any) -> Tensor:
+def _closed_range(start: float, end: float, step: float = 1, **options: Any) -> Any:
     """As `arange`, but with its end, and of floats."""
     options["dtype"] = options.get("dtype") or mezzo.get_default_dtype()
     stop = start + (math.floor((end - start) / step) + 0.5) * step

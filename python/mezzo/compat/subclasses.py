@@ -155,7 +155,7 @@ def _start_dispatching() -> None:
 @method_of(Tensor)
 def as_subclass(self: Tensor, cls: type[Tensor]) -> Tensor:
     alias = Tensor.view_as(self, self) if self.requires_grad else Tensor.detach(self)
-    if not self.is_meta:
+    if not isinstance(self, meta.OnMeta):
         alias.__class__ = cls
     return alias
 

@@ -53,7 +53,8 @@ class ONNXProgram:
         with tempfile.TemporaryDirectory() as folder:
             self.save(path := Path(folder) / "model.onnx")
             session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        take_apart((args, kwargs), tensors := [])
+        tensors: list[Tensor] = []
+        take_apart((args, kwargs), tensors)
         to_numpy = require("onnx", "export to ONNX").helper.tensor_dtype_to_np_dtype
         feed = {
             port.name: _C.values_of(x).astype(to_numpy(port.type.tensor_type.elem_type))

@@ -36,16 +36,16 @@ class Port:
     spec: Any = None
 
     def axes(self) -> Axes:
-        spec = self.spec or {}
+        spec, rank = self.spec or {}, len(self.tensor.shape)
         axes = {}
         for axis, dim in spec.items() if isinstance(spec, Mapping) else enumerate(spec):
-            if not -self.tensor.ndim <= axis < self.tensor.ndim:
+            if not -rank <= axis < rank:
                 raise ValueError(
-                    f"onnx.export: '{self.name}' has {self.tensor.ndim} axes, and so no axis {axis}"
+                    f"onnx.export: '{self.name}' has {rank} axes, and so no axis {axis}"
                 )
             if isinstance(dim, Dim | str):
                 name = dim.name if isinstance(dim, Dim) else dim
-                axes[axis % self.tensor.ndim] = name or f"{self.name}_{axis}"
+                axes[axis % rank] = name or f"{self.name}_{axis}"
         return axes
 
 

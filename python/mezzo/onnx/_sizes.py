@@ -48,7 +48,7 @@ def is_symbol(x: object) -> bool:
 
 
 def plain(x: Any) -> Any:
-    return x if not isinstance(x, Symbol) else int(x) if isinstance(x, int) else float(x)
+    return int(x) if isinstance(x, _Int) else float(x) if isinstance(x, _Float) else x
 
 
 def converted(value: Value, dtype: Any) -> Value:
@@ -114,7 +114,7 @@ def _arithmetic(
     return method
 
 
-def _rounding(calculate: Callable[..., Any], op: str) -> Callable[..., Any]:
+def _rounding(calculate: Any, op: str) -> Callable[..., Any]:
     def method(self: Symbol, *digits: int) -> Any:
         result = calculate(plain(self), *digits)
         if digits or not is_symbol(self):

@@ -240,7 +240,7 @@ class Tracer:
             root.value = self.value_of(root.tensor)  # Before a constant is overwritten.
 
         version, draws = first._version if first is not None else 0, untraced(_draws)
-        others = [(x, x._version) for x in tensors_in(rest) if self._varies(x)]
+        others: list[Any] = [(x, x._version) for x in tensors_in(rest) if self._varies(x)]
         result = untraced(function, *args, **kwargs)
         if result is NotImplemented:
             return result

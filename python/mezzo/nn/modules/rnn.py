@@ -91,7 +91,7 @@ class RNNBase(Module):
             raise ValueError("a PackedSequence has its own lengths, so `lengths` must be None")
         return self._run_packed(input, hx)
 
-    def _layers(self) -> tuple[Any, ...]:
+    def _layers(self) -> tuple[str, list[Any], list[Tensor], float, bool]:
         units = self.all_weights
         projections = [unit.pop() for unit in units] if self.proj_size else []
         absent = () if self.bias else (None, None)

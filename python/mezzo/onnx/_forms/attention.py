@@ -33,7 +33,8 @@ def _attention(
     enable_gqa: bool = False,
 ) -> Any:
     if enable_gqa:
-        key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
+        heads: Any = query.size(-3)
+        key, value = (x.repeat_interleave(heads // x.size(-3), -3) for x in (key, value))
     return _weights(query, key, attn_mask, dropout_p, is_causal, scale).to(value.dtype) @ value
 
 

@@ -165,7 +165,7 @@ for _name in ("and", "or", "xor", "not"):
 @form("where")
 def _where(y: Any, condition: Tensor, input: Any = None, other: Any = None) -> Any:
     if input is None:
-        return condition.nonzero(as_tuple=True)
+        return mezzo.nonzero(condition, as_tuple=True)
     return node("Where", value(condition, bool), *_wide(y, input, other))
 
 

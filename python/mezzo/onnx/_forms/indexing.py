@@ -46,7 +46,8 @@ def _subscript(x: Value, rank: int, key: Any) -> Value:
     items = _items_of(key)
     named = (item for item in items if item is not None and item is not ...)
     skipped = rank - sum(item.ndim if _is_mask(item) else 1 for item in named)
-    axis, indices = 0, {}
+    axis = 0
+    indices: dict[int, Tensor] = {}
     for item in items:
         if item is ...:
             axis, skipped = axis + skipped, 0

@@ -21,7 +21,7 @@ from mezzo.onnx._forms.tools import (
 @form("linear")
 def _linear(y: Tensor, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     x, matrix, shift = alike(y, input, weight, bias)
-    if input.ndim == weight.ndim == 2:
+    if (input.ndim, weight.ndim) == (2, 2):
         return node("Gemm", x, matrix, shift, transB=1)
     product = node("MatMul", x, permuted(matrix, reversed(range(weight.ndim))))
     return product if shift is None else node("Add", product, shift)

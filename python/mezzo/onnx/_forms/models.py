@@ -30,7 +30,9 @@ def _agree(ours: Tensor, theirs: Tensor) -> bool:
     if ours.shape != theirs.shape:
         return False
     scale = theirs.double().nan_to_num(0, 0, 0).abs().amax().item() if theirs.numel() else 0
-    return ours.double().allclose(theirs.double(), 0, _TOLERANCE * scale + 1e-6, equal_nan=True)
+    return mezzo.allclose(
+        ours.double(), theirs.double(), 0, _TOLERANCE * scale + 1e-6, equal_nan=True
+    )
 
 
 def _call_cpp(method: str, result: Any, core: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -140,7 +142,7 @@ def _vqvae3d(m: Any, volumes: Tensor) -> Any:
     def quantized(level: Any, *parts: Tensor) -> Any:
         return level.quantizer(level.narrow(mezzo.cat(parts, 1)))
 
-    sizes = volumes.shape[2:]
+    sizes: Any = volumes.shape[2:]
     e2 = m.encode2(F.pad(volumes, [margin for n in reversed(sizes) for margin in (0, -n % 64)]))
     q6 = quantized(m.code6, m.encode6(e4 := m.encode4(e2)))
     q4 = quantized(m.code4, e4, m.hint4(q6[0]))

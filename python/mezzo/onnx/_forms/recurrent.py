@@ -99,7 +99,7 @@ def _in_order(x: Tensor, order: Tensor | None, dim: int) -> Tensor:
 
 
 def _present(packed: PackedSequence) -> Any:
-    counts = packed.batch_sizes.to(packed.data.device)
+    counts: Any = packed.batch_sizes.to(packed.data.device)
     return mezzo.arange(counts[0], device=counts.device) < counts[:, None]
 
 

@@ -203,7 +203,7 @@ def _einsum(y: Tensor, equation: str, operands: Sequence[Tensor]) -> Value:
 
 @composed("tensordot")
 def _tensordot(a: Tensor, b: Tensor, left: Sequence[int], right: Sequence[int]) -> Any:
-    letters = [chr(ord("a") + i) for i in range(a.ndim + b.ndim)]
+    letters = [chr(ord("a") + i) for i in range(len(a.shape + b.shape))]
     ours, theirs = letters[: a.ndim], letters[a.ndim :]
     for i, j in zip(left, right, strict=True):
         theirs[j] = ours[i]

@@ -211,7 +211,7 @@ def _window_means(x: Tensor, starts: Tensor, ends: Tensor) -> Any:
     return F.linear(x, (((places >= starts) & (places < ends)) / (ends - starts)).to(x.dtype))
 
 
-def _window_maxima(x: Tensor, starts: Tensor, ends: Tensor) -> Any:
+def _window_maxima(x: Any, starts: Tensor, ends: Tensor) -> Any:
     steps = mezzo.arange(x.size(-1) // starts.size(0) + 2, device=x.device)
     return x[..., (starts + steps).minimum(ends - 1)].amax(-1)
 

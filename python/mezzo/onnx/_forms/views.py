@@ -169,7 +169,7 @@ def _windows(input: Tensor, dimension: int, size: Any, step: Any) -> Value:
 @form("cat")
 def _cat(y: Tensor, tensors: Sequence[Tensor], dim: int = 0) -> Value:
     # An empty vector may stand beside tensors of any rank.
-    return node("Concat", *alike(y, *(x for x in tensors if x.ndim == y.ndim)), axis=int(dim))
+    return node("Concat", *alike(y, *(x for x in tensors if len(x.shape) == y.ndim)), axis=int(dim))
 
 
 @form("stack")
@@ -182,8 +182,9 @@ def _stack(y: Tensor, tensors: Sequence[Tensor], dim: int = 0) -> Value:
 def _tile(y: Tensor, input: Tensor, *counts: Any, **named: Any) -> Value:
     times = listed(counts or [*named.values()])
     times = [1] * (y.ndim - len(times)) + times
-    sizes = [1] * (y.ndim - input.ndim) + list(input.shape)
-    tiled = node("Tile", unsqueezed(input, *range(y.ndim - input.ndim)), times)
+    added = len(times) - input.ndim
+    sizes = [1] * added + list(input.shape)
+    tiled = node("Tile", unsqueezed(input, *range(added)), times)
     return with_sizes(tiled, [a * b for a, b in zip(sizes, times, strict=True)])
 
 

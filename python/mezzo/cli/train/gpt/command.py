@@ -154,7 +154,7 @@ def _restore(request: Request) -> tuple[Tokens, Gpt]:
 def to_export(request: Request) -> Portable:
     _, model = _restore(request)
     data = request.run.data if request.checkpoint else {}
-    metadata = {key: data[key] for key in ("vocabulary", "tokenizer") if key in data}
+    metadata = {key: data[key] for key in data.keys() & {"vocabulary", "tokenizer"}}
     example = mezzo.zeros(2, min(model.context_size, 6), dtype=mezzo.int64)
     inputs = {"tokens": (example, {0: "batch", 1: "length"})}
     return Portable(model, inputs, ["logits"], metadata=metadata)
