@@ -189,8 +189,9 @@ void add_implicit_methods(Gpu& gpu, Pass pass, const Convolution& c, std::vector
   }
   const bool is_strided = c.geometry.stride != Shape{1, 1, 1};
   for (const ImplicitTiling& tiling : ImplicitTiling::candidates(gpu, pass, c, {})) {
-    if (!(tiling.halo && tiling.columns <= 2 * kNarrow) && !(tiling.backward && is_strided))
-      continue;
+    const bool may_win =
+        (tiling.halo && tiling.columns <= 2 * kNarrow) || (tiling.backward && is_strided);
+    if (!may_win) continue;
     const auto kernels = [=](Launcher& launcher, const Convolution& problem,
                              const Formula& /*epilogue*/) {
       run_implicit_gemm(launcher, tiling, problem);

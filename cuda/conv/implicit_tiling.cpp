@@ -14,8 +14,8 @@ constexpr int64_t kLongestBox = 256, kLongestBoxStep = 8;
 /// Finds the sizes of a tiling that has its kind and its shape of tile.
 class ImplicitPlanner {
  public:
-  ImplicitPlanner(const prim::Convolution& c, ImplicitTiling tiling, int64_t pieces)
-      : c_(c), t_(std::move(tiling)), pieces_(pieces), positions_(t_.target) {
+  ImplicitPlanner(const prim::Convolution& c, const ImplicitTiling& tiling, int64_t pieces)
+      : c_(c), t_(tiling), pieces_(pieces), positions_(t_.target) {
     if (!t_.backward) return;
     for (int a = 0; a < prim::kVolumeAxes; ++a)
       positions_[a + 1] = ceil_div(positions_[a + 1], c.geometry.stride[a]);
