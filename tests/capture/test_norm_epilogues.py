@@ -1,4 +1,4 @@
-"""A wide convolution takes the sums of the norm after it, and its gradient those of the one before."""
+"""A wide convolution takes the sums of the next norm, and its gradient those of the last one."""
 
 import pytest
 
