@@ -207,12 +207,40 @@ void drop_unread_layouts(StepGraph& graph, size_t position) {
   graph.replace(position, std::move(work));
 }
 
+/// A weight's cast is so short that its launches take half its time, so alike ones go together.
+void batch_weights(StepGraph& graph, size_t first) {
+  constexpr size_t kMostWeights = 16;
+  Quantize batch = *graph.as<Quantize>(first);
+  const prim::Float8Matrix model = batch.casts[0];
+  const auto is_alike_weight = [&](const Quantize* work) {
+    const Tensor* source = source_of(work);
+    return source != nullptr && graph.is_kept(*source) && work->column_sums.empty() &&
+           work->shape == batch.shape && work->casts[0].dtype() == model.dtype();
+  };
+  if (!is_alike_weight(&batch)) return;
+  std::vector<Expr> results{Expr::input(0)};
+  for (size_t other = first + 1; other < graph.primitives.size() && results.size() < kMostWeights;
+       ++other) {
+    const auto* work = graph.as<Quantize>(other);
+    if (!is_alike_weight(work) || !graph.can_join(other, first) ||
+        !graph.lasts(*source_of(work), first, other))
+      continue;
+    results.push_back(Expr::input(static_cast<int>(results.size())));
+    batch.formula.operands.emplace_back(*source_of(work));
+    batch.casts.push_back(work->casts[0]);
+    graph.remove(other);
+  }
+  if (results.size() == 1) return;
+  batch.formula.program = &Program::compile(results);
+  graph.replace(first, std::move(batch));
+}
+
 }  // namespace
 
 void fuse_float8_casts(StepGraph& graph) {
   share_casts(graph);
   for (const auto change :
-       {drop_unread_layouts, move_into_map, move_into_sibling, move_into_gemm}) {
+       {drop_unread_layouts, move_into_map, move_into_sibling, move_into_gemm, batch_weights}) {
     for (size_t position = 0; position < graph.primitives.size(); ++position) {
       if (graph.as<Quantize>(position) != nullptr) change(graph, position);
     }

@@ -43,7 +43,8 @@ bool float8_pays(int architecture, int64_t rows, int64_t inputs, int64_t outputs
 }
 
 uint64_t guess_for(Gpu& gpu, const prim::Quantize& work) {
-  if (gpu.is_recording()) return gpu.state<RecordedCasts>().count++;
+  if (gpu.is_recording())
+    return (gpu.state<RecordedCasts>().count += work.casts.size()) - work.casts.size();
   constexpr uint64_t kScatter = 0x9E3779B97F4A7C15;
   const Tensor& first = work.formula.operands[0].tensor;
   return (first.defined() ? address_of(first) : 0) * kScatter >> 40U;

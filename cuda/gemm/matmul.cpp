@@ -361,9 +361,10 @@ void run(Gpu& gpu, const prim::ScaledMatmul& scaled) {
 void run(Gpu& gpu, const prim::ScaledRegion& region) {
   const prim::Matmul& gemm = region.anchor.gemm;
   const std::string problem =
-      concat(Problem::of(gemm, CUBLASLT_EPILOGUE_DEFAULT).name(), " and quantize ",
+      concat("cuBLASLt ", cublasLtGetVersion(), ' ', gemm.a.dtype(), " and quantize ",
              std::hash<std::string>()(program_source(*region.epilogue.formula.program)), ' ',
-             Shape{gemm.bias.defined(), region.keeps_product});
+             Shape{power_of_two_from(gemm.a.size(0)), gemm.a.size(1), gemm.b.size(1),
+                   gemm.bias.defined(), region.keeps_product});
   run_faster_of_two(gpu, problem, [&](size_t way) {
     if (way == 1 && launch_scaled_region(gpu, region, guess_for(gpu, region.epilogue))) return;
     run(gpu, region.anchor);

@@ -13,6 +13,28 @@ constexpr int kGuesses = 4096;
 /// Exponents. Launches that share one only slow each other down.
 __device__ int guesses[kGuesses];
 
+struct Corner {
+  int row, column;
+};
+
+/// The corners of a block's share of a matrix's panels, without a division for each.
+template <int kRows, int kColumns>
+struct PanelWalk {
+  explicit PanelWalk(int columns) : width((columns + kColumns - 1) / kColumns * kColumns) {}
+
+  Corner corner_of(int panel) const {
+    return {panel * kColumns / width * kRows, panel * kColumns % width};
+  }
+  Corner advance() {
+    corner = {corner.row + stride.row, corner.column + stride.column};
+    if (corner.column >= width) corner = {corner.row + kRows, corner.column - width};
+    return corner;
+  }
+
+  int width;
+  Corner stride = corner_of(gridDim.x), corner = corner_of(blockIdx.x);
+};
+
 /// What a first launch has seen in one warp or block.
 struct alignas(8) CastNote {
   static constexpr int kMixed = 1 << 30;
@@ -21,15 +43,17 @@ struct alignas(8) CastNote {
 };
 
 /// The results of `Formula` are stored, then kCasts are cast, and the last kSums summed over the
-/// rows. A team of threads takes a panel at a time, each thread 4 rows of 8 columns.
-template <class Formula, bool kIsE5M2, int kCasts, int kSums>
+/// rows. A team of threads takes a panel at a time, and each thread 4 rows of 8 columns.
+/// The operands that have a bit in kStreamed are loaded a panel ahead.
+template <class Formula, uint64 kStreamed, bool kIsE5M2, int kCasts, int kSums>
 class PanelCaster {
  public:
   static constexpr int kThreads = 256, kRows = 128, kColumns = 64, kLanes = 8, kChunks = 4;
   static constexpr int kAcross = kColumns / kLanes, kWarps = kThreads / kWarp;
   /// An array cannot be empty.
   static constexpr int kRoomForSums = kSums > 0 ? kSums : 1;
-  using Inputs = typename Formula::Inputs[kChunks];
+  using Inputs = typename Formula::Inputs;
+  using Fetched = unsigned[kChunks][sizeof(Inputs) / sizeof(unsigned)];
 
   struct Arguments {
     int64 is_second, first_guess, rows, padded_rows;
@@ -49,9 +73,6 @@ class PanelCaster {
     unsigned turned[2][kCasts][kColumns][kRows / kChunks];
     float sums[2][kRoomForSums][kWarps][kColumns];
     CastNote notes[kCasts][kWarps];
-  };
-  struct Corner {
-    int row, column;
   };
 
   PanelCaster(const Arguments& arguments, Shared& shared)
@@ -89,38 +110,65 @@ class PanelCaster {
     return guessed_wrong;
   }
 
-  /// Loads the operands that have a bit in kWanted.
-  template <uint64 kWanted>
-  void load(Inputs& inputs, Corner panel) const {
-#pragma unroll
-    for (int i = 0; i < kChunks; ++i)
-      Formula::template load<kWanted>(inputs[i], arguments_.loop.slots, place_of(panel, i));
-  }
-
-  /// Leaves in `inputs` what `load` would for the next panel.
-  template <uint64 kWanted>
-  void cast(Inputs& inputs, Corner panel, Corner next) {
-    constexpr int kFirstSum = Formula::kResults - kSums, kFirstCast = kFirstSum - kCasts;
-    const int first_row = panel.row + own_row(), column = panel.column + own_column();
-    Pack<unsigned, 2> words[kCasts][kChunks] = {};
-    float sums[kRoomForSums][kLanes] = {};
+  /// The operands that have a bit in kGiven come from elsewhere.
+  template <uint64 kGiven = 0>
+  void fetch(Fetched& fetched, Corner panel) const {
 #pragma unroll
     for (int i = 0; i < kChunks; ++i) {
+      Inputs inputs{};
+      Formula::template load<kStreamed & ~kGiven>(inputs, arguments_.loop.slots,
+                                                  place_of(panel, i));
+      memcpy(&fetched[i], &inputs, sizeof(inputs));
+    }
+  }
+
+  /// Leaves the next panel in `fetched`. `give(inputs, chunk)` sets the operands of kGiven.
+  template <uint64 kGiven = 0>
+  void cast(Fetched& fetched, Corner panel, Corner next, auto give) {
+    constexpr int kFirstSum = Formula::kResults - kSums, kFirstCast = kFirstSum - kCasts;
+    const int first_row = panel.row + own_row(), column = panel.column + own_column();
+    const int chunks = column < columns_ ? rows_ - first_row : 0;
+    Pack<unsigned, 2> words[kCasts][kChunks];
+    float sums[kRoomForSums][kLanes] = {};
+    // The compiler would take 16-bit elements apart as soon as it had asked for them, and so wait
+    // for the load. It cannot see through this.
+    Inputs inputs[kChunks];
+#pragma unroll
+    for (auto& chunk : fetched) {
+#pragma unroll
+      for (unsigned& word : chunk) asm("" : "+r"(word));
+    }
+    memcpy(inputs, fetched, sizeof(inputs));
+#pragma unroll
+    for (int i = 0; i < kChunks; ++i) {
+      give(inputs[i], i);
+      Formula::template load<~(kStreamed | kGiven)>(inputs[i], arguments_.loop.slots,
+                                                    place_of(panel, i));
       typename Formula::Results results;
       Formula::compute(results, inputs[i]);
-      Formula::template load<kWanted>(inputs[i], arguments_.loop.slots, place_of(next, i));
-      if (first_row + i >= rows_ || column >= columns_) continue;
-      Formula::store(results, arguments_.loop.slots, {{first_row + i, column}, kLanes});
+      if (i < chunks)
+        Formula::store(results, arguments_.loop.slots, {{first_row + i, column}, kLanes});
 #pragma unroll
-      for (int c = 0; c < kCasts; ++c) {
-        words[c][i] = narrowed(results[kFirstCast + c], c);
-        if (unsigned char* values = arguments_.targets[c].values)
-          *reinterpret_cast<Pack<unsigned, 2>*>(values + int64{first_row + i} * columns_ + column) =
-              words[c][i];
+      for (int c = 0; c < kCasts; ++c)
+        words[c][i] = narrowed(results[kFirstCast + c], c, i < chunks);
+#pragma unroll
+      for (int s = 0; s < kSums * kLanes; ++s) {
+        // By hand, since a branch would keep the chunks' instructions from being interleaved.
+        asm("{.reg .pred p; setp.lt.s32 p, %2, %3; @p add.f32 %0, %0, %1;}"
+            : "+f"(sums[s / kLanes][s % kLanes])
+            : "f"(results[kFirstSum + s / kLanes][s % kLanes]), "r"(i), "r"(chunks));
       }
+    }
+    fetch<kGiven>(fetched, next);
 #pragma unroll
-      for (int s = 0; s < kSums * kLanes; ++s)
-        sums[s / kLanes][s % kLanes] += results[kFirstSum + s / kLanes][s % kLanes];
+    for (int c = 0; c < kCasts; ++c) {
+      unsigned char* values = arguments_.targets[c].values;
+      const int stored = values != nullptr ? chunks : 0;
+      values += int64{first_row} * columns_ + column;
+#pragma unroll
+      for (int i = 0; i < kChunks; ++i, values += columns_) {
+        if (i < stored) *reinterpret_cast<Pack<unsigned, 2>*>(values) = words[c][i];
+      }
     }
 #pragma unroll
     for (int c = 0; c < kCasts; ++c) turn(words[c], c);
@@ -129,7 +177,7 @@ class PanelCaster {
     sync_team();
     store_transposes(panel);
     if constexpr (kSums > 0) store_partials(panel);
-    parity_ ^= 1;
+    buffer_ ^= 1;
   }
 
   /// After the team's last panel.
@@ -168,12 +216,15 @@ class PanelCaster {
             kLanes};
   }
 
-  Pack<unsigned, 2> narrowed(const float (&values)[kLanes], int c) {
+  /// Zeros, unless the values are inside the matrix.
+  Pack<unsigned, 2> narrowed(const float (&values)[kLanes], int c, bool is_inside) {
     const float factor = power_of_two(-exponents_[c]);
     unsigned short pairs[kLanes / 2];
+    float amax = amax_[c];
 #pragma unroll
     for (int i = 0; i < kLanes; ++i)
-      asm("max.NaN.f32 %0, %0, %1;" : "+f"(amax_[c]) : "f"(fabsf(values[i])));
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(amax) : "f"(fabsf(values[i])));
+    amax_[c] = is_inside ? amax : amax_[c];
 #pragma unroll
     for (int i = 0; i < kLanes / 2; ++i) {
       const float low = values[2 * i] * factor, high = values[2 * i + 1] * factor;
@@ -189,7 +240,7 @@ class PanelCaster {
       asm("mov.b32 %0, {%1, %2};"
           : "=r"(words.values[i])
           : "h"(pairs[2 * i]), "h"(pairs[2 * i + 1]));
-    return words;
+    return {{is_inside ? words.values[0] : 0, is_inside ? words.values[1] : 0}};
   }
 
   /// Makes a word of each column's 4 bytes. Groups of 4 words change places from chunk to chunk,
@@ -202,8 +253,8 @@ class PanelCaster {
       const unsigned pair = i % 4 == 0 ? 0x5140 : 0x7362;
       const unsigned upper = __byte_perm(words[0].values[i / 4], words[1].values[i / 4], pair),
                      lower = __byte_perm(words[2].values[i / 4], words[3].values[i / 4], pair);
-      shared_.turned[parity_][c][own_column() + i][place] = __byte_perm(upper, lower, 0x5410);
-      shared_.turned[parity_][c][own_column() + i + 1][place] = __byte_perm(upper, lower, 0x7632);
+      shared_.turned[buffer_][c][own_column() + i][place] = __byte_perm(upper, lower, 0x5410);
+      shared_.turned[buffer_][c][own_column() + i + 1][place] = __byte_perm(upper, lower, 0x7632);
     }
   }
 
@@ -221,7 +272,7 @@ class PanelCaster {
         if (panel.column + column >= columns_) continue;
         *reinterpret_cast<Run*>(transposed + (panel.column + column) * arguments_.padded_rows +
                                 row) =
-            reinterpret_cast<const Run*>(shared_.turned[parity_][c][column])[run ^ column / kLanes];
+            reinterpret_cast<const Run*>(shared_.turned[buffer_][c][column])[run ^ column / kLanes];
       }
     }
   }
@@ -241,7 +292,7 @@ class PanelCaster {
       }
       first += keeps_later ? kept : 0;
     }
-    *reinterpret_cast<Pack<float, 2>*>(&shared_.sums[parity_][s][member() / kWarp][first]) = {
+    *reinterpret_cast<Pack<float, 2>*>(&shared_.sums[buffer_][s][member() / kWarp][first]) = {
         {sums[0], sums[1]}};
   }
 
@@ -250,7 +301,7 @@ class PanelCaster {
     if (arguments_.is_second || s >= kSums || panel.column + column >= columns_) return;
     float sum = 0;
 #pragma unroll
-    for (const auto& of_warp : shared_.sums[parity_][s]) sum += of_warp[column];
+    for (const auto& of_warp : shared_.sums[buffer_][s]) sum += of_warp[column];
     const int64 row = s * panels_down() + panel.row / kRows;
     arguments_.partials[row * columns_ + panel.column + column] = sum;
   }
@@ -283,27 +334,32 @@ class PanelCaster {
 
   const Arguments& arguments_;
   Shared& shared_;
-  int rows_, columns_, parity_ = 0;
+  int rows_, columns_, buffer_ = 0;
   int exponents_[kCasts];
   float amax_[kCasts] = {};
 };
 
-template <class Caster, int kBlocksTogether>
+template <class Caster, int kMatrices>
+struct QuantizeArguments {
+  typename Caster::Arguments each[kMatrices];
+};
+
+/// Each layer of the grid takes one matrix.
+template <class Caster, int kMatrices, int kBlocksTogether>
 __global__ void __launch_bounds__(Caster::kThreads, kBlocksTogether)
-    quantize(const __grid_constant__ typename Caster::Arguments arguments) {
+    quantize(const __grid_constant__ QuantizeArguments<Caster, kMatrices> all) {
+  const auto& arguments = all.each[kMatrices > 1 ? blockIdx.y : 0];
   __shared__ typename Caster::Shared shared;
   Caster caster(arguments, shared);
-  const int across = (arguments.loop.length + Caster::kColumns - 1) / Caster::kColumns;
-  const auto corner_of = [&](int panel) {
-    return
-        typename Caster::Corner{panel / across * Caster::kRows, panel % across * Caster::kColumns};
-  };
   if (arguments.is_second && !caster.start()) return;
-  typename Caster::Inputs inputs;
-  caster.template load<~0ULL>(inputs, corner_of(blockIdx.x));
+  PanelWalk<Caster::kRows, Caster::kColumns> walk(arguments.loop.length);
+  typename Caster::Fetched fetched;
+  caster.fetch(fetched, walk.corner);
   // A first launch has its loads under way while it waits for its guesses.
   if (!arguments.is_second) caster.start();
-  for (int panel = blockIdx.x; corner_of(panel).row < arguments.rows; panel += gridDim.x)
-    caster.template cast<~0ULL>(inputs, corner_of(panel), corner_of(panel + gridDim.x));
+  while (walk.corner.row < arguments.rows) {
+    const Corner panel = walk.corner;
+    caster.cast(fetched, panel, walk.advance(), [](auto&, int) {});
+  }
   caster.finish();
 }

@@ -5,8 +5,8 @@
 
 // An 8-bit GEMM whose result is the first operand of a `PanelCaster`, so that a layer's activation
 // and the next layer's cast never pass through memory. A warp fetches operands, two warp groups
-// multiply half a tile each, and the caster's team takes the tile before. At this speed of the
-// tensor cores, it is the team that sets the pace.
+// multiply half a tile each, and the caster's team takes the tile before. A second team
+// measured no faster.
 
 #define MEZZO_4(i) "+f"(values[i]), "+f"(values[i + 1]), "+f"(values[i + 2]), "+f"(values[i + 3])
 #define MEZZO_16(i) MEZZO_4(i), MEZZO_4(i + 4), MEZZO_4(i + 8), MEZZO_4(i + 12)
@@ -43,7 +43,7 @@ struct ByteSums : GroupSums<type::bfloat16> {
 template <class Caster, bool kIsGradient, int kSharedBytes>
 class ScaledGemm {
  public:
-  static constexpr int kHalves = 2, kThreads = kHalves * kWarpGroup + Caster::kThreads + kWarp;
+  static constexpr int kHalves = 2, kThreads = (2 * kHalves + 1) * kWarpGroup;
 
   struct Arguments {
     TensorMap a, b;
@@ -57,8 +57,6 @@ class ScaledGemm {
   ScaledGemm(const Arguments& arguments, unsigned char* memory)
       : arguments_(arguments),
         shared_(*reinterpret_cast<Shared*>(memory + -shared_address(memory) % alignof(Shared))),
-        across_((arguments.epilogue.loop.length + kSide - 1) / kSide),
-        tiles_((arguments.epilogue.rows + kSide - 1) / kSide * across_),
         steps_((arguments.k + kPanelRowBytes - 1) / kPanelRowBytes) {}
 
   void run() {
@@ -77,19 +75,21 @@ class ScaledGemm {
     __syncthreads();
     // As the result of a shuffle, the compiler knows it to be the same in a whole warp.
     const int group = __shfl_sync(~0U, threadIdx.x / kWarpGroup, 0);
+    // Each thread starts with 96 registers, and those that fetch give most of theirs to the team.
     if (group < kHalves) {
       multiply(group);
     } else if (group < 2 * kHalves) {
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 128;");
       if (!arguments_.epilogue.is_second) caster.start();
-      cast(caster, group - kHalves);
-    } else if (is_elected()) {
-      fetch();
+      cast(caster, group % kHalves);
+    } else {
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+      if (threadIdx.x % kWarpGroup < kWarp && is_elected()) fetch();
     }
   }
 
  private:
   using T = type::bfloat16;
-  using Corner = typename Caster::Corner;
   static constexpr int kSide = 128, kHalfRows = kSide / kHalves, kPanels = kSide / kPanelColumns;
   static_assert(Caster::kRows == kSide && Caster::kColumns == kPanelColumns);
 
@@ -110,14 +110,17 @@ class ScaledGemm {
   };
   static_assert(sizeof(Shared) + alignof(Shared) <= kSharedBytes);
 
-  Corner corner_of(int tile, int panel = 0) const {
-    return {tile / across_ * kSide, tile % across_ * kSide + panel * kPanelColumns};
+  PanelWalk<kSide, kSide> tiles() const {
+    return PanelWalk<kSide, kSide>(arguments_.epilogue.loop.length);
+  }
+  bool is_inside(Corner tile) const {
+    return tile.row < static_cast<int>(arguments_.epilogue.rows);
   }
 
   void fetch() {
     unsigned turn = 0;
-    for (int tile = blockIdx.x; tile < tiles_; tile += gridDim.x) {
-      const auto [row, column] = corner_of(tile);
+    for (auto walk = tiles(); is_inside(walk.corner); walk.advance()) {
+      const auto [row, column] = walk.corner;
       for (int step = 0; step < steps_; ++step, ++turn) {
         Stage& stage = shared_.stages[turn % kStages];
         Barrier& fetched = shared_.fetched[turn % kStages];
@@ -136,13 +139,13 @@ class ScaledGemm {
       if (lane == 0) shared_.multiplied[turn % kStages].arrive();
     };
     ByteSums sums;
-    unsigned turn = 0;
-    for (int tile = blockIdx.x, round = 0; tile < tiles_; tile += gridDim.x, ++round) {
+    unsigned turn = 0, round = 0;
+    for (auto walk = tiles(); is_inside(walk.corner); walk.advance(), ++round) {
       // Loaded now, to have arrived by the end: a pair of each panel for each lane.
       unsigned biases[kPanels] = {};
 #pragma unroll
       for (int i = 0; i < kPanels; ++i) {
-        const int column = corner_of(tile, i).column + 2 * lane;
+        const int column = walk.corner.column + i * kPanelColumns + 2 * lane;
         if (arguments_.bias != nullptr && column < arguments_.epilogue.loop.length)
           biases[i] = *reinterpret_cast<const unsigned*>(arguments_.bias + column);
       }
@@ -189,25 +192,30 @@ class ScaledGemm {
   }
 
   void cast(Caster& caster, int half) {
-    constexpr uint64 kOthers = ~1ULL;
-    typename Caster::Inputs inputs;
-    caster.template load<kOthers>(inputs, corner_of(blockIdx.x));
-    for (int tile = blockIdx.x, round = 0; tile < tiles_; tile += gridDim.x, ++round) {
+    constexpr uint64 kProduct = 1;
+    typename Caster::Fetched fetched;
+    const auto panel_of = [](Corner tile, int panel) {
+      return Corner{tile.row, tile.column + panel * kPanelColumns};
+    };
+    auto walk = tiles();
+    caster.template fetch<kProduct>(fetched, walk.corner);
+    for (int round = 0; is_inside(walk.corner); ++round) {
+      const Corner tile = walk.corner, next = walk.advance();
       shared_.staged[half].wait(round);
 #pragma unroll 1
       for (int panel = 0; panel < kPanels; ++panel) {
+        uint4 chunks[Caster::kChunks];
 #pragma unroll
         for (int i = 0; i < Caster::kChunks; ++i) {
           const int offset = panel_offset(Caster::own_row() % kHalfRows + i,
                                           Caster::own_column() / Caster::kLanes);
-          inputs[i].in0 = *reinterpret_cast<const Pack<T, Caster::kLanes>*>(
-              shared_.product[half][panel].bytes + offset);
+          chunks[i] = *reinterpret_cast<const uint4*>(shared_.product[half][panel].bytes + offset);
         }
         const bool is_last = panel + 1 == kPanels;
         if (is_last) shared_.taken[half].arrive();
-        caster.template cast<kOthers>(
-            inputs, corner_of(tile, panel),
-            is_last ? corner_of(tile + gridDim.x) : corner_of(tile, panel + 1));
+        caster.template cast<kProduct>(
+            fetched, panel_of(tile, panel), is_last ? next : panel_of(tile, panel + 1),
+            [&](auto& inputs, int i) { memcpy(&inputs.in0, chunks + i, sizeof(uint4)); });
       }
     }
     caster.finish();
@@ -215,7 +223,7 @@ class ScaledGemm {
 
   const Arguments& arguments_;
   Shared& shared_;
-  int across_, tiles_, steps_;
+  int steps_;
 };
 
 template <class Gemm>

@@ -14,6 +14,10 @@ def mezzo(*arguments):
     return main(list(map(str, arguments)))
 
 
+def predict(*arguments):
+    return mezzo("predict", *arguments, "--device", "cpu")
+
+
 def losses(folder):
     return [json.loads(x)["loss"] for x in (folder / "metrics.jsonl").read_text().splitlines()]
 
@@ -33,7 +37,7 @@ def test_learns_a_text_and_continues_it(options, count, text, tmp_path, capsys):
     assert mezzo("train", "gpt", "--data", text, "--out", run, *options) == 0
     assert json.loads((run / "summary.json").read_text())["valid_perplexity"] < 1.3
     capsys.readouterr()
-    assert mezzo("predict", run, "one two", "--temperature", 0, "--tokens", count) == 0
+    assert predict(run, "one two", "--temperature", 0, "--tokens", count) == 0
     assert capsys.readouterr().out == f"{LINE}\n"
 
 
@@ -55,14 +59,15 @@ def test_a_model_of_transformers_predicts_and_is_fine_tuned(text, tmp_path, caps
         bos_token_id=0, eos_token_id=0,
     )  # fmt: skip
     transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
-    assert mezzo("predict", tmp_path, "one two", "--tokens", 3) == 0
+    assert predict(tmp_path, "one two", "--tokens", 3) == 0
     assert capsys.readouterr().out.startswith("one two")
 
     options = ["train", "gpt", "--model", tmp_path, "--data", text, "--out", tmp_path / "run"]
+    options += ["--device", "cpu"]
     assert mezzo(*options, "--layers", 2) == 1
     assert "--layers cannot be chosen" in capsys.readouterr().err
     assert mezzo(*options, "--lr", 0.01, "--batch-size", 4, "--steps", 40) == 0
     assert mezzo("train", "gpt", "--resume", tmp_path / "run", "--steps", 80) == 0
     capsys.readouterr()
-    assert mezzo("predict", tmp_path / "run", "one two", "--temperature", 0, "--tokens", 5) == 0
+    assert predict(tmp_path / "run", "one two", "--temperature", 0, "--tokens", 5) == 0
     assert capsys.readouterr().out == f"{LINE}\n"

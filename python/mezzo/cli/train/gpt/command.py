@@ -58,7 +58,7 @@ def add_command(models: Any) -> None:
     add("--architecture", choices=["gpt2", "llama"], help="default: gpt2")
     add("--tokens", choices=["words", "characters"], help="default: words")
     add("--hidden-size", type=positive(int), metavar="N", help="default: 768")
-    add("--layers", type=positive(int), metavar="N", help="default: 6")
+    add("--layers", type=positive(int), metavar="N", help="default: 4")
     add("--heads", type=positive(int), metavar="N", help="default: one for 64 features")
     add("--context", type=positive(int), metavar="N", help="in tokens; default: 256")
     add("--dropout", type=float, metavar="P", help="default: 0.2, or that of --model")

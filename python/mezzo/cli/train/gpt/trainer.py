@@ -31,12 +31,12 @@ class Recipe:
     """For a text of about a million words, such as the Penn Treebank."""
 
     hidden_size: int = 768
-    layers: int = 6
+    layers: int = 4
     context: int = 256
     dropout: float = 0.2
     batch_size: int = 32
     lr: float = 6e-4
-    epochs: int = 12
+    epochs: int = 8
     warm_share: float = 0.05
     weight_decay: float = 0.1
     clip: float = 1.0
