@@ -40,6 +40,7 @@ Autocast::Autocast(const Policy& policy) {
 
 void set_autocast(DeviceType type, const Policy& policy) {
   Modes& current = modes();
+  if (policy.dtype() == kFloat8 && current.autocast_on(type) != kFloat8) forget_embeddings();
   current.autocast_on(type) =
       policy.dtype() != kFloat32 ? std::optional(policy.dtype()) : std::nullopt;
   if (policy.overrides().empty()) return;

@@ -1,5 +1,6 @@
 #include "mezzo/ops/embedding.h"
 
+#include "mezzo/amp/float8.h"
 #include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
@@ -25,6 +26,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int6
   MEZZO_CHECK(weight.dim() == 2, "embedding: weight ", weight.shape(), " must be a matrix");
   check_index_dtype(kEmbedding.name, indices);
   check_same_device(kEmbedding.name, {indices, weight});
+  amp::note_embedding(weight);
   const Shape table = weight.shape();
   padding_idx = resolve_padding_idx(padding_idx, table[0]);
   const auto rows_at = [table](const Tensor& positions) {

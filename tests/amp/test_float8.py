@@ -96,6 +96,17 @@ def test_which_layers_stay_in_16_bits(device, sizes):
     assert is_in_float8(device, 16, k, n) == (device == "cpu")
 
 
+def test_a_layer_that_scores_an_embeddings_rows_stays_in_16_bits():
+    table, head, tokens = nn.Embedding(96, 32), nn.Linear(32, 96), mezzo.arange(5)
+    x = table(tokens)
+    with mezzo.autocast("cpu", mezzo.bfloat16):
+        expected = head(x)
+    with mezzo.autocast("cpu", mezzo.float8):
+        assert head(table(tokens)).equal(expected)
+    with mezzo.autocast("cpu", mezzo.float8):
+        assert not head(x).equal(expected)
+
+
 def test_all_else_is_as_in_bfloat16():
     x, gain = mezzo.randn(4, 32), nn.Parameter(mezzo.ones(1))
     results = []
