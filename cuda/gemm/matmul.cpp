@@ -22,6 +22,8 @@ constexpr uint64_t kWorkspaceBytes = 32 << 20;
 /// Below this many multiplications a GEMM is all launch, and not worth timing.
 constexpr int64_t kLeastWorkToTune = 1 << 20;
 constexpr int kCandidates = 8;
+/// A model's own layers seldom give more GEMMs of one form and of about one size.
+constexpr size_t kMostOfASize = 4;
 constexpr size_t kMostPlans = 4096;
 /// Some kernels put the batch on a grid dimension that holds 65,535.
 constexpr int64_t kMostBatch = 32768;
@@ -91,6 +93,21 @@ struct Problem {
   std::string name() const {
     return concat("cuBLASLt ", cublasLtGetVersion(), ' ', left, ' ', right, ' ', out, ' ',
                   Shape{batch, epilogue, accumulate, is_fast});
+  }
+  /// The name that it shares with problems whose sizes round to the same powers of two.
+  std::string size_class() const {
+    Problem rounded = *this;
+    rounded.batch = power_of_two_from(batch);
+    for (Matrix* m : {&rounded.left, &rounded.right, &rounded.out}) {
+      *m = {power_of_two_from(m->rows),
+            power_of_two_from(m->columns),
+            0,
+            0,
+            0,
+            m->dtype,
+            m->transposed};
+    }
+    return rounded.name();
   }
   friend auto operator<=>(const Problem&, const Problem&) = default;
 };
@@ -180,7 +197,8 @@ class Plan {
   }
 
   void choose(Gpu& gpu, const Problem& problem, const prim::Matmul& matmul) {
-    const bool tune = matmul.out.numel() * matmul.a.size(-1) >= kLeastWorkToTune;
+    const bool tune = matmul.out.numel() * matmul.a.size(-1) >= kLeastWorkToTune &&
+                      is_among_first(gpu, problem.size_class(), kMostOfASize, problem.name());
     const std::vector<Candidate> found = candidates(problem, tune ? kCandidates : 1);
     supported_ = !found.empty();
     if (!supported_) return;

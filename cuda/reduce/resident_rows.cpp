@@ -82,8 +82,10 @@ std::optional<RowDivision> divide(int64_t chunks_in_row, const FormulaKernel& ke
   constexpr int64_t kBytesInRegisters = 128;
   // Rows that are not aligned come an element or two at a time, and need more chunks in flight.
   const int narrow = kernel.lanes() <= 2 && size_of(compute) <= 4 ? 8 / kernel.lanes() : 1;
+  // Four of those are no more than one aligned chunk, so they fit beside any formula.
   const int64_t most_chunks =
-      std::min(std::max(sums ? 2 : 4, narrow), kernel.chunks_together(totals, kBytesInRegisters));
+      std::min(std::max(sums ? 2 : 4, narrow),
+               std::max(narrow > 1 ? 4 : 1, kernel.chunks_together(totals, kBytesInRegisters)));
   const int64_t threads = sums ? kSummingThreads : kPlainThreads;
   int64_t chunks = ceil_div(chunks_in_row, sums ? kSummingThreads : kMostThreads / 2);
   // A team that fits in a warp needs no barrier.

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <iostream>
 #include <limits>
+#include <map>
+#include <set>
 
 #include "mezzo/core/determinism.h"
 #include "mezzo/core/origin.h"
@@ -33,6 +35,7 @@ struct Tuning {
   const Contest* contest = nullptr;
   /// Of candidates that found too little memory, or in which a library failed.
   int64_t mishaps = 0;
+  std::map<std::string, std::set<std::string>> firsts_by_class;
 };
 
 class OpenContest : public Contest {
@@ -127,6 +130,13 @@ size_t time_candidates(Gpu& gpu, Contest& contest, size_t count,
 }  // namespace
 
 bool is_in_trial(Gpu& gpu) { return gpu.state<Tuning>().contest != nullptr; }
+
+bool is_among_first(Gpu& gpu, const std::string& size_class, size_t few,
+                    const std::string& problem) {
+  std::set<std::string>& firsts = gpu.state<Tuning>().firsts_by_class[size_class];
+  if (firsts.size() < few) firsts.insert(problem);
+  return firsts.contains(problem);
+}
 
 size_t fastest_candidate(Gpu& gpu, const std::string& problem, size_t count,
                          const std::function<void(size_t)>& run) {

@@ -21,4 +21,9 @@ size_t fastest_candidate(Gpu& gpu, const std::string& problem, size_t count,
 /// with Unsupported, once its times are too far behind that problem's best.
 bool is_in_trial(Gpu& gpu);
 
+/// Whether `problem` is one of the first `few` to come of its class of like sizes. Where sizes
+/// change from batch to batch, the rest may never come again, and timing one costs a thousand runs.
+bool is_among_first(Gpu& gpu, const std::string& size_class, size_t few,
+                    const std::string& problem);
+
 }  // namespace mezzo::cuda
