@@ -100,6 +100,8 @@ struct Convolutions {
   Choices<ConvolutionPlan> plans;
   Choices<std::vector<Method>> candidates;
   Choices<Method> methods;
+  /// Of the problems that have no method yet.
+  std::map<std::string, int> runs;
 };
 
 /// Runs on copies of the tensors that are not aligned, or with `one_dtype` not of the input's
@@ -116,10 +118,10 @@ void run_fitted(Pass pass, const Convolution& c, bool one_dtype, const Convoluti
 }
 
 /// No precompiled kernel of cuDNN's stores its float32 sums.
-void run_on_library(Gpu& gpu, Pass pass, const Convolution& convolution) {
+void run_on_library(Gpu& gpu, Pass pass, size_t plans_to_time, const Convolution& convolution) {
   run_fitted(pass, convolution, true, [&](const Convolution& c) {
     const auto choose = [&](const std::string& name) {
-      return ConvolutionPlan(gpu, pass, c, name, is_worth_timing(c) ? kPlansToTime : 1);
+      return ConvolutionPlan(gpu, pass, c, name, is_worth_timing(c) ? plans_to_time : 1);
     };
     gpu.state<Convolutions>().plans.get(gpu, pass, c, choose).run(gpu, c);
   });
@@ -202,8 +204,8 @@ void add_implicit_methods(Gpu& gpu, Pass pass, const Convolution& c, std::vector
 
 /// The likeliest winner comes first, since it runs wherever nothing is timed.
 std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
-  const Method library{"cuDNN", std::bind_front(run_on_library, std::ref(gpu), pass), nullptr,
-                       false, true};
+  const Method library{"cuDNN", std::bind_front(run_on_library, std::ref(gpu), pass, kPlansToTime),
+                       nullptr, false, true};
   const Method depthwise = depthwise_method(gpu, pass, c);
   const bool is_depthwise = suits_depthwise_kernels(c);
   if (!is_worth_timing(c)) return {is_depthwise ? depthwise : library};
@@ -267,6 +269,29 @@ const Method& method_for(Gpu& gpu, Pass pass, const Convolution& c) {
   return gpu.state<Convolutions>().methods.get(gpu, pass, c, choose);
 }
 
+/// On kernels that take any size.
+void run_untuned(Gpu& gpu, Pass pass, const Convolution& c) {
+  if (!suits_depthwise_kernels(c)) return run_on_library(gpu, pass, 1, c);
+  run_fitted(pass, c, false, std::bind_front(run_depthwise, std::ref(gpu), pass));
+}
+
+/// Compiling and timing the candidates costs thousands of runs, and inputs whose sizes change from
+/// batch to batch may never come again. So past a layer's first few, a size has to recur first.
+bool repays_a_method(Gpu& gpu, Pass pass, const Convolution& c) {
+  constexpr size_t kMostOfASize = 2;
+  constexpr int kLeastRuns = 64;
+  auto& known = gpu.state<Convolutions>();
+  // The compilation of a captured step lists its problems' candidates, and those do recur.
+  if (known.methods.find(pass, c) != nullptr || known.candidates.find(pass, c) != nullptr)
+    return true;
+  const std::string name = name_of_problem(pass, c);
+  const std::string size_class =
+      concat(static_cast<int>(pass), c.input.dtype(), c.weight.shape(), c.geometry.stride,
+             c.geometry.dilation, power_of_two_from(c.input.numel()));
+  if (known.runs.size() >= kMostProblems) known.runs.clear();
+  return is_among_first(gpu, size_class, kMostOfASize, name) || ++known.runs[name] >= kLeastRuns;
+}
+
 }  // namespace
 
 std::string name_of_problem(Pass pass, const Convolution& c) {
@@ -303,8 +328,9 @@ bool rounds_weight_gradient(Gpu& gpu, const Convolution& convolution) {
 }
 
 void convolve(Gpu& gpu, Pass pass, const Convolution& convolution) {
-  run_in_pieces(pass, convolution, kMostElements,
-                [&](const Convolution& c) { method_for(gpu, pass, c).run(c); });
+  run_in_pieces(pass, convolution, kMostElements, [&](const Convolution& c) {
+    repays_a_method(gpu, pass, c) ? method_for(gpu, pass, c).run(c) : run_untuned(gpu, pass, c);
+  });
 }
 
 }  // namespace mezzo::cuda
