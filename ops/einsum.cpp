@@ -33,8 +33,8 @@ struct Term {
   }
 };
 
-struct Subscript {
-  Subscript(std::string_view text, std::string_view equation) : letters(text) {
+struct Spelling {
+  Spelling(std::string_view text, std::string_view equation) : letters(text) {
     ellipsis = letters.find("...");
     if (ellipsis != Labels::npos) letters.erase(ellipsis, 3);
     MEZZO_CHECK(std::all_of(letters.begin(), letters.end(),
@@ -152,7 +152,7 @@ Tensor einsum(std::string_view equation, const Tensors& operands) {
     const size_t comma = inputs.find(',', start);
     const std::string own = inputs.substr(start, comma - start);
     start = comma + 1;
-    const Subscript subscript(own, equation);
+    const Spelling subscript(own, equation);
     const int64_t unnamed = x.dim() - std::ssize(subscript.letters);
     const Labels labels = subscript.labels(unnamed);
     MEZZO_CHECK(std::ssize(labels) == x.dim(), "einsum: '", own, "' does not fit shape ",
@@ -161,7 +161,7 @@ Tensor einsum(std::string_view equation, const Tensors& operands) {
     terms.push_back(without_repeats({x, labels}));
   }
 
-  const Subscript output(
+  const Spelling output(
       arrow == std::string::npos ? implied_output(inputs) : text.substr(arrow + 2), equation);
   for (char label : output.letters) {
     MEZZO_CHECK(has(inputs, label) && output.letters.find(label) == output.letters.rfind(label),

@@ -100,8 +100,8 @@ Tensor shuffled(const Tensor& x, int64_t factor, bool spreads) {
   Shape shape = x.shape();
   shape[c] = spreads ? shape[c] / factor / factor : shape[c] * factor * factor;
   for (int d : {c + 1, c + 2}) shape[d] = spreads ? shape[d] * factor : shape[d] / factor;
-  Tensor y =
-      (c == 1 && x.stride(1) == 1 ? channels_last::empty : empty)(shape, x.dtype(), x.device());
+  Tensor y = c == 1 && x.stride(1) == 1 ? channels_last::empty(shape, x.dtype(), x.device())
+                                        : empty(shape, x.dtype(), x.device());
   if (y.numel() == 0) return y;
 
   const Tensor &deep = spreads ? x : y, &wide = spreads ? y : x;

@@ -20,7 +20,8 @@ struct Order {
       : is_channels_last(input.stride(1) == 1 || input.size(1) == 1), device(input.device()) {}
 
   Tensor empty(const Shape& shape, DType dtype) const {
-    return (is_channels_last ? channels_last::empty : mezzo::empty)(shape, dtype, device);
+    return is_channels_last ? channels_last::empty(shape, dtype, device)
+                            : mezzo::empty(shape, dtype, device);
   }
 
   bool is_channels_last;

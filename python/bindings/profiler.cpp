@@ -18,9 +18,9 @@ py::list lists_of(const std::vector<Shape>& shapes) {
 // Results go to Python as the fields of its own classes, which are cheaper to compile than
 // bindings.
 
-py::list fields_of(const std::vector<Kernel>& kernels) {
+py::list fields_of(const std::vector<profiler::Kernel>& kernels) {
   py::list all;
-  for (const Kernel& kernel : kernels) {
+  for (const profiler::Kernel& kernel : kernels) {
     all.append(py::make_tuple(kernel.name, kernel.device, kernel.stream, kernel.start,
                               kernel.duration, kernel.uses_tensor_cores));
   }
