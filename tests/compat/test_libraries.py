@@ -1,5 +1,6 @@
 """Each of `library_programs` gives under `mezzo run` what it gives on PyTorch."""
 
+import re
 import subprocess
 import sys
 
@@ -39,6 +40,8 @@ def test_it_follows_pytorch(results, name):
     ours, theirs = (side[name] for side in results)
     if name.startswith("pretrained") and "error" in theirs:
         pytest.skip(f"the model could not be fetched: {theirs['error'].splitlines()[-1]}")
+    if missing := re.search(r"No module named '(\w+)'", theirs.get("error", "")):
+        pytest.skip(f"{missing[1]} is not installed")
     assert "error" not in theirs, theirs["error"]
     assert "error" not in ours, ours["error"]
     assert_same(ours["value"], theirs["value"])

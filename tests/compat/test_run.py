@@ -38,6 +38,8 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize("name", surface_checks.CHECKS)
 def test_the_surface(folder, name):
+    if name.startswith("tensorboard"):
+        pytest.importorskip("tensorboard")
     fault = json.loads((folder / "faults.json").read_text())[name]
     assert fault is None, fault
 
