@@ -23,9 +23,7 @@ void run(Gpu& gpu, const prim::Matmul& matmul);
 
 void run(Gpu& gpu, const prim::TallGemms& batch);
 
-inline void run(Launcher& /*gpu*/, const prim::FirstRows& /*bounded*/) {
-  fail<Unsupported>("first_rows: this backend does not offer it");
-}
+void run(Launcher& gpu, const prim::FirstRows& bounded);
 
 void run(Gpu& gpu, const prim::Quantize& work);
 void run(Gpu& gpu, const prim::ScaledMatmul& scaled);
@@ -59,7 +57,9 @@ void run(Launcher& gpu, const prim::GridSampleBackward& backward);
 void run(Gpu& gpu, const prim::Region& region);
 // Each of these runs the region whose anchor it is given.
 void run(Gpu& gpu, const prim::Matmul& gemm, const prim::Region& region);
-void run(Launcher& gpu, const prim::CrossEntropy& loss, const prim::Region& region);
+/// `rows_in_use` is the count of a FirstRows.
+void run(Launcher& gpu, const prim::CrossEntropy& loss, const prim::Region& region,
+         const Tensor& rows_in_use = {});
 void run(Launcher& gpu, const prim::Resample& pool, const prim::Region& region);
 void convolve(Gpu& gpu, prim::ConvolutionPass pass, const prim::Convolution& convolution,
               const prim::Region& region);

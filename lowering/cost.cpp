@@ -91,6 +91,12 @@ Gemms gemms_of(const prim::CellLoopBackward& loop) {
   return gemms_of(loop.layers.stack, loop.dx.defined());
 }
 
+/// As if all the rows counted.
+Gemms gemms_of(const prim::FirstRows& bounded) {
+  const auto* gemm = std::get_if<prim::Matmul>(&bounded.work);
+  return gemm != nullptr ? gemms_of(*gemm) : Gemms();
+}
+
 constexpr auto kGemmsOfAny = [](const auto& specific) {
   if constexpr (requires { gemms_of(specific); }) return gemms_of(specific);
   return Gemms();

@@ -1,7 +1,9 @@
 #include "mezzo/lowering/regions.h"
 
 #include "mezzo/core/channels_last.h"
+#include "mezzo/core/views.h"
 #include "mezzo/lowering/relocation.h"
+#include "mezzo/lowering/substitution.h"
 
 namespace mezzo {
 namespace {
@@ -67,6 +69,26 @@ bool is_rectified_gemm(const prim::Region& region) {
   return std::holds_alternative<prim::Matmul>(region.anchor) && mirrors_subject(region) &&
          !region.keeps_subject && region.stored[0].dtype() == region.subject().dtype() &&
          region.epilogue.program == &program_of([](Expr x) { return maximum(x, 0); });
+}
+
+bool is_zero_if_ignored(const prim::CrossEntropy& loss, const Formula& epilogue) {
+  const std::vector<Program::Instruction>& code = epilogue.program->code();
+  const auto operand_at = [&](int at) {
+    return code[at].opcode == Opcode::kInput ? &epilogue.operands[code[at].arguments[0]] : nullptr;
+  };
+  return std::ranges::all_of(epilogue.program->results(), [&](int at) {
+    while (code[at].opcode == Opcode::kAsFloat16 || code[at].opcode == Opcode::kAsBFloat16)
+      at = code[at].arguments[0];
+    if (code[at].opcode != Opcode::kWhere) return false;
+    const Program::Instruction &test = code[code[at].arguments[0]],
+                               &chosen = code[code[at].arguments[1]];
+    if (test.opcode != Opcode::kEqual || chosen.opcode != Opcode::kConstant || chosen.constant != 0)
+      return false;
+    const Operand *target = operand_at(test.arguments[0]), *ignored = operand_at(test.arguments[1]);
+    return target != nullptr && ignored != nullptr && target->is_tensor() &&
+           same_places(target->tensor, views::unsqueeze(loss.targets, 1)) &&
+           same_operand(*ignored, loss.ignore_index);
+  });
 }
 
 bool suits_a_kernel(const prim::Region& region) {

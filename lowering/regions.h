@@ -15,6 +15,9 @@ bool is_wide_convolution(const prim::Convolution& convolution);
 /// result for each of the anchor's, from numbers, values by channel and tensors like it.
 bool suits_volume_kernels(const prim::Region& region);
 
+/// Whether the epilogue plainly gives zeros in ignored rows, whose logits then need not be read.
+bool is_zero_if_ignored(const prim::CrossEntropy& loss, const Formula& epilogue);
+
 /// Whether the region has a form that Mezzo's kernels take. The CPU takes the same ones, so that
 /// both backends go the same road.
 bool suits_a_kernel(const prim::Region& region);

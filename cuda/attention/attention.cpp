@@ -1,3 +1,5 @@
+#include <cudnn.h>
+
 #include <map>
 #include <set>
 
@@ -8,9 +10,11 @@
 #include "mezzo/core/recorder.h"
 #include "mezzo/core/services/service.h"
 #include "mezzo/cuda/attention/cudnn_attention.h"
+#include "mezzo/cuda/attention/flash_attention.h"
 #include "mezzo/cuda/attention/short_attention.h"
 #include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/primitives.h"
+#include "mezzo/cuda/runtime/tuner.h"
 #include "mezzo/lowering/attention_results.h"
 
 namespace mezzo::cuda {
@@ -72,6 +76,11 @@ bool plan_ahead(Gpu& gpu, prim::AttentionInputs inputs, bool with_backward) {
   return true;
 }
 
+bool has_round_lengths(const prim::AttentionInputs& inputs) {
+  constexpr int64_t kRoundLength = 64;
+  return inputs.queries() % kRoundLength == 0 && inputs.keys() % kRoundLength == 0;
+}
+
 class Support : public prim::AttentionSupport {
  public:
   explicit Support(Device device) : gpu_(gpu_of(device)) {}
@@ -79,17 +88,18 @@ class Support : public prim::AttentionSupport {
   bool accepts(const prim::AttentionInputs& inputs) override {
     // The kernels for short sequences gain more than it costs to repeat their keys.
     if (short_attention::suits(gpu_, inputs)) return inputs.heads_in_group() == 1;
-    return cudnn::suits(gpu_, inputs) && is_worth_planning(inputs) && has_plans(inputs);
+    return flash_attention::suits(gpu_, inputs) ||
+           (cudnn::suits(gpu_, inputs) && is_worth_planning(inputs) && has_plans(inputs));
   }
 
  private:
   /// cuDNN takes as long to plan a new shape as to run it a thousand times. Where lengths keep
   /// changing, the general path is quicker, unless its scores would take too much memory.
   bool is_worth_planning(const prim::AttentionInputs& inputs) {
-    constexpr int64_t kRoundLength = 64, kManyScores = 1 << 27;
+    constexpr int64_t kManyScores = 1 << 27;
     constexpr size_t kMostOddShapes = 16;
     const int64_t queries = inputs.queries(), keys = inputs.keys();
-    if (queries % kRoundLength == 0 && keys % kRoundLength == 0) return true;
+    if (has_round_lengths(inputs)) return true;
     if (inputs.sequences() * inputs.heads() * queries * keys >= kManyScores) return true;
     const std::scoped_lock lock(gpu_.mutex());
     if (odd_shapes_.size() < kMostOddShapes) odd_shapes_.emplace(queries, keys);
@@ -120,23 +130,72 @@ const Offer<prim::AttentionSupport> kOffer(
       return std::make_shared<Support>(device);
     });
 
+enum class Kernels : uint8_t { kShort, kFlash, kCudnn };
+
+/// In the order of their expected speed. Each pass chooses for itself, so all must drop the same
+/// weights. cuDNN would have to plan each odd length before it could compete.
+std::vector<Kernels> candidates_for(const Launcher& gpu, const prim::AttentionInputs& inputs) {
+  const bool is_short = short_attention::suits(gpu, inputs);
+  std::vector<Kernels> found;
+  if (is_short) found.push_back(Kernels::kShort);
+  if (flash_attention::suits(gpu, inputs)) found.push_back(Kernels::kFlash);
+  const auto* real = dynamic_cast<const Gpu*>(&gpu);
+  if (found.empty() || (!is_short && inputs.dropout_p == 0 && has_round_lengths(inputs) &&
+                        real != nullptr && cudnn::suits(*real, inputs)))
+    found.push_back(Kernels::kCudnn);
+  return found;
+}
+
+void run_on_cudnn(Gpu& gpu, const prim::Attention& forward) { cudnn::run(gpu, forward); }
+void run_on_cudnn(Gpu& gpu, prim::AttentionBackward backward) {
+  if (backward.doutput.strides() != backward.output.strides())
+    backward.doutput = laid_out(backward.doutput, backward.output.strides());
+  cudnn::run(gpu, backward);
+}
+
+struct FastestAttention {
+  std::map<std::string, size_t> by_problem;
+};
+
+/// A launcher that is no GPU only compiles Mezzo's own kernels.
+template <class Pass>
+void run_fastest(Launcher& gpu, const Pass& pass) {
+  const prim::AttentionInputs& inputs = pass.inputs;
+  const std::vector<Kernels> candidates = candidates_for(gpu, inputs);
+  auto* real = dynamic_cast<Gpu*>(&gpu);
+  const auto run_candidate = [&](size_t i) {
+    if (candidates[i] == Kernels::kShort) short_attention::run(gpu, pass);
+    if (candidates[i] == Kernels::kFlash) flash_attention::run(gpu, pass);
+    if (candidates[i] == Kernels::kCudnn && real != nullptr) run_on_cudnn(*real, pass);
+  };
+  if (real == nullptr || candidates.size() == 1) return run_candidate(0);
+  // Sizes are rounded, so that those of a changing batch are timed only a few times.
+  const std::string problem =
+      concat(Pass::kName, ' ', candidates[0] == Kernels::kShort ? 0 : cudnnGetVersion(), ' ',
+             inputs.query.dtype(),
+             Shape{power_of_two_from(inputs.sequences() * inputs.heads()),
+                   power_of_two_from(inputs.queries()), power_of_two_from(inputs.keys()),
+                   inputs.query.size(3)},
+             Shape{inputs.mask.defined(), inputs.is_causal, inputs.dropout_p > 0,
+                   are_deterministic_algorithms_enabled()});
+  auto& known = real->state<FastestAttention>().by_problem;
+  if (!known.contains(problem))
+    known[problem] = fastest_candidate(*real, problem, candidates.size(), run_candidate);
+  run_candidate(known[problem]);
+}
+
 }  // namespace
 
-// A launcher that is no GPU only compiles Mezzo's own kernels, and has nothing to do for cuDNN's.
 void run(Launcher& gpu, prim::Attention forward) {
   prim::AttentionInputs& inputs = forward.inputs;
   align_rows({&inputs.query, &inputs.key, &inputs.value});
-  if (short_attention::suits(gpu, inputs)) return short_attention::run(gpu, forward);
-  if (auto* real = dynamic_cast<Gpu*>(&gpu)) cudnn::run(*real, forward);
+  run_fastest(gpu, forward);
 }
 
 void run(Launcher& gpu, prim::AttentionBackward backward) {
   prim::AttentionInputs& inputs = backward.inputs;
   align_rows({&inputs.query, &inputs.key, &inputs.value, &backward.doutput});
-  if (short_attention::suits(gpu, inputs)) return short_attention::run(gpu, backward);
-  if (backward.doutput.strides() != backward.output.strides())
-    backward.doutput = laid_out(backward.doutput, backward.output.strides());
-  if (auto* real = dynamic_cast<Gpu*>(&gpu)) cudnn::run(*real, backward);
+  run_fastest(gpu, backward);
 }
 
 }  // namespace mezzo::cuda

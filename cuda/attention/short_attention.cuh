@@ -1,12 +1,10 @@
 #pragma once
 
+#include "attention_arguments.cuh"
 #include "attention_tiles.cuh"
-#include "philox.h"
 
 // Attention over sequences so short that a block holds a whole head in shared memory. Each pass is
 // then one launch, reads its inputs once, and adds nothing up across blocks.
-
-struct NoMask;
 
 /// What is fixed when a kernel is compiled. A block has a warp for every 16 of `kLongest` tokens.
 template <class Element, class MaskElement, int kFeatureCount, int kPlaces, bool kMaskVaries,
@@ -18,32 +16,6 @@ struct Form {
   static constexpr int kFeatures = kFeatureCount, kLongest = kPlaces, kThreads = 2 * kPlaces;
   static constexpr bool kMasksEachQuery = kMaskVaries, kCausal = kIsCausal, kDrops = kHasDropout;
 };
-
-/// [batch, heads, tokens, features].
-struct Strided {
-  void* data;
-  int64 batch, head, place;
-};
-
-struct AttentionArguments {
-  Strided query, key, value, mask;
-  int64 mask_key_stride;
-  /// With `starts`, `tokens` counts those of all sequences, and the last blocks clear the rest.
-  const int* starts;
-  int64 sequences, heads, queries, keys, tokens;
-  double scale, boost;
-  const int64* random_key;
-  int64 draw, least_kept_word;
-  Strided output;
-  float* log_sums;
-};
-
-struct AttentionBackwardArguments {
-  AttentionArguments forward;
-  Strided doutput, dquery, dkey, dvalue;
-};
-
-__device__ inline float fast_exp(float x) { return fast_exp2(x * kLog2e); }
 
 /// A block's head of one sequence, and which of its weights count.
 template <class F>
@@ -94,12 +66,11 @@ class Problem {
   __device__ void prepare(Fetch fetch) const {
     const int key = threadIdx.x;
     const float added = key >= keys ? lowest<float>() : F::kMasksEachQuery ? 0 : mask(0, key);
-    const uint64 seed = F::kDrops ? a_.random_key[0] : 0,
-                 draw = F::kDrops ? a_.random_key[1] + a_.draw : 0;
+    const Dropout dropout(a_, F::kDrops);
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
       fetch(tile);
-      if constexpr (F::kDrops) draw_noise(seed, draw, tile, kTiles);
+      if constexpr (F::kDrops) draw_noise(dropout, tile, kTiles);
     }
     if (key < F::kLongest) shared_.added[key] = added;
     wait_for_copies();
@@ -116,34 +87,20 @@ class Problem {
 
  private:
   /// One of `parts` shares of the bits that dropout keeps.
-  __device__ void draw_noise(uint64 seed, uint64 draw, int part, int parts) const {
+  __device__ void draw_noise(const Dropout& dropout, int part, int parts) const {
     // Neighbouring threads take neighbouring queries, so that short sequences cost fewer warps.
-    const unsigned query = threadIdx.x % F::kLongest, least = a_.least_kept_word;
+    const unsigned query = threadIdx.x % F::kLongest;
     if (query >= queries) return;
-    const uint64 row = (blockIdx.x * a_.queries + query) * ((a_.keys + 3) / 4);
+    const uint64 row = dropout.row(blockIdx.x, query);
 #pragma unroll 1
     for (int byte = 2 * part + threadIdx.x / F::kLongest; byte * 8 < keys; byte += 2 * parts) {
-      unsigned bits = 0;
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const mezzo::RandomWords noise = mezzo::philox(seed, draw, row + 2 * byte + half);
-#pragma unroll
-        for (int w = 0; w < 4; ++w) bits |= noise.word[w] >= least ? 1U << (4 * half + w) : 0;
-      }
-      reinterpret_cast<unsigned char*>(&shared_.kept[byte / 4][query])[byte % 4] = bits;
+      reinterpret_cast<unsigned char*>(&shared_.kept[byte / 4][query])[byte % 4] =
+          dropout.kept(row + 2 * byte) | dropout.kept(row + 2 * byte + 1) << 4;
     }
   }
 
   __device__ float mask(int query, int key) const {
-    if constexpr (kSame<typename F::Mask, NoMask>) {
-      return 0;
-    } else {
-      const auto value = static_cast<const typename F::Mask*>(
-          a_.mask.data)[sequence_ * a_.mask.batch + head_ * a_.mask.head + query * a_.mask.place +
-                        key * a_.mask_key_stride];
-      if constexpr (kSame<typename F::Mask, bool>) return value ? 0 : lowest<float>();
-      return convert<float>(value);
-    }
+    return added_to_score<typename F::Mask>(a_, sequence_, head_, query, key);
   }
 
   const AttentionArguments& a_;

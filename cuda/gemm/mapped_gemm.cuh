@@ -1,289 +1,258 @@
 #pragma once
 
-#include "hopper.cuh"
+#include "gemm_pipeline.cuh"
 #include "loop.cuh"
 #include "math.cuh"
 
-// A GEMM whose result goes through a `Formula`, as its first operand, before it leaves the chip.
-// A block takes tile after tile, with three kinds of work at once: a warp fetches operands, two
-// warp groups multiply half a tile each, and two more map the halves of the tile before. So a
-// formula as costly as a GELU runs on the ordinary cores while the tensor cores are busy. Wider
-// tiles, and clusters that share their fetches, measured no faster.
+// A GEMM whose result goes through a `Formula`, as its first operand, before it leaves the chip. A
+// formula as costly as a GELU then runs on the ordinary cores while the tensor cores are busy.
+
+/// Another operand of the formula, whose part for a tile is worth fetching into the cache early.
+struct StreamedOperand {
+  const char* data;
+  int64 row_bytes, element_bytes;
+};
 
 template <class Formula, class T>
 struct MappedGemmArguments {
   TensorMap a, b;
+  unsigned* counter;
   /// These two are optional.
+  const int64* rows_in_use;
   const T* bias;
   T* gemm;
-  /// [sums, halves of tiles, columns].
+  /// [sums, tiles down, columns].
   float* partials;
   int64 rows, k;
+  StreamedOperand streamed[2];
   LoopArguments<2, Formula::kSlots> loop;
 };
 
-/// The last kSums results of the formula are summed over the rows. With kByRows, the rows of `b`
-/// lie along memory.
-template <class Formula, class T, bool kByRows, int kSums, int kSharedBytes>
-class MappedGemm {
+/// Each warp turns its 16 rows of half a tile in shared memory, so that a thread gets neighbouring
+/// columns, and maps them. The last kSums results of the formula are summed over the rows.
+/// kAhead has a bit for each other operand that is a tensor.
+template <class Formula, class F, int kSums, bool kKeepsGemm, uint64 kAhead>
+class MappingEpilogue {
+  using T = typename F::T;
+  using Place = typename Formula::Place;
+  static constexpr int kWarpRows = 16, kLanes = 8, kChunksOfRow = kPanelColumns / kLanes;
+  /// Of a warp's panel, for each thread. They lie below each other.
+  static constexpr int kRowsBetweenChunks = kWarp / kChunksOfRow,
+                       kChunks = kWarpRows / kRowsBetweenChunks;
+  /// An array cannot be empty.
+  static constexpr int kRoomForSums = kSums > 0 ? kSums : 1;
+  /// A thread's rounded share of half a tile, as `store_matrices` takes it.
+  using Squares = unsigned[F::kColumns / 16][4];
+  static_assert(Formula::kLanes == kLanes);
+  struct Loaded {
+    typename Formula::Inputs inputs[kChunks];
+  };
+
  public:
   using Arguments = MappedGemmArguments<Formula, T>;
-  static constexpr int kHalves = 2, kThreads = 2 * kHalves * kWarpGroup + kWarp;
+  struct Shared {
+    PanelOf<kWarpRows> panels[F::kGroups * F::kWarpsOfGroup][F::kPanels];
+    float2 column_sums[kRoomForSums][F::kGroups * F::kWarpsOfGroup][F::kColumns / 2];
+  };
 
-  MappedGemm(const Arguments& arguments, unsigned char* memory)
-      : arguments_(arguments),
-        shared_(*reinterpret_cast<Shared*>(memory + -shared_address(memory) % alignof(Shared))),
-        rows_(arguments.rows),
-        columns_(arguments.loop.length),
-        across_((columns_ + kTileColumns - 1) / kTileColumns),
-        tiles_((rows_ + kTileRows - 1) / kTileRows * across_),
-        steps_((arguments.k + kStep - 1) / kStep) {}
+  MappingEpilogue(const Arguments& arguments, Shared& shared)
+      : arguments_(arguments), shared_(shared) {}
 
-  void run() {
-    if (threadIdx.x == 0) {
-      for (PipelineBarrier& stage : shared_.stage_barriers) stage.start(1, kHalves * kWarpsOfGroup);
-      for (PipelineBarrier& half : shared_.half_barriers) half.start(kWarpGroup, kWarpGroup);
+  void prepare(GemmTile tile) {
+#pragma unroll
+    for (int i = 0; i < F::kPanels; ++i) {
+      const int column = min(tile.column + i * kPanelColumns + 2 * lane(), columns() - 2);
+      if (arguments_.bias != nullptr)
+        biases_[i] = *reinterpret_cast<const unsigned*>(arguments_.bias + column);
     }
-    __syncthreads();
-    // As the result of a shuffle, the compiler knows it to be the same in a whole warp.
-    const int group = __shfl_sync(~0U, threadIdx.x / kWarpGroup, 0);
-    if (group < kHalves) {
-      multiply(group);
-    } else if (group < 2 * kHalves) {
-      map(group - kHalves);
-    } else if (is_elected()) {
-      fetch();
+    const int row = tile.row + threadIdx.x % kWarpGroup;
+#pragma unroll
+    for (const auto& [data, row_bytes, element_bytes] : arguments_.streamed) {
+      if (data == nullptr || row >= rows()) continue;
+      const char* first = data + row * row_bytes + tile.column * element_bytes;
+      const int bytes = min(F::kColumns, columns() - tile.column) * element_bytes;
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));
     }
+  }
+
+  void finish(GemmTile tile, typename F::Sums& sums) {
+    if (arguments_.bias != nullptr) add_biases(sums);
+    Squares squares;
+    round(squares, sums[0]);
+    stage(squares);
+    round(squares, sums[1]);
+
+    // The other operands are loaded a panel ahead.
+    int row = tile.row + warp() % F::kWarpsOfGroup * kWarpRows + lane() / kChunksOfRow;
+    const int first_column = tile.column + lane() % kChunksOfRow * kLanes;
+    Loaded next = load(row, first_column);
+#pragma unroll 1
+    for (int half = 0; half < F::kHalves; ++half, row += F::kHalfRows) {
+      if (half > 0) stage(squares);
+#pragma unroll 1
+      for (int panel = 0; panel < F::kPanels; ++panel) {
+        const int column = first_column + panel * kPanelColumns;
+        const bool is_last = panel + 1 == F::kPanels;
+        const Loaded own = next;
+        next = load(is_last && half == 0 ? row + F::kHalfRows : row,
+                    is_last ? (half == 0 ? first_column : column) : column + kPanelColumns);
+        float column_sums[kRoomForSums][kLanes] = {};
+        map(own, panel, row, column, column_sums);
+        if constexpr (kSums > 0) add_up_in_warp(column_sums, panel, half > 0);
+      }
+    }
+    if constexpr (kSums > 0) store_partials(tile);
   }
 
  private:
-  using Sums = GroupSums<T>;
-  static constexpr int kHalfRows = Sums::kRows, kTileRows = kHalves * kHalfRows,
-                       kTileColumns = Sums::kColumns;
-  /// The operands arrive in steps along K, of which several are under way.
-  static constexpr int kStep = kPanelColumns, kStages = 5;
-  static constexpr int kPanels = kTileColumns / kPanelColumns, kWarpsOfGroup = kWarpGroup / kWarp;
-  static constexpr int kLanes = 8, kChunksOfRow = kPanelColumns / kLanes;
-  /// Of a panel, for each thread that maps it.
-  static constexpr int kChunks = kHalfRows * kChunksOfRow / kWarpGroup;
-  /// An array cannot be empty.
-  static constexpr int kRoomForSums = kSums > 0 ? kSums : 1;
-  static_assert(Formula::kLanes == kLanes);
+  static int lane() { return threadIdx.x % kWarp; }
+  static int warp() { return threadIdx.x / kWarp; }
+  int rows() const { return arguments_.rows; }
+  int columns() const { return arguments_.loop.length; }
 
-  struct alignas(1024) Panel {
-    unsigned char bytes[kHalfRows * kPanelRowBytes];
-  };
-  /// The two barriers by which a buffer passes from its writers to its readers and back.
-  struct PipelineBarrier {
-    void start(int writers, int readers) {
-      filled.start(writers);
-      emptied.start(readers);
-    }
-    Barrier filled, emptied;
-  };
-  struct Shared {
-    struct Stage {
-      Panel a[kHalves], b[kPanels];
-    } stages[kStages];
-    Panel halves[kHalves][kPanels];
-    /// Panels alternate between two, which saves each a second barrier.
-    float column_sums[kRoomForSums][kHalves][2][kWarpsOfGroup][kPanelColumns];
-    PipelineBarrier stage_barriers[kStages], half_barriers[kHalves];
-  };
-
-  static_assert(sizeof(Shared) + alignof(Shared) <= kSharedBytes);
-
-  int first_row(int tile) const { return tile / across_ * kTileRows; }
-  int first_column(int tile) const { return tile % across_ * kTileColumns; }
-
-  void fetch() {
-    unsigned turn = 0;
-    for (int tile = blockIdx.x; tile < tiles_; tile += gridDim.x) {
-      const int row = first_row(tile), column = first_column(tile);
-      for (int k_start = 0; k_start < steps_ * kStep; k_start += kStep, ++turn) {
-        auto& [a, b] = shared_.stages[turn % kStages];
-        auto& [filled, emptied] = shared_.stage_barriers[turn % kStages];
-        emptied.wait(turn / kStages - 1);
-        filled.arrive_and_expect(sizeof(a) + sizeof(b));
-        arguments_.a.fetch(shared_address(a), row, k_start, filled);
-        if constexpr (kByRows) {
+  void add_biases(typename F::Sums& sums) const {
 #pragma unroll
-          for (int i = 0; i < kPanels; ++i)
-            arguments_.b.fetch(shared_address(b + i), k_start, column + i * kPanelColumns, filled);
-        } else {
-          arguments_.b.fetch(shared_address(b), column, k_start, filled);
-        }
-      }
+    for (int chunk = 0; chunk < F::kColumns / kLanes; ++chunk) {
+      const unsigned bits =
+          __shfl_sync(~0U, biases_[chunk / kChunksOfRow], chunk % kChunksOfRow * 4 + lane() % 4);
+      const float pair[2] = {convert<float>(T{static_cast<unsigned short>(bits)}),
+                             convert<float>(T{static_cast<unsigned short>(bits >> 16)})};
+#pragma unroll
+      for (int i = 0; i < 4 * F::kHalves; ++i) sums[i / 4][4 * chunk + i % 4] += pair[i % 2];
     }
   }
 
-  void multiply(int half) {
-    const int lane = threadIdx.x % kWarp;
-    const auto release = [&](unsigned turn) {
-      if (lane == 0) shared_.stage_barriers[turn % kStages].emptied.arrive();
-    };
-    Sums sums;
-    unsigned turn = 0;
-    for (int tile = blockIdx.x, round = 0; tile < tiles_; tile += gridDim.x, ++round) {
-      // Loaded now, to have arrived by the end: a pair of each panel for each lane.
-      Pack<T, 2> biases[kPanels] = {};
+  /// As a stored GEMM is rounded.
+  static void round(Squares& squares, const float (&sums)[F::kColumns / 2]) {
 #pragma unroll
-      for (int i = 0; i < kPanels; ++i) {
-        const int column = first_column(tile) + i * kPanelColumns + 2 * lane;
-        if (arguments_.bias != nullptr && column < columns_)
-          biases[i] = *reinterpret_cast<const Pack<T, 2>*>(arguments_.bias + column);
-      }
-      for (int step = 0; step < steps_; ++step, ++turn) {
-        const auto& stage = shared_.stages[turn % kStages];
-        const uint64 a = describe_panels(shared_address(&stage.a[half])),
-                     b = describe_panels(shared_address(stage.b), kByRows ? sizeof(Panel) : 16);
-        shared_.stage_barriers[turn % kStages].filled.wait(turn / kStages);
-        sums.begin();
-#pragma unroll
-        for (int k = 0; k < kStep; k += 16) {
-          sums.template multiply<kByRows>(a + k * sizeof(T) / 16,
-                                          b + k * (kByRows ? kPanelRowBytes : sizeof(T)) / 16,
-                                          step > 0 || k > 0);
-        }
-        sums.end();
-        sums.template wait<1>();
-        if (step > 0) release(turn - 1);
-      }
-      sums.template wait<0>();
-      release(turn - 1);
-      shared_.half_barriers[half].emptied.wait(round - 1);
-      stage_sums(sums.values, biases, shared_.halves[half]);
-      shared_.half_barriers[half].filled.arrive();
-    }
+    for (int i = 0; i < F::kColumns / 4; ++i)
+      squares[i / 4][i % 4] = pack_pair<T>(sums[2 * i], sums[2 * i + 1]);
   }
 
-  /// Adds the bias, and rounds as a stored GEMM is rounded.
-  static void stage_sums(const float (&sums)[kTileColumns / 2], const Pack<T, 2> (&biases)[kPanels],
-                         Panel (&to)[kPanels]) {
-    const int lane = threadIdx.x % kWarp;
-    const int row = threadIdx.x % kWarpGroup / kWarp * 16 + lane % 16;
+  void stage(const Squares& squares) const {
+    __syncwarp();  // Other lanes may still be reading.
 #pragma unroll
-    for (int first = 0; first < kTileColumns / kLanes; first += 2) {
-      const int panel = first / kChunksOfRow;
-      unsigned pairs[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int chunk = first + i / 2;
-        const unsigned bits = __shfl_sync(~0U, reinterpret_cast<const unsigned&>(biases[panel]),
-                                          chunk % kChunksOfRow * 4 + lane % 4);
-        const T low{static_cast<unsigned short>(bits)},
-            high{static_cast<unsigned short>(bits >> 16)};
-        const float* pair = sums + 4 * first + 2 * i;
-        pairs[i] = pack_pair<T>(pair[0] + convert<float>(low), pair[1] + convert<float>(high));
-      }
-      store_matrices(
-          shared_address(&to[panel]) + panel_offset(row, first % kChunksOfRow + lane / 16), pairs);
+    for (int i = 0; i < F::kColumns / 16; ++i) {
+      store_matrices(shared_address(&shared_.panels[warp()][2 * i / kChunksOfRow]) +
+                         panel_offset(lane() % 16, 2 * i % kChunksOfRow + lane() / 16),
+                     squares[i]);
     }
-  }
-
-  /// Where a thread's first chunk of a panel is. Its others are below it.
-  struct Corner {
-    int row, column;
-  };
-  static constexpr int kRowsBetweenChunks = kHalfRows / kChunks;
-
-  Corner corner_of(int tile, int half, int panel) const {
-    const int member = threadIdx.x % kWarpGroup;
-    return {first_row(tile) + half * kHalfRows + member / kChunksOfRow,
-            first_column(tile) + panel * kPanelColumns + member % kChunksOfRow * kLanes};
+    __syncwarp();
   }
 
   /// Outside the matrix, the nearest chunk inside.
-  typename Formula::Place place_of(Corner corner, int chunk) const {
-    return {{min(corner.row + chunk * kRowsBetweenChunks, rows_ - 1),
-             min(corner.column, columns_ - kLanes)},
+  Place nearest_place(int row, int column, int chunk) const {
+    return {{min(row + chunk * kRowsBetweenChunks, rows() - 1), min(column, columns() - kLanes)},
             kLanes};
   }
 
-  void map(int half) {
-    const int member = threadIdx.x % kWarpGroup;
+  Loaded load(int row, int column) const {
+    Loaded loaded;
+#pragma unroll
+    for (int i = 0; i < kChunks; ++i) {
+      Formula::template load<kAhead>(loaded.inputs[i], arguments_.loop.slots,
+                                     nearest_place(row, column, i));
+    }
+    return loaded;
+  }
+
+  /// All the arithmetic comes before any branch, as a warp has few others to hide its latency.
+  void map(Loaded own, int panel, int first_row, int column,
+           float (&column_sums)[kRoomForSums][kLanes]) const {
     const auto& slots = arguments_.loop.slots;
-    // The other operands of each chunk are loaded a panel ahead.
-    typename Formula::Inputs inputs[kChunks];
-    Corner next = corner_of(blockIdx.x, half, 0);
+    typename Formula::Results results[kChunks];
 #pragma unroll
-    for (int i = 0; i < kChunks; ++i)
-      Formula::template load<~1ULL>(inputs[i], slots, place_of(next, i));
-
-    for (int tile = blockIdx.x, round = 0; tile < tiles_; tile += gridDim.x, ++round) {
-      shared_.half_barriers[half].filled.wait(round);
-#pragma unroll 1
-      for (int panel = 0; panel < kPanels; ++panel) {
-        const Corner corner = next;
-        const bool is_last = panel + 1 == kPanels;
-        next = is_last ? corner_of(tile + gridDim.x, half, 0) : corner_of(tile, half, panel + 1);
+    for (int i = 0; i < kChunks; ++i) {
+      own.inputs[i].in0 = *reinterpret_cast<const Pack<T, kLanes>*>(
+          shared_.panels[warp()][panel].bytes +
+          panel_offset(lane() / kChunksOfRow + i * kRowsBetweenChunks, lane() % kChunksOfRow));
+      Formula::template load<~kAhead & ~1ULL>(own.inputs[i], slots,
+                                              nearest_place(first_row, column, i));
+      Formula::compute(results[i], own.inputs[i]);
+    }
 #pragma unroll
-        for (int i = 0; i < kChunks; ++i) {
-          const int offset =
-              panel_offset(member / kChunksOfRow + i * kRowsBetweenChunks, member % kChunksOfRow);
-          inputs[i].in0 =
-              *reinterpret_cast<const Pack<T, kLanes>*>(shared_.halves[half][panel].bytes + offset);
-        }
-        if (is_last) shared_.half_barriers[half].emptied.arrive();
-
-        float sums[kRoomForSums][kLanes] = {};
-#pragma unroll
-        for (int i = 0; i < kChunks; ++i) {
-          typename Formula::Results results;
-          Formula::compute(results, inputs[i]);
-          const int row = corner.row + i * kRowsBetweenChunks;
-          if (row < rows_ && corner.column < columns_) {
-            const typename Formula::Place place{{row, corner.column}, kLanes};
-            Formula::store(results, slots, place);
-            if (arguments_.gemm != nullptr) {
-              *reinterpret_cast<Pack<T, kLanes>*>(arguments_.gemm + place.offset(slots[0])) =
-                  inputs[i].in0;
-            }
-#pragma unroll
-            for (int s = 0; s < kSums * kLanes; ++s)
-              sums[s / kLanes][s % kLanes] +=
-                  results[Formula::kResults - kSums + s / kLanes][s % kLanes];
-          }
-          Formula::template load<~1ULL>(inputs[i], slots, place_of(next, i));
-        }
-        if constexpr (kSums > 0) add_up(sums, tile, half, panel, (round * kPanels + panel) % 2);
+    for (int i = 0; i < kChunks * Formula::kResults; ++i)
+      pin(results[i / Formula::kResults][i % Formula::kResults]);
+    const auto deliver = [&](int i) {
+      const Place place{{first_row + i * kRowsBetweenChunks, column}, kLanes};
+      Formula::store(results[i], slots, place);
+      if constexpr (kKeepsGemm) {
+        *reinterpret_cast<Pack<T, kLanes>*>(arguments_.gemm + place.offset(slots[0])) =
+            own.inputs[i].in0;
       }
+#pragma unroll
+      for (int s = 0; s < kSums * kLanes; ++s)
+        column_sums[s / kLanes][s % kLanes] +=
+            results[i][Formula::kResults - kSums + s / kLanes][s % kLanes];
+    };
+#pragma unroll
+    for (int i = 0; i < kChunks; ++i) {
+      if (first_row + i * kRowsBetweenChunks < rows() && column < columns()) deliver(i);
     }
   }
 
-  /// Stores a panel's sums over its rows in `partials`.
-  void add_up(float (&sums)[kRoomForSums][kLanes], int tile, int half, int panel, int parity) {
-    const int member = threadIdx.x % kWarpGroup;
+  /// Four lanes have the same eight columns. They trade halves twice, which leaves each with two.
+  void add_up_in_warp(float (&sums)[kRoomForSums][kLanes], int panel, bool adds) const {
 #pragma unroll
     for (int s = 0; s < kSums; ++s) {
-      float* of_warp = shared_.column_sums[s][half][parity][member / kWarp];
 #pragma unroll
-      for (int lane = 0; lane < kLanes; ++lane) {
-        for (int distance = kChunksOfRow; distance < kWarp; distance *= 2)
-          sums[s][lane] += __shfl_xor_sync(~0U, sums[s][lane], distance);
-        if (member % kWarp < kChunksOfRow) of_warp[member % kWarp * kLanes + lane] = sums[s][lane];
+      for (int kept = kLanes / 2; kept >= 2; kept /= 2) {
+        const int distance = kept * kChunksOfRow / 2;
+        const bool is_upper = (lane() & distance) != 0;
+#pragma unroll
+        for (int i = 0; i < kept; ++i) {
+          const float low = sums[s][i], high = sums[s][kept + i];
+          sums[s][i] =
+              (is_upper ? high : low) + __shfl_xor_sync(~0U, is_upper ? low : high, distance);
+        }
       }
+      float2& pair =
+          shared_
+              .column_sums[s][warp()][panel * kPanelColumns / 2 +
+                                      lane() % kChunksOfRow * kLanes / 2 + lane() / kChunksOfRow];
+      const float2 earlier = adds ? pair : float2{};
+      pair = {earlier.x + sums[s][0], earlier.y + sums[s][1]};
     }
-    sync_threads<kWarpGroup>(1 + half);
-    const int column = first_column(tile) + panel * kPanelColumns + member;
-    if (member >= kPanelColumns || column >= columns_) return;
+  }
+
+  /// The group meets again before its next tile, so no warp overwrites sums that are still read.
+  void store_partials(GemmTile tile) const {
+    const int group = threadIdx.x / kWarpGroup, pair = threadIdx.x % kWarpGroup;
+    sync_threads<kWarpGroup>(1 + F::kGroups + group);
+    const int column = tile.column + 2 * pair, down = (rows() + F::kRows - 1) / F::kRows;
+    if (2 * pair >= F::kColumns || column >= columns()) return;
 #pragma unroll
     for (int s = 0; s < kSums; ++s) {
-      float sum = 0;
-      for (const auto& of_warp : shared_.column_sums[s][half][parity]) sum += of_warp[member];
-      const int64 row = (s * (tiles_ / across_) + tile / across_) * kHalves + half;
-      arguments_.partials[row * columns_ + column] = sum;
+      float2 sum = {};
+#pragma unroll
+      for (int member = 0; member < F::kWarpsOfGroup; ++member) {
+        const float2 part = shared_.column_sums[s][group * F::kWarpsOfGroup + member][pair];
+        sum = {sum.x + part.x, sum.y + part.y};
+      }
+      const int64 row = s * down + tile.row / F::kRows;
+      *reinterpret_cast<float2*>(arguments_.partials + row * columns() + column) = sum;
     }
   }
 
   const Arguments& arguments_;
   Shared& shared_;
-  int rows_, columns_, across_, tiles_, steps_;
+  /// Loaded before the tile is multiplied: a pair of each panel for each lane.
+  unsigned biases_[F::kPanels] = {};
 };
 
-template <class Gemm>
-__global__ void __launch_bounds__(Gemm::kThreads, 1)
-    mapped_gemm(const __grid_constant__ typename Gemm::Arguments arguments) {
-  extern __shared__ unsigned char memory[];
-  Gemm(arguments, memory).run();
+template <class Formula, class F, int kSums, bool kKeepsGemm, uint64 kAhead, int kSharedBytes>
+__global__ void __launch_bounds__(F::kThreads, 1)
+    mapped_gemm(const __grid_constant__ MappedGemmArguments<Formula, typename F::T> arguments) {
+  using Epilogue = MappingEpilogue<Formula, F, kSums, kKeepsGemm, kAhead>;
+  struct Shared {
+    typename GemmPipeline<F>::Shared pipeline;
+    typename Epilogue::Shared epilogue;
+  };
+  static_assert(sizeof(Shared) + alignof(Shared) <= kSharedBytes);
+  Shared& shared = aligned_shared_memory<Shared>();
+  const int64* in_use = arguments.rows_in_use;
+  const GemmSizes sizes{static_cast<int>(in_use != nullptr ? *in_use : arguments.rows),
+                        static_cast<int>(arguments.loop.length), static_cast<int>(arguments.k)};
+  GemmPipeline<F>(shared.pipeline, arguments.a, arguments.b, arguments.counter)
+      .run(sizes, Epilogue(arguments, shared.epilogue));
 }

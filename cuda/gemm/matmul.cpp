@@ -167,14 +167,15 @@ class Plan {
           "describe a GEMM");
   }
 
-  std::vector<Candidate> candidates(const Problem& problem, int most) const {
+  std::vector<Candidate> candidates(const Problem& problem, int most,
+                                    uint64_t workspace_bytes) const {
     const auto preference = Preference::make(cublasLtMatmulPreferenceCreate);
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
       check(
           cublasLtMatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof(value)),
           "describe a GEMM");
     };
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
     // Partial sums of a split GEMM must not be rounded to 16 bits.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
@@ -196,10 +197,27 @@ class Plan {
     return found;
   }
 
+  /// Whether its workspace is a counter of tiles. The memset that clears it holds a graph up for
+  /// longer than timing shows, so the same kernel without one is the better.
+  static bool counts_tiles(const Candidate& candidate) {
+    int32_t parts = 0;
+    check(cublasLtMatmulAlgoConfigGetAttribute(&candidate.algo, CUBLASLT_ALGO_CONFIG_SPLITK_NUM,
+                                               &parts, sizeof(parts), nullptr),
+          "describe a GEMM");
+    return candidate.workspaceSize > 0 && parts <= 1;
+  }
+
   void choose(Gpu& gpu, const Problem& problem, const prim::Matmul& matmul) {
     const bool tune = matmul.out.numel() * matmul.a.size(-1) >= kLeastWorkToTune &&
                       is_among_first(gpu, problem.size_class(), kMostOfASize, problem.name());
-    const std::vector<Candidate> found = candidates(problem, tune ? kCandidates : 1);
+    std::vector<Candidate> found = candidates(problem, tune ? kCandidates : 1, kWorkspaceBytes);
+    if (is_half(problem.left.dtype) && std::ranges::any_of(found, counts_tiles)) {
+      std::vector<Candidate> others = candidates(problem, static_cast<int>(found.size()), 0);
+      std::ranges::copy_if(found, std::back_inserter(others), [](const Candidate& candidate) {
+        return candidate.workspaceSize > 0 && !counts_tiles(candidate);
+      });
+      if (!others.empty()) found = std::move(others);
+    }
     supported_ = !found.empty();
     if (!supported_) return;
     // Trials may overwrite the output, unless it holds something to add to.
@@ -298,17 +316,17 @@ void run_on_library(Gpu& gpu, const prim::Matmul& matmul) {
                     describe(matmul.b));
 }
 
-size_t faster_of_two(Gpu& gpu, const std::string& problem,
-                     const std::function<void(size_t)>& run_way) {
+size_t fastest_way(Gpu& gpu, const std::string& problem, size_t count,
+                   const std::function<void(size_t)>& run_way) {
   auto& ways = gpu.state<Cublas>().fastest_ways;
   if (ways.size() > kMostPlans) ways.clear();
-  if (!ways.contains(problem)) ways[problem] = fastest_candidate(gpu, problem, 2, run_way);
+  if (!ways.contains(problem)) ways[problem] = fastest_candidate(gpu, problem, count, run_way);
   return ways[problem];
 }
 
 void run_faster_of_two(Gpu& gpu, const std::string& problem,
                        const std::function<void(size_t)>& run_way) {
-  run_way(faster_of_two(gpu, problem, run_way));
+  run_way(fastest_way(gpu, problem, 2, run_way));
 }
 
 /// Timing chooses between Mezzo's kernel and cuBLAS, once for all batches of about one size.
@@ -326,7 +344,7 @@ void run_unaligned_batch(Gpu& gpu, const prim::Matmul& matmul) {
     if (std::exchange(trial.accumulate, false)) trial.out = empty_like(out);
     run_way(way, trial);
   };
-  run_way(out.numel() * a.size(2) < kLeastWorkToTune ? 0 : faster_of_two(gpu, problem, run_trial),
+  run_way(out.numel() * a.size(2) < kLeastWorkToTune ? 0 : fastest_way(gpu, problem, 2, run_trial),
           matmul);
 }
 
@@ -359,9 +377,10 @@ void run(Gpu& gpu, const prim::Matmul& gemm, const prim::Region& region) {
       concat(Problem::of(gemm, CUBLASLT_EPILOGUE_DEFAULT).name(), " and map ",
              std::hash<std::string>()(program_source(*region.epilogue.program)), ' ',
              Shape{gemm.bias.defined(), region.keeps_subject, std::ssize(region.column_sums)});
-  run_faster_of_two(gpu, problem, [&](size_t way) {
-    if (way == 0 || !run_as_one_kernel(gpu, region)) run_apart();
-  });
+  const auto run_way = [&](size_t way) {
+    if (way == 0 || !run_as_one_kernel(gpu, region, kGemmTilings[way - 1])) run_apart();
+  };
+  run_way(fastest_way(gpu, problem, 1 + kGemmTilings.size(), run_way));
 }
 
 void run(Gpu& gpu, const prim::ScaledMatmul& scaled) {

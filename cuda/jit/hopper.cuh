@@ -14,13 +14,40 @@ inline bool is_elected() {
   return elected != 0;
 }
 
+/// Lets TMA and the tensor cores see what this thread has stored in shared memory.
+inline void publish_shared_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// A warp group gives registers up, or waits for those that another has given up.
+template <int kRegisters>
+void lower_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+template <int kRegisters>
+void raise_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+/// As the result of a shuffle, the compiler knows it to be the same in a whole warp.
+inline int warp_group() { return __shfl_sync(~0U, threadIdx.x / kWarpGroup, 0); }
+
+/// Dynamic shared memory as a struct of panels, for which it needs `alignof(Shared)` spare bytes.
+template <class Shared>
+Shared& aligned_shared_memory() {
+  extern __shared__ unsigned char unaligned[];
+  return *reinterpret_cast<Shared*>(unaligned + -shared_address(unaligned) % alignof(Shared));
+}
+
 /// A phase ends when it has had its arrivals, and all the bytes that it was told to expect.
 class Barrier {
  public:
   /// Other threads and TMA may use it after the next `__syncthreads`.
   void start(int arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals));
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    start_unpublished(arrivals);
+    publish_shared_stores();
+  }
+  /// For many barriers, which one fence can then publish.
+  void start_unpublished(int arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
   }
   void arrive() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory"); }
   void arrive_and_expect(int bytes) {
@@ -43,9 +70,37 @@ class Barrier {
   uint64 state_;
 };
 
+/// Buffers that are filled and emptied in turn. A turn counts from the start of the kernel.
+template <class Buffer, int kCount>
+struct Ring {
+  void start(int writers, int readers) {
+    for (auto& [filled, emptied] : barriers) {
+      filled.start_unpublished(writers);
+      emptied.start_unpublished(readers);
+    }
+    publish_shared_stores();
+  }
+  Buffer& operator[](unsigned turn) { return buffers[turn % kCount]; }
+  Barrier& filled(unsigned turn) { return barriers[turn % kCount].filled; }
+  Barrier& emptied(unsigned turn) { return barriers[turn % kCount].emptied; }
+  void wait_until_filled(unsigned turn) { filled(turn).wait(turn / kCount); }
+  /// Until the readers of the turn that last had this buffer are done.
+  void wait_until_free(unsigned turn) { emptied(turn).wait(turn / kCount - 1); }
+
+  Buffer buffers[kCount];
+  struct {
+    Barrier filled, emptied;
+  } barriers[kCount];
+};
+
 /// TMA fetches blocks of a matrix whose rows are this long, and lays them out as a
 /// panel: rows of 128 bytes, in which the 16-byte chunks are permuted to avoid bank conflicts.
 constexpr int kPanelColumns = 64, kPanelRowBytes = 128;
+
+template <int kRows>
+struct alignas(1024) PanelOf {
+  unsigned char bytes[kRows * kPanelRowBytes];
+};
 
 inline int panel_offset(int row, int chunk) {
   return row * kPanelRowBytes + (chunk ^ row % 8) * 16;
@@ -59,6 +114,14 @@ struct alignas(64) TensorMap {
         "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
         " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
         "l"(this), "r"(column), "r"(row), "r"(done.address())
+        : "memory");
+  }
+  /// The first columns of matrix [outer, inner] of a four-dimensional tensor.
+  void fetch(unsigned to, int outer, int inner, int row, Barrier& done) const {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {0, %2, %3, %4}], [%5];" ::"r"(to),
+        "l"(this), "r"(row), "r"(inner), "r"(outer), "r"(done.address())
         : "memory");
   }
 
@@ -97,62 +160,95 @@ void pin(T (&registers)[kCount]) {
 
 #define MEZZO_4(i) "+f"(values[i]), "+f"(values[i + 1]), "+f"(values[i + 2]), "+f"(values[i + 3])
 #define MEZZO_16(i) MEZZO_4(i), MEZZO_4(i + 4), MEZZO_4(i + 8), MEZZO_4(i + 12)
+#define MEZZO_32(i) MEZZO_16(i), MEZZO_16(i + 16)
 
-/// A warp group's [64, 128] sums. Warp w holds rows 16w on, as `multiply_add` holds each eight
-/// columns.
+/// Brackets the GEMMs of a warp group that finish together.
+inline void begin_gemms() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+inline void end_gemms() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+/// Waits for all but the last kPending brackets, after which `finished` may be used.
+template <int kPending>
+void wait_for_gemms(auto&... finished) {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+  (pin(finished), ...);
+}
+
+#define MEZZO_FIRST_32                                                     \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define MEZZO_FIRST_64                                                               \
+  MEZZO_FIRST_32                                                                     \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define MEZZO_FIRST_96                                                               \
+  MEZZO_FIRST_64                                                                     \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+
+/// Within a bracket, starts values [64, 2 kCount] = a [64, 16] b [16, 2 kCount], or += if `adds`.
+/// Warp w holds rows 16w on, as `multiply_add` holds each eight columns. K runs along the rows of
+/// each operand's panel, or down them if that operand is transposed.
+template <class T, bool kTransposesA, bool kTransposesB, int kCount>
+void multiply_panels(float (&values)[kCount], uint64 a, uint64 b, bool adds) {
+#define MEZZO_WGMMA(type, columns, sums, flag, operands, transposed, ...)                     \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, " flag                                          \
+               ", 0;"                                                                         \
+               "wgmma.mma_async.sync.aligned.m64n" columns "k16.f32." type "." type " {" sums \
+               "}, " operands ", p, 1, 1, " transposed ";}"                                   \
+               : __VA_ARGS__                                                                  \
+               : "l"(a), "l"(b), "r"(int{adds}), "n"(int{kTransposesA}), "n"(int{kTransposesB}))
+#define MEZZO_OF_EACH_WIDTH(type)                                                         \
+  if constexpr (kCount == 32) {                                                           \
+    MEZZO_WGMMA(type, "64", MEZZO_FIRST_32, "%34", "%32, %33", "%35, %36", MEZZO_32(0));  \
+  } else if constexpr (kCount == 64) {                                                    \
+    MEZZO_WGMMA(type, "128", MEZZO_FIRST_64, "%66", "%64, %65", "%67, %68", MEZZO_32(0),  \
+                MEZZO_32(32));                                                            \
+  } else {                                                                                \
+    static_assert(kCount == 96);                                                          \
+    MEZZO_WGMMA(type, "192", MEZZO_FIRST_96, "%98", "%96, %97", "%99, %100", MEZZO_32(0), \
+                MEZZO_32(32), MEZZO_32(64));                                              \
+  }
+  if constexpr (kSame<T, type::float16>) {
+    MEZZO_OF_EACH_WIDTH("f16")
+  } else {
+    MEZZO_OF_EACH_WIDTH("bf16")
+  }
+#undef MEZZO_OF_EACH_WIDTH
+#undef MEZZO_WGMMA
+}
+
+/// What moves the description of a panel on by 16 along K.
+template <bool kTransposed>
+constexpr int kPanelStep = kTransposed ? kPanelRowBytes : 2;
+
+/// A warp group's [64, 128] sums.
 template <class T>
 struct GroupSums {
   static constexpr int kRows = 64, kColumns = 128;
 
-  /// Starts sums = a [64, 16] b [16, kColumns], or += if `adds`. Unless kTransposed, the rows of
-  /// `b`'s panel are its columns.
   template <bool kTransposed>
   void multiply(uint64 a, uint64 b, bool adds) {
-#define MEZZO_WGMMA(type)                                                                \
-  asm volatile(                                                                          \
-      "{.reg .pred p; setp.ne.b32 p, %66, 0;"                                            \
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type                       \
-      " {"                                                                               \
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "           \
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, " \
-      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"   \
-      "}, %64, %65, p, 1, 1, 0, %67;}"                                                   \
-      : MEZZO_16(0), MEZZO_16(16), MEZZO_16(32), MEZZO_16(48)                            \
-      : "l"(a), "l"(b), "r"(int{adds}), "n"(int{kTransposed}))
-    if constexpr (kSame<T, type::float16>) {
-      MEZZO_WGMMA("f16");
-    } else {
-      MEZZO_WGMMA("bf16");
-    }
-#undef MEZZO_WGMMA
+    multiply_panels<T, false, kTransposed>(values, a, b, adds);
   }
-
-  /// Brackets the calls of `multiply` that finish together.
-  void begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-  void end() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-  /// Waits for all but the last kPending brackets.
+  void begin() { begin_gemms(); }
+  void end() { end_gemms(); }
   template <int kPending>
   void wait() {
-    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+    wait_for_gemms<kPending>();
     if constexpr (kPending == 0) pin(values);
   }
 
   float values[kColumns / 2];
 };
 
-/// Within a bracket of `GroupSums`, starts values [64, 64] += weights [64, 16] rows [16, 64]. Each
+/// Within a bracket, starts values [64, 64] += weights [64, 16] rows [16, 64]. Each
 /// warp holds its weights as `multiply_add` holds `a`, and the rows are a panel's.
 template <class T>
 void add_weighted_rows(float (&values)[kPanelColumns / 2], const unsigned (&weights)[4],
                        uint64 rows) {
-#define MEZZO_WGMMA(type)                                                                       \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                      \
-               " {"                                                                             \
-               "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "         \
-               "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31" \
-               "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"                                      \
-               : MEZZO_16(0), MEZZO_16(16)                                                      \
+#define MEZZO_WGMMA(type)                                                                      \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type " {" MEZZO_FIRST_32 \
+               "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"                                     \
+               : MEZZO_32(0)                                                                   \
                : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(rows))
   if constexpr (kSame<T, type::float16>) {
     MEZZO_WGMMA("f16");
@@ -162,6 +258,10 @@ void add_weighted_rows(float (&values)[kPanelColumns / 2], const unsigned (&weig
 #undef MEZZO_WGMMA
 }
 
+#undef MEZZO_FIRST_96
+#undef MEZZO_FIRST_64
+#undef MEZZO_FIRST_32
+#undef MEZZO_32
 #undef MEZZO_16
 #undef MEZZO_4
 

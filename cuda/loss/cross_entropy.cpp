@@ -1,12 +1,13 @@
 #include "mezzo/core/views.h"
-#include "mezzo/cuda/jit/formula_kernel.h"
+#include "mezzo/cuda/jit/quick_math.h"
 #include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/primitives.h"
-#include "mezzo/lowering/relocation.h"
-#include "mezzo/lowering/substitution.h"
+#include "mezzo/lowering/regions.h"
 
 namespace mezzo::cuda {
 namespace {
+
+constexpr int64_t kManyClasses = 1 << 14;
 
 Grid grid_of(const prim::CrossEntropy& loss) {
   // Large blocks for long rows, so that the rows in flight fit in the cache.
@@ -28,25 +29,13 @@ std::string types_of(const prim::CrossEntropy& loss) {
   return concat(source_type(loss.logits.dtype()), ", ", source_type(loss.losses.dtype()));
 }
 
-/// Whether the epilogue plainly gives zeros in ignored rows, whose logits then need not be read.
-bool is_zero_if_ignored(const prim::CrossEntropy& loss, const Formula& epilogue) {
-  const std::vector<Program::Instruction>& code = epilogue.program->code();
-  const auto operand_at = [&](int at) {
-    return code[at].opcode == Opcode::kInput ? &epilogue.operands[code[at].arguments[0]] : nullptr;
-  };
-  return std::ranges::all_of(epilogue.program->results(), [&](int at) {
-    while (code[at].opcode == Opcode::kAsFloat16 || code[at].opcode == Opcode::kAsBFloat16)
-      at = code[at].arguments[0];
-    if (code[at].opcode != Opcode::kWhere) return false;
-    const Program::Instruction &test = code[code[at].arguments[0]],
-                               &chosen = code[code[at].arguments[1]];
-    if (test.opcode != Opcode::kEqual || chosen.opcode != Opcode::kConstant || chosen.constant != 0)
-      return false;
-    const Operand *target = operand_at(test.arguments[0]), *ignored = operand_at(test.arguments[1]);
-    return target != nullptr && ignored != nullptr && target->is_tensor() &&
-           same_places(target->tensor, views::unsqueeze(loss.targets, 1)) &&
-           same_operand(*ignored, loss.ignore_index);
-  });
+/// Long rows would have left the cache when they are read again, so each waits in shared memory,
+/// if that leaves room for a second block to load meanwhile. Otherwise 0.
+int64_t bytes_to_hold_a_row(Launcher& gpu, const prim::CrossEntropy& loss) {
+  constexpr int64_t kLeastBytes = 32 << 10, kOtherBytes = 2 << 10;
+  const int64_t bytes = round_up(loss.logits.size(1) * size_of(loss.logits.dtype()), kWidestAccess);
+
+  return bytes >= kLeastBytes && bytes + kOtherBytes <= gpu.most_shared_bytes() / 2 ? bytes : 0;
 }
 
 void run_on_short_rows(Launcher& gpu, const prim::CrossEntropy& loss) {
@@ -73,7 +62,8 @@ void run(Launcher& gpu, const prim::CrossEntropy& loss) {
              arguments_of(gpu, loss));
 }
 
-void run(Launcher& gpu, const prim::CrossEntropy& loss, const prim::Region& region) {
+void run(Launcher& gpu, const prim::CrossEntropy& loss, const prim::Region& region,
+         const Tensor& rows_in_use) {
   const prim::Map map{region.epilogue, region.stored};
   const bool skips_ignored = is_zero_if_ignored(loss, map.formula);
   // Planned as a reduction along the rows would be, so that they stay a dimension of their own.
@@ -88,16 +78,24 @@ void run(Launcher& gpu, const prim::CrossEntropy& loss, const prim::Region& regi
   const FormulaKernel kernel(map.formula, map.outputs, std::move(loop), true);
 
   const uint64_t of_row = kernel.fixed_along(1, 2);
-  KernelKey key(region.name(), loss.logits.dtype(), of_row, skips_ignored);
+  Grid grid = grid_of(loss);
+  if (kernel.lanes() * size_of(loss.logits.dtype()) == kWidestAccess && kernel.is_aligned(0) &&
+      map.formula.program->reads(0))
+    grid.shared_bytes = bytes_to_hold_a_row(gpu, loss);
+  // With many classes, exponentials take longer than memory does.
+  const bool is_large = loss.logits.size(1) >= kManyClasses;
+  KernelKey key(region.name(), loss.logits.dtype(), of_row, is_large, skips_ignored,
+                grid.shared_bytes > 0);
   kernel.add_to(key);
-  Arguments arguments = arguments_of(gpu, loss);
+  Arguments arguments = arguments_of(gpu, loss).add(rows_in_use);
   kernel.add_to(arguments);
   const auto source = [&] {
-    return KernelSource{include("cross_entropy.cuh") + kernel.source(),
+    return KernelSource{include("cross_entropy.cuh") +
+                            (is_large ? quick_source(kernel, map.outputs) : kernel.source()),
                         concat("cross_entropy_and_map<", types_of(loss), ", Formula, ", of_row,
-                               "ULL, ", skips_ignored, '>')};
+                               "ULL, ", skips_ignored, ", ", grid.shared_bytes > 0, '>')};
   };
-  gpu.launch(key, source, grid_of(loss), arguments);
+  gpu.launch(key, source, grid, arguments);
 }
 
 }  // namespace mezzo::cuda

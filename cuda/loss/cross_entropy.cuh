@@ -3,6 +3,7 @@
 #include "fault.h"
 #include "loop.cuh"
 #include "math.cuh"
+#include "tensor_cores.cuh"
 
 using mezzo::cuda::Fault;
 using mezzo::cuda::FaultLog;
@@ -33,11 +34,11 @@ struct CrossEntropyArguments {
   }
 
   /// For a row that is not ignored.
-  __device__ void finish(int64 row, T peak, T log_sum, T spread) const {
+  __device__ void finish(int64 row, const Logit* own_logits, T peak, T log_sum, T spread) const {
     const int64 target = targets[row];
     T loss = 0;
     if (target >= 0 && target < classes) {
-      loss = log_sum - (convert<T>(logits[row * row_stride + target]) - peak);
+      loss = log_sum - (convert<T>(own_logits[target]) - peak);
     } else {
       log.report({Fault::kBadIndex, op, target, classes});
     }
@@ -67,7 +68,7 @@ struct RunningSoftmax {
       const T shifted = convert<T>(logit) - shift;
       // The quick form is off by a millionth, which is nothing beside a 16-bit logit's own error.
       if constexpr (sizeof(Logit) == 2) {
-        sum += __expf(shifted);
+        sum += fast_exp2(shifted * kLog2e);
       } else {
         sum += exp(shifted);
       }
@@ -99,15 +100,17 @@ __device__ void for_each_pack(const Logit* logits, int64 classes, Visit visit) {
   if (tail < classes) visit(Pack<Logit, 1>{logits[tail]}, tail);
 }
 
-/// One block reads one row: once, and for a spread again from the cache. False if it is ignored.
+/// Stores the zeros of the block's row if it is ignored.
 template <class Logit, class T>
-__device__ bool find_loss(const CrossEntropyArguments<Logit, T>& arguments) {
-  const int64 row = blockIdx.x;
-  if (arguments.targets[row] == arguments.ignore_index) {
-    if (threadIdx.x == 0) arguments.store(row, 0, 0, 0, 0);
-    return false;
-  }
-  const Logit* logits = arguments.logits + row * arguments.row_stride;
+__device__ bool skips_row(const CrossEntropyArguments<Logit, T>& arguments) {
+  const bool is_ignored = arguments.targets[blockIdx.x] == arguments.ignore_index;
+  if (is_ignored && threadIdx.x == 0) arguments.store(blockIdx.x, 0, 0, 0, 0);
+  return is_ignored;
+}
+
+/// One block reads one row, or a copy of it: once, and for a spread again.
+template <class Logit, class T>
+__device__ void find_loss(const CrossEntropyArguments<Logit, T>& arguments, const Logit* logits) {
   const auto add = [](T a, T b) { return a + b; };
   RunningSoftmax<T> softmax;
   for_each_pack(logits, arguments.classes, [&](const auto& pack, int64) { softmax.add(pack); });
@@ -117,14 +120,20 @@ __device__ bool find_loss(const CrossEntropyArguments<Logit, T>& arguments) {
   T spread = 0;
   if (arguments.spreads != nullptr) {
     for_each_pack(logits, arguments.classes, [&](const auto& pack, int64 column) {
+      // Apart, so that a pack without weights tests for them only once.
+      if (arguments.weights == nullptr) {
+#pragma unroll
+        for (const Logit& logit : pack.values)
+          spread += log_sum - (convert<T>(logit) - softmax.peak);
+        return;
+      }
 #pragma unroll
       for (const Logit& logit : pack.values)
         spread += arguments.spread_of(logit, column++, softmax.peak, log_sum);
     });
     spread = across_block(spread, add);
   }
-  if (threadIdx.x == 0) arguments.finish(row, softmax.peak, log_sum, spread);
-  return true;
+  if (threadIdx.x == 0) arguments.finish(blockIdx.x, logits, softmax.peak, log_sum, spread);
 }
 
 template <class Logit, class T>
@@ -156,26 +165,50 @@ __global__ void short_cross_entropy(
   }
   if (lane != 0 || row != own_row) return;
   if (loss.targets[row] == loss.ignore_index) return loss.store(row, 0, 0, 0, 0);
-  loss.finish(row, peak, log_sum, spread);
+  loss.finish(row, logits, peak, log_sum, spread);
 }
 
 template <class Logit, class T>
 __global__ void cross_entropy(const __grid_constant__ CrossEntropyArguments<Logit, T> arguments) {
-  find_loss(arguments);
+  if (!skips_row(arguments))
+    find_loss(arguments, arguments.logits + blockIdx.x * arguments.row_stride);
 }
 
 template <class Logit, class T, class Formula>
 struct CrossEntropyAndMapArguments {
   CrossEntropyArguments<Logit, T> loss;
+  /// Optional. Later rows are left alone.
+  const int64* rows_in_use;
   /// Over [rows, classes].
   LoopArguments<2, Formula::kSlots> loop;
 };
 
+/// Copies an aligned row to dynamic shared memory, with all of it in flight at once.
+template <class Logit>
+__device__ const Logit* hold_row(const Logit* logits, int classes) {
+  constexpr int kLanes = 16 / sizeof(Logit);
+  extern __shared__ uint4 held_row[];
+  Logit* const held = reinterpret_cast<Logit*>(held_row);
+  for (int pack = threadIdx.x; pack < classes / kLanes; pack += blockDim.x)
+    copy_async(shared_address(held_row + pack), logits + pack * kLanes);
+  if (const int tail = classes / kLanes * kLanes + threadIdx.x; tail < classes)
+    held[tail] = logits[tail];
+  wait_for_copies();
+  __syncthreads();
+  return held;
+}
+
 /// kOfRow has a bit for each operand that is the same along a row.
-template <class Logit, class T, class Formula, uint64 kOfRow, bool kIsZeroIfIgnored>
+template <class Logit, class T, class Formula, uint64 kOfRow, bool kIsZeroIfIgnored, bool kHoldsRow>
 __global__ void __launch_bounds__(512) cross_entropy_and_map(
     const __grid_constant__ CrossEntropyAndMapArguments<Logit, T, Formula> arguments) {
-  const bool counts = find_loss(arguments.loss);
+  if (arguments.rows_in_use != nullptr && blockIdx.x >= *arguments.rows_in_use) return;
+  const bool counts = !skips_row(arguments.loss);
+  const Logit* logits = arguments.loss.logits + blockIdx.x * arguments.loss.row_stride;
+  if constexpr (kHoldsRow) {
+    if (counts || !kIsZeroIfIgnored) logits = hold_row(logits, arguments.loss.classes);
+  }
+  if (counts) find_loss(arguments.loss, logits);
   __syncthreads();  // The map reads what one thread has just stored.
 
   const auto& loop = arguments.loop;
@@ -197,7 +230,9 @@ __global__ void __launch_bounds__(512) cross_entropy_and_map(
   Formula::template load<kOfRow>(inputs, loop.slots, Place{{row, 0}, 1});
   along_row([&](const Place& place) {
     typename Formula::Results results;
-    Formula::template load<~kOfRow>(inputs, loop.slots, place);
+    Formula::template load<~kOfRow & ~uint64{kHoldsRow}>(inputs, loop.slots, place);
+    if constexpr (kHoldsRow)
+      inputs.in0 = *reinterpret_cast<const Pack<Logit, Formula::kLanes>*>(logits + place.at[1]);
     Formula::compute(results, inputs);
     Formula::store(results, loop.slots, place);
   });

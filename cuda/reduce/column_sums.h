@@ -16,6 +16,21 @@ inline void add_up_parts(Launcher& gpu, const Tensor& parts, const Tensor& total
 /// Adds up what each block has summed: `partials` is [sums, blocks, columns].
 inline void finish_column_sums(Launcher& gpu, const Tensor& partials,
                                std::span<const Tensor> sums) {
+  // As in cuda/reduce/column_sums.cuh.
+  constexpr size_t kMostSums = 4;
+  constexpr int kWidth = 16, kThreads = 512;
+  const auto is_plain = [](const Tensor& x) { return x.dtype() == kFloat32 && x.is_contiguous(); };
+  if (is_plain(partials) && sums.size() <= kMostSums && std::ranges::all_of(sums, is_plain)) {
+    Arguments arguments;
+    arguments.add(partials, partials.size(1), partials.size(2));
+    for (size_t i = 0; i < kMostSums; ++i) arguments.add(i < sums.size() ? sums[i] : Tensor());
+    const auto source = [&] {
+      return KernelSource{include("column_sums.cuh"),
+                          concat("finish_column_sums<", kWidth, ", ", kThreads, '>')};
+    };
+    return gpu.launch(KernelKey("finish_column_sums"), source,
+                      {ceil_div(partials.size(2), kWidth), kThreads, std::ssize(sums)}, arguments);
+  }
   prim::Reduce reduce{.formula = {.compute = partials.dtype()},
                       .shape = {partials.size(1), partials.size(2)}};
   std::vector<Expr> results;

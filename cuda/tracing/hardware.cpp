@@ -54,6 +54,8 @@ bool uses_tensor_cores(std::string_view kernel) {
                                "gmma",  "hmma", "16816",    "1688"};
   // Mezzo's own kernels that multiply on them.
   constexpr std::array kOwn = {"short_attention",
+                               "flash_attention",
+                               "first_rows_gemm",
                                "narrow_cells",
                                "wide_cells",
                                "direct_convolution",

@@ -1,4 +1,4 @@
-// The attention kernels for short sequences against their CPU twin, dropout included.
+// Mezzo's attention kernels against their CPU twin, dropout included.
 
 #include "mezzo/ops/attention.h"
 
@@ -27,6 +27,16 @@ TEST(CudaTwin, ShortAttentionOfAwkwardSizes) {
             {scaled_dot_product_attention(query, memory[0], memory[1], {x[2], 0.1, true})},
             {query, memory});
       });
+}
+
+TEST(CudaTwin, FlashAttention) {
+  expect_twins({randn({3, 2, 44, 130, 8}, kBFloat16), rand({2, 1, 1, 130}) < 0.9},
+               tolerance_of(kBFloat16), [](const Tensors& x) {
+                 const Tensors heads = unbind(x[0].requires_grad_(), 0);
+                 return with_gradients(
+                     {scaled_dot_product_attention(heads[0], heads[1], heads[2], {x[1], 0, true})},
+                     {x[0]});
+               });
 }
 
 TEST(CudaTwin, PackedAttention) {

@@ -1,9 +1,10 @@
 #include "mezzo/core/determinism.h"
 #include "mezzo/core/lookup.h"
-#include "mezzo/core/primitives/region.h"
+#include "mezzo/core/primitives/first_rows.h"
 #include "mezzo/core/random.h"
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/gemm/mapped_gemm.h"
+#include "mezzo/lowering/row_ranges.h"
 #include "mezzo/ops/cross_entropy.h"
 #include "mezzo/ops/rows.h"
 #include "mezzo/tests/cuda/twins.h"
@@ -56,12 +57,13 @@ TEST(CudaTwin, MappedGemms) {
     int64_t rows, depth, columns;
     DType dtype;
     bool by_rows;
+    size_t tiling;
   };
   // Small whole numbers, so that every sum is exact. Blocks take several tiles, or part of one.
-  for (const Case& c : {Case{2100, 200, 1784, kFloat16, false},
-                        {2700, 200, 1784, kBFloat16, true},
-                        {3, 8, 8, kFloat16, true},
-                        {130, 704, 200, kBFloat16, false}}) {
+  for (const Case& c : {Case{2100, 200, 1784, kFloat16, false, 0},
+                        {2700, 200, 1784, kBFloat16, true, 1},
+                        {3, 8, 8, kFloat16, true, 0},
+                        {130, 704, 200, kBFloat16, false, 1}}) {
     const Shape shape{c.rows, c.columns};
     Tensors inputs;
     for (const Shape& sizes : {Shape{c.rows, c.depth}, {c.depth, c.columns}, {c.columns}, shape})
@@ -80,13 +82,38 @@ TEST(CudaTwin, MappedGemms) {
       cuda::Launcher* gpu = launcher_for(x[0].device());
       const bool is_hopper = gpu != nullptr && gpu->architecture() == 90;
       if (is_hopper) {
-        EXPECT_TRUE(cuda::run_as_one_kernel(*gpu, fused));
+        EXPECT_TRUE(cuda::run_as_one_kernel(*gpu, fused, cuda::kGemmTilings.at(c.tiling)));
       } else {
         dispatch(fused);
       }
       return Tensors{gemm.out, fused.stored[0], fused.column_sums[0]};
     });
   }
+}
+
+TEST(CudaTwin, GemmsOnTheFirstRows) {
+  constexpr int64_t kRows = 300, kUsed = 256, kWide = 2056, kNarrow = 40;
+  const auto numbers = [](const Shape& shape) { return randint(-1, 2, shape).to(kFloat16); };
+  const Tensors inputs = {numbers({kRows, kNarrow}), numbers({kWide, kNarrow}),
+                          numbers({kRows, kWide}), tensor<int64_t>({kUsed})};
+  expect_twins(inputs, 0, [](const Tensors& x) {
+    Tensors results;
+    const auto multiply = [&](const Tensor& a, const Tensor& b, bool sums) {
+      const Tensor out = empty({a.size(0), b.size(1)}, sums ? kFloat32 : kFloat16, a.device());
+      prim::FirstRows bounded{prim::Matmul{a, b, out}, x[3], sums};
+      // Only Hopper has the kernels.
+      const cuda::Launcher* gpu = launcher_for(a.device());
+      gpu == nullptr || gpu->architecture() == 90
+          ? dispatch(bounded)
+          : dispatch(with_rows_cut(std::get<prim::Matmul>(bounded.work), sums,
+                                   [](Tensor& y, int dim) { y = views::slice(y, dim, 0, kUsed); }));
+      results.push_back(sums ? out : views::slice(out, 0, 0, kUsed));
+    };
+    multiply(x[0], views::transposed(x[1]), false);
+    multiply(x[2], x[1], false);
+    multiply(views::transposed(x[2]), x[0], true);
+    return results;
+  });
 }
 
 TEST(CudaTwin, RowsWithSumsOverManyOfThem) {

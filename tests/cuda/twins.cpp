@@ -73,7 +73,8 @@ class CompileOnly : public Recorder, public cuda::Launcher {
   }
 
   void choose(const Primitive& primitive) {
-    const bool is_for_hopper = std::holds_alternative<prim::LinearLoss>(primitive) ||
+    const bool is_for_hopper = std::holds_alternative<prim::FirstRows>(primitive) ||
+                               std::holds_alternative<prim::LinearLoss>(primitive) ||
                                std::holds_alternative<prim::LinearLossBackward>(primitive);
     if (is_for_hopper && architecture() != 90) return;
     std::visit(
