@@ -54,6 +54,13 @@ Tensors project(const AttentionProjections& by, const Tensor& query, const Tenso
                 const Tensor& value) {
   if (by.stacked.defined() && query.is(key) && key.is(value))
     return chunk(linear(query, by.stacked, by.bias), 3, -1);
+  if (by.stacked.defined() && key.is(value)) {
+    const std::vector<int64_t> sizes = {by.stacked.size(1), 2 * by.stacked.size(1)};
+    const Tensors weights = split_with_sizes(by.stacked, sizes),
+                  biases = by.bias.defined() ? split_with_sizes(by.bias, sizes) : Tensors(2),
+                  memory = chunk(linear(key, weights.at(1), biases.at(1)), 2, -1);
+    return {linear(query, weights.at(0), biases.at(0)), memory.at(0), memory.at(1)};
+  }
   const Tensors weights =
       by.stacked.defined() ? chunk(by.stacked, 3) : Tensors{by.query, by.key, by.value};
   const Tensors biases = by.bias.defined() ? chunk(by.bias, 3) : Tensors(3);

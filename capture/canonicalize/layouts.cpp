@@ -78,6 +78,19 @@ bool move_users(StepGraph& graph, std::span<const size_t> users, const Tensor& o
   return possible;
 }
 
+/// Of the parts that are copied out of `x`, and that are still wanted at about `position`.
+int64_t bytes_of_lasting_copies(const StepGraph& graph, const Tensor& x, size_t position) {
+  int64_t bytes = 0;
+  for (const size_t reader : graph.readers(x)) {
+    const auto* map = graph.as<prim::Map>(reader);
+    if (map == nullptr || copied_by(*map) == nullptr) continue;
+    const std::vector<size_t>& users = graph.readers(map->outputs[0]);
+    if (!users.empty() && users.back() + kFarthest >= position)
+      bytes += bytes_touched(map->outputs[0]);
+  }
+  return bytes;
+}
+
 /// Lets the readers of a copy, or of the parts of a concatenation, read the originals.
 void read_originals(StepGraph& graph, size_t position, std::span<const prim::Map> copies) {
   const Tensor copy = copies[0].outputs[0];
@@ -94,9 +107,10 @@ void read_originals(StepGraph& graph, size_t position, std::span<const prim::Map
         original.dtype() == copy.dtype() ||
         (is_half(original.dtype()) && copy.dtype() == kFloat32 && copy.numel() > 1);
     // A small part must not keep the whole alive for long.
-    const bool is_cheap = original.storage()->bytes() <= 2 * copy.storage()->bytes() ||
-                          graph.is_kept(original) ||
-                          graph.readers(original).back() + kFarthest >= readers.back();
+    const bool is_cheap =
+        original.storage()->bytes() <= 2 * copy.storage()->bytes() || graph.is_kept(original) ||
+        graph.readers(original).back() + kFarthest >= readers.back() ||
+        original.storage()->bytes() <= 2 * bytes_of_lasting_copies(graph, original, readers.back());
     return is_exact && is_cheap && graph.lasts(original, position, readers.back());
   };
   size_t part = 0;

@@ -1,5 +1,7 @@
 #include "mezzo/capture/graph/compilation.h"
 
+#include <limits>
+
 #include "mezzo/capture/graph/explanation.h"
 #include "mezzo/capture/graph/passes.h"
 #include "mezzo/capture/graph/verifier.h"
@@ -39,18 +41,22 @@ struct Plan {
 /// Work that overlaps holds more memory at once, so it looks ahead only as far as that stays cheap.
 Plan plan_step(const StepGraph& graph, bool in_parallel) {
   const Dependencies dependencies = dependencies_of(graph);
-  const auto plan_with = [&](size_t lookahead) {
-    Timeline timeline = plan_timeline(graph, dependencies, lookahead);
+  const auto plan_with = [&](size_t lookahead, int64_t most_early_bytes) {
+    Timeline timeline = plan_timeline(graph, dependencies, lookahead, most_early_bytes);
     MemoryPlan memory = plan_memory(graph, timeline);
     return Plan{std::move(timeline), std::move(memory)};
   };
-  Plan serial = plan_with(0);
+  constexpr int64_t kAnyBytes = std::numeric_limits<int64_t>::max();
+  Plan serial = plan_with(0, kAnyBytes);
   if (!in_parallel) return serial;
   const int64_t allowance =
       (serial.memory.arena_bytes + serial.memory.kept_bytes) / 50 + (32 << 20);
-  for (size_t lookahead : {1024, 32, 8, 2}) {
-    Plan parallel = plan_with(lookahead);
-    if (parallel.memory.arena_bytes <= serial.memory.arena_bytes + allowance) return parallel;
+  // A few large temporaries, such as chunks of logits, must not keep all else on one branch.
+  for (const int64_t most_early_bytes : {kAnyBytes, allowance}) {
+    for (const size_t lookahead : {1024, 32, 8, 2}) {
+      Plan parallel = plan_with(lookahead, most_early_bytes);
+      if (parallel.memory.arena_bytes <= serial.memory.arena_bytes + allowance) return parallel;
+    }
   }
   return serial;
 }

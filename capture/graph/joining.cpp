@@ -80,29 +80,31 @@ std::optional<Expr> as_stored(const Expr& value, DType dtype, DType compute) {
   return Expr(dtype == kFloat16 ? Opcode::kAsFloat16 : Opcode::kAsBFloat16, {value});
 }
 
-std::optional<prim::Map> joined(const prim::Map& first, const prim::Map& second) {
+std::optional<prim::Map> side_by_side(const prim::Map& first, const prim::Map& second) {
   Tensors outputs = first.outputs;
   outputs.insert(outputs.end(), second.outputs.begin(), second.outputs.end());
   if (second.formula.compute != first.formula.compute ||
       second.outputs[0].shape() != outputs[0].shape() || outputs.size() > kMostOutputs)
+    return std::nullopt;
+  FormulaJoiner joiner(first.formula.compute);
+  std::vector<Expr> results = results_in(joiner, first.formula);
+  std::ranges::move(results_in(joiner, second.formula), std::back_inserter(results));
+  std::optional<Formula> formula = joiner.finish(results);
+  if (!formula) return std::nullopt;
+  return prim::Map{std::move(*formula), std::move(outputs)};
+}
+
+std::optional<prim::Map> joined(const prim::Map& first, const prim::Map& second) {
+  const Shape& shape = first.outputs[0].shape();
+  if (second.outputs[0].shape() != shape || !reads_in_step(second.formula, first.outputs))
     return std::nullopt;
   for (const Tensor& own : first.outputs) {
     for (const Tensor& other : second.outputs) {
       if (own.storage() == other.storage()) return std::nullopt;
     }
   }
-
-  FormulaJoiner joiner(first.formula.compute);
-  std::vector<Expr> results = results_in(joiner, first.formula);
-  const std::optional<Formula> later =
-      reads_in_step(second.formula, first.outputs)
-          ? reading_through(first, second.formula, outputs[0].shape())
-          : std::nullopt;
-  if (!later) return std::nullopt;
-  std::ranges::move(results_in(joiner, *later), std::back_inserter(results));
-  std::optional<Formula> formula = joiner.finish(results);
-  if (!formula) return std::nullopt;
-  return prim::Map{std::move(*formula), std::move(outputs)};
+  const std::optional<Formula> later = reading_through(first, second.formula, shape);
+  return later ? side_by_side(first, {*later, second.outputs}) : std::nullopt;
 }
 
 std::optional<Formula> reading_through(const prim::Map& map, const Formula& later,

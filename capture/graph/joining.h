@@ -57,7 +57,9 @@ std::vector<Expr> results_of(const Formula& formula,
 /// in `compute` says that.
 std::optional<Expr> as_stored(const Expr& value, DType dtype, DType compute);
 
-/// One map that stores what both do, if the second reads the first's results element for element.
+/// One map that stores what both do, where neither touches what the other writes.
+std::optional<prim::Map> side_by_side(const prim::Map& first, const prim::Map& second);
+/// Likewise if the second reads the first's results element for element.
 std::optional<prim::Map> joined(const prim::Map& first, const prim::Map& second);
 
 /// `later`, a formula over `shape`, working out for itself what it reads of the map's outputs.

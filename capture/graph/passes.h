@@ -25,6 +25,9 @@ void choose_layouts(StepGraph& graph);
 /// Picks or reorders the rows on the narrow side of a GEMM, in place of those on the wide side. So
 /// logits that are sliced or stacked are made where the loss wants them, and likewise backwards.
 void move_row_copies(StepGraph& graph);
+/// Where only one row in each run of them is read, as a classifier reads the first token, does the
+/// work before it for those rows alone, and likewise backwards, where the others have only zeros.
+void narrow_to_used_rows(StepGraph& graph);
 /// Makes one GEMM of the 16-bit layers on one input, and one of the terms of that input's gradient.
 void merge_sibling_gemms(StepGraph& graph);
 /// Makes one call of a recurrent stack that is called step by step on inputs known in advance.
@@ -43,11 +46,16 @@ void inline_parts(StepGraph& graph);
 /// Gives a 16-bit GELU that is spelt out with `erf`, and its gradient, the formulas of the fused
 /// one.
 void recognize_gelus(StepGraph& graph);
-/// Joins a map whose result must be stored with the next one that reads it.
+/// Joins a map whose result must be stored with the next one that reads it, and maps that read the
+/// same result of a GEMM, as the gradients of a gated activation do.
 void merge_maps(StepGraph& graph);
 /// Lets an average pool read zeros beyond its input, in place of a padded copy, and its backward
 /// pass leave out the margins.
 void fold_padding(StepGraph& graph);
+/// Lets the gradient of a ReLU with dropout read what the dropout left, which is positive just
+/// where both let a gradient through. No noise is then drawn again, and the ReLU's result is not
+/// kept.
+void read_dropped_relus(StepGraph& graph);
 /// Lets a map work an operand out again from tensors that it or its readers load anyway, such as
 /// the output of a norm and a ReLU from the norm's input. Inlining may then pay where it did not.
 void recompute_operands(StepGraph& graph);
@@ -75,6 +83,9 @@ void fuse_linear_losses(StepGraph& graph);
 /// gains more from any other kernel that can take it.
 void form_regions(StepGraph& graph);
 void form_last_regions(StepGraph& graph);
+/// Leaves the rows that a loss ignores out of the layer before it, both ways, if the first batch
+/// has many. Any other number of them still gives the right result.
+void skip_ignored_rows(StepGraph& graph);
 /// Runs a linear layer, its fused loss and its gradients on some rows at a time, so that large
 /// logits never exist whole.
 void chunk_logits(StepGraph& graph);
@@ -115,10 +126,12 @@ inline constexpr std::array kPasses = {
     Pass{"recognize_losses", recognize_losses},
     Pass{"choose_layouts", choose_layouts},
     Pass{"move_row_copies", move_row_copies},
+    Pass{"narrow_to_used_rows", narrow_to_used_rows},
     Pass{"merge_sibling_gemms", merge_sibling_gemms},
     Pass{"choose_layouts", choose_layouts},
     Pass{"fold_into_products", fold_into_gemms},
     Pass{"fold_into_scatters", fold_into_scatters},
+    Pass{"recompute_operands", read_dropped_relus},
     Pass{"inline_maps", inline_maps},
     Pass{"recompute_operands", recompute_operands},
     Pass{"inline_maps", inline_maps},
@@ -126,6 +139,7 @@ inline constexpr std::array kPasses = {
     Pass{"recognize_gelus", recognize_gelus},
     Pass{"fuse_linear_losses", fuse_linear_losses},
     Pass{"form_regions", form_regions},
+    Pass{"skip_ignored_rows", skip_ignored_rows},
     Pass{"chunk_logits", chunk_logits},
     Pass{"merge_maps", merge_maps},
     Pass{"store_masks", store_masks},

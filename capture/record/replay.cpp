@@ -80,9 +80,10 @@ void Replay::run(const Arguments& arguments) {
   }
   try {
     Port::Traffic traffic = connect(arguments);
-    if (compile_) compiled_ = std::exchange(compile_, nullptr)();
     numbers_.upload(arguments.numbers, number_inputs_, uploaded_numbers_, traffic.before);
     run_copies(std::move(traffic.before), device_);
+    // Passes may look at the inputs, which are now in place.
+    if (compile_) compiled_ = std::exchange(compile_, nullptr)();
     run_for_listener(*compiled_.executable, device_);
     run_copies(std::move(traffic.after), device_);
   } catch (...) {

@@ -18,14 +18,25 @@ struct Run {
   double start = 0, end = 0;
 };
 
+int64_t new_bytes(const StepGraph& graph, size_t position) {
+  int64_t most = 0;
+  for (const Use& use : graph.uses(position)) {
+    if (use.writes() && !graph.is_kept(use.tensor) && graph.writers(use.buffer)[0] == position)
+      most = std::max(most, use.tensor.storage()->bytes());
+  }
+  return most;
+}
+
 std::vector<Run> simulate(const StepGraph& graph, const Dependencies& dependencies,
-                          size_t lookahead) {
+                          size_t lookahead, int64_t most_early_bytes) {
   std::vector<Run> runs(dependencies.size());
   std::array<double, kBranches> idle_from{};
   double earliest = 0;
   for (size_t position = 0; position < runs.size(); ++position) {
     if (lookahead > 0 && position >= lookahead)
       earliest = std::max(earliest, runs[position - lookahead].start);
+    if (new_bytes(graph, position) > most_early_bytes)
+      earliest = *std::max_element(idle_from.begin(), idle_from.begin() + kWorkBranches);
     const bool collective = is_collective(graph.primitives[position]);
     const auto start_on = [&](int branch) {
       double start = std::max(idle_from[branch], collective ? 0 : earliest);
@@ -48,8 +59,9 @@ std::vector<Run> simulate(const StepGraph& graph, const Dependencies& dependenci
 
 }  // namespace
 
-Timeline plan_timeline(const StepGraph& graph, const Dependencies& dependencies, size_t lookahead) {
-  const std::vector<Run> runs = simulate(graph, dependencies, lookahead);
+Timeline plan_timeline(const StepGraph& graph, const Dependencies& dependencies, size_t lookahead,
+                       int64_t most_early_bytes) {
+  const std::vector<Run> runs = simulate(graph, dependencies, lookahead, most_early_bytes);
   Timeline timeline;
   std::vector<size_t>& order = timeline.order;
   order.resize(runs.size());

@@ -16,8 +16,10 @@ struct Timeline {
 
 /// Spreads independent work over a few branches, by rough costs. No primitive starts before the
 /// one that was recorded `lookahead` places earlier, which bounds the memory in use; with 0, only
-/// collectives leave the first branch.
-Timeline plan_timeline(const StepGraph& graph, const Dependencies& dependencies, size_t lookahead);
+/// collectives leave the first branch. One that makes a temporary of more than `most_early_bytes`
+/// also waits for all that was recorded before it.
+Timeline plan_timeline(const StepGraph& graph, const Dependencies& dependencies, size_t lookahead,
+                       int64_t most_early_bytes);
 
 /// The fewest waits between branches that keep `dependencies`.
 std::vector<Schedule::Place> places_of(const std::vector<int>& branches,

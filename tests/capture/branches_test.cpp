@@ -85,7 +85,8 @@ TEST(Branches, KeepEveryDependencyInAnyInterleaving) {
   for (unsigned seed = 0; seed < 30; ++seed) {
     const Tensor state = randn({6, 5}), expected = state.clone();
     StepGraph graph = graph_of([&] { random_work(seed, state); });
-    const Timeline timeline = plan_timeline(graph, dependencies_of(graph), 2 + seed);
+    const Timeline timeline =
+        plan_timeline(graph, dependencies_of(graph), 2 + seed, seed % 3 == 0 ? 0 : 1 << 30);
     const MemoryPlan plan = plan_memory(graph, timeline);
     EXPECT_LT(plan.arena_bytes, plan.temporary_bytes);
     graph.reorder(timeline.order);

@@ -136,6 +136,12 @@ def random_head_loss(seed, m, words):
         x = m["mix"](activation(m["up"](x)) * m["gate"](x).sigmoid())
         heads = x.unflatten(2, (2, -1)).transpose(1, 2)
         x = x + ((heads @ heads.transpose(2, 3) / 4).softmax(-1) @ heads).transpose(1, 2).flatten(2)
+    if seed == 2:
+        first, scored = m["mix"](x.tanh())[:, 0], words[:, :24]
+        logits = F.linear(x[:, :24] + first[:, None], m["words"].weight)
+        return F.cross_entropy(
+            logits.flatten(0, 1), scored.where(scored < 900, -100).flatten(), label_smoothing=0.1
+        )
     if seed % 2:
         logits = F.linear(x, m["words"].weight).transpose(1, 2)
         return F.cross_entropy(logits, words, label_smoothing=0.1)
@@ -175,7 +181,7 @@ def step_in_16_bits(seed, device, dtype, is_wide):
 def test_random_networks_in_16_bits_agree_and_reach_every_pass(device):
     reached = set()
     cases = [(seed, False) for seed in range(12 if device == "cpu" else 4)]
-    for seed, is_wide in [*cases, (0, True), (1, True)]:
+    for seed, is_wide in [*cases, (0, True), (1, True), (2, True)]:
         dtype = [mezzo.bfloat16, mezzo.float16][seed % 2]
         reached |= passes_in(step_in_16_bits(seed, device, dtype, is_wide))
     if device == "cpu":

@@ -285,3 +285,49 @@ def test_only_a_gelu_gets_its_formula(activation, is_gelu, device):
     work = " ".join(work_in(agree_in_norm(make_step, 1e-2)))
     assert ("normal_cdf" in work) == is_gelu
     assert ("erf" in work) != is_gelu
+
+
+def test_both_gradients_of_a_gated_activation_ride_on_one_gemm(device):
+    def make_step():
+        layers = [nn.Linear(*sizes, bias=False) for sizes in [(16, 1024), (16, 1024), (1024, 16)]]
+        gate, up, down = model = nn.ModuleList(layers).to(device)
+        x = mezzo.randn(256, 16, device=device).requires_grad_()
+
+        def step():
+            x.grad = None
+            with mezzo.autocast(device, mezzo.bfloat16):
+                h = x.tanh()
+                y = down(F.silu(gate(h)) * up(h))
+            return [*with_gradients(model, (y * y).sum()), x.grad]
+
+        return step
+
+    step = agree_in_norm(make_step, 2e-2)
+    assert kinds_in(step).count("matmul_and_map") == 1
+    # The one that is left is the activation itself.
+    assert len(re.findall(r"^  map.*\[256, 1024\]", step._cache.explain(), re.MULTILINE)) == 1
+
+
+@pytest.mark.parametrize(
+    ("activation", "draws"),
+    [
+        (lambda h: F.dropout(F.relu(h), 0.3), 1),
+        (lambda h: F.dropout(F.leaky_relu(h), 0.3), 2),
+        (lambda h: F.dropout(F.relu(h).flip(1), 0.3), 2),
+        (lambda h: F.dropout(F.relu(h) - 0.5, 0.3), 2),
+    ],
+    ids=["relu", "leaky", "flipped", "shifted"],
+)
+def test_the_gradient_of_a_dropped_relu_draws_no_noise(activation, draws, device):
+    def make_step():
+        x, slopes = mezzo.randn(2, 20, 24, device=device)
+        x.requires_grad_()
+
+        def step():
+            y = activation(x) @ slopes.t()
+            return [y, *mezzo.autograd.grad(y.square().sum(), x)]
+
+        return step
+
+    work = work_in(agree_in_norm(make_step, 1e-6))
+    assert sum("less_equal where mul" in line for line in work) == draws
