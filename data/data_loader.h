@@ -76,7 +76,7 @@ class DataLoader : public BatchSource {
 
   explicit DataLoader(D dataset, DataLoaderOptions options = {})
       : DataLoader(std::make_shared<D>(std::move(dataset)), std::move(options)) {}
-  explicit DataLoader(std::shared_ptr<D> dataset, DataLoaderOptions options = {})
+  explicit DataLoader(const std::shared_ptr<D>& dataset, DataLoaderOptions options = {})
       : BatchSource(
             [dataset] { return static_cast<int64_t>(dataset->size()); },
             [dataset](const Indices& indices) { return tensors_of(batch_at(*dataset, indices)); },

@@ -84,7 +84,8 @@ void train(const char* path, const char* checkpoint, int64_t steps, int64_t batc
     const auto [bytes, targets] = loader.next();
     const Tensor loss = step(bytes, targets);
     scheduler.step();
-    if (++done % 50 == 0 || done == steps) {
+    ++done;
+    if (done % 50 == 0 || done == steps) {
       // Reading the loss waits for the device, so the clock is read after it.
       const auto value = loss.item<float>();
       const std::chrono::duration<double, std::milli> spent =

@@ -49,6 +49,10 @@ class MultiheadAttention : public Module {
   /// Leaving them out lets attention run as one kernel.
   AttentionResult forward(const Tensor& query, const Tensor& key, const Tensor& value,
                           const AttentionMasks& masks = {}, bool need_weights = true);
+  template <class... Arguments>
+  auto operator()(const Arguments&... arguments) {
+    return call(*this, arguments...);
+  }
 
   MultiheadAttentionOptions options;
   /// Either the first, which stacks the three projections, or the other three.

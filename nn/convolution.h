@@ -56,6 +56,9 @@ class Conv : public Convolution {
       : Conv(ConvOptions{in_channels, out_channels, {kernel_size}, {stride}, {padding}}) {}
 };
 
+using Conv1dOptions = ConvOptions;
+using Conv2dOptions = ConvOptions;
+using Conv3dOptions = ConvOptions;
 using Conv1d = Conv<1, false>;
 using Conv2d = Conv<2, false>;
 using Conv3d = Conv<3, false>;

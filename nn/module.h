@@ -81,6 +81,11 @@ template <class M>
 std::shared_ptr<M> make(const OptionsOf<M>& options) {
   return make<M, const OptionsOf<M>&>(options);
 }
+template <class M, std::integral Number>
+  requires std::constructible_from<M, std::initializer_list<Number>>
+std::shared_ptr<M> make(std::initializer_list<Number> sizes) {
+  return std::make_shared<M>(sizes);
+}
 
 /// A shared pointer to a temporary module, or the one that it is given.
 template <std::derived_from<Module> M>
@@ -132,6 +137,11 @@ class Module {
   template <class M>
   Child<M> add(const std::string& name, const OptionsOf<M>& options) {
     return register_module(name, make<M>(options));
+  }
+  template <class M, std::integral Number>
+    requires std::constructible_from<M, std::initializer_list<Number>>
+  Child<M> add(const std::string& name, std::initializer_list<Number> sizes) {
+    return register_module(name, std::make_shared<M>(sizes));
   }
 
   /// The new child must have the type under which the old one was registered.

@@ -55,6 +55,11 @@ class ModuleList : public ModuleContainer {
   ModuleList& append(const OptionsOf<M>& options) {
     return push_back(make<M>(options));
   }
+  template <class M, std::integral Number>
+    requires std::constructible_from<M, std::initializer_list<Number>>
+  ModuleList& append(std::initializer_list<Number> sizes) {
+    return push_back(std::make_shared<M>(sizes));
+  }
   /// Takes a temporary module, or a shared pointer to one.
   template <class Entry>
   ModuleList& push_back(Entry&& entry) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "mezzo/nn/layer.h"
+#include "mezzo/nn/shape_in_braces.h"
 
 namespace mezzo::nn {
 
@@ -17,7 +18,7 @@ class Norm : public Layer {
 };
 
 struct LayerNormOptions {
-  Shape normalized_shape;
+  ShapeInBraces normalized_shape;
   double eps = 1e-5;
   bool elementwise_affine = true, bias = true;
 };
@@ -27,6 +28,9 @@ class LayerNorm : public Norm {
   explicit LayerNorm(const LayerNormOptions& options);
   explicit LayerNorm(int64_t features, double eps = 1e-5)
       : LayerNorm(LayerNormOptions{{features}, eps}) {}
+  template <std::integral Number>
+  explicit LayerNorm(std::initializer_list<Number> shape)
+      : LayerNorm(LayerNormOptions{Shape(shape.begin(), shape.end())}) {}
 
   Tensor forward(const Tensor& input) override;
 
@@ -34,7 +38,7 @@ class LayerNorm : public Norm {
 };
 
 struct RMSNormOptions {
-  Shape normalized_shape;
+  ShapeInBraces normalized_shape;
   std::optional<double> eps;
   bool elementwise_affine = true;
 };

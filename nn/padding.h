@@ -1,13 +1,14 @@
 #pragma once
 
 #include "mezzo/nn/layer.h"
+#include "mezzo/nn/shape_in_braces.h"
 #include "mezzo/ops/pad.h"
 
 namespace mezzo::nn {
 
 struct PadOptions {
   /// One amount for all sides, or a pair for each axis from the last one back.
-  Shape padding;
+  ShapeInBraces padding;
   /// For constant padding.
   double value = 0;
 };

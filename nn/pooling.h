@@ -14,6 +14,9 @@ class MaxPool : public Layer {
   }
   explicit MaxPool(int64_t kernel_size, std::optional<int64_t> stride = {}, int64_t padding = 0)
       : MaxPool(MaxPoolOptions{kernel_size, stride, padding}) {}
+  template <std::integral Number>
+  explicit MaxPool(std::initializer_list<Number> kernel_size)
+      : MaxPool(MaxPoolOptions{Shape(kernel_size.begin(), kernel_size.end())}) {}
 
   Tensor forward(const Tensor& input) override { return kFunction(input, options); }
   std::pair<Tensor, Tensor> forward_with_indices(const Tensor& input) const {
@@ -34,6 +37,9 @@ class AvgPool : public Layer {
   }
   explicit AvgPool(int64_t kernel_size, std::optional<int64_t> stride = {}, int64_t padding = 0)
       : AvgPool(AvgPoolOptions{kernel_size, stride, padding}) {}
+  template <std::integral Number>
+  explicit AvgPool(std::initializer_list<Number> kernel_size)
+      : AvgPool(AvgPoolOptions{Shape(kernel_size.begin(), kernel_size.end())}) {}
 
   Tensor forward(const Tensor& input) override { return AvgPoolFunction{kAxes}(input, options); }
 
@@ -51,6 +57,9 @@ class AdaptiveMaxPool : public Layer {
  public:
   explicit AdaptiveMaxPool(AdaptiveMaxPoolOptions options) : options(std::move(options)) {}
   explicit AdaptiveMaxPool(int64_t output_size) : options{{output_size}} {}
+  template <std::integral Number>
+  explicit AdaptiveMaxPool(std::initializer_list<Number> output_size)
+      : options{AdaptiveSize(output_size.begin(), output_size.end())} {}
 
   Tensor forward(const Tensor& input) override { return kFunction(input, options.output_size); }
   std::pair<Tensor, Tensor> forward_with_indices(const Tensor& input) const {
@@ -72,6 +81,9 @@ class AdaptiveAvgPool : public Layer {
  public:
   explicit AdaptiveAvgPool(AdaptiveAvgPoolOptions options) : options(std::move(options)) {}
   explicit AdaptiveAvgPool(int64_t output_size) : options{{output_size}} {}
+  template <std::integral Number>
+  explicit AdaptiveAvgPool(std::initializer_list<Number> output_size)
+      : options{AdaptiveSize(output_size.begin(), output_size.end())} {}
 
   Tensor forward(const Tensor& input) override {
     return AdaptiveAvgPoolFunction{kAxes}(input, options.output_size);

@@ -80,6 +80,10 @@ class Recurrent : public RecurrentBase {
   RecurrentResult forward(const Tensor& input, const RecurrentState& state = {},
                           const Tensor& lengths = {});
   PackedResult forward(const PackedSequence& input, const RecurrentState& state = {});
+  template <class... Arguments>
+  auto operator()(const Arguments&... arguments) {
+    return call(*this, arguments...);
+  }
 
  protected:
   Recurrent(std::optional<CellKind> gated, const RecurrentOptions& options);
@@ -90,6 +94,10 @@ class RecurrentCell : public RecurrentBase {
  public:
   /// One step. Takes [batch, features] with states [batch, hidden], or both without the batch.
   RecurrentState forward(const Tensor& input, const RecurrentState& state = {});
+  template <class... Arguments>
+  auto operator()(const Arguments&... arguments) {
+    return call(*this, arguments...);
+  }
 
  protected:
   RecurrentCell(std::optional<CellKind> gated, const RecurrentOptions& options);

@@ -27,6 +27,11 @@ class Sequential : public Layer {
   Sequential& append(const OptionsOf<M>& options) {
     return append(make<M>(options));
   }
+  template <class M, std::integral Number>
+    requires std::constructible_from<M, std::initializer_list<Number>>
+  Sequential& append(std::initializer_list<Number> sizes) {
+    return append(std::make_shared<M>(sizes));
+  }
   /// These take a temporary layer, or a shared pointer to one.
   template <class Entry>
   Sequential& push_back(Entry&& layer) {

@@ -19,7 +19,7 @@ TransformerStack::TransformerStack(TransformerStackOptions given, bool attends_t
                       : layers->append<TransformerEncoderLayer>(layer);
   }
   if (options.norm)
-    norm = add<LayerNorm>("norm", {layer.d_model, layer.layer_norm_eps, true, layer.bias});
+    norm = add<LayerNorm>("norm", {{layer.d_model}, layer.layer_norm_eps, true, layer.bias});
 }
 
 Tensor TransformerEncoder::forward(const Tensor& source, const AttentionMasks& masks) {

@@ -34,6 +34,16 @@ struct ConvFunction {
   Tensor operator()(const Tensor& x, const Tensor& weight, const Tensor& bias,
                     const Options& options) const;
   Tensor operator()(const Tensor& x, const Tensor& weight, const Tensor& bias = {}) const;
+  template <std::integral Number>
+  Tensor operator()(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                    std::initializer_list<Number> stride) const {
+    return (*this)(x, weight, bias, Options{Shape(stride.begin(), stride.end())});
+  }
+  Tensor operator()(const Tensor& x, const Tensor& weight, const Tensor& bias, const Shape& stride,
+                    const ConvPadding& padding, const Shape& dilation = 1,
+                    int64_t groups = 1) const {
+    return (*this)(x, weight, bias, Options{stride, padding, dilation, groups});
+  }
 
   int axes;
 };
@@ -48,6 +58,11 @@ struct ConvTransposeFunction {
   Tensor operator()(const Tensor& x, const Tensor& weight, const Tensor& bias,
                     const Options& options) const;
   Tensor operator()(const Tensor& x, const Tensor& weight, const Tensor& bias = {}) const;
+  template <std::integral Number>
+  Tensor operator()(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                    std::initializer_list<Number> stride) const {
+    return (*this)(x, weight, bias, Options{Shape(stride.begin(), stride.end())});
+  }
 
   int axes;
 };

@@ -36,6 +36,18 @@ struct MaxPoolFunction {
   Tensor operator()(const Tensor& x, std::integral auto size) const {
     return (*this)(x, Options{{size}});
   }
+  template <std::integral Number>
+  Tensor operator()(const Tensor& x, std::initializer_list<Number> sizes) const
+    requires std::same_as<Options, MaxPoolOptions>
+  {
+    return (*this)(x, Options{Shape(sizes.begin(), sizes.end())});
+  }
+  Tensor operator()(const Tensor& x, const Shape& kernel_size, const Shape& stride,
+                    const Shape& padding = 0) const
+    requires std::same_as<Options, MaxPoolOptions>
+  {
+    return (*this)(x, Options{kernel_size, stride, padding});
+  }
   std::pair<Tensor, Tensor> with_indices(const Tensor& x, const Options& options,
                                          bool wanted = true) const;
   int axes;
@@ -45,6 +57,14 @@ struct AvgPoolFunction {
   Tensor operator()(const Tensor& x, const AvgPoolOptions& options) const;
   Tensor operator()(const Tensor& x, std::integral auto kernel_size) const {
     return (*this)(x, AvgPoolOptions{kernel_size});
+  }
+  template <std::integral Number>
+  Tensor operator()(const Tensor& x, std::initializer_list<Number> kernel_size) const {
+    return (*this)(x, AvgPoolOptions{Shape(kernel_size.begin(), kernel_size.end())});
+  }
+  Tensor operator()(const Tensor& x, const Shape& kernel_size, const Shape& stride,
+                    const Shape& padding = 0) const {
+    return (*this)(x, AvgPoolOptions{kernel_size, stride, padding});
   }
   int axes;
 };

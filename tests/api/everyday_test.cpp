@@ -126,7 +126,7 @@ TEST(Everyday, AttentionIsWrittenOut) {
 
 TEST(Everyday, ARecurrentLayerGivesItsStates) {
   torch::nn::LSTM lstm({.input_size = 3, .hidden_size = 5, .batch_first = true});
-  auto [output, state] = lstm.forward(torch::randn({2, 4, 3}));
+  auto [output, state] = lstm(torch::randn({2, 4, 3}));
   EXPECT_TRUE(torch::equal(output.index({Slice(), -1}), state.hidden[0]));
   EXPECT_TRUE(output.sizes() == torch::IntArrayRef({2, 4, 5}));
 }

@@ -83,6 +83,21 @@ TEST(ModuleApi, OptionsAreShort) {
   EXPECT_EQ(net.at<nn::Conv2d>(0).options.kernel_size, Shape({3, 3}));
 }
 
+TEST(ModuleApi, BareNumbersInBracesAreOneSize) {
+  const Tensor x = ones({1, 1, 6, 6}), weight = ones({1, 1, 1, 1});
+  nn::Sequential pools(nn::MaxPool2d({2, 3}), nn::AvgPool2d({2, 3}), nn::AdaptiveAvgPool2d({3, 2}));
+  pools.append<nn::MaxPool2d>({2, 3}).append(nn::make<nn::AvgPool2d>({2, 3}));
+  nn::ModuleDict more;
+  pools.append(more.add<nn::MaxPool2d>("pool", {2, 3}).ptr());
+  Tensors results{max_pool2d(x, {2, 3}), avg_pool2d(x, {2, 3}), max_pool2d(x, 2, {2, 3}),
+                  conv2d(x, weight, {}, {2, 3}), conv2d(x, weight, {}, {3, 4}, 1)};
+  for (const auto& pool : pools) results.push_back(pool(x));
+  for (const Tensor& y : results) EXPECT_EQ(y.shape(), Shape({1, 1, 3, 2}));
+  EXPECT_EQ(conv2d(x, weight, {}, {{2}, {1}}).size(-1), 4);
+  EXPECT_EQ(nn::LayerNorm({4, 8}).weight.shape(), Shape({4, 8}));
+  EXPECT_EQ(nn::LayerNorm(nn::LayerNormOptions({4, 8})).weight.shape(), Shape({4, 8}));
+}
+
 TEST(ModuleApi, ErrorsNameTheInnermostModule) {
   Tower tower;
   const auto ending = [&](const Tensor& x) {
