@@ -88,8 +88,9 @@ class RowSkipper {
                                ? foreseen(graph_, loss_.targets, chain_.loss, maps_left)
                                : Tensor();
     if (!targets.defined()) return false;
-    const double share =
-        sum_to({}, counts(targets), kInt64).item<double>() / static_cast<double>(chain_.rows);
+    const int64_t counted = sum_to({}, counts(targets), kInt64).item<int64_t>();
+    const int64_t used = round_up(std::max<int64_t>(counted, 1), prim::FirstRows::kRowMultiple);
+    const double share = static_cast<double>(used) / static_cast<double>(chain_.rows);
     return kSlowdown * share * whole + kMovingMicroseconds < whole;
   }
 
