@@ -26,6 +26,7 @@ std::vector<int64_t> signature_of(const Tensors& inputs) {
                                     allow_tf32().cudnn,
                                     deterministic_convolutions(),
                                     are_deterministic_algorithms_enabled(),
+                                    static_cast<int64_t>(default_dtype()),
                                     std::bit_cast<int64_t>(modes().rule_overrides)};
   for (const std::optional<DType>& dtype : modes().autocast)
     signature.push_back(dtype ? static_cast<int64_t>(*dtype) : -1);

@@ -48,16 +48,13 @@ Tensor taped_gradient(Formula formula, const Shape& shape, DType dtype) {
 /// The device of the operands. As in PyTorch, a scalar tensor on the CPU goes with any device.
 Device common_device(const char* op, const Operands& operands) {
   std::optional<Device> device;
-  bool any_tensor = false;
   for (const Operand& operand : operands) {
     const Tensor& x = operand.tensor;
-    any_tensor |= x.defined();
     if (!x.defined() || (x.dim() == 0 && x.device().is_cpu())) continue;
     MEZZO_CHECK(device.value_or(x.device()) == x.device(), op,
                 ": tensors are on different devices, ", device.value_or(kCPU), " and ", x.device());
     device = x.device();
   }
-  MEZZO_CHECK(any_tensor, op, ": at least one argument must be a tensor");
   return device.value_or(kCPU);
 }
 
@@ -78,6 +75,8 @@ Elementwise::Elementwise(const char* name, amp::Rule rule, Domain domain,
 }
 
 Elementwise::Call Elementwise::prepare(Operands operands) const {
+  if (std::ranges::none_of(operands, &Operand::is_tensor))
+    operands[0] = filled({}, operands[0].scalar, operands[0].scalar.dtype(), kCPU);
   const Device device = common_device(name, operands);
   // A learned gain or shift of one element does not widen bfloat16, as a layer's bias does not.
   // That costs one rounding; float16 would lose its range, and so is widened.

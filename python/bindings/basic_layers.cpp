@@ -5,26 +5,9 @@
 namespace mezzo::python {
 namespace {
 
-/// Raises unless an argument that Mezzo lacks has been left at PyTorch's default.
-void check_default(const char* name, py::handle value, py::handle only) {
-  MEZZO_CHECK_AS(ValueError, value.equal(only), name, '=', std::string(py::repr(value)),
-                 " is not supported");
-}
-
 void bind_embedding(Scopes& scopes) {
   scopes.nn.def("resolve_padding_idx", &resolve_padding_idx);
-  scopes.nn_function(
-      "embedding",
-      [](const Tensor& indices, const Tensor& weight, std::optional<int64_t> padding_idx,
-         const py::object& max_norm, double /*norm_type*/, bool scale_grad_by_freq, bool sparse) {
-        check_default("max_norm", max_norm, py::none());
-        check_default("scale_grad_by_freq", py::bool_(scale_grad_by_freq), py::bool_(false));
-        check_default("sparse", py::bool_(sparse), py::bool_(false));
-        return embedding(indices, weight, padding_idx);
-      },
-      "input"_a, "weight"_a, "padding_idx"_a = py::none(), "max_norm"_a = py::none(),
-      "norm_type"_a = 2.0, "scale_grad_by_freq"_a = false, "sparse"_a = false,
-      "Picks rows of a table.");
+  scopes.nn_function("embedding", &embedding, "input"_a, "weight"_a, "padding_idx"_a = py::none());
 }
 
 const Binding kBasicLayersBinding([](Scopes& scopes) {

@@ -1,6 +1,8 @@
 #include "mezzo/ops/convert.h"
+#include "mezzo/ops/creation.h"
 #include "mezzo/ops/gather.h"
 #include "mezzo/ops/index.h"
+#include "mezzo/ops/scatter_reduce.h"
 #include "mezzo/ops/subscript.h"
 #include "mezzo/python/bindings/bindings.h"
 
@@ -80,6 +82,18 @@ void bind_write(Scopes& scopes, const std::string& name,
   scopes.function_and_method(name.c_str(), writer(false), extra...);
 }
 
+/// The older spelling of `scatter_add` and `scatter_reduce`.
+const Tensor& scatter_with_reduce_(const Tensor& x, int64_t dim, const Tensor& index,
+                                   const Operand& source, const std::string& reduce) {
+  MEZZO_CHECK(reduce == "add" || reduce == "multiply",
+              "scatter: reduce must be 'add' or 'multiply', but is '", reduce, "'");
+  const Tensor values = source.is_tensor()
+                            ? source.tensor
+                            : full(index.shape(), source.scalar, x.dtype(), x.device());
+  if (reduce == "add") return scatter_add_(x, dim, index, values);
+  return copy_(x, scatter_reduce(clone(x), dim, index, values, "prod"));
+}
+
 const Binding kIndexingBinding([](Scopes& scopes) {
   scopes.method("__getitem__", &get_item, "key"_a);
   scopes.method("__setitem__", &set_item, "key"_a, "value"_a);
@@ -94,6 +108,10 @@ const Binding kIndexingBinding([](Scopes& scopes) {
   scopes.function_and_method("take_along_dim", &take_along_dim, "indices"_a, "dim"_a = py::none());
   bind_write(scopes, "scatter", &scatter_, dim, index, "src"_a);
   bind_write(scopes, "scatter", &scatter_, dim, index, "value"_a);
+  for (const char* source : {"src", "value"}) {
+    bind_write(scopes, "scatter", &scatter_with_reduce_, dim, index, py::arg(source), py::kw_only(),
+               "reduce"_a);
+  }
   bind_write(scopes, "scatter_add", &scatter_add_, dim, index, "src"_a);
   bind_write(scopes, "index_fill", &index_fill_, dim, index, "value"_a);
   bind_write(scopes, "index_copy", &index_copy_, dim, index, "source"_a);

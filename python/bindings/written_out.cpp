@@ -20,17 +20,30 @@ void write_out(const char* op, const Tensor& out, const Tensor& result) {
 }
 
 const Binding kOutBinding([](Scopes& scopes) {
-  for (const char* name :
-       {"abs",      "add",    "addcdiv", "addcmul",    "addmm",   "amax",
-        "amin",     "arange", "argmax",  "argmin",     "baddbmm", "bmm",
-        "cat",      "clamp",  "cos",     "cumsum",     "div",     "eq",
-        "exp",      "floor",  "gather",  "ge",         "gt",      "index_select",
-        "kthvalue", "le",     "lerp",    "log",        "lt",      "masked_select",
-        "matmul",   "max",    "maximum", "mean",       "min",     "minimum",
-        "mm",       "mul",    "mv",      "ne",         "neg",     "ones",
-        "pow",      "rand",   "randn",   "reciprocal", "round",   "rsqrt",
-        "sigmoid",  "sign",   "sin",     "sort",       "sqrt",    "stack",
-        "sub",      "sum",    "tanh",    "topk",       "where",   "zeros"}) {
+  for (const char* name : {"abs",        "add",          "addcdiv",     "addcmul",
+                           "addmm",      "all",          "amax",        "amin",
+                           "any",        "arange",       "argmax",      "argmin",
+                           "atan2",      "baddbmm",      "bernoulli",   "bitwise_and",
+                           "bitwise_or", "bmm",          "cat",         "ceil",
+                           "clamp",      "cos",          "cumprod",     "cumsum",
+                           "div",        "dot",          "empty",       "eq",
+                           "erf",        "exp",          "eye",         "floor",
+                           "fmod",       "full",         "gather",      "ge",
+                           "gt",         "index_select", "kthvalue",    "le",
+                           "lerp",       "linspace",     "log",         "log1p",
+                           "log2",       "log_softmax",  "logical_and", "logical_not",
+                           "logical_or", "logsumexp",    "lt",          "masked_select",
+                           "matmul",     "max",          "maximum",     "mean",
+                           "median",     "min",          "minimum",     "mm",
+                           "mul",        "multinomial",  "mv",          "ne",
+                           "neg",        "ones",         "outer",       "pow",
+                           "prod",       "rand",         "randint",     "randn",
+                           "randperm",   "reciprocal",   "remainder",   "round",
+                           "rsqrt",      "sigmoid",      "sign",        "sin",
+                           "softmax",    "sort",         "sqrt",        "square",
+                           "stack",      "std",          "sub",         "sum",
+                           "tanh",       "topk",         "tril",        "triu",
+                           "var",        "where",        "zeros"}) {
     // An overload that needs the keyword, so that no other call is slowed.
     const auto with_out = [name, function = py::handle(scopes.functions.attr(name))](
                               const py::args& arguments, const py::object& out,

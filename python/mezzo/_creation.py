@@ -76,7 +76,8 @@ def as_tensor(data: Any, dtype: _C.dtype | None = None, device: Device | None = 
 
 def scalar_tensor(s: float, *, dtype: _C.dtype | None = None, **options: Any) -> Tensor:
     """A tensor of no dimensions, of the default dtype unless given one."""
-    return _C.functions.full((), s, dtype=dtype or _C.get_default_dtype(), **options)
+    made: Tensor = _C.functions.full((), s, dtype=dtype or _C.get_default_dtype(), **options)
+    return made
 
 
 def logspace(
@@ -105,7 +106,7 @@ def empty_strided(
 ) -> Tensor:
     """Uninitialised, with these strides."""
     span = sum((n - 1) * step for n, step in zip(size, stride, strict=True))
-    memory = _C.functions.empty(0 if 0 in size else span + 1, **options)
+    memory: Tensor = _C.functions.empty(0 if 0 in size else span + 1, **options)
     return memory.as_strided(size, stride).detach().requires_grad_(requires_grad)
 
 

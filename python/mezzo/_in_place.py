@@ -7,9 +7,9 @@ from mezzo._C import Tensor
 from mezzo._support import method_of
 
 _NAMES = [
-    "addbmm", "addmm", "addmv", "addr", "baddbmm", "bitwise_not", "cumprod", "cumsum",
-    "deg2rad", "heaviside", "hypot", "index_reduce", "ldexp", "logit", "put", "rad2deg", "renorm",
-    "scatter_reduce", "sgn", "sinc", "tril", "triu",
+    "addbmm", "addmm", "addmv", "addr", "baddbmm", "bitwise_not", "copysign", "cumprod", "cumsum",
+    "deg2rad", "heaviside", "hypot", "index_reduce", "ldexp", "logit", "mvlgamma", "put", "rad2deg",
+    "renorm", "scatter_reduce", "sgn", "sinc", "tril", "triu",
 ]  # fmt: skip
 
 

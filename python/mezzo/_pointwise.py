@@ -9,9 +9,9 @@ from mezzo._C import functions as ops
 from mezzo._support import method_of
 
 __all__ = [
-    "conj", "deg2rad", "float_power", "fmax", "fmin", "heaviside", "hypot", "isneginf",
-    "isposinf", "isreal", "ldexp", "logaddexp2", "mvlgamma", "positive", "promote_types", "rad2deg",
-    "real", "result_type", "rsub", "sgn", "sinc",
+    "can_cast", "conj", "copysign", "deg2rad", "float_power", "fmax", "fmin", "heaviside", "hypot",
+    "isneginf", "isposinf", "isreal", "ldexp", "logaddexp2", "mvlgamma", "positive",
+    "promote_types", "rad2deg", "real", "result_type", "rsub", "sgn", "signbit", "sinc",
 ]  # fmt: skip
 
 
@@ -27,6 +27,13 @@ def result_type(tensor: Tensor | float, other: Tensor | float) -> _C.dtype:
 def promote_types(type1: _C.dtype, type2: _C.dtype) -> _C.dtype:
     """The narrowest dtype that holds the values of both."""
     return result_type(ops.empty(0, dtype=type1), ops.empty(0, dtype=type2))
+
+
+def can_cast(from_: _C.dtype, to: _C.dtype) -> bool:
+    """Whether a result of one dtype may be written to a tensor of the other."""
+    return (
+        to.is_floating_point or from_ is _C.bool or not (from_.is_floating_point or to is _C.bool)
+    )
 
 
 def as_real(x: Tensor) -> Tensor:
@@ -71,6 +78,28 @@ def isreal(input: Tensor) -> Tensor:
 def sgn(input: Tensor) -> Tensor:
     """The same as `sign`."""
     return input.sign()
+
+
+@method_of(Tensor)
+def signbit(input: Tensor) -> Tensor:
+    """Where the sign is minus, as it is for -0."""
+    if not input.is_floating_point():
+        return input < 0
+    return input.view(getattr(_C, f"int{8 * input.element_size()}")) < 0
+
+
+@method_of(Tensor)
+def copysign(input: Tensor, other: Tensor | float) -> Tensor:
+    """The magnitudes of `input`, with the signs of `other`."""
+    signs = other if isinstance(other, Tensor) else ops.full((), other, device=input.device)
+    size = input.to(real_type(input, other)).abs()
+    result = ops.where(signbit(signs), -size, size)
+    # As in PyTorch, the signs get a gradient of zeros.
+    return (
+        result.where(signs.new_ones((), dtype=_C.bool), signs.to(result.dtype))
+        if signs.requires_grad
+        else result
+    )
 
 
 @method_of(Tensor)

@@ -66,7 +66,8 @@ def normal(
     """Normal noise of shape `size`, or else of the shape that `mean` and `std` broadcast to."""
     if size is not None:
         requires_grad = options.pop("requires_grad", False)
-        noise = ops.empty(size, **options).normal_(float(mean), float(std), generator=generator)
+        noise: Tensor = ops.empty(size, **options)
+        noise.normal_(float(mean), float(std), generator=generator)
         return noise.requires_grad_(requires_grad)
     if options:
         raise TypeError(f"normal: {', '.join(options)} can be given only with a size")
@@ -80,7 +81,7 @@ def randint_like(input: Tensor, *bounds: int, **options: typing.Any) -> Tensor:
     """Takes `high`, or `low` and `high`, and then the options of `randint`."""
     named = [options.pop(name) for name in ("low", "high") if name in options]
     options = {"dtype": input.dtype, "device": input.device} | options
-    result: Tensor = ops.randint(*bounds, *named, input.shape, **options)  # type: ignore[call-overload]
+    result: Tensor = ops.randint(*bounds, *named, input.shape, **options)
     return result
 
 

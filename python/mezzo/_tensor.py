@@ -1,7 +1,7 @@
 """The parts of Tensor that are Python's own protocols."""
 
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 
 from mezzo import _C
@@ -170,5 +170,29 @@ def is_complex(self: Tensor) -> bool:
     return False
 
 
-for _name, _property in {"H": Tensor.t, "mH": lambda x: x.mT, "real": lambda x: x}.items():
+@method_of(Tensor)
+def is_signed(self: Tensor) -> bool:
+    return self.dtype.is_signed
+
+
+_random_between: typing.Any = Tensor.random_
+
+
+@method_of(Tensor)
+def random_(self: Tensor, *bounds: typing.Any, **options: typing.Any) -> Tensor:
+    """Without bounds, it draws from all the natural numbers that the dtype holds exactly."""
+    if not bounds and options.keys() <= {"generator"}:
+        bounds = (min(2**self.dtype._digits + self.is_floating_point(), 2**62),)
+    filled: Tensor = _random_between(self, *bounds, **options)
+    return filled
+
+
+_PROPERTIES: dict[str, Callable[[Tensor], object]] = {
+    "H": Tensor.t,
+    "is_sparse": lambda x: False,
+    "itemsize": Tensor.element_size,
+    "mH": lambda x: x.mT,
+    "real": lambda x: x,
+}
+for _name, _property in _PROPERTIES.items():
     setattr(Tensor, _name, property(_property))

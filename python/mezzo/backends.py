@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 from mezzo import _C
+from mezzo._libraries import loaded_versions
 
 
 class _Tf32Switch:
@@ -19,8 +20,19 @@ class _Tf32Switch:
 
 
 class _Cudnn(_Tf32Switch):
-    # Kernels are chosen by timing, whatever this says.
-    benchmark = True
+    # Kernels are chosen by timing, among cuDNN's and Mezzo's own, whatever these say.
+    benchmark = enabled = True
+
+    @staticmethod
+    def is_available() -> bool:
+        return _C.cuda_device_count() > 0
+
+    def version(self) -> int | None:
+        """As in 91900 for 9.19.0, or None without a GPU."""
+        if not self.is_available():
+            return None
+        major, minor, patch = map(int, loaded_versions()["cuDNN"].split("."))
+        return major * 10000 + minor * 100 + patch
 
     @property
     def deterministic(self) -> bool:

@@ -2,18 +2,16 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from mezzo import _C
-from mezzo._absent import explain_absence
 from mezzo._C import Tensor
+from mezzo._C.functions import matmul
 
-__all__ = ["cross", "diagonal", "matrix_norm", "multi_dot", "norm", "vecdot", "vector_norm"]
+__all__ = [
+    "cross", "diagonal", "matmul", "matrix_norm", "multi_dot", "norm", "vecdot", "vector_norm",
+]  # fmt: skip
 
 Dims = int | Sequence[int] | None
-
-if not TYPE_CHECKING:
-    __getattr__ = explain_absence(__name__)
 
 
 def vector_norm(

@@ -15,6 +15,7 @@ from mezzo._C.functions import (
     log_softmax,
     logit,
     logsumexp,
+    round,
     softmax,
     xlogy,
 )
@@ -22,8 +23,8 @@ from mezzo._pointwise import as_real, mvlgamma, real_type, sinc
 
 __all__ = [
     "digamma", "erf", "erfc", "erfinv", "exp2", "expit", "expm1", "gammaln", "log1p",
-    "log_softmax", "logit", "logsumexp", "multigammaln", "ndtr", "ndtri", "psi", "sinc", "softmax",
-    "xlog1py", "xlogy",
+    "log_softmax", "logit", "logsumexp", "multigammaln", "ndtr", "ndtri", "psi", "round", "sinc",
+    "softmax", "xlog1py", "xlogy",
 ]  # fmt: skip
 
 expit, gammaln, multigammaln, psi = ops.sigmoid, ops.lgamma, mvlgamma, digamma

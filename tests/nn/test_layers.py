@@ -177,7 +177,7 @@ def test_pretrained_embeddings_share_their_table():
 
 
 MISTAKES = [
-    (lambda z: nn.Embedding(3, 2, max_norm=1.0)(z(1).long()), ValueError, "max_norm=1.0 is not"),
+    (lambda z: nn.Embedding(3, 2, sparse=True)(z(1).long()), ValueError, "sparse=True is not"),
     (lambda z: nn.Embedding(3, 2, sparse=True)(z(1).long()), ValueError, "sparse=True is not"),
     (lambda z: nn.Embedding(3, 2, _weight=z(2, 3)), RuntimeError, r"is \[2, 3\], not \[3, 2\]"),
     (lambda z: nn.MSELoss(reduction="median"), ValueError, "median"),

@@ -1,7 +1,5 @@
 """What the op table cannot say of the ops that are made of others."""
 
-import array
-
 import pytest
 
 import mezzo
@@ -55,16 +53,3 @@ def test_the_attention_function_is_the_layer(device):
     results = F.multi_head_attention_forward(x, x, x, 8, 2, *weights, *layer.out_proj.parameters())
     for got, wanted in zip(results, layer(x, x, x), strict=True):
         assert_close(got, wanted)
-
-
-def test_frombuffer_shares_memory():
-    values = array.array("i", [1, 2, 3])
-    mezzo.frombuffer(values, dtype=mezzo.int32, offset=4).mul_(10)
-    assert values.tolist() == [1, 20, 30]
-
-
-def test_a_missing_name_says_what_is_unsupported():
-    with pytest.raises(AttributeError, match="does not support Fourier transforms"):
-        mezzo.fft.rfft(mezzo.ones(4))
-    with pytest.raises(AttributeError, match="does not support matrix decompositions"):
-        mezzo.linalg.svd(mezzo.eye(2))

@@ -37,6 +37,22 @@ def backward(
     _C.backward(_listed(tensors), _listed(grad_tensors), retain, create_graph, targets)
 
 
+def _batched_grad(
+    outputs: list[Tensor],
+    seeds: list[Tensor],
+    retain: bool,
+    create_graph: bool,
+    inputs: list[Tensor],
+) -> list[typing.Any]:
+    if not seeds or any(x is None or x.ndim == 0 or len(x) == 0 for x in seeds):
+        raise RuntimeError("grad: is_grads_batched needs a batch of grad_outputs for each output")
+    passes = [
+        _C.grad(outputs, list(own), retain or i + 1 < len(seeds[0]), create_graph, inputs)
+        for i, own in enumerate(zip(*seeds, strict=True))
+    ]
+    return [None if x[0] is None else _C.functions.stack(x) for x in zip(*passes, strict=True)]
+
+
 def grad(
     outputs: Tensors,
     inputs: Tensors,
@@ -45,15 +61,19 @@ def grad(
     create_graph: bool = False,
     only_inputs: typing.Literal[True] = True,
     allow_unused: bool | None = None,
-    *,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Tensor, ...]:
-    """Returns the gradients of `outputs` with respect to `inputs`, and changes no `grad`."""
+    """Returns the gradients of `outputs` with respect to `inputs`, and changes no `grad`.
+
+    With `is_grads_batched`, there is a pass for each entry of the seeds' first dimension.
+    """
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported; use backward")
     targets = _listed(inputs)
     retain = _retains(retain_graph, create_graph)
-    found = _C.grad(_listed(outputs), _listed(grad_outputs), retain, create_graph, targets)
+    run = _batched_grad if is_grads_batched else _C.grad
+    found = run(_listed(outputs), _listed(grad_outputs), retain, create_graph, targets)
     for position in (i for i, gradient in enumerate(found) if gradient is None):
         if materialize_grads:
             found[position] = _C.functions.zeros_like(targets[position], requires_grad=create_graph)

@@ -7,8 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import mezzo
-from mezzo import _C, Tensor, _legacy, amp, backends, cuda
+from mezzo import _C, Tensor, amp, backends, cuda
 from mezzo._libraries import loaded_versions
 from mezzo.compat.surface import NAMES, TORCH_VERSION, answer, member_of, provide, provide_from
 
@@ -47,10 +46,6 @@ def _cuda_version(module: object) -> str | None:
     return (found := _loaded("nvrtc")) and f"{found[0]}.{found[1]}"  # type: ignore[return-value]
 
 
-def _cudnn_version() -> int | None:
-    return (found := _loaded("cudnn")) and found[0] * 10000 + found[1] * 100 + found[2]  # type: ignore[return-value]
-
-
 provide("torch", __version__=TorchVersion(TORCH_VERSION))
 provide(
     "torch.version",
@@ -77,19 +72,6 @@ def _if_gpu(function: Callable[..., Any], otherwise: Any = None) -> Callable[...
 
     return call
 
-
-class _GpuTensorType(_legacy.TensorType):
-    def __call__(cls, *args: Any) -> Tensor:
-        return super().__call__(*args).cuda()
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.is_cuda
-
-
-for _name in _legacy.__all__:
-    # `Tensor.type` reads the device from the name.
-    _kind = _GpuTensorType(f"cuda.{_name}", (), {"dtype": getattr(mezzo, _name).dtype})
-    provide("torch.cuda", **{_name: _kind})
 
 for _name in ("memory_allocated", "max_memory_allocated", "memory_reserved"):
     provide("torch.cuda", **{_name: _if_gpu(getattr(cuda, _name), 0)})
@@ -188,7 +170,7 @@ provide(
     benchmark=False,
     enabled=True,
     is_available=cuda.is_available,
-    version=_cudnn_version,
+    version=backends.cudnn.version,
 )
 for _name in ("cudnn", "cudnn.conv", "cudnn.rnn"):
     provide(f"torch.backends.{_name}", fp32_precision=_precision(backends.cudnn))

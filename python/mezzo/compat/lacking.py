@@ -84,7 +84,7 @@ refuse(
 )
 refuse("torch.ao.quantization", "quantized tensors", "DeQuantStub QuantStub quantize_dynamic")
 refuse("torch.overrides", "modes that see every op", "TorchFunctionMode")
-refuse("torch.autograd.profiler", "the older profiler; use torch.profiler", "EventList profile")
+refuse("torch.autograd.profiler", "lists of events; use a profile's own", "EventList")
 refuse("torch.nn.utils.prune", "pruning", "BasePruningMethod global_unstructured remove")
 refuse(
     "torch.nn.utils.prune",

@@ -10,17 +10,14 @@ import mezzo
 from mezzo import _C, Tensor, _results
 from mezzo._support import method_of, named
 from mezzo.compat import defaults
-from mezzo.compat.surface import answer, member_of, provide, provide_from
-from mezzo.nn import functional as F
+from mezzo.compat.surface import answer, member_of, provide
 
 _tensor: Any = Tensor
 _dtype: Any = _C.dtype
 
-for _name in ("meta", "mkldnn", "mps", "nested", "quantized", "sparse", "sparse_csr", "xla", "xpu"):
+for _name in ("meta", "mkldnn", "mps", "nested", "quantized", "sparse_csr", "xla", "xpu"):
     setattr(Tensor, f"is_{_name}", False)
 _tensor.layout = defaults.strided
-_tensor.itemsize = property(Tensor.element_size)
-_tensor.is_signed = lambda self: self.dtype.is_signed
 _tensor.is_conj = _tensor.is_inference = answer(False)
 # Memory that crosses streams is tracked without it.
 _tensor.record_stream = answer(None)
@@ -29,44 +26,6 @@ _dtype.is_complex = False
 _dtype.__str__ = lambda self: repr(self).replace("mezzo.", "torch.")
 
 _numpy, _type = Tensor.numpy, Tensor.type
-_random: Any = Tensor.random_
-
-
-@method_of(Tensor)
-def random_(self: Tensor, *bounds: Any, generator: Any = None, **named_bounds: Any) -> Tensor:
-    """Without bounds, it draws from all the natural numbers that the dtype holds exactly."""
-    if not bounds and not named_bounds:
-        if self.is_floating_point():
-            bounds = (int(2 / mezzo.finfo(self.dtype).eps) + 1,)
-        else:
-            bounds = (2 if self.dtype is _C.bool else min(mezzo.iinfo(self.dtype).max + 1, 2**62),)
-    filled: Tensor = _random(self, *bounds, generator=generator, **named_bounds)
-    return filled
-
-
-@member_of("torch")
-@method_of(Tensor)
-def signbit(input: Tensor) -> Tensor:
-    return (input < 0) | ((input == 0) & (1 / input.detach() < 0))
-
-
-@member_of("torch")
-@method_of(Tensor)
-def copysign(input: Tensor, other: Tensor | float) -> Tensor:
-    is_negative = signbit(mezzo.as_tensor(other, device=input.device))
-    return input.abs() * (1.0 - 2 * is_negative).to(mezzo.result_type(input, 1.0))
-
-
-@member_of("torch.nn.functional")
-def gumbel_softmax(
-    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 0, dim: int = -1
-) -> Tensor:
-    noise = mezzo.empty_like(logits, dtype=_C.float32).exponential_().clamp(min=1e-30).log()
-    soft = ((logits - noise.to(logits.dtype)) / tau).softmax(dim)
-    if not hard:
-        return soft
-    chosen = mezzo.zeros_like(soft).scatter_(dim, soft.argmax(dim, keepdim=True), 1.0)
-    return chosen + (soft - soft.detach())
 
 
 @method_of(Tensor)
@@ -129,25 +88,6 @@ def _parse_to(*args: Any, **options: Any) -> tuple[Any, ...]:
     )
 
 
-def _add_window(name: str, weights: tuple[float, ...]) -> None:
-    def window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
-        span = window_length if periodic else window_length - 1
-        angles = mezzo.arange(window_length, dtype=_C.float64) * (2 * math.pi / max(span, 1))
-        values = sum(weight * (k * angles).cos() for k, weight in enumerate(weights))
-        return mezzo.tensor(values if window_length > 1 else [1.0] * window_length).to(
-            options.pop("device", None),
-            options.pop("dtype", None) or _C.get_default_dtype(),
-            **options,
-        )
-
-    provide("torch", **{f"{name}_window": window})
-
-
-_add_window("hann", (0.5, -0.5))
-_add_window("hamming", (0.54, -0.46))
-_add_window("blackman", (0.42, -0.5, 0.08))
-
-
 def _for_each(method: str) -> Callable[..., Any]:
     """Capture fuses the loop."""
 
@@ -172,20 +112,8 @@ for _name in _WITH_IN_PLACE_FORM.split():
     provide("torch", **{f"_foreach_{x}": _for_each(x) for x in (_name, f"{_name}_")})
 provide("torch", **{f"_foreach_{x}": _for_each(x) for x in ("copy_", "norm", "zero_")})
 
-# PyTorch has these methods and layers' functions at its top level too.
-provide_from("torch", Tensor, "abs_ clamp_ clip_ exp_ fill_ log_ relu_ sigmoid_ sqrt_ tanh_ zero_")
-provide_from("torch", Tensor, "get_device is_complex")
-provide_from(
-    "torch",
-    F,
-    "adaptive_avg_pool1d avg_pool1d celu conv1d conv2d conv3d conv_transpose1d conv_transpose2d "
-    "conv_transpose3d group_norm layer_norm max_pool1d max_pool2d max_pool3d pairwise_distance "
-    "pixel_shuffle pixel_unshuffle prelu rms_norm selu",
-)
 provide(
     "torch",
-    ger=mezzo.outer,
-    dropout=lambda input, p, train: F.dropout(input, p, train),
     expand_copy=lambda input, size: input.expand(size).clone(),
     _shape_as_tensor=lambda input: mezzo.tensor(input.shape),
     _sample_dirichlet=lambda weights: mezzo.distributions.Dirichlet(weights).sample(),

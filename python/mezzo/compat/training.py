@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import mezzo
-from mezzo import _C, Tensor, amp, cuda, distributions, linalg, nn, optim, profiler
+from mezzo import _C, Tensor, amp, cuda, distributions, linalg, nn, optim
 from mezzo._support import warn
 from mezzo.compat.surface import answer, member_of, provide, provide_from
 from mezzo.distributed import fsdp
@@ -18,7 +18,6 @@ from mezzo.utils.data import collate, dataloader, workers
 
 provide(
     "torch",
-    GradScaler=amp.GradScaler,
     get_autocast_cpu_dtype=lambda: amp.get_autocast_dtype("cpu"),
     get_autocast_gpu_dtype=lambda: amp.get_autocast_dtype("cuda"),
     get_deterministic_debug_mode=lambda: 2 * mezzo.are_deterministic_algorithms_enabled(),
@@ -33,7 +32,6 @@ provide(
 )
 for _module in ("torch.amp", "torch.amp.autocast_mode"):
     provide(_module, is_autocast_available=lambda device_type: device_type in ("cpu", "cuda"))
-provide_from("torch.autograd.profiler", profiler, "emit_nvtx record_function")
 provide_from("torch.autograd.grad_mode", mezzo, "enable_grad inference_mode no_grad")
 provide("torch.profiler", kineto_available=answer(True))
 provide("torch.autograd.variable", Variable=mezzo.autograd.Variable)
@@ -81,16 +79,6 @@ def set_detect_anomaly(mode: bool = True, check_nan: bool = True) -> Any:
 
 provide("torch", set_anomaly_enabled=set_detect_anomaly)
 provide("torch.autograd", detect_anomaly=lambda check_nan=True: set_detect_anomaly())
-
-
-@member_of("torch.cuda.nvtx")
-def range_push(msg: str) -> None:
-    _ranges.append(contextlib.ExitStack())
-    _ranges[-1].enter_context(profiler.record_function(msg))
-
-
-_ranges: list[contextlib.ExitStack] = []
-provide("torch.cuda.nvtx", range=profiler.record_function, range_pop=lambda: _ranges.pop().close())
 
 
 @member_of("torch.random")

@@ -7,6 +7,9 @@ from mezzo import _C
 from mezzo._C import OutOfMemoryError as OutOfMemoryError
 from mezzo._C import Tensor
 from mezzo.cuda import amp as amp
+from mezzo.cuda import nvtx as nvtx
+from mezzo.cuda import profiler as profiler
+from mezzo.cuda._tensor_types import *
 
 Device = _C.device | str | int | None
 

@@ -1,7 +1,8 @@
 """The part of `nn.functional` that is made of other functions, or that only spells them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from mezzo import _C, linalg
@@ -11,10 +12,11 @@ from mezzo._C import functions as ops
 from mezzo._creation import as_tensor
 
 __all__ = [
-    "alpha_dropout", "channel_shuffle", "ctc_loss", "embedding_bag", "feature_alpha_dropout",
-    "hardshrink", "multi_head_attention_forward",
-    "pdist", "softmin", "softshrink", "tanhshrink", "threshold",
-    "upsample", "upsample_bilinear", "upsample_nearest",
+    "alpha_dropout", "celu_", "channel_shuffle", "ctc_loss", "elu_", "embedding", "embedding_bag",
+    "feature_alpha_dropout", "gumbel_softmax", "hardshrink", "hardtanh_", "leaky_relu_",
+    "lp_pool1d", "lp_pool2d", "lp_pool3d", "multi_head_attention_forward", "pdist", "selu_",
+    "softmin", "softshrink", "tanhshrink", "threshold", "threshold_", "upsample",
+    "upsample_bilinear", "upsample_nearest",
 ]  # fmt: skip
 
 
@@ -43,6 +45,52 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """`value` where the input is not above the threshold."""
     return (input.masked_fill_ if inplace else input.masked_fill)(input <= threshold, value)
+
+
+celu_, elu_, hardtanh_, leaky_relu_, selu_, threshold_ = (
+    partial[Tensor](activation, inplace=True)
+    for activation in (
+        native.celu,
+        native.elu,
+        native.hardtanh,
+        native.leaky_relu,
+        native.selu,
+        threshold,
+    )
+)
+
+
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 0, dim: int = -1
+) -> Tensor:
+    """A soft draw of a class. A `hard` one is one-hot, but has the soft one's gradient."""
+    noise = ops.empty_like(logits, dtype=_C.float32).exponential_().log()
+    soft = ((logits - noise.to(logits.dtype)) / tau).softmax(dim)
+    if not hard:
+        return soft
+    chosen = ops.zeros_like(soft).scatter_(dim, soft.argmax(dim, keepdim=True), 1.0)
+    return chosen + (soft - soft.detach())
+
+
+def _power_pool(axes: int) -> Callable[..., Tensor]:
+    def pool(
+        input: Tensor,
+        norm_type: float,
+        kernel_size: Any,
+        stride: Any = None,
+        ceil_mode: bool = False,
+    ) -> Tensor:
+        """The `norm_type`th root of the sum of that power over each window."""
+        average = getattr(native, f"avg_pool{axes}d")
+        means: Tensor = average(input.pow(norm_type), kernel_size, stride, 0, ceil_mode)
+        count = kernel_size**axes if isinstance(kernel_size, int) else math.prod(kernel_size)
+        # A window of zeros gets no gradient, where the root's own would be infinite.
+        return (means.sign() * means.abs().relu() * count).pow(1 / norm_type)
+
+    return pool
+
+
+lp_pool1d, lp_pool2d, lp_pool3d = map(_power_pool, (1, 2, 3))
 
 
 def _drop_to_saturation(x: Tensor, drawn: int, p: float, training: bool, inplace: bool) -> Tensor:
@@ -102,6 +150,35 @@ def upsample_bilinear(input: Tensor, size: Any = None, scale_factor: Any = None)
     return native.interpolate(input, size, scale_factor, "bilinear", True)
 
 
+def _shorten_rows(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
+    table, used = weight.detach(), indices.flatten()
+    rows = table.index_select(0, used)
+    norms = linalg.vector_norm(rows, norm_type, 1, keepdim=True)
+    table[used] = (rows * ops.where(norms > max_norm, max_norm / (norms + 1e-7), 1)).to(rows.dtype)
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """Picks rows of a table, which are first shortened in place to at most `max_norm`."""
+    if sparse:
+        raise ValueError("embedding: sparse=True is not supported")
+    if max_norm is not None:
+        _shorten_rows(weight, input, max_norm, norm_type)
+    rows = native.embedding(input, weight, padding_idx)
+    if not scale_grad_by_freq:
+        return rows
+    used = input.flatten().long()
+    counts = used.new_zeros(len(weight)).index_add_(0, used, ops.ones_like(used))
+    return rows.detach() + (rows - rows.detach()) / counts[input].unsqueeze(-1)
+
+
 def embedding_bag(
     input: Tensor,
     weight: Tensor,
@@ -119,10 +196,7 @@ def embedding_bag(
     if scale_grad_by_freq or sparse:
         raise ValueError("embedding_bag: scale_grad_by_freq and sparse are not supported")
     if max_norm is not None:
-        table, used = weight.detach(), input.flatten()
-        rows = table.index_select(0, used)
-        norms = linalg.vector_norm(rows, norm_type, 1, keepdim=True)
-        table[used] = rows * ops.where(norms > max_norm, max_norm / (norms + 1e-7), 1)
+        _shorten_rows(weight, input, max_norm, norm_type)
     return _C.embedding_bag(
         input, weight, offsets, mode, per_sample_weights, include_last_offset, padding_idx
     )
