@@ -185,7 +185,8 @@ def fully_shard(
                 owner.register_state_dict_post_hook(_save_whole)
                 owner.register_load_state_dict_pre_hook(_load_own_rows)
         vars(part)["_sharded_layer"] = layer
-        part.__class__ = _sharded_class(type(part))
+        kind: Any = type(part)
+        part.__class__ = _sharded_class(kind)
     return module
 
 
