@@ -79,7 +79,7 @@ template <class M, class... Arguments>
 std::shared_ptr<M> make(Arguments&&... arguments);
 template <class M>
 std::shared_ptr<M> make(const OptionsOf<M>& options) {
-  return make<M, const OptionsOf<M>&>(options);
+  return nn::make<M, const OptionsOf<M>&>(options);
 }
 template <class M, std::integral Number>
   requires std::constructible_from<M, std::initializer_list<Number>>
