@@ -83,12 +83,24 @@ Tensor as_output(int i, const Tensor& values) { return with_producer(values, {ru
 
 Tensor composite_gradient(const Tensor& values, const Tensor& grad,
                           const std::function<Tensor(const Tensor&)>& composite) {
+  return composite_gradients({values}, grad, [&](const Tensors& x) { return composite(x[0]); })[0];
+}
+
+Tensors composite_gradients(Tensors values, const Tensor& grad,
+                            const std::function<Tensor(const Tensors&)>& composite) {
   const char* name = running_node_name();
-  // A node of its own, at which the inner pass can stop.
-  const Tensor x =
-      record(name, values.detach(), {as_input(0, values)}, [](const Tensor& g) { return g; });
-  return grad_up_to({edge_of(x)}, {composite(x)}, {grad}, name, /*retain_graph=*/true,
-                    /*create_graph=*/true)[0];
+  std::vector<Edge> exits;
+  for (size_t i = 0; i < values.size(); ++i) {
+    // A node of its own, at which the inner pass can stop.
+    values[i] = record(name, values[i].detach(), {as_input(i, values[i])},
+                       [](const Tensor& g) { return g; });
+    if (values[i].requires_grad()) exits.push_back(edge_of(values[i]));
+  }
+  const Tensors found = grad_up_to(exits, {composite(values)}, {grad}, name, /*retain_graph=*/true,
+                                   /*create_graph=*/true);
+  auto next = found.begin();
+  for (Tensor& x : values) x = x.requires_grad() ? *next++ : Tensor();
+  return values;
 }
 
 Tensor taped_sum(const Shape& shape, const Shape& target, Formula terms, DType dtype) {

@@ -19,6 +19,9 @@ Tensor with_producer(const Tensor& values, const Edge& producer);
 /// makes the same result out of simpler ops.
 Tensor composite_gradient(const Tensor& values, const Tensor& grad,
                           const std::function<Tensor(const Tensor&)>& composite);
+/// The same for several inputs. Those that need no gradient get none.
+Tensors composite_gradients(Tensors values, const Tensor& grad,
+                            const std::function<Tensor(const Tensors&)>& composite);
 
 /// Evaluates a formula of one result over `shape`, and sums it to `target`. It goes on the tape,
 /// with derivatives of every order.

@@ -97,8 +97,10 @@ Slope slope_of(Opcode opcode, const std::vector<Expr>& arguments, const std::vec
   return total;
 }
 
-/// Goes forwards, so that the branch which a `where` does not take can never spoil the result.
-Expr differentiated(const Program& program, int by, int seed) {
+}  // namespace
+
+// Goes forwards, so that the branch which a `where` does not take can never spoil the result.
+Expr derivative_as_expr(const Program& program, int by, int seed) {
   std::vector<Expr> values;
   std::vector<Slope> slopes;
   for (const auto& [opcode, positions, constant] : program.code()) {
@@ -119,14 +121,13 @@ Expr differentiated(const Program& program, int by, int seed) {
   return slopes[program.results()[0]].value_or(0);
 }
 
-}  // namespace
-
 const Program& derivative(const Program& program, int by, int seed) {
   static std::mutex mutex;
   static auto& known = *new std::map<std::tuple<const Program*, int, int>, const Program*>;
   const std::scoped_lock lock(mutex);
   const Program*& found = known[{&program, by, seed}];
-  if (found == nullptr) found = &Program::compile(std::array{differentiated(program, by, seed)});
+  if (found == nullptr)
+    found = &Program::compile(std::array{derivative_as_expr(program, by, seed)});
   return *found;
 }
 
