@@ -1,5 +1,7 @@
 #include "mezzo/ops/convert.h"
 
+#include <numeric>
+
 #include "mezzo/autograd/aliasing.h"
 #include "mezzo/autograd/engine.h"
 #include "mezzo/core/copy.h"
@@ -69,7 +71,14 @@ const Tensor& fill_(const Tensor& target, Scalar value) {
 }
 
 const Tensor& overwrite(const char* op, const Tensor& target, Formula values) {
-  return replace_contents(op, target, {}, [&] { store(target, std::move(values)); });
+  Shape order = target.shape();
+  std::iota(order.begin(), order.end(), 0);
+  if (std::ranges::none_of(values.operands, &Operand::is_tensor)) {
+    const Shape& strides = nominal_layout(target).strides;
+    std::ranges::stable_sort(order, std::greater(), [&](int64_t d) { return strides[d]; });
+  }
+  return replace_contents(op, target, {},
+                          [&] { store(views::permute(target, order), std::move(values)); });
 }
 
 }  // namespace mezzo

@@ -17,7 +17,8 @@ Tensor clone(const Tensor& x, MemoryFormat format = MemoryFormat::kPreserve);
 const Tensor& copy_(const Tensor& target, const Tensor& source);
 const Tensor& fill_(const Tensor& target, Scalar value);
 
-/// For ops that replace the contents of `target` by values that have no gradient.
+/// For ops that replace the contents of `target` by values that have no gradient. A formula without
+/// tensors goes through `target` in its nominal memory order, which is the order of its noise.
 const Tensor& overwrite(const char* op, const Tensor& target, Formula values);
 
 }  // namespace mezzo

@@ -1,16 +1,22 @@
 #include "mezzo/ops/ctc_loss.h"
 
-#include "mezzo/autograd/tape.h"
+#include <cmath>
+#include <limits>
+
+#include "mezzo/autograd/higher_order.h"
 #include "mezzo/core/copy.h"
+#include "mezzo/core/dispatch.h"
 #include "mezzo/core/lookup.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/primitives/ctc.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/arithmetic.h"
-#include "mezzo/ops/creation.h"
+#include "mezzo/ops/join.h"
 #include "mezzo/ops/logic.h"
 #include "mezzo/ops/op.h"
+#include "mezzo/ops/pad.h"
+#include "mezzo/ops/picking.h"
 #include "mezzo/ops/reduction.h"
-#include "mezzo/ops/require.h"
 #include "mezzo/ops/scan.h"
 #include "mezzo/ops/view.h"
 
@@ -27,35 +33,28 @@ Expr log_of_sum(const Expr& a, const Expr& b, const Expr& c) {
                peak + log(exp(a - peak) + exp(b - peak) + exp(c - peak)));
 }
 
+constexpr auto kLossOfEnds = [](Expr on_blank, Expr on_label, Expr last, Expr impossible) {
+  return -log_of_sum(on_blank, where(last > 0, on_label, impossible), impossible);
+};
+
 /// The paths of each input through its states: the target's labels, with blanks around each.
 struct Lattice {
   /// The log-probabilities of the paths that reach each state at each time, from the start or from
   /// the end. That is [time + 1, batch, states], of which the spare time is where they set out.
   Tensor sweep(bool forwards) const {
-    const int64_t times = emissions.size(0), count = emissions.size(2), side = forwards ? -1 : 1;
-    // With two impossible states on each side, every state has the same neighbours.
-    const Tensor table = filled({times + 1, emissions.size(1), count + 4}, kImpossible,
-                                emissions.dtype(), emissions.device());
-    const auto row = [&](int64_t time, int64_t shift) {
-      return views::slice(views::select(table, 0, time), 1, 2 + shift, count);
-    };
-    const Tensor outset = row(forwards ? 0 : times, 0);
-    store(outset,
-          formula([](Expr old, Expr state, Expr first) { return where(state == first, 0, old); },
-                  outset, Operand::coordinate(1), forwards ? Operand(0) : Operand(last_states)));
-    const auto advance = [](Expr same, Expr next, Expr beyond, Expr may_skip, Expr emitted,
-                            Expr time, Expr length) {
-      return where(time < length,
-                   log_of_sum(same, next, where(may_skip, beyond, kImpossible)) + emitted, same);
-    };
-    const Tensor may_skip = views::slice(skips, 1, forwards ? 0 : 2, count);
-    for (int64_t step = 0; step < times; ++step) {
-      const int64_t time = forwards ? step : times - 1 - step, from = forwards ? time : time + 1;
-      store(row(from - side, 0),
-            formula(advance, row(from, 0), row(from, side), row(from, 2 * side), may_skip,
-                    views::select(emissions, 0, time), time, lengths));
-    }
-    return views::slice(table, 2, 2, count);
+    Tensor table = empty(emissions.shape().with(0, emissions.size(0) + 1), emissions.dtype(),
+                         emissions.device());
+    dispatch(prim::CtcPaths{forwards, emissions, skips, lengths, last_states, table});
+    return table;
+  }
+
+  /// A path ends on the last label, or on the blank after it. These are their states, as [batch,
+  /// 2].
+  prim::Lookup ends() const {
+    const auto before = [](Expr last, Expr steps) { return maximum(last - steps, 0); };
+    return {
+        kCtcLoss.name, 1,
+        map(before, views::expand(last_states, {last_states.size(0), 2}), Operand::coordinate(1))};
   }
 
   /// The class of each state, as [time, batch, states], and its log-probability.
@@ -67,29 +66,33 @@ struct Lattice {
   Tensor lengths, last_states;
 };
 
+void require_up_to(const Tensor& lengths, int64_t most, const char* message) {
+  const auto fits = [](Expr length, Expr limit) { return length >= 0 && length <= limit; };
+  dispatch(prim::Assert{
+      reduce_to({}, prim::Reduction::kProduct, formula(fits, lengths, most), kBool), message});
+}
+
+/// Each row of `targets`, or each run of a vector, has at most `longest` labels.
 Lattice lattice_of(const Tensor& x, const Tensor& targets, const Tensor& lengths,
-                   const Tensor& label_counts, int64_t blank) {
+                   const Tensor& label_counts, int64_t longest, int64_t blank) {
   const int64_t batch = x.size(1);
   const bool is_padded = targets.dim() == 2;
-  const int64_t longest =
-      is_padded ? targets.size(1)
-                : std::clamp<int64_t>(amax(label_counts).item<int64_t>(), 0, targets.numel());
-  const Tensor starts = is_padded ? unsqueeze(arange(0, batch, 1, kInt64, x.device()) * longest, 1)
-                                  : cumsum(label_counts, 0) - label_counts;
-  require_all(logical_and(lengths >= 0, lengths <= x.size(0)),
-              "ctc_loss: an input length is negative, or more than the input has");
-  require_all(logical_and(label_counts >= 0, label_counts <= longest),
-              "ctc_loss: a target length is negative, or more than the targets have");
+  const Operand starts = is_padded ? Operand(0) : cumsum(label_counts, 0) - label_counts;
+  require_up_to(lengths, x.size(0),
+                "ctc_loss: an input length is negative, or more than the input has");
+  require_up_to(label_counts, longest,
+                "ctc_loss: a target length is negative, or more than the targets have");
 
   // Every state that is no label reads a blank, which is put after all the labels.
   const Tensor labels = filled({targets.numel() + 1}, blank, kInt64, x.device());
   copy(views::slice(labels, 0, 0, targets.numel()), views::reshape(targets, {targets.numel()}));
   const Tensor places = empty({batch, 2 * longest + 5}, kInt64, x.device());
-  const auto place_of = [](Expr column, Expr start, Expr count, Expr spare) {
+  const auto place_of = [](Expr row, Expr column, Expr pitch, Expr start, Expr count, Expr spare) {
     const Expr state = column - 2;
-    return where(fmod(state, 2) == 1 && state < 2 * count, start + state / 2, spare);
+    return where(fmod(state, 2) == 1 && state < 2 * count, row * pitch + start + state / 2, spare);
   };
-  store(places, formula(place_of, Operand::coordinate(1), starts, label_counts, targets.numel()));
+  store(places, formula(place_of, Operand::coordinate(0), Operand::coordinate(1),
+                        is_padded ? longest : 0, starts, label_counts, targets.numel()));
   const Tensor wide =
       views::reshape(gathered(labels, {kCtcLoss.name, 0, views::reshape(places, {places.numel()})}),
                      places.shape());
@@ -98,23 +101,57 @@ Lattice lattice_of(const Tensor& x, const Tensor& targets, const Tensor& lengths
   const prim::Lookup classes{
       kCtcLoss.name, 2, views::expand(views::slice(wide, 1, 2, count), x.shape().with(2, count))};
   return {classes, cast(gathered(x, classes), compute_type(x.dtype())),
-          views::slice(wide, 1, 2, count + 2) != views::slice(wide, 1, 0, count + 2), lengths,
-          label_counts * 2};
+          packed(views::slice(wide, 1, 2, count + 2) != views::slice(wide, 1, 0, count + 2)),
+          packed(lengths), packed(label_counts * 2)};
+}
+
+/// A function of `x` that has the same gradient as the losses, made of ops that can be
+/// differentiated again. What is impossible is only very unlikely here, as an infinity has no
+/// slope.
+Tensor composite_losses(const Tensor& x, const Lattice& lattice) {
+  static constexpr double kUnlikely = -1e30;
+  const int64_t count = lattice.emissions.size(2);
+  Tensor paths = empty({x.size(1), count}, lattice.emissions.dtype(), x.device());
+  store(paths, formula([](Expr state, Expr other) { return where(state == 0, 0, other); },
+                       Operand::coordinate(1), kUnlikely));
+  const auto advance = [](Expr same, Expr next, Expr beyond, Expr may_skip, Expr emitted, Expr time,
+                          Expr length) {
+    const Expr arrived = log_of_sum(same, next, where(may_skip, beyond, kUnlikely));
+    return where(time < length, arrived + maximum(emitted, kUnlikely), same);
+  };
+  const Tensor may_skip = views::slice(lattice.skips, 1, 0, count);
+  int64_t time = 0;
+  for (const Tensor& emitted : unbind(pick(x, lattice.classes))) {
+    const Tensor wide = pad(paths, {2, 0}, PadMode::kConstant, kUnlikely);
+    paths =
+        autograd::taped_map(advance, paths, narrow(wide, 1, 1, count), narrow(wide, 1, 0, count),
+                            may_skip, emitted, time++, lattice.lengths);
+  }
+  const Tensors ends = split(pick(paths, lattice.ends()), 1, 1);
+  const auto probability = [](Expr v, Expr when, Expr length) {
+    return where(when < length, exp(v), 0);
+  };
+  return autograd::taped_map(kLossOfEnds, ends[0], ends[1], lattice.last_states, kUnlikely) +
+         autograd::taped_sum(lattice.lengths.shape(),
+                             formula(probability, x, Operand::coordinate(0), lattice.lengths));
 }
 
 /// One loss for each input, as [batch, 1].
 Tensor ctc_losses(const Tensor& x, const Lattice& lattice, bool zero_infinity) {
-  const Tensor forwards = lattice.sweep(true), ends = views::select(forwards, 0, x.size(0));
-  const auto end_at = [&](const Tensor& states) {
-    return gathered(ends, {kCtcLoss.name, 1, states});
-  };
-  const auto total = [](Expr on_blank, Expr on_label, Expr last) {
-    return -log_of_sum(on_blank, where(last > 0, on_label, kImpossible), kImpossible);
-  };
-  const Tensor losses = map(total, end_at(lattice.last_states),
-                            end_at(clamp(lattice.last_states - 1, 0)), lattice.last_states);
+  const Tensor forwards = lattice.sweep(true),
+               ends = gathered(views::select(forwards, 0, x.size(0)), lattice.ends());
+  const Tensor losses = map(kLossOfEnds, views::slice(ends, 1, 0, 1), views::slice(ends, 1, 1, 1),
+                            lattice.last_states, kImpossible);
 
   const auto backward = [=, saved = save(x)](const Tensor& grad) {
+    if (autograd::tape_backward()) {
+      const auto usable = [](Expr g, Expr loss, Expr zeroes) {
+        return g * where(loss == -kImpossible, where(zeroes, 0, std::nan("")), 1);
+      };
+      return autograd::composite_gradient(
+          saved.get(), autograd::taped_map(usable, grad, losses, zero_infinity),
+          [&](const Tensor& scores) { return composite_losses(scores, lattice); });
+    }
     const Tensor input = saved.get(),
                  visits = filled(input.shape(), 0, losses.dtype(), input.device());
     const auto share = [](Expr ahead, Expr behind, Expr emitted, Expr loss) {
@@ -157,18 +194,28 @@ Tensor ctc_loss(const Tensor& log_probabilities, const Tensor& targets, const Te
                  "ctc_loss: reduction must be 'none', 'mean' or 'sum'");
   const auto as_column = [&](const Tensor& lengths) {
     check_index_dtype(kCtcLoss.name, lengths);
-    return views::reshape(copy_of(on_device(lengths, x.device()), kInt64), {batch, 1});
+    const Tensor own = lengths.device() == x.device()
+                           ? copy_of(lengths, kInt64)
+                           : cast(on_device(lengths, x.device()), kInt64);
+    return views::reshape(own, {batch, 1});
   };
   const Tensor label_counts = as_column(target_lengths);
+  const int64_t longest =
+      targets.dim() == 2
+          ? targets.size(1)
+          : std::clamp<int64_t>(amax(target_lengths).item<int64_t>(), 0, targets.numel());
   const Lattice lattice = lattice_of(x, on_device(targets, x.device()), as_column(input_lengths),
-                                     label_counts, options.blank);
+                                     label_counts, longest, options.blank);
   const Tensor losses = ctc_losses(x, lattice, options.zero_infinity);
   const DType dtype = kCtcLoss.dtype_for(x);
   if (options.reduction == LossReduction::kNone)
     return view(losses, is_batched ? Shape{batch} : Shape()).to(dtype);
-  return (options.reduction == LossReduction::kSum ? sum(losses)
-                                                   : mean(losses / clamp(label_counts, 1)))
-      .to(dtype);
+  if (options.reduction == LossReduction::kSum) return sum(losses).to(dtype);
+  const auto share = [](Expr loss, Expr labels, Expr count) {
+    return loss / (maximum(labels, 1) * count);
+  };
+  return autograd::taped_sum(losses.shape(), {}, formula(share, losses, label_counts, batch),
+                             dtype);
 }
 
 }  // namespace mezzo

@@ -1,11 +1,20 @@
 #include "mezzo/ops/grid_sample.h"
 
+#include <map>
+#include <mutex>
+
 #include "mezzo/autograd/higher_order.h"
+#include "mezzo/core/channels_last.h"
+#include "mezzo/core/copy.h"
+#include "mezzo/core/derivative.h"
+#include "mezzo/core/determinism.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
+#include "mezzo/core/primitives/grid_sample.h"
 #include "mezzo/core/views.h"
 #include "mezzo/ops/creation.h"
 #include "mezzo/ops/join.h"
+#include "mezzo/ops/memory_format.h"
 #include "mezzo/ops/op.h"
 #include "mezzo/ops/picking.h"
 #include "mezzo/ops/view.h"
@@ -19,33 +28,60 @@ const Op kGridSample("grid_sample"), kAffineGrid("affine_grid");
 enum Outside : uint8_t { kZeros, kBorder, kReflection };
 constexpr std::array<std::string_view, 3> kPaddingModes = {"zeros", "border", "reflection"};
 
-/// Brings a coordinate into [0, size - 1], unless what lies outside is zeros.
-Expr brought_inside(const Expr& c, const Expr& size, const Expr& aligned, const Expr& outside) {
-  const Expr low = where(aligned, 0, -0.5), span = size - aligned, distance = abs(c - low);
-  const Expr rest = fmod(distance, span), is_back = fmod(floor(distance / span), 2);
-  const Expr mirrored = where(span == 0, 0, low + where(is_back, span - rest, rest));
-  const Expr free = where(outside == kReflection, mirrored, c);
-  return where(outside == kZeros, c, where(free <= 0, 0, where(free >= size - 1, size - 1, free)));
+/// How a coordinate of the grid becomes pixels of an axis.
+struct Interpolation {
+  int64_t taps;
+  bool aligned;
+  Outside outside;
+
+  auto operator<=>(const Interpolation&) const = default;
+
+  /// Brings a coordinate into [0, size - 1], unless what lies outside is zeros.
+  Expr brought_inside(const Expr& c, const Expr& size) const {
+    if (outside == kZeros) return c;
+    const Expr low = aligned ? 0 : -0.5, span = aligned ? size - 1 : size, distance = abs(c - low);
+    const Expr rest = fmod(distance, span), is_back = fmod(floor(distance / span), 2);
+    const Expr free =
+        outside == kBorder ? c : where(span == 0, 0, low + where(is_back, span - rest, rest));
+    return where(free <= 0, 0, where(free >= size - 1, size - 1, free));
+  }
+
+  /// One of the pixels that a point reads, and its weight. Outside the input they are -1 and 0.
+  std::array<Expr, 2> tap_at(const Expr& point, const Expr& tap, const Expr& size) const {
+    const bool is_cubic = taps == 4;
+    const Expr pixel = aligned ? (point + 1) * (size - 1) * 0.5 : ((point + 1) * size - 1) * 0.5;
+    const Expr c = is_cubic ? pixel : brought_inside(pixel, size);
+    const Expr raw = taps == 1 ? round(c) : floor(c) + (is_cubic ? tap - 1 : tap);
+    const Expr position = is_cubic ? brought_inside(raw, size) : raw;
+    // Not by `abs`, which has no slope at a whole coordinate.
+    const Expr d = where(raw <= c, c - raw, raw - c);
+    // The cubic convolution kernel of Keys.
+    constexpr double kA = -0.75;
+    const Expr cubic = where(tap == 1 || tap == 2, ((kA + 2) * d - (kA + 3)) * d * d + 1,
+                             kA * (((d - 5) * d + 8) * d - 4));
+    const Expr weight = is_cubic ? cubic : 1 - d, is_inside = position >= 0 && position < size;
+    return {where(is_inside, position, -1), where(is_inside, taps == 1 ? 1 : weight, 0)};
+  }
+};
+
+/// Each takes the operands of prim::SampledPoints::tap.
+struct TapPrograms {
+  const Program *position, *weight, *all;
+};
+
+const TapPrograms& programs_for(const Interpolation& how) {
+  static std::mutex mutex;
+  static std::map<Interpolation, TapPrograms> known;
+  const std::scoped_lock lock(mutex);
+  if (const auto found = known.find(how); found != known.end()) return found->second;
+  const auto [position, weight] = how.tap_at(Expr::input(0), Expr::input(1), Expr::input(2));
+  const Program& weighing = Program::compile({&weight, 1});
+  const std::array all{position, weight, derivative_as_expr(weighing, 0, 3)};
+  return known[how] = {&Program::compile(std::array{maximum(position, 0)}), &weighing,
+                       &Program::compile(all)};
 }
 
-/// One of the `taps` pixels along an axis that a grid coordinate reads, and its weight. One outside
-/// the input has position 0 and weight 0.
-std::array<Expr, 2> grid_tap(const Expr& point, const Expr& tap, const Expr& taps, const Expr& size,
-                             const Expr& aligned, const Expr& outside) {
-  const Expr pixel = ((point + 1) * (size - aligned) - !aligned) / 2, is_cubic = taps == 4;
-  const Expr c = where(is_cubic, pixel, brought_inside(pixel, size, aligned, outside));
-  const Expr raw = where(taps == 1, round(c), floor(c) + tap - is_cubic);
-  const Expr position = where(is_cubic, brought_inside(raw, size, aligned, outside), raw);
-  // Not by `abs`, which has no slope at a whole coordinate.
-  const Expr d = where(raw <= c, c - raw, raw - c);
-  // The cubic convolution kernel of Keys.
-  constexpr double kA = -0.75;
-  const Expr cubic = where(tap == 1 || tap == 2, ((kA + 2) * d - (kA + 3)) * d * d + 1,
-                           kA * (((d - 5) * d + 8) * d - 4));
-  const Expr is_inside = position >= 0 && position < size;
-  return {where(is_inside, position, 0),
-          where(is_inside, where(taps == 1, 1, where(is_cubic, cubic, 1 - d)), 0)};
-}
+int64_t pixels_of(const Tensor& x) { return Shape(x.shape().begin() + 2, x.shape().end()).numel(); }
 
 int64_t taps_of(const std::string& mode, int axes) {
   MEZZO_CHECK_AS(ValueError,
@@ -54,6 +90,84 @@ int64_t taps_of(const std::string& mode, int axes) {
                  "is '", mode, "'");
   if (mode == "nearest") return 1;
   return mode == "bilinear" ? 2 : 4;
+}
+
+/// The result as [batch, channels, points], made of ops that can be differentiated again. The work
+/// has the shape [batch, channels, the taps of each axis..., points].
+Tensor composite_samples(const Tensor& x, const Tensor& grid, const Interpolation& how,
+                         DType dtype) {
+  const int axes = x.dim() - 2;
+  const int64_t batch = x.size(0), channels = x.size(1), points = grid.size(1);
+  const Shape ones = Shape::filled(axes + 3, 1),
+              each_point = ones.with(0, batch).with(axes + 2, points);
+  const Tensors coordinates = unbind(grid, -1);
+  const Tensor numbers = arange(0, how.taps, 1, kFloat32, x.device());
+  Operands positions(3, 0), weights(3, 1), sizes(3, 1);
+  for (int a = 0; a < axes; ++a) {
+    Formula values{programs_for(how).position,
+                   compute_type(dtype),
+                   {reshape_for_reading(coordinates[axes - 1 - a], each_point),
+                    views::reshape(numbers, ones.with(a + 2, how.taps)), x.size(a + 2)}};
+    positions[a] = evaluate(values, kInt64);
+    values.program = programs_for(how).weight;
+    weights[a] = autograd::taped_sum(values.shape(), values);
+    sizes[a] = x.size(a + 2);
+  }
+  const auto merged = [](Expr d, Expr h, Expr w, Expr rows, Expr columns) {
+    return (d * rows + h) * columns + w;
+  };
+  const Tensor index = map(merged, positions[0], positions[1], positions[2], sizes[1], sizes[2]);
+  const Shape work = index.shape().with(1, channels);
+  const int64_t reads = Shape(work.begin() + 2, work.end()).numel();
+  const Tensor values =
+      pick(reshape_for_reading(x, {batch, channels, pixels_of(x)}),
+           {kGridSample.name, 2,
+            views::expand(views::reshape(index, {batch, 1, reads}), {batch, channels, reads})});
+  const auto weighted = [](Expr v, Expr a, Expr b, Expr c) { return v * (a * b * c); };
+  const Tensor sums = autograd::taped_sum(
+      work, each_point.with(1, channels),
+      formula(weighted, reshape_for_reading(values, work), weights[0], weights[1], weights[2]),
+      dtype);
+  return reshape(sums, {batch, channels, points});
+}
+
+/// Zeros in which to add up the input's gradient. Where most pixels are read, it pays to add whole
+/// runs of channels, and to lay the sums out like the input afterwards.
+Tensor room_for_sums(const prim::SampledPoints& points) {
+  const Tensor& x = points.input;
+  const bool in_runs = x.size(1) % 4 == 0 && points.grid.size(1) * points.taps >= pixels_of(x);
+  Tensor sums = empty_strided(
+      x.shape(),
+      in_runs ? channels_last::strides(x.shape()) : strides_in_order(x.shape(), x.layout()),
+      points.compute(), x.device());
+  fill(sums, 0);
+  return sums;
+}
+
+Tensor fused_samples(const Tensor& x, const Tensor& grid, const Interpolation& how, DType dtype) {
+  const Program* tap = programs_for(how).all;
+  const Tensor out = empty({x.size(0), x.size(1), grid.size(1)}, dtype, x.device());
+  dispatch(prim::GridSample{{tap, how.taps, x, grid}, out});
+  const auto backward = [how, tap, dtype, saved_x = save(x), saved_grid = save(grid)](
+                            const Tensor& grad, const Needs& needs) {
+    const prim::SampledPoints points{tap, how.taps, saved_x.get(), saved_grid.get()};
+    const Tensor &input = points.input, &places = points.grid;
+    if (autograd::tape_backward()) {
+      return autograd::composite_gradients({input, places}, grad, [&](const Tensors& given) {
+        return composite_samples(given[0], given[1], how, dtype);
+      });
+    }
+    Tensors grads{needs[0] ? room_for_sums(points) : Tensor(),
+                  needs[1] ? empty(places.shape(), places.dtype(), places.device()) : Tensor()};
+    dispatch(prim::GridSampleBackward{points, grad, grads[0], grads[1]});
+    if (needs[0] && grads[0].strides() != strides_in_order(input.shape(), input.layout())) {
+      const Tensor sums =
+          std::exchange(grads[0], empty_in_order(input.shape(), input.layout(), input));
+      copy(grads[0], sums);
+    }
+    return grads;
+  };
+  return record(kGridSample.name, out, {x, grid}, backward);
 }
 
 }  // namespace
@@ -67,52 +181,22 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions&
           grid.size(-1) == axes,
       "grid_sample: expected images and a grid [batch, height, width, 2], or volumes and a ",
       "grid [batch, depth, height, width, 3], but got ", x.shape(), " and ", grid.shape());
-  const int64_t batch = x.size(0), channels = x.size(1), taps = taps_of(options.mode, axes);
-  const int64_t pixels = Shape(x.shape().begin() + 2, x.shape().end()).numel();
-  MEZZO_CHECK(pixels > 0, "grid_sample: input ", x.shape(), " has an empty spatial axis");
+  const int64_t taps = taps_of(options.mode, axes);
+  MEZZO_CHECK(pixels_of(x) > 0, "grid_sample: input ", x.shape(), " has an empty spatial axis");
   const int64_t outside =
       std::ranges::find(kPaddingModes, options.padding_mode) - kPaddingModes.begin();
   MEZZO_CHECK_AS(ValueError, outside < std::ssize(kPaddingModes),
                  "grid_sample: padding_mode must be 'zeros', 'border' or 'reflection', but is '",
                  options.padding_mode, "'");
 
-  // The work has the shape [batch, channels, the taps of each axis..., points].
   Shape result(grid.shape().begin(), grid.shape().end() - 1);
-  const int64_t points = Shape(result.begin() + 1, result.end()).numel();
-  const Shape each_point = Shape::filled(axes + 3, 1).with(0, batch).with(axes + 2, points);
-  const Tensors coordinates = unbind(grid, -1);
-  const Tensor numbers = arange(0, taps, 1, kFloat32, x.device());
-  Operands positions(3, 0), weights(3, 1), sizes(3, 1);
-  for (int a = 0; a < axes; ++a) {
-    Formula values = formula([](Expr p, Expr t, Expr n, Expr s, Expr c,
-                                Expr o) { return grid_tap(p, t, n, s, c, o)[0]; },
-                             reshape_for_reading(coordinates[axes - 1 - a], each_point),
-                             views::reshape(numbers, Shape::filled(axes + 3, 1).with(a + 2, taps)),
-                             taps, x.size(a + 2), options.align_corners, outside);
-    positions[a] = evaluate(values, kInt64);
-    values.program = &program_of([](Expr p, Expr t, Expr n, Expr s, Expr c, Expr o) {
-      return grid_tap(p, t, n, s, c, o)[1];
-    });
-    weights[a] = autograd::taped_sum(values.shape(), values);
-    sizes[a] = x.size(a + 2);
-  }
-  const auto merged = [](Expr d, Expr h, Expr w, Expr rows, Expr columns) {
-    return (d * rows + h) * columns + w;
-  };
-  const Tensor index = map(merged, positions[0], positions[1], positions[2], sizes[1], sizes[2]);
-  const Shape work = index.shape().with(1, channels);
-  const int64_t reads = Shape(work.begin() + 2, work.end()).numel();
-  const Tensor values =
-      pick(reshape_for_reading(x, {batch, channels, pixels}),
-           {kGridSample.name, 2,
-            views::expand(views::reshape(index, {batch, 1, reads}), {batch, channels, reads})});
-  const auto weighted = [](Expr v, Expr a, Expr b, Expr c) { return v * (a * b * c); };
-  const Tensor sums = autograd::taped_sum(
-      work, each_point.with(1, channels),
-      formula(weighted, reshape_for_reading(values, work), weights[0], weights[1], weights[2]),
-      dtype);
-  result.insert(1, channels);
-  return reshape(sums, result);
+  const Tensor points =
+      reshape_for_reading(grid, {x.size(0), Shape(result.begin() + 1, result.end()).numel(), axes});
+  result.insert(1, x.size(1));
+  const bool fuses =
+      result.numel() > 0 && (x.device().is_cpu() || !are_deterministic_algorithms_enabled());
+  const Interpolation how{taps, options.align_corners, static_cast<Outside>(outside)};
+  return reshape((fuses ? fused_samples : composite_samples)(x, points, how, dtype), result);
 }
 
 Tensor affine_grid(const Tensor& theta, const Shape& size, bool align_corners) {

@@ -1,7 +1,5 @@
 #include "mezzo/ops/random.h"
 
-#include <numbers>
-
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/ops/convert.h"
@@ -49,12 +47,12 @@ const Tensor& normal_(const Tensor& x, double mean, double deviation,
   check_floating("normal_", x);
   MEZZO_CHECK(deviation >= 0, "normal_: the standard deviation must not be negative, but is ",
               deviation);
-  const auto box_muller = [](Expr radius, Expr angle, Expr centre, Expr spread) {
-    return centre + spread * sqrt(-2 * log(1 - radius)) * cos(2 * std::numbers::pi * angle);
+  const auto shifted = [](Expr radius, Expr angle, Expr centre, Expr spread) {
+    return centre + spread * box_muller(radius, angle);
   };
   const Generator source = generator_for("normal_", x, generator);
   const Operand radius = source.draw(), angle = source.draw();
-  Formula values = formula(box_muller, radius, angle, mean, deviation);
+  Formula values = formula(shifted, radius, angle, mean, deviation);
   values.compute = compute_type(x.dtype());
   return overwrite("normal_", x, std::move(values));
 }

@@ -88,7 +88,9 @@ __device__ inline double box_muller(double radius, double angle) {
 /// where its series takes over, and their cosine is best between -pi and pi.
 __device__ inline float box_muller(float radius, float angle) {
   const float series = radius * (2 + radius * (1 + radius * (2.0F / 3 + radius * 0.5F)));
-  float length = radius < 0x1p-5F ? series : -1.38629436F * __log2f(1 - radius);
+  float length = 1 - radius;
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(length));
+  length = radius < 0x1p-5F ? series : -1.38629436F * length;
   asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(length));
   return -length * __cosf(6.28318531F * (angle - 0.5F));
 }

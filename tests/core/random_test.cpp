@@ -18,12 +18,16 @@ TEST(Philox, GivesTheKnownAnswers) {
 
 MEZZO_ON_EACH_DEVICE(Random);
 
-TEST_P(Random, DependsOnNeitherDeviceNorLayout) {
+TEST_P(Random, DependsOnNeitherDeviceNorHiddenLayout) {
   const Tensor expected = rand({37, 50});
   manual_seed(0);
   EXPECT_TRUE(close(rand({37, 50}, kFloat32, device()), expected));
   manual_seed(0);
-  EXPECT_TRUE(close(uniform_(empty({50, 37}, kFloat32, device()).transpose(0, 1)), expected));
+  const Tensor stored_across = empty_strided({37, 50}, {1, 37}, kFloat32, device());
+  EXPECT_TRUE(close(uniform_(nominally_contiguous(stored_across)), expected));
+  manual_seed(0);
+  EXPECT_TRUE(close(uniform_(empty({37, 50}, kFloat32, device()).transpose(0, 1)),
+                    expected.transpose(0, 1)));
   EXPECT_FALSE(close(rand({37, 50}, kFloat32, device()), expected));
 }
 

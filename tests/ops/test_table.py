@@ -144,7 +144,7 @@ def test_finite_differences(row, device):
 
 
 # Differentiating the gradients of these raises.
-ONLY_FIRST_ORDER = ("lstm", "gru", "rnn", "ctc_loss")
+ONLY_FIRST_ORDER = ("lstm", "gru", "rnn")
 
 
 @each_row(is_differentiable)
