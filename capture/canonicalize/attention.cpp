@@ -34,17 +34,17 @@ class SpeltAttention {
 
   void replace() {
     prim::AttentionInputs inputs = inputs_;
-    // Where a whole row is swamped, its weights no longer depend on its query.
-    const auto unless_swamped = [&](const Tensor& x) {
+    // Where a whole row is filled, its weights no longer depend on its query.
+    const auto unless_filled = [&](const Tensor& x) {
       const auto live = [](Expr value, Expr peak, Expr least) {
         return where(peak <= least, 0, value);
       };
-      return formula(live, x, peaks_, scores_.swamping);
+      return formula(live, x, peaks_, filled_below());
     };
-    if (scores_.adds || scores_.fill) {
-      inputs.mask = make_mask();
+    if (scores_.adds || scores_.fill) inputs.mask = make_mask();
+    if (scores_.fill) {
       inputs.query = like_query(inputs.query);
-      graph_.insert_before(mix_at_, prim::Map{unless_swamped(inputs_.query), {inputs.query}});
+      graph_.insert_before(mix_at_, prim::Map{unless_filled(inputs_.query), {inputs.query}});
     }
     const prim::Attention forward{
         inputs,
@@ -54,18 +54,19 @@ class SpeltAttention {
     graph_.replace(mix_at_, prim::Map{value_of(forward.output), {results_.at(mix_at_)}});
     if (!doutput_.defined()) return;
 
-    const prim::AttentionBackward backward{inputs,
-                                           forward.output,
-                                           forward.log_sums,
-                                           doutput_,
-                                           like_query(inputs.query),
-                                           like_query(inputs.key),
-                                           like_query(inputs.value)};
+    prim::AttentionBackward backward{inputs,
+                                     forward.output,
+                                     forward.log_sums,
+                                     doutput_,
+                                     like_query(inputs.query),
+                                     like_query(inputs.key),
+                                     like_query(inputs.value)};
+    if (scores_.adds) share_out_swamped_rows(backward);
     graph_.insert_before(first_gradient_at_, backward);
     const auto deliver = [&](std::optional<size_t> gemm, const Formula& gradient) {
       if (gemm) graph_.replace(*gemm, prim::Map{gradient, {results_.at(*gemm)}});
     };
-    deliver(dquery_at_, scores_.fill ? unless_swamped(backward.dquery) : value_of(backward.dquery));
+    deliver(dquery_at_, scores_.fill ? unless_filled(backward.dquery) : value_of(backward.dquery));
     deliver(dkey_at_, value_of(backward.dkey));
     deliver(dvalue_at_, value_of(backward.dvalue));
   }
@@ -155,7 +156,6 @@ class SpeltAttention {
         scores->fill.value_or(kHighestFill) > kHighestFill)
       return false;
     scores_ = *scores;
-    if (scores_.fill) scores_.swamping = std::max({scores_.swamping, *scores_.fill / 2});
     offsets_ = joiner_.finish(std::array{scores_.offset});
     return offsets_.has_value();
   }
@@ -253,23 +253,61 @@ class SpeltAttention {
                std::array{inputs_.query, inputs_.key, inputs_.value, inputs_.noise.tensor}, lasts);
   }
 
+  double filled_below() const { return scores_.fill.value_or(-kInfinite) / 2; }
+
   /// Each row is raised to a peak of 0, so that its log-sum keeps its digits. A row that is all
-  /// -infinity so becomes NaN, as it does in a softmax.
+  /// -infinity so becomes NaN, as it does in a softmax. But where what is added has swamped a whole
+  /// row, its visible keys get kSwamped, which leaves nothing of their scores either.
   Tensor make_mask() {
     Shape shape = broadcast_shapes("attention", offsets_->shape(), {1, 1, 1, shape_[3]});
     const Tensor offsets = temporary(shape, kFloat32),
                  mask = temporary(shape, scores_.adds ? kFloat32 : inputs_.query.dtype());
     peaks_ = temporary(shape.with(3, 1), kFloat32);
-    const auto levelled = [](Expr offset, Expr peak, Expr least) {
-      return where(offset - peak <= least, -std::numeric_limits<double>::infinity(), offset - peak);
+    swamped_keys_ = temporary(peaks_.shape(), kFloat32);
+    static constexpr auto kLevelled = [](Expr offset, Expr peak, Expr swamping, Expr filled) {
+      const Expr level = offset - peak;
+      return where(peak <= swamping && peak > filled,
+                   where(level > kWeightless, kSwamped, -kInfinite),
+                   where(level <= maximum(swamping, filled), -kInfinite, level));
     };
+    const auto is_swamped = [](Expr offset, Expr peak, Expr swamping, Expr filled) {
+      return kLevelled(offset, peak, swamping, filled) == kSwamped;
+    };
+    const double swamping = scores_.adds ? scores_.swamping : -kInfinite;
+    prim::RowPasses rows{{{prim::Reduction::kMax, value_of(offsets), shape, {peaks_}}},
+                         {formula(kLevelled, offsets, peaks_, swamping, filled_below()), {mask}}};
+    if (scores_.adds) {
+      rows.reductions.push_back({prim::Reduction::kSum,
+                                 formula(is_swamped, offsets, peaks_, swamping, filled_below()),
+                                 shape,
+                                 {swamped_keys_}});
+    }
     graph_.insert_before(softmax_at_, prim::Map{*offsets_, {offsets}});
-    graph_.insert_before(
-        softmax_at_,
-        prim::RowPasses{{{prim::Reduction::kMax, value_of(offsets), shape, {peaks_}}},
-                        {formula(levelled, offsets, peaks_, scores_.swamping), {mask}}});
+    graph_.insert_before(softmax_at_, std::move(rows));
     return views::expand(mask, shape_);
   }
+
+  /// The log-sum of a swamped row is lost too, so the backward pass finds a weight of 1 for each of
+  /// its keys. Dividing the row's gradient by their number makes up for that.
+  void share_out_swamped_rows(prim::AttentionBackward& backward) {
+    const Tensor doutput = like_query(backward.doutput),
+                 log_sums = temporary(backward.log_sums.shape(), kFloat32);
+    const auto share = [](Expr gradient, Expr keys) { return gradient * (1 / maximum(keys, 1)); };
+    const auto exact = [](Expr log_sum, Expr keys) { return where(keys > 0, kSwamped, log_sum); };
+    graph_.insert_before(first_gradient_at_,
+                         prim::Map{formula(exact, backward.log_sums, swamped_keys_), {log_sums}});
+    graph_.insert_before(first_gradient_at_,
+                         prim::Map{formula(share, backward.doutput, swamped_keys_), {doutput}});
+    backward.doutput = doutput;
+    backward.log_sums = log_sums;
+  }
+
+  static constexpr double kInfinite = std::numeric_limits<double>::infinity();
+  /// A power of two, so that a kernel which changes the base of its exponents does so exactly.
+  /// It is positive, or the keys with which cuDNN pads a row would get infinite weights.
+  static constexpr double kSwamped = 0x1p60;
+  /// So far below its row's peak, a score has a weight of under 2e-7.
+  static constexpr double kWeightless = -16;
 
   StepGraph& graph_;
   const std::map<size_t, IntoSoftmax>& by_softmax_;
@@ -286,6 +324,8 @@ class SpeltAttention {
   std::array<Tensor, 3> given_;
   prim::AttentionInputs inputs_;
   Tensor peaks_, doutput_;
+  /// For each row: how many keys it sees if it is swamped, or else 0.
+  Tensor swamped_keys_;
   std::map<size_t, Tensor> results_;
 };
 

@@ -98,6 +98,35 @@ def test_a_fully_masked_row_keeps_its_weights(weigh, device):
     assert is_fused(attention_step(weigh, device, hides_a_row=True))
 
 
+@pytest.mark.parametrize(
+    ("length", "heads", "each_query"), [(24, 2, True), (192, 2, True), (136, 44, False)]
+)
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda s, seen: s + (1 - seen.float()) * -1e9,
+        lambda s, seen: s + (~seen).to(s.dtype) * mezzo.finfo(s.dtype).min,
+        lambda s, seen: s.masked_fill(~seen, -1e9),
+        lambda s, seen: (s + (1 - seen.float()) * -1e9).masked_fill(~seen[1], -math.inf),
+    ],
+    ids=["added", "added in 16 bits", "filled", "both"],
+)
+def test_wholly_hidden_rows_give_the_eager_gradients(hide, length, heads, each_query, device):
+    def make_step():
+        *inputs, slopes = mezzo.randn(4, 2, heads, length, 16, device=device).bfloat16()
+        q, k, v = (x.clone().requires_grad_() for x in inputs)
+        seen = mezzo.rand(2, 1, length if each_query else 1, length, device=device) < 0.7
+        seen[0, :, ::2] = False
+
+        def step():
+            mixed = hide(q @ k.transpose(2, 3) * 0.3, seen).softmax(3).bfloat16() @ v
+            return [mixed, *mezzo.autograd.grad(mixed, (q, k, v), slopes)]
+
+        return step
+
+    assert is_fused(agree_in_norm(make_step, 2e-2))
+
+
 def test_a_row_of_infinities_is_still_nan(device):
     q, k, v = mezzo.randn(3, 2, 2, 8, 16, device=device).bfloat16()
     hidden = mezzo.arange(8, device=device)[:, None] == 5
