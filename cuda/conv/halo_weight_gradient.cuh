@@ -47,8 +47,7 @@ class HaloGradient {
       for (Barrier& barrier : shared_.emptied) barrier.start(kGroups * kWarpGroup / kWarp);
     }
     __syncthreads();
-    // As the result of a shuffle, the compiler knows it to be the same in a whole warp.
-    const int group = __shfl_sync(~0U, threadIdx.x / kWarpGroup, 0);
+    const int group = warp_group();
     if (group < kGroups) {
       multiply(group);
     } else if (is_elected()) {
@@ -121,19 +120,20 @@ class HaloGradient {
                    b = describe_rows(shared_address(input), kInputRow, kInputLine,
                                      kWidthStep * kInputRow);
       shared_.filled[turn % kStages].wait(turn / kStages);
-      begin_products();
+      begin_gemms();
 #pragma unroll
       for (int i = 0; i < kSamples * kDepth * kHeight; i += 2) {
         const int plane = i / kHeight,
                   in_grad =
                       (plane / kDepth * kGradDepth + plane % kDepth) * kGradHeight + i % kHeight;
-        add_product<T, true, true>(sums, a + in_grad * kGradLine / 16, b + i * kInputLine / 16);
+        multiply_panels<T, true, true>(sums, a + in_grad * kGradLine / 16, b + i * kInputLine / 16,
+                                       true);
       }
-      end_products();
-      wait_for_products<1>();
+      end_gemms();
+      wait_for_gemms<1>();
       if (turn > 0 && threadIdx.x % kWarp == 0) shared_.emptied[(turn - 1) % kStages].arrive();
     }
-    wait_for_products<0>();
+    wait_for_gemms<0>();
     pin(sums);
     store(sums, line);
   }

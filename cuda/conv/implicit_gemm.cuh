@@ -73,10 +73,10 @@ class ImplicitGemm {
     // As the result of a shuffle, the compiler knows it to be the same in a whole warp.
     const int warp = __shfl_sync(~0U, threadIdx.x / kWarp, 0);
     if (warp < kWorkers) {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      raise_registers<232>();
       work(warp);
     } else {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      lower_registers<40>();
       if (warp == kWorkers && is_elected()) fetch_sources();
       if (warp == kWorkers + 1 && is_elected()) fetch_weights();
     }
@@ -297,8 +297,8 @@ class ImplicitGemm {
 #pragma unroll
         for (int block = 0; block < kBlocks; ++block) {
           const int row = first_source_row(block) + W::in_halo(i) - W::in_halo(0);
-          add_product<T, false, P::kBackward>(sums[block], a + (row * kRowBytes + along) / 16,
-                                              b + (i * kTapBytes + in_weight) / 16);
+          multiply_panels<T, false, P::kBackward>(sums[block], a + (row * kRowBytes + along) / 16,
+                                                  b + (i * kTapBytes + in_weight) / 16, true);
         }
       }
     }
@@ -317,14 +317,14 @@ class ImplicitGemm {
     for (unsigned turn = begin; turn != end; ++turn) {
       if (turn % kWeightsOfSource == 0) shared_.sources.await(turn / kWeightsOfSource);
       shared_.weights.await(turn);
-      begin_products();
+      begin_gemms();
       multiply_stage(sums, turn / kWeightsOfSource, turn, turn % kWeightsOfSource);
-      end_products();
-      wait_for_products<1>();
+      end_gemms();
+      wait_for_gemms<1>();
       if (turn != begin) release(turn - 1);
     }
     meanwhile();
-    wait_for_products<0>();
+    wait_for_gemms<0>();
 #pragma unroll
     for (auto& block : sums) pin(block);
     if (count > 0) release(end - 1);

@@ -172,13 +172,16 @@ void wait_for_gemms(auto&... finished) {
   (pin(finished), ...);
 }
 
-#define MEZZO_FIRST_32                                                     \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define MEZZO_FIRST_64                                                               \
-  MEZZO_FIRST_32                                                                     \
-  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define MEZZO_FIRST_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define MEZZO_FIRST_32                                                                           \
+  MEZZO_FIRST_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, " \
+                 "%31"
+#define MEZZO_FIRST_48                                                                           \
+  MEZZO_FIRST_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, " \
+                 "%47"
+#define MEZZO_FIRST_64                                                                           \
+  MEZZO_FIRST_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, " \
+                 "%63"
 #define MEZZO_FIRST_96                                                               \
   MEZZO_FIRST_64                                                                     \
   ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
@@ -197,8 +200,13 @@ void multiply_panels(float (&values)[kCount], uint64 a, uint64 b, bool adds) {
                : __VA_ARGS__                                                                  \
                : "l"(a), "l"(b), "r"(int{adds}), "n"(int{kTransposesA}), "n"(int{kTransposesB}))
 #define MEZZO_OF_EACH_WIDTH(type)                                                         \
-  if constexpr (kCount == 32) {                                                           \
+  if constexpr (kCount == 16) {                                                           \
+    MEZZO_WGMMA(type, "32", MEZZO_FIRST_16, "%18", "%16, %17", "%19, %20", MEZZO_16(0));  \
+  } else if constexpr (kCount == 32) {                                                    \
     MEZZO_WGMMA(type, "64", MEZZO_FIRST_32, "%34", "%32, %33", "%35, %36", MEZZO_32(0));  \
+  } else if constexpr (kCount == 48) {                                                    \
+    MEZZO_WGMMA(type, "96", MEZZO_FIRST_48, "%50", "%48, %49", "%51, %52", MEZZO_32(0),   \
+                MEZZO_16(32));                                                            \
   } else if constexpr (kCount == 64) {                                                    \
     MEZZO_WGMMA(type, "128", MEZZO_FIRST_64, "%66", "%64, %65", "%67, %68", MEZZO_32(0),  \
                 MEZZO_32(32));                                                            \
@@ -260,7 +268,9 @@ void add_weighted_rows(float (&values)[kPanelColumns / 2], const unsigned (&weig
 
 #undef MEZZO_FIRST_96
 #undef MEZZO_FIRST_64
+#undef MEZZO_FIRST_48
 #undef MEZZO_FIRST_32
+#undef MEZZO_FIRST_16
 #undef MEZZO_32
 #undef MEZZO_16
 #undef MEZZO_4
