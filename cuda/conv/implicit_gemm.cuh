@@ -430,10 +430,13 @@ class ImplicitGemm {
   }
 
   /// Applies the formula to kCount chunks that exist, and adds its last kSums results to `terms`.
-  template <int kCount>
+  template <int kCount, class Sum>
   void apply(int warp, int block, int first_chunk, const typename Formula::Place* places,
-             const Inputs& fixed, float (&terms)[kRoomForSums][kLanes]) const {
+             const Inputs& fixed, Sum (&terms)[kRoomForSums][kLanes]) const {
     const auto& slots = arguments_.loop.slots;
+    // The square of a float16 has 22 bits, so float32 adds up only four of them exactly.
+    constexpr int kExactTerms = 4;
+    float few[kRoomForSums][kLanes] = {};
     Inputs inputs[kCount];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -450,16 +453,23 @@ class ImplicitGemm {
                                             places[i].offset(slots[0])) = inputs[i].in0;
       }
 #pragma unroll
-      for (int s = 0; s < kSums * kLanes; ++s)
-        terms[s / kLanes][s % kLanes] +=
-            results[Formula::kResults - kSums + s / kLanes][s % kLanes];
+      for (int s = 0; s < kSums * kLanes; ++s) {
+        const int sum = s / kLanes, lane = s % kLanes;
+        const float term = results[Formula::kResults - kSums + sum][lane];
+        if constexpr (kSame<Sum, float>) {
+          terms[sum][lane] += term;
+        } else {
+          few[sum][lane] = i % kExactTerms == 0 ? term : few[sum][lane] + term;
+          if ((i + 1) % kExactTerms == 0 || i + 1 == kCount) terms[sum][lane] += few[sum][lane];
+        }
+      }
     }
   }
 
   /// A warp has nothing but its own instructions to hide their latency with, so where all its rows
   /// exist it takes several chunks with no branch between them.
   void finish(int warp, int block, const Rows& rows, const Rows& next_rows, const Inputs& fixed,
-              float (&terms)[kRoomForSums][kLanes]) const {
+              auto& terms) const {
     const bool is_whole = __all_sync(~0U, rows.positions[block] >= 0);
 #pragma unroll 1
     for (int first = 0; first < kChunks; first += kTogether) {
@@ -553,13 +563,13 @@ class ImplicitGemm {
   void finish_tile(const float (&sums)[kBlocks][kColumns / 2], int warp, const Rows& rows,
                    const Rows& next_rows, const Inputs& fixed,
                    Total (&totals)[kRoomForSums][kLanes]) const {
-    // So few squares of 16-bit values add up in float32 with next to no rounding.
+    // So few squares of bfloat16 values add up exactly in float32, unless they differ widely.
     constexpr int kMostTerms = 8;
     float terms[kRoomForSums][kLanes] = {};
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
       stage(sums[block], warp);
-      if constexpr (kSame<Total, float>) {
+      if constexpr (kSame<Total, float> || kSame<T, type::float16>) {
         finish(warp, block, rows, next_rows, fixed, totals);
       } else {
         finish(warp, block, rows, next_rows, fixed, terms);
