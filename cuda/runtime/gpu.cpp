@@ -65,28 +65,7 @@ CudaStream& Gpu::new_stream() {
 }
 
 Arguments Gpu::tensor_map(const Tensor& matrix, int64_t rows) const {
-  static const auto encode = [] {
-    constexpr unsigned kSinceVersion = 12000;
-    void* function = nullptr;
-    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, kSinceVersion,
-                                           cudaEnableDefault),
-          "find TMA");
-    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-  }();
-  const std::array sizes = {static_cast<cuuint64_t>(matrix.size(1)),
-                            static_cast<cuuint64_t>(matrix.size(0))};
-  const auto row_bytes = static_cast<cuuint64_t>(matrix.stride(0) * size_of(matrix.dtype()));
-  const std::array<cuuint32_t, 2> block = {kPanelColumns, static_cast<cuuint32_t>(rows)},
-                                  steps = {1, 1};
-  CUtensorMap map;
-  const CUresult status =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix.data(), sizes.data(), &row_bytes,
-             block.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  MEZZO_CHECK(status == CUDA_SUCCESS, "CUDA failed to describe ", describe(matrix), " to TMA");
-  Arguments words;
-  for (const cuuint64_t word : map.opaque) words.add(word);
-  return words;
+  return box_map(matrix, {rows, kPanelColumns}, {1, 1});
 }
 
 Arguments Gpu::box_map(const Tensor& x, const Shape& box, const Shape& steps) const {
