@@ -18,10 +18,10 @@ from mezzo.compat import meta
 from mezzo.compat.surface import member_of, provide
 
 _NOT_OPS = frozenset([
-    "__array_wrap__", "__class__", "__copy__", "__deepcopy__", "__format__", "__hash__",
-    "__init__", "__init_subclass__", "__iter__", "__len__", "__new__", "__reduce__", "__repr__",
-    "__torch_function__", "_make_subclass", "_pybind11_conduit_v1_", "as_subclass", "capture",
-    "compile", "dim", "is_tensor", "load", "save",
+    "__array_wrap__", "__class__", "__copy__", "__deepcopy__", "__format__", "__getattr__",
+    "__hash__", "__init__", "__init_subclass__", "__iter__", "__len__", "__new__", "__reduce__",
+    "__repr__", "__torch_function__", "_make_subclass", "_pybind11_conduit_v1_", "as_subclass",
+    "capture", "compile", "dim", "is_tensor", "load", "save",
 ])  # fmt: skip
 
 

@@ -150,8 +150,10 @@ def _scattered(input: Tensor, dim: int, index: Tensor, src: Any, reduction: str 
 
 
 @composed("scatter")
-def _scatter(input: Tensor, dim: int, index: Tensor, src: Any = None, value: Any = None) -> Value:
-    return _scattered(input, dim, index, value if src is None else src, None)
+def _scatter(
+    input: Tensor, dim: int, index: Tensor, src: Any = None, value: Any = None, reduce: str = ""
+) -> Value:
+    return _scattered(input, dim, index, value if src is None else src, reduce[:3] or None)
 
 
 composed("scatter_add")(lambda x, dim, index, src: _scattered(x, dim, index, src, "add"))
