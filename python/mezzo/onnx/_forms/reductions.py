@@ -153,8 +153,12 @@ def _cumsum(y: Tensor, input: Tensor, dim: int, *, dtype: Any = None) -> Value:
 def _topk(input: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     if input.ndim == 0:
         return [x[0] for x in input[None].topk(1)]
-    source = value(input, wide_type(input.dtype))
-    return nodes("TopK", 2, source, [k], axis=int(dim), largest=int(largest))
+    keys = input
+    if input.is_floating_point():  # ONNX leaves the place of NaN open, and PyTorch puts it on top.
+        keys = input.clamp_max(mezzo.finfo(input.dtype).max).masked_fill(input.isnan(), math.inf)
+    source = value(keys, wide_type(input.dtype))
+    _, places = nodes("TopK", 2, source, [k], axis=int(dim), largest=int(largest))
+    return node("GatherElements", input, places, axis=int(dim)), places
 
 
 @composed("sort")
