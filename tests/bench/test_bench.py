@@ -7,7 +7,7 @@ import pytest
 
 import mezzo
 from benchmarks import page
-from mezzo.bench.modes import WORKLOADS, Mode, workloads_named
+from mezzo.bench.modes import REPORTED_FORMS, WORKLOADS, Mode, workloads_named
 from mezzo.bench.native import with_reference_model
 from mezzo.bench.plan import Task, plan
 from mezzo.bench.portable import Workloads
@@ -19,7 +19,7 @@ from tests.support import ROOT
 
 def test_the_package_holds_the_one_model_source():
     builders = Workloads("mezzo").builders
-    assert sorted(builders) == sorted(WORKLOADS)
+    assert sorted(builders) == sorted([*WORKLOADS, *REPORTED_FORMS])
     for name, file in (("bert", "workloads.py"), ("gpt2", "everyday.py")):
         source = Path(builders[name].__code__.co_filename)
         assert source.read_text() == (ROOT / "benchmarks" / file).read_text()

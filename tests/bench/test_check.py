@@ -57,6 +57,22 @@ def test_16_bit_modes_pass(name, mode, device):
     assert "fault" not in verdict and verdict["gradient_gap"] > 0 and verdict["change_gap"] > 0
 
 
+@pytest.mark.parametrize("mode", ["o1+capture", "o2", "o3+capture", "half"])
+def test_apex_levels_and_half_pass(mode, device):
+    limits = limits_for("graph", True, mode.partition("+")[0])
+    assert "fault" not in judge(fingerprint("graph", mode, device), reference("graph"), limits)
+
+
+def test_16_bit_weights_still_need_the_right_gradients():
+    def sabotage(training):
+        training.model.get_parameter(VICTIMS["graph"]).register_hook(lambda g: g / 2)
+
+    found = fingerprint("graph", "half", sabotage=sabotage)
+    assert (
+        "gradient" in judge(found, reference("graph"), limits_for("graph", True, "half"))["fault"]
+    )
+
+
 @each_family
 def test_one_skipped_update_fails(name):
     def sabotage(training):

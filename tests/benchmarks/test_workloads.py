@@ -96,7 +96,7 @@ def test_small_workloads_train_as_in_pytorch(name, device):
         training = Training(mezzo, copy.deepcopy(ours), mode, device)
         verdict = judge(take_fingerprint(training), expected, limits_for(name, True, "fp32"))
         assert "fault" not in verdict, mode
-    assert training.step.stats.replayed > 0
+    assert training.train.stats.replayed > 0
 
 
 @pytest.mark.xdist_group("workloads")

@@ -214,7 +214,7 @@ def test_workloads_whose_host_is_the_slower_are_skipped(name, device):
     work = Workloads("mezzo").build(name, small=True)
     training = Training(mezzo, work, Mode("fp16", ("capture",)), device)
     training.applied_losses(CALLS)
-    assert "skipped" in tier_of(training.step)
+    assert "skipped" in tier_of(training.train)
 
 
 def test_a_skipped_step_that_refers_to_itself_is_collected():

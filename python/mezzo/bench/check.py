@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mezzo.bench.fingerprint import STEPS, Fingerprint, Samples, size_of
+from mezzo.bench.modes import REPORTED_FORMS, Mode
 
 #: Written by benchmarks/pytorch_errors.py.
 PYTORCH_ERRORS = Path(__file__).with_name("pytorch_errors.json")
@@ -36,12 +37,17 @@ class Gap(NamedTuple):
 
 def limits_for(workload: str, small: bool, precision: str) -> dict[str, float]:
     """TF32 has the digits of fp16, so fp32 gets the same limits."""
-    errors = json.loads(PYTORCH_ERRORS.read_text())["small" if small else "whole"][workload]
+    of_size = json.loads(PYTORCH_ERRORS.read_text())["small" if small else "whole"]
+    errors = of_size[REPORTED_FORMS.get(workload, workload)]
     kind = "bf16" if precision in ("bf16", "fp8") else "fp16"
     limits = {name: MARGIN * (share + _ROUNDING[kind]) for name, share in errors[kind].items()}
     if precision == "fp8":  # A loss averages its roundings out, but a gradient keeps them.
         limits |= {n: x + MARGIN * _ROUNDING["fp8"] for n, x in limits.items() if n != "loss"}
-    return limits | {name: min(limits[name], 0.8 * gap) for name, gap in _GAPS_OF_FAULTS.items()}
+    limits |= {name: min(limits[name], 0.8 * gap) for name, gap in _GAPS_OF_FAULTS.items()}
+    if Mode(precision).has_master_weights:
+        return limits
+    # 16-bit weights round small updates away, in any library, so only gradients can be judged.
+    return {name: limit for name, limit in limits.items() if name.startswith("gradient")}
 
 
 def _judged(reference: Fingerprint) -> list[str]:
@@ -118,7 +124,7 @@ def judge(found: Fingerprint, reference: Fingerprint, limits: dict[str, float]) 
     gaps = gaps_between(found, reference)
     verdict: dict[str, Any] = {f"{n}_gap": gaps[n].share for n in ("loss", "gradient", "change")}
     for name, (share, subject) in gaps.items():
-        if share > limits[name]:
+        if name in limits and share > limits[name]:
             fault = f"{subject} is {share:.2%} away from fp32's, and {limits[name]:.2%} is allowed"
             return verdict | {"fault": fault}
     return verdict

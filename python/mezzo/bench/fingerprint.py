@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mezzo.bench.modes import Mode
 from mezzo.bench.portable import Workloads
 from mezzo.bench.steps import WARM_UP_STEPS, Training
 
@@ -127,6 +126,5 @@ def take_fingerprint(training: Training) -> Fingerprint:
     gradients = _gradients_after(training, WARM_UP_STEPS)
     losses = training.applied_losses(STEPS)
     changes = {name: values - start[name] for name, values in _sample(training).items()}
-    is_reference = training.mode in (Mode("fp32"), Mode("fp32", ("native",)))
-    inert = _inert_parameters(training) if is_reference else set()
+    inert = _inert_parameters(training) if training.mode == training.mode.reference else set()
     return Fingerprint(losses, gradients, changes, inert)

@@ -3,11 +3,17 @@
 from dataclasses import dataclass
 
 PRECISIONS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp8": "float8"}
+#: In float16, as is "half", which is `model.half()`. PyTorch has only that one.
+APEX_LEVELS = ("o1", "o2", "o3")
+_PRECISIONS = {
+    "mezzo": (*PRECISIONS, *APEX_LEVELS, "half"),
+    "pytorch": ("bf16", "fp16", "fp32", "half"),
+}
 _OPTIONS = {
-    # "native" takes the C++ reference model in place of the Python one.
-    "mezzo": ("native", "capture"),
+    # "untuned" leaves `cudnn.benchmark` off, and "native" takes the C++ reference model.
+    "mezzo": ("untuned", "native", "capture"),
     # Channels-last pictures and volumes, torch.compile, and the whole step as one CUDA graph.
-    "pytorch": ("last", "compile", "graph"),
+    "pytorch": ("untuned", "last", "compile", "graph"),
 }
 
 # FP8 has to be asked for, as it trains less exactly and not every GPU has it.
@@ -39,6 +45,8 @@ PYTORCH_MODES = {
     "graph": {"best": "bf16+compile+graph", "eager": "bf16"},
 }
 WORKLOADS = list(PYTORCH_MODES)
+#: The forms of benchmarks/reported.py run only if named. Each is judged as the workload beside it.
+REPORTED_FORMS = {"lstm-buckets": "lstm", "vqvae-reported": "vqvae"}
 
 FAMILIES = {
     "transformers": ["bert", "bert-mlm", "bert-classic", "gpt2", "llama", "vit", "translator"],
@@ -54,7 +62,7 @@ GROUPS = FAMILIES | {"classic": WORKLOADS[:9], "everyday": WORKLOADS[9:]}
 def workloads_named(names: list[str]) -> list[str]:
     """Each name is that of a workload or of a group. None means all."""
     for name in names:
-        if name not in WORKLOADS and name not in GROUPS:
+        if name not in (*WORKLOADS, *REPORTED_FORMS, *GROUPS):
             raise ValueError(
                 f"there is no workload '{name}'; choose from {', '.join(WORKLOADS)}, "
                 f"or the groups {', '.join(GROUPS)}"
@@ -71,14 +79,22 @@ class Mode:
     @classmethod
     def parse(cls, text: str, library: str) -> "Mode":
         precision, *options = text.lower().split("+")
-        known = _OPTIONS[library]
-        precisions = [name for name in PRECISIONS if library == "mezzo" or name != "fp8"]
+        precisions, known = _PRECISIONS[library], _OPTIONS[library]
         if precision not in precisions or not set(options) <= set(known):
             raise ValueError(
                 f"{library} has no mode '{text}': a mode is one of {', '.join(precisions)}, "
                 f"followed by any of {', '.join('+' + option for option in known)}"
             )
         return cls(precision, tuple(option for option in known if option in options))
+
+    @property
+    def has_master_weights(self) -> bool:
+        return self.precision not in ("o3", "half")
+
+    @property
+    def reference(self) -> "Mode":
+        """The mode whose losses and gradients this one must follow."""
+        return Mode("fp32", tuple(option for option in self.options if option != "capture"))
 
     def __contains__(self, option: str) -> bool:
         return option in self.options

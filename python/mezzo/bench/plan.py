@@ -23,11 +23,6 @@ class Task:
     purpose: Literal["time", "check", "warm-up"] = "time"
 
 
-def reference_of(mode: Mode) -> Mode:
-    """The mode whose losses and gradients this one must follow."""
-    return Mode("fp32", ("native",) if "native" in mode else ())
-
-
 def plan(cases: Iterable[Case], device: str, small: bool) -> list[Task]:
     """Slow starters lead. A mode and its captured form share a process, as they share kernels.
 
@@ -39,8 +34,8 @@ def plan(cases: Iterable[Case], device: str, small: bool) -> list[Task]:
     for workload, library, mode in wanted:
         group = str(mode).removesuffix("+capture")
         groups.setdefault((workload, library, group), []).append(mode)
-        if library == "mezzo" and (workload, library, reference_of(mode)) not in wanted:
-            references[workload, reference_of(mode)] = None
+        if library == "mezzo" and (workload, library, mode.reference) not in wanted:
+            references[workload, mode.reference] = None
     tasks = [
         Task(workload, library, tuple(sorted(modes, key=str)), device, small)
         for (workload, library, _), modes in groups.items()

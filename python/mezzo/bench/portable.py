@@ -7,8 +7,7 @@ from types import ModuleType
 from typing import Any
 
 # Links to the files in benchmarks/. They import PyTorch, so they are data here, not modules.
-_WORKLOADS = Path(__file__).with_name("workloads.py.txt")
-_EVERYDAY = Path(__file__).with_name("everyday.py.txt")
+_FILES = [Path(__file__).with_name(f"{x}.py.txt") for x in ("workloads", "everyday", "reported")]
 
 
 def load(path: Path, library: str) -> ModuleType:
@@ -27,9 +26,10 @@ class Workloads:
     """A fresh copy of all the workloads, in one library."""
 
     def __init__(self, library: str) -> None:
-        self.modules = first, everyday = load(_WORKLOADS, library), load(_EVERYDAY, library)
+        first, everyday, self.reported = (load(path, library) for path in _FILES)
+        self.modules = first, everyday
         self.torch = first.torch
-        self.builders = first.WORKLOADS | everyday.EVERYDAY
+        self.builders = first.WORKLOADS | everyday.EVERYDAY | self.reported.REPORTED
 
     def build(self, name: str, small: bool, seed: int = 0) -> Any:
         self.torch.manual_seed(seed)

@@ -1,6 +1,6 @@
 """A benchmark's figures, for a terminal."""
 
-from mezzo.bench.modes import WORKLOADS
+from mezzo.bench.modes import REPORTED_FORMS, WORKLOADS
 from mezzo.bench.results import Results, Row
 
 _LAYOUT = "{:<16} {:<8} {:<24} {:>8} {:>7} {:>9} {:>10}  {}"
@@ -40,7 +40,7 @@ def machine_of(results: Results) -> str:
 
 def summary_of(results: Results) -> str:
     lines, ratios = [HEADING], []
-    for workload in WORKLOADS:
+    for workload in (*WORKLOADS, *REPORTED_FORMS):
         rows = [row for row in results.rows if row.workload == workload]
         lines += map(line_of, sorted(rows, key=lambda row: (row.library, row.mode)))
         theirs = results.fastest(workload, "pytorch")

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mezzo.bench.modes import Mode
+
 FORMAT = 1
 
 
@@ -61,9 +63,10 @@ class Results:
         self.rows = [other for other in self.rows if other is not old] + [row]
 
     def fastest(self, workload: str, library: str, in_fp8: bool = False) -> Row | None:
-        """FP8 trains less exactly, so it never stands in for the other precisions."""
+        """FP8 and 16-bit weights train less exactly, so they never stand in for the rest."""
         rows = [r for r in self.rows if (r.workload, r.library) == (workload, library) and r.counts]
         rows = [row for row in rows if row.mode.startswith("fp8") == in_fp8]
+        rows = [row for row in rows if Mode(row.mode.partition("+")[0]).has_master_weights]
         return min(rows, key=lambda row: row.ms or math.inf, default=None)
 
     def save(self, path: Path) -> None:

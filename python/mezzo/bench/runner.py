@@ -11,7 +11,7 @@ from typing import Any
 from mezzo.bench.check import judge, limits_for
 from mezzo.bench.fingerprint import Fingerprint
 from mezzo.bench.modes import Mode
-from mezzo.bench.plan import Task, reference_of
+from mezzo.bench.plan import Task
 from mezzo.bench.processes import Pool, Process, Surrounding
 from mezzo.bench.results import Results, Row
 
@@ -70,7 +70,7 @@ class Runner:
     def _add_fingerprint(self, task: Task, new_mode: Mode, new: Fingerprint) -> None:
         self._fingerprints[task.workload, new_mode] = new
         for (workload, mode), found in self._fingerprints.items():
-            reference = self._fingerprints.get((workload, reference_of(mode)))
+            reference = self._fingerprints.get((workload, mode.reference))
             row = self._row(task, mode) if workload == task.workload else None
             if row is not None and reference is not None:
                 limits = limits_for(workload, task.small, mode.precision)

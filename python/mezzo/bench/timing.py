@@ -40,12 +40,12 @@ def time_step(training: Training) -> dict[str, Any]:
     """The median of five runs in a row. If they differ much, or one skips a step, more follow."""
     count = max(1, min(200, round(_RUN_MS / milliseconds(training.step, 1))))
     times: list[float] = []
-    scales = [training.scaler.get_scale()]
+    scales = [training.loss_scale()]
     while len(times) < _MOST_RUNS:
         times.append(milliseconds(training.step, count))
-        scales.append(training.scaler.get_scale())
+        scales.append(training.loss_scale())
         runs = times[-_RUNS:]
-        skipped = round(math.log2(scales[-len(runs) - 1] / scales[-1]))
+        skipped = max(0, round(math.log2(scales[-len(runs) - 1] / scales[-1])))
         if len(runs) == _RUNS and not skipped and max(runs) < _STEADY_SPREAD * min(runs):
             break
     return {

@@ -29,7 +29,6 @@ class Worker:
         self._task, self._connection = task, connection
         self._torch = Workloads(task.library).torch
         self._torch.set_float32_matmul_precision("high")
-        self._torch.backends.cudnn.benchmark = True
 
     def run(self) -> None:
         task = self._task
@@ -45,6 +44,7 @@ class Worker:
     def _workload(self, mode: Mode, for_check: bool) -> Any:
         gc.collect()
         self._torch.cuda.empty_cache()
+        self._torch.backends.cudnn.benchmark = "untuned" not in mode
         workloads = (without_dropout if for_check else Workloads)(self._task.library)
         work = workloads.build(self._task.workload, self._task.small)
         if "native" in mode:

@@ -2,24 +2,24 @@
 
 import argparse
 import contextlib
-import platform
-import shlex
-import sys
-from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import mezzo
-from mezzo._libraries import loaded_versions
-from mezzo._optional import require
 from mezzo.bench import compare, report
-from mezzo.bench.modes import GROUPS, MEZZO_MODES, PYTORCH_MODES, WORKLOADS, Mode, workloads_named
+from mezzo.bench.measure import empty_results, measure
+from mezzo.bench.modes import (
+    GROUPS,
+    MEZZO_MODES,
+    PYTORCH_MODES,
+    REPORTED_FORMS,
+    WORKLOADS,
+    Mode,
+    workloads_named,
+)
 from mezzo.bench.native import REFERENCE_MODELS
-from mezzo.bench.plan import Case, plan
+from mezzo.bench.plan import Case
 from mezzo.bench.processes import Surrounding
 from mezzo.bench.results import Results
-from mezzo.bench.runner import Runner
 from mezzo.cli.train.options import positive
 
 
@@ -51,8 +51,8 @@ def add_command(commands: Any) -> None:
         "--modes",
         type=_words,
         metavar="A,B",
-        help="fp32, fp16, bf16 or fp8, with +capture, and +native for the C++ reference model "
-        f"where there is one; default: {','.join(MEZZO_MODES)}",
+        help="fp32, fp16, bf16, fp8, half, or apex's o1, o2 or o3; with +capture, and +native for "
+        f"the C++ reference model where there is one; default: {','.join(MEZZO_MODES)}",
     )
     add(
         "--pytorch-modes",
@@ -77,13 +77,16 @@ def _cases(options: argparse.Namespace, device: str, old: Results | None) -> lis
     earlier = [row for row in old.rows if row.library == "mezzo"] if old else []
     theirs = options.pytorch_modes or (["best", "eager"] if device == "cuda" else ["fp32"])
     cases: list[Case] = []
-    for name in workloads_named(options.workloads):
+    named = options.workloads or [row.workload for row in earlier]
+    for name in workloads_named(named):
         texts = [row.mode for row in earlier if row.workload == name] if old else MEZZO_MODES
         for mode in (Mode.parse(text, "mezzo") for text in options.modes or texts):
             if "native" not in mode or name in REFERENCE_MODELS:
                 cases.append((name, "mezzo", mode))
         for text in theirs if options.vs and (texts or options.modes) else []:
-            mode = Mode.parse(PYTORCH_MODES[name].get(text, text), "pytorch")
+            mode = Mode.parse(
+                PYTORCH_MODES[REPORTED_FORMS.get(name, name)].get(text, text), "pytorch"
+            )
             if "graph" in mode and device == "cpu":
                 raise ValueError(f"PyTorch's mode {mode} needs a GPU")
             cases.append((name, "pytorch", mode))
@@ -92,37 +95,13 @@ def _cases(options: argparse.Namespace, device: str, old: Results | None) -> lis
     return cases
 
 
-def _empty_results(options: argparse.Namespace, old: Results | None) -> Results:
-    small = options.small or bool(old and old.small)
-    device = options.device or (old.device if old else "cpu" if small else "cuda")
-    if device == "cuda" and not mezzo.cuda.is_available():
-        raise RuntimeError("no GPU can be used (`mezzo doctor` says why); --small runs on the CPU")
-    versions = {"Mezzo": mezzo.__version__}
-    if options.vs:
-        if find_spec("torch") is None:
-            require("torch", "--vs pytorch")
-        versions["PyTorch"] = metadata.version("torch")
-    hardware = f"{platform.machine()} CPU, {mezzo.get_num_threads()} threads"
-    if device == "cuda":
-        hardware, versions = mezzo.cuda.get_device_name(), versions | loaded_versions()
-    command = shlex.join(["mezzo", *sys.argv[1:]])
-    return Results(command, device, hardware, versions, small, options.jobs, options.cold)
-
-
 def _measure(options: argparse.Namespace, old: Results | None, around_turn: Surrounding) -> Results:
-    results = _empty_results(options, old)
+    device = options.device or (old.device if old else None)
+    results = empty_results(device, options.small or bool(old and old.small), bool(options.vs))
+    results.jobs, results.cold = options.jobs, options.cold
     if old:
         compare.check_comparable(old, results)
-    tasks = plan(_cases(options, results.device, old), results.device, results.small)
-    if options.json and not options.json.parent.is_dir():
-        raise FileNotFoundError(f"there is no folder {options.json.parent} for --json")
-    print(report.machine_of(results), flush=True)
-    for row in Runner(results, tasks).run(around_turn):
-        if options.json:
-            results.save(options.json)
-        if row is not None:
-            outcome = f"FAILED: {row.fault}" if row.fault else f"{report.figure(row.ms)} ms"
-            print(f"{row.workload}, {row.library} {row.mode}: {outcome}", flush=True)
+    measure(results, _cases(options, results.device, old), options.json, around_turn)
     return results
 
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import mezzo
-from mezzo.cli import bench, bench_ops, doctor, export, launch, predict, profile, run
+from mezzo.cli import bench, bench_ops, doctor, export, launch, predict, profile, reproduce, run
 from mezzo.cli.train.commands import model_commands
 from mezzo.distributed._group import abort_for
 
@@ -19,7 +19,7 @@ def make_parser() -> argparse.ArgumentParser:
     models = train.add_subparsers(metavar="MODEL", required=True)
     for model in model_commands().values():
         model.add_command(models)
-    for command in (predict, export, run, launch, profile, bench, bench_ops, doctor):
+    for command in (predict, export, run, launch, profile, bench, bench_ops, reproduce, doctor):
         command.add_command(commands)
     return parser
 
