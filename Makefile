@@ -11,7 +11,7 @@ SAY_IF_CPU_ONLY := test -e $(BUILD)/lib/libmezzo_cuda.so || echo "nvcc was not f
 export PATH := $(BIN):$(PATH)
 export CMAKE_EXPORT_COMPILE_COMMANDS = ON
 
-.PHONY: demo install wheel test gpu-test sanitize lint format clean with-tests cluster-tools
+.PHONY: demo install wheel test gpu-test sanitize lint format docs clean with-tests cluster-tools
 .SECONDARY:
 
 demo: install ## Train a small language model.
@@ -55,6 +55,10 @@ lint: with-tests $(BUILD)/lint.installed ## Run clang-format, clang-tidy, ruff a
 
 format: $(BUILD)/lint.installed
 	tools/lint.sh --format
+
+docs: install $(BUILD)/docs.installed ## Write the manual and the API reference to build/docs/html.
+	@tools/need.sh doxygen command -v doxygen
+	$(BIN)/python tools/make_site.py $(BUILD)/docs
 
 clean:
 	rm -rf $(BUILD)

@@ -1,0 +1,35 @@
+"""Sphinx's settings, for tools/make_site.py."""
+
+from typing import Any
+
+import mezzo
+
+project, release = "Mezzo", mezzo.__version__
+root_doc, html_theme, default_role = "README", "furo", "code"
+extensions = ["myst_parser", "breathe", "sphinx.ext.autodoc"]
+include_patterns = ["*.md", "docs/*.md", "reference/*.rst"]
+myst_heading_anchors = 3
+breathe_projects, breathe_default_project = {"mezzo": "../../xml"}, "mezzo"
+autodoc_default_options = {"members": True, "undoc-members": True, "imported-members": True}
+autodoc_typehints = "none"
+
+
+def setup(app: Any) -> None:
+    homes: dict[type, str] = {}
+
+    def is_left_out(app: Any, what: str, name: str, member: Any, skip: bool, options: Any) -> bool:
+        """Modules import other libraries' names, and each other's classes."""
+        if what != "module" or skip:
+            return skip
+        if not str(getattr(member, "__module__", "")).startswith("mezzo"):
+            return True
+        page = app.env.docname
+        return isinstance(member, type) and homes.setdefault(member, page) != page
+
+    def escape_stars(*arguments: Any) -> None:
+        """In a docstring, `*args` is no emphasis."""
+        lines = arguments[-1]
+        lines[:] = [line if "`" in line else line.replace("*", r"\*") for line in lines]
+
+    app.connect("autodoc-skip-member", is_left_out)
+    app.connect("autodoc-process-docstring", escape_stars)
