@@ -1,4 +1,5 @@
 #include "mezzo/core/dispatch.h"
+#include "mezzo/core/views.h"
 #include "mezzo/cuda/gemm/quantize.h"
 #include "mezzo/tests/cuda/twins.h"
 
