@@ -5,6 +5,7 @@
 #include "mezzo/cuda/jit/formula_kernel.h"
 #include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/reduce/column_sums.h"
+#include "mezzo/lowering/relocation.h"
 #include "mezzo/lowering/substitution.h"
 
 namespace mezzo::cuda {
@@ -25,6 +26,11 @@ struct Joined {
   std::map<size_t, size_t> operand_of_total;
 };
 
+/// Two views of a total may differ in the strides of their dimensions of size 1.
+bool reads_the_same(const Operand& a, const Operand& b) {
+  return a.is_tensor() && b.is_tensor() ? same_places(a.tensor, b.tensor) : same_operand(a, b);
+}
+
 std::optional<Joined> join(const prim::RowPasses& passes) {
   Joined joined{{.compute = passes.map.formula.compute}};
   Operands& operands = joined.formula.operands;
@@ -36,7 +42,7 @@ std::optional<Joined> join(const prim::RowPasses& passes) {
     key.add(pass.formula.program);
     for (const Operand& operand : pass.formula.operands) {
       const auto found = std::ranges::find_if(
-          operands, [&](const Operand& known) { return same_operand(known, operand); });
+          operands, [&](const Operand& known) { return reads_the_same(known, operand); });
       key.add(places.emplace_back(found - operands.begin()));
       if (found == operands.end()) operands.push_back(operand);
     }
@@ -48,11 +54,18 @@ std::optional<Joined> join(const prim::RowPasses& passes) {
   for (const prim::Reduce& reduce : passes.column_sums) add(reduce);
   if (std::ssize(operands) > kMostOperands) return std::nullopt;
 
-  for (size_t total = passes.map.outputs.size(); total < joined.first_sum; ++total) {
-    for (size_t i = 0; i < operands.size(); ++i) {
-      if (operands[i].is_tensor() && same_elements(operands[i].tensor, joined.outputs[total]))
-        joined.operand_of_total[total] = i;
-    }
+  const auto totals = joined.outputs.begin() + std::ssize(passes.map.outputs),
+             sums = joined.outputs.begin() + static_cast<ptrdiff_t>(joined.first_sum);
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Tensor& x = operands[i].tensor;
+    if (!operands[i].is_tensor() ||
+        std::ranges::count(totals, sums, x.storage(), &Tensor::storage) == 0)
+      continue;
+    const auto total =
+        std::find_if(totals, sums, [&](const Tensor& other) { return same_places(x, other); });
+    // All operands are loaded before any total is stored, so no other view of one can be read.
+    if (total == sums) return std::nullopt;
+    joined.operand_of_total[total - joined.outputs.begin()] = i;
   }
   thread_local std::map<std::string, const Program*> programs;
   const Program*& program = programs[key.bytes()];

@@ -7,7 +7,8 @@ import pytest
 import mezzo
 import mezzo.nn.functional as F
 from mezzo import nn
-from tests.capture.steps import agree_in_norm, with_gradients
+from mezzo.bench.portable import Workloads
+from tests.capture.steps import agree_in_norm, captured_like_eager, passes_in, with_gradients
 
 BATCH, LENGTH, WIDTH, HIDDEN = 32, 33, 32, 48
 
@@ -27,6 +28,8 @@ def has_wide_layer(head, device, dtype=mezzo.float32, normalize=lambda x, norm: 
         slopes = mezzo.randn(WIDTH, device=device)
 
         def step():
+            # With the same inputs, what the last call left in memory would pass for right.
+            inputs.copy_(inputs.roll(1, 0))
             with mezzo.autocast(device, dtype):
                 x = first(inputs).cumsum(1)
                 x = normalize(x + F.dropout(down(F.gelu(up(x))), 0.25), norm)
@@ -68,3 +71,21 @@ NEAR_MISSES = {
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_near_misses_keep_their_rows(name, device):
     assert has_wide_layer(NEAR_MISSES[name], device)
+
+
+@pytest.mark.parametrize("disabled", [[], ["fuse_rows"]], ids=["fused", "apart"])
+def test_a_vision_transformer_has_the_eager_gradients(disabled, device):
+    everyday = Workloads("mezzo").modules[1]
+
+    def make_step():
+        model = everyday.Vit(64, 64, 2).to(device)
+        pictures, labels = (x.to(device) for x in everyday.pictures(64, 64))
+
+        def step():
+            pictures.copy_(pictures.roll(1, 0))
+            return with_gradients(model, model(pictures, labels))
+
+        return step
+
+    step = captured_like_eager(make_step, 1e-4, disable=disabled)
+    assert "narrow_to_used_rows" in passes_in(step)
