@@ -92,7 +92,9 @@ def logspace(
 ) -> Tensor:
     """`base` to the powers that `linspace` gives."""
     if dtype is not None and not dtype.is_floating_point:
-        start, end = int(start), int(end)
+        # A GPU's `pow` may fall just short of a whole number, which would then be rounded down.
+        exact = logspace(int(start), int(end), steps, base, dtype=_C.float64, device="cpu")
+        return _C.functions.empty(steps, dtype=dtype, device=device).copy_(exact)
     powers = _C.functions.linspace(start, end, steps, dtype=_C.float64, device=device)
     return (
         _C.functions.pow(base, powers)

@@ -149,13 +149,16 @@ def cov(
     if input.ndim > 2:
         raise RuntimeError(f"cov: expected at most a matrix, but got shape {list(input.shape)}")
     rows = as_real(input if input.ndim == 2 else input.reshape(1, input.numel()))
+    dtype = rows.dtype
+    if aweights is not None:  # The divisor is then a difference, of sums that may be nearly equal.
+        rows, aweights = rows.double(), aweights.double()
     weights = ops.ones(rows.size(1), dtype=rows.dtype, device=rows.device)
     for factors in (fweights, aweights):
         weights = weights if factors is None else weights * factors.view(weights.shape)
     total = weights.sum()
     lost = correction if aweights is None else correction * (weights * aweights).sum() / total
     offsets = rows - (rows * weights).sum(1, keepdim=True) / total
-    return (offsets @ (offsets * weights).t() / (total - lost).clamp(min=0)).squeeze()
+    return (offsets @ (offsets * weights).t() / (total - lost).clamp(min=0)).squeeze().to(dtype)
 
 
 @method_of(Tensor)

@@ -42,5 +42,8 @@ def ndtri(input: Tensor) -> Tensor:
 
 def xlog1py(input: Tensor, other: Tensor) -> Tensor:
     """x log(1 + y), which is 0 where x is."""
-    logarithm = ops.where(input.eq(0) & (other <= -1), 0, other).log1p()
-    return (input * logarithm).to(real_type(input, other))
+    # Up to -0.5, 1 + y is exact, so `xlogy` can decide what happens at the pole and beyond it.
+    is_near = other > -0.5
+    near = ops.where(is_near, input, 0) * ops.where(is_near, other, 0).log1p()
+    far = ops.xlogy(ops.where(is_near, 0, input), ops.where(is_near, 1, 1 + other))
+    return (near + far).to(real_type(input, other))
