@@ -151,6 +151,7 @@ def prepare(case: Case, dtype: torch.dtype) -> tuple[float, dict[str, Step]]:
 def between_norms(case: Case, dtype: str, device: str = "cuda") -> Step:
     """The output of norm, activation, convolution, norm and activation, and two gradients."""
     functions, options = mezzo.nn.functional, {"dtype": getattr(mezzo, dtype), "device": device}
+    norm: Callable[[Any], Any]
     norm, activation = random.Random(str(case)).choice([
         (lambda x: functions.batch_norm(x, None, None, training=True), functions.relu),
         (functions.instance_norm, functions.leaky_relu),

@@ -22,6 +22,9 @@ def lstm_buckets(small: bool) -> Workload:
 class ReplacingQuantizer(Quantizer):
     """Its codebook is a parameter, which each step replaces by a new one."""
 
+    totals: Tensor
+    counts: Tensor
+
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         self.totals = nn.Parameter(self.totals.detach().clone())
         self.counts = self.counts.clone()

@@ -59,10 +59,9 @@ Tensor scaled_product(const ScaledRows& a, const ScaledRows& b, DType result, bo
                       const Tensor& bias = {}) {
   constexpr int64_t kLongestFastSum = 8192;
   Tensor out = empty({a.rows.size(0), b.rows.size(0)}, result, a.rows.device());
-  dispatch(prim::ScaledMatmul{{a.rows, views::transposed(b.rows), out, bias},
-                              a.scale,
-                              b.scale,
-                              may_be_fast && a.rows.size(1) <= kLongestFastSum});
+  const prim::Matmul gemm{a.rows, views::transposed(b.rows), out, bias};
+  dispatch(
+      prim::ScaledMatmul{gemm, a.scale, b.scale, may_be_fast && a.rows.size(1) <= kLongestFastSum});
   return out;
 }
 

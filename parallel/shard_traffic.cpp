@@ -14,7 +14,7 @@ namespace {
 /// Each part starts at a multiple of this many elements, so that it is copied in wide accesses.
 constexpr int64_t kPartAlignment = 8;
 
-int64_t rows_in(const Shape& whole) { return whole.size() > 0 ? whole[0] : 1; }
+int64_t rows_in(const Shape& whole) { return whole.empty() ? 1 : whole[0]; }
 
 /// The elements of the first rank, for which every rank has room.
 int64_t span_of(const Shape& whole, int ranks) {

@@ -29,7 +29,8 @@ struct PickedRows {
   std::optional<int> dims_in(const Shape& shape) const {
     int64_t rows = 1;
     for (int d = 0; d < shape.size(); ++d) {
-      if ((rows *= shape[d]) == groups * period) return d + 1;
+      rows *= shape[d];
+      if (rows == groups * period) return d + 1;
     }
     return {};
   }

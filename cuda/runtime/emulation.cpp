@@ -11,7 +11,7 @@ namespace {
 int value_of_switch(const char* name) {
   const char* set = std::getenv(name);
   const std::string text = set != nullptr ? set : "";
-  const int value = std::atoi(text.c_str());
+  const auto value = static_cast<int>(std::strtol(text.c_str(), nullptr, 10));
   MEZZO_CHECK(text.empty() || (value > 0 && std::to_string(value) == text), name,
               " must be a positive whole number, but is '", text, "'");
   return value;

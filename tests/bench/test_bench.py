@@ -184,7 +184,7 @@ def test_a_bad_file(tmp_path, capsys, text, words):
     ("arguments", "words"),
     [
         ("gpt", "no workload 'gpt'; choose from bert"),
-        ("--modes fp8", "no mode 'fp8'"),
+        ("--modes fp4", "no mode 'fp4'"),
         ("--modes bf16+compile", "+native, +capture"),
         ("--pytorch-modes bf16+graph", "needs a GPU"),
         ("--json /no/such/folder/run.json", "no folder /no/such/folder"),

@@ -59,18 +59,19 @@ def test_16_bit_modes_pass(name, mode, device):
 
 @pytest.mark.parametrize("mode", ["o1+capture", "o2", "o3+capture", "half"])
 def test_apex_levels_and_half_pass(mode, device):
-    limits = limits_for("graph", True, mode.partition("+")[0])
-    assert "fault" not in judge(fingerprint("graph", mode, device), reference("graph"), limits)
+    name = "resnet50"
+    limits = limits_for(name, True, mode.partition("+")[0])
+    assert "fault" not in judge(fingerprint(name, mode, device), reference(name), limits)
 
 
 def test_16_bit_weights_still_need_the_right_gradients():
-    def sabotage(training):
-        training.model.get_parameter(VICTIMS["graph"]).register_hook(lambda g: g / 2)
+    name = "resnet50"
 
-    found = fingerprint("graph", "half", sabotage=sabotage)
-    assert (
-        "gradient" in judge(found, reference("graph"), limits_for("graph", True, "half"))["fault"]
-    )
+    def sabotage(training):
+        training.model.get_parameter(VICTIMS[name]).register_hook(lambda g: g / 2)
+
+    found = fingerprint(name, "half", sabotage=sabotage)
+    assert VICTIMS[name] in judge(found, reference(name), limits_for(name, True, "half"))["fault"]
 
 
 @each_family

@@ -75,6 +75,8 @@ TEST(CudaTwin, QuantizeSeveralMatrices) {
 }
 
 TEST(CudaTwin, ScaledGemmWithCasts) {
+  if (cuda_is_available() && launcher_for(kCUDA)->architecture() < kLeastFloat8Architecture)
+    GTEST_SKIP() << "this GPU has no FP8";
   struct Case {
     int64_t m, k, n;
     DType format;
