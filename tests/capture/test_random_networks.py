@@ -8,7 +8,7 @@ import pytest
 import mezzo
 import mezzo.nn.functional as F
 from mezzo import nn
-from tests.capture.steps import agree_in_norm, passes_in
+from tests.capture.steps import agree_in_norm, passes_in, with_gradients
 from tests.support import assert_close
 
 BATCH, WIDTH, SIDE, STEPS = 3, 8, 4, 9
@@ -178,6 +178,26 @@ def step_in_16_bits(seed, device, dtype, is_wide):
     return agree_in_norm(make_step, 2e-2)
 
 
+def step_in_8_bits(seed):
+    """A random feed-forward network on large channels-last pictures, of which some is dropped."""
+    choose = random.Random(seed).choice
+    activations = [choose([F.relu, F.silu, mezzo.tanh]) for _ in range(2)]
+
+    def make_step():
+        m = nn.ModuleList([nn.Conv2d(8, 32, 1), nn.Linear(32, 64), nn.Linear(64, 32)])
+        pictures = mezzo.randn(2, 8, 48, 48)
+
+        def step():
+            with mezzo.autocast("cpu", mezzo.float8):
+                x = F.dropout(activations[0](m[0](pictures)), 0.2).movedim(1, -1)
+                loss = m[2](activations[1](m[1](x))).float().square().sum()
+            return with_gradients(m, loss)
+
+        return step
+
+    return agree_in_norm(make_step, 2e-2)
+
+
 def test_random_networks_in_16_bits_agree_and_reach_every_pass(device):
     reached = set()
     cases = [(seed, False) for seed in range(12 if device == "cpu" else 4)]
@@ -185,4 +205,5 @@ def test_random_networks_in_16_bits_agree_and_reach_every_pass(device):
         dtype = [mezzo.bfloat16, mezzo.float16][seed % 2]
         reached |= passes_in(step_in_16_bits(seed, device, dtype, is_wide))
     if device == "cpu":
+        reached |= passes_in(step_in_8_bits(0)) | passes_in(step_in_8_bits(1))
         assert set(mezzo._C.capture_passes()) - reached == {"branches"}
