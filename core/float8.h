@@ -40,7 +40,7 @@ struct Float8 {
     unsigned magnitude = (code + kRebias) << kShift;
     if (code < 1U << kFraction)
       magnitude = same_bits<unsigned>(static_cast<float>(code) * (1 / kSubnormalsInOne));
-    if (code >= kOverflow)
+    if (code >= kOverflow)  // NOLINTNEXTLINE(misc-redundant-expression): E4M3 has no infinity.
       magnitude = code == kOverflow && code != kNan ? 0x7F800000U : 0x7FC00000U;
     return same_bits<float>(magnitude | ((bits & 0x80U) << 24U));
   }
