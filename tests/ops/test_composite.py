@@ -1,10 +1,11 @@
 """What the op table cannot say of the ops that are made of others."""
 
 import pytest
+import torch
 
 import mezzo
 import mezzo.nn.functional as F
-from tests.support import assert_close
+from tests.support import assert_close, to_mezzo
 
 # Each takes a [4, 3, 5, 2] tensor and integers from 1 to 3, of shape [4, 3].
 CALLS = {
@@ -53,3 +54,16 @@ def test_the_attention_function_is_the_layer(device):
     results = F.multi_head_attention_forward(x, x, x, 8, 2, *weights, *layer.out_proj.parameters())
     for got, wanted in zip(results, layer(x, x, x), strict=True):
         assert_close(got, wanted)
+
+
+def test_xlog1py_and_its_gradients_at_the_pole_and_beyond():
+    theirs = torch.cartesian_prod(torch.tensor([0.0, 2]), torch.tensor([-2, -1, -0.5, 1e-9, 3.0]))
+    ours = to_mezzo(theirs).requires_grad_()
+    expected, actual = (
+        torch.special.xlog1py(*theirs.requires_grad_().T),
+        mezzo.special.xlog1py(*ours.T),
+    )
+    expected.sum().backward()
+    actual.sum().backward()
+    assert_close(actual, expected)
+    assert_close(ours.grad, theirs.grad)
