@@ -55,7 +55,7 @@ def test_python_code_runs(page, tmp_path, monkeypatch):
 def test_cpp_code_is_an_excerpt_or_compiles(page):
     sources = "".join(
         "".join(path.read_text().split())
-        for folder in ("examples", "ops")
+        for folder in ("examples", "ops", "capture", "cuda")
         for path in (ROOT / folder).rglob("*.cpp")
     )
     for code in code_in(page, "cpp"):
@@ -93,5 +93,9 @@ def test_the_readme_example_learns(capsys):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
-    targets = re.findall(r"\[[^]]+\]\(([^):#]+)[#)]", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\[[^]]+\]\(([^):#]*)#?([^):]*)\)", prose):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
