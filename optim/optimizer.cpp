@@ -69,8 +69,18 @@ const Tensor& ready(Tensor& state, const Tensor& model, DType dtype, double init
   }
   MEZZO_CHECK(state.shape() == model.shape(), "the optimizer holds a state of shape ",
               state.shape(), " where ", model.shape(), " is needed");
-  state = on_device(cast(state, dtype), model.device());
+  if (state.dtype() != dtype || state.device() != model.device())
+    state = on_device(cast(state, dtype), model.device());
   return state;
+}
+
+/// With room for one more.
+Tensors starting_with(const Tensor& first, const Tensors& rest) {
+  Tensors all;
+  all.reserve(rest.size() + 2);
+  all.push_back(first);
+  all.insert(all.end(), rest.begin(), rest.end());
+  return all;
 }
 
 Tensor empty_state(const std::string& name, const Tensor& parameter) {
@@ -153,17 +163,21 @@ struct Optimizer::Group {
                                bound.coefficients, state_named, store_later});
   }
 
-  /// Adds the work for one parameter. Returns whether that refreshes a 16-bit copy.
-  bool plan(const Tensor& parameter, State& state, Launches& launches) {
+  /// Adds the work for one parameter, and returns whether that refreshes a 16-bit copy. The group's
+  /// parameters share `bound`, and so its coefficients and its memory.
+  bool plan(const Tensor& parameter, State& state, Launches& launches, Bindings& bound) {
     MEZZO_CHECK((programs.terms == nullptr && !rule.preparation()) || !shard_of(parameter),
                 "this optimizer looks at each parameter as a whole, so it cannot update those of ",
                 "fully_shard; use one that treats elements alone, such as AdamW or SGD");
     const DType wide = compute_type(parameter.dtype());
-    Bindings bound{.parameter = parameter,
-                   .gradient = parameter.grad(),
-                   .coefficients = coefficients_on(launches.device)};
-    if (const Tensor& rate = settings.rate; rate.defined())
-      bound.coefficients[rule.rate_index()] = rate.alias({{}, {}, rate.layout().offset});
+    if (!bound.parameter.defined() || bound.parameter.device() != launches.device) {
+      bound.coefficients = coefficients_on(launches.device);
+      if (const Tensor& rate = settings.rate; rate.defined())
+        bound.coefficients[rule.rate_index()] = rate.alias({{}, {}, rate.layout().offset});
+    }
+    bound.parameter = parameter;
+    bound.gradient = parameter.grad();
+    for (Tensors* own : {&bound.states, &bound.factors, &bound.sums}) own->clear();
     if (programs.count != nullptr) {
       for (size_t i = 0; i < rule.factor_count(); ++i)
         bound.factors.push_back(empty({}, wide, launches.device));
@@ -171,9 +185,8 @@ struct Optimizer::Group {
         bound.factors[index] =
             ready(state[factor.first], bound.coefficients[0], wide, factor.second);
       bound.step = ready(state["step"], bound.coefficients[0], kFloat32, 0);
-      Tensors outputs = bound.factors;
-      outputs.insert(outputs.begin(), bound.step);
-      launches.counts.maps.push_back({bound.formula(rule, programs.count, kFloat64), outputs});
+      launches.counts.maps.push_back({bound.formula(rule, programs.count, kFloat64),
+                                      starting_with(bound.step, bound.factors)});
     }
     for (const auto& [name, initial] : rule.states())
       bound.states.push_back(ready(state[name], parameter, wide, initial));
@@ -184,8 +197,7 @@ struct Optimizer::Group {
       launches.sums.push_back({prim::Reduction::kSum, bound.formula(rule, programs.terms, wide),
                                parameter.shape(), bound.sums});
     }
-    Tensors outputs = bound.states;
-    outputs.insert(outputs.begin(), parameter);
+    Tensors outputs = starting_with(parameter, bound.states);
     const Tensor half_copy = amp::fresh_half_copy(parameter);
     if (half_copy.defined()) outputs.push_back(half_copy);
     const Program* program = half_copy.defined() ? programs.update_with_copy : programs.update;
@@ -297,11 +309,12 @@ void Optimizer::step_unless(const Tensor& overflow) {
   Tensors with_fresh_copies;
   for (const auto& group : groups_) {
     group->follow_options();
+    Bindings bound;
     for (const Tensor& parameter : group->settings.params) {
       if (!parameter.grad().defined() || !owns(parameter)) continue;
       if (Recorder* recorder = Recorder::current())
         recorder->watch<Watch>(group.get(), group, parameter.device());
-      if (group->plan(parameter, state(parameter), launches_for(all, parameter)))
+      if (group->plan(parameter, state(parameter), launches_for(all, parameter), bound))
         with_fresh_copies.push_back(parameter);
     }
   }

@@ -13,7 +13,7 @@ void CutPoints::learn(const Recording& before, const Recording& now) {
   constexpr size_t kMostPoints = 16;
   const std::span<const Primitive> work = now.primitives();
   std::vector<Point> found;
-  if (work.size() == before.primitives().size() && points_.size() < kMostPoints) {
+  if (work.size() == before.size() && points_.size() < kMostPoints) {
     size_t first = 0, end = work.size();
     while (first < end && now.is_alike_at(first, before)) ++first;
     while (end > first && now.is_alike_at(end - 1, before)) --end;

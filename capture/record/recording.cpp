@@ -11,6 +11,15 @@ namespace {
 
 constexpr size_t kMostViews = 8;
 
+/// The words that spell a tensor out. Its sizes and strides follow them.
+enum TensorWord : uint8_t { kBufferWord, kDTypeWord, kOffsetWord, kRankWord, kTensorWords };
+
+/// It counts as defined, and costs no count of references.
+Tensor placeholder() {
+  static TensorImpl nothing(nullptr, kBool, {});
+  return Tensor(std::shared_ptr<TensorImpl>(std::shared_ptr<void>(), &nothing));
+}
+
 /// An error may come long after the line that caused it, so its message has to name that line.
 const char* with_line(const std::string& line, const char* text) {
   if (line.empty()) return text;
@@ -18,13 +27,6 @@ const char* with_line(const std::string& line, const char* text) {
   static auto& texts = *new std::set<std::string>;
   const std::scoped_lock lock(mutex);
   return texts.insert(line + ": " + text).first->c_str();
-}
-
-std::vector<Shape> shapes_in(const Primitive& primitive) {
-  std::vector<Shape> shapes;
-  for_each_tensor(const_cast<Primitive&>(primitive),
-                  [&](Tensor& x, Fields::Access /*access*/) { shapes.push_back(x.shape()); });
-  return shapes;
 }
 
 std::string words_for(const Primitive& primitive) {
@@ -41,7 +43,8 @@ std::string words_for(const Primitive& primitive) {
 
 }  // namespace
 
-/// Moves a primitive's tensors onto stand-ins, and adds all its fields to the fingerprint.
+/// Adds all of a primitive's fields to the fingerprint, and takes its tensors away, so that they
+/// live only as long as the program holds them.
 class Recording::Fingerprinter : public Fields {
  public:
   Fingerprinter(Recording& recording, const std::string& line)
@@ -49,35 +52,9 @@ class Recording::Fingerprinter : public Fields {
 
  private:
   void on_tensor(Tensor& tensor, Access access) override {
-    const size_t index = recording_.buffer_of(tensor);
-    Usage& usage = recording_.originals_[index].usage;
-    if (access != Access::kRead && !std::exchange(usage.is_written, true))
-      tensor.storage()->mark_queued(recording_.queue_, /*is_write=*/true);
-    const auto known = std::ranges::find_if(usage.views, [&](const Tensor& view) {
-      return view.dtype() == tensor.dtype() && view.layout() == tensor.layout();
-    });
-    on_setting(static_cast<int64_t>(index * (kMostViews + 1)) + (known - usage.views.begin()));
-    tensor = known != usage.views.end() ? *known : new_view(index, tensor);
+    recording_.add_words_for(tensor, access != Access::kRead);
+    tensor = placeholder();
   }
-
-  Tensor new_view(size_t index, const Tensor& tensor) {
-    const Buffer& buffer = recording_.buffers_[index];
-    Original& original = recording_.originals_[index];
-    Usage& usage = original.usage;
-    const Layout& layout = tensor.layout();
-    settings(tensor.dtype(), layout.shape, layout.strides,
-             layout.offset * size_of(tensor.dtype()) - original.origin);
-    if (!buffer.made_by_step && tensor.numel() > 0) {
-      const auto [begin, end] = byte_range(tensor);
-      usage.begin = usage.end == 0 ? begin : std::min(usage.begin, begin);
-      usage.end = std::max(usage.end, end);
-    }
-    Tensor view(buffer.stand_in, tensor.dtype(), layout);
-    usage.has_more_views = usage.views.size() == kMostViews;
-    if (!usage.has_more_views) usage.views.push_back(view);
-    return view;
-  }
-
   void on_number(Operand& number) override {
     settings(number.scalar.dtype());
     recording_.arguments_.numbers.push_back(number.scalar.bits());
@@ -94,20 +71,74 @@ class Recording::Fingerprinter : public Fields {
 
 size_t Recording::buffer_of(const Tensor& tensor) {
   const std::shared_ptr<Storage>& storage = tensor.storage();
-  const auto [entry, is_new] = buffer_by_storage_id_.try_emplace(storage->id(), buffers_.size());
+  const auto [entry, is_new] = buffer_by_storage_id_.try_emplace(storage->id(), originals_.size());
   if (!is_new) return entry->second;
 
   const bool is_made = storage->lacks_memory();
-  buffers_.push_back(
-      {std::make_shared<Storage>(device_, storage->bytes(), nullptr, nullptr), nullptr, is_made});
   originals_.push_back({storage, is_made ? nullptr : storage,
-                        is_made ? 0 : tensor.layout().offset * size_of(tensor.dtype())});
+                        is_made ? 0 : tensor.layout().offset * size_of(tensor.dtype()),
+                        storage->bytes(), is_made});
   fingerprint_.push_back(is_made ? storage->bytes() : -1);
   storage->mark_queued(queue_, /*is_write=*/is_made);
   return entry->second;
 }
 
-void Recording::add(Primitive primitive, std::string line) {
+void Recording::add_words_for(const Tensor& tensor, bool is_write) {
+  const size_t buffer = buffer_of(tensor);
+  Original& original = originals_[buffer];
+  if (is_write && !std::exchange(original.is_written, true))
+    tensor.storage()->mark_queued(queue_, /*is_write=*/true);
+  const Layout& layout = tensor.layout();
+  const int rank = layout.shape.size();
+  std::array<int64_t, kTensorWords + 2 * kMaxRank> words;
+  words[kBufferWord] = static_cast<int64_t>(buffer);
+  words[kDTypeWord] = static_cast<int64_t>(tensor.dtype());
+  words[kOffsetWord] = layout.offset * size_of(tensor.dtype()) - original.origin;
+  words[kRankWord] = rank;
+  for (int d = 0; d < rank; ++d) {
+    words[kTensorWords + d] = layout.shape[d];
+    words[kTensorWords + rank + d] = layout.strides[d];
+  }
+  tensor_starts_.push_back(fingerprint_.size());
+  fingerprint_.insert(fingerprint_.end(), words.begin(), &words[kTensorWords] + rank + rank);
+}
+
+Tensor Recording::stand_in_from(const int64_t* words) {
+  const int64_t buffer = words[kBufferWord], rank = words[kRankWord];
+  const auto dtype = static_cast<DType>(words[kDTypeWord]);
+  const int64_t *sizes = words + kTensorWords, *strides = sizes + rank;
+  const Layout layout{Shape(sizes, strides), Shape(strides, strides + rank),
+                      (words[kOffsetWord] + originals_[buffer].origin) / size_of(dtype)};
+  Usage& usage = usages_[buffer];
+  for (const Tensor& known : usage.views) {
+    if (known.dtype() == dtype && known.layout() == layout) return known;
+  }
+  Tensor view(buffers_[buffer].stand_in, dtype, layout);
+  if (!buffers_[buffer].made_by_step && view.numel() > 0) {
+    const auto [begin, end] = byte_range(view);
+    usage.begin = usage.end == 0 ? begin : std::min(usage.begin, begin);
+    usage.end = std::max(usage.end, end);
+  }
+  usage.has_more_views = usage.views.size() == kMostViews;
+  if (!usage.has_more_views) usage.views.push_back(view);
+  return view;
+}
+
+void Recording::make_stand_ins() {
+  for (const Original& original : originals_) {
+    const auto stand_in = std::make_shared<Storage>(device_, original.bytes, nullptr, nullptr);
+    buffers_.push_back({stand_in, original.is_kept ? stand_in : nullptr, original.is_made});
+    usages_.push_back({.is_written = original.is_written});
+  }
+  auto start = tensor_starts_.begin();
+  for (Primitive& primitive : primitives_) {
+    for_each_tensor(primitive, [&](Tensor& x, Fields::Access /*access*/) {
+      x = stand_in_from(&fingerprint_[*start++]);
+    });
+  }
+}
+
+void Recording::add(Primitive&& primitive, std::string line) {
   Fingerprinter fingerprinter(*this, line);
   visit_fields(primitive, fingerprinter);
   primitives_.push_back(std::move(primitive));
@@ -118,10 +149,10 @@ void Recording::add(Primitive primitive, std::string line) {
 }
 
 void Recording::finish() {
-  for (size_t i = 0; i < buffers_.size(); ++i) {
+  for (size_t i = 0; i < originals_.size(); ++i) {
     std::shared_ptr<Storage> alive = originals_[i].storage.lock();
     if (!alive) continue;
-    buffers_[i].kept = buffers_[i].stand_in;
+    originals_[i].is_kept = true;
     arguments_.memory.push_back({std::move(alive), originals_[i].origin});
     originals_[i].held = nullptr;
     fingerprint_.push_back(static_cast<int64_t>(i));
@@ -148,9 +179,7 @@ std::span<const int64_t> Recording::fingerprint_at(size_t position) const {
 }
 
 bool Recording::is_alike_at(size_t position, const Recording& other) const {
-  // A fingerprint spells a tensor out only where it first comes.
-  return std::ranges::equal(fingerprint_at(position), other.fingerprint_at(position)) &&
-         shapes_in(primitives_[position]) == shapes_in(other.primitives_[position]);
+  return std::ranges::equal(fingerprint_at(position), other.fingerprint_at(position));
 }
 
 std::string Recording::difference_from(const Recording& other) const {

@@ -57,9 +57,9 @@ Replay::Replay(const Recording& recording, VaryingNumbers numbers,
 
 void Replay::learn_origins(const Recording& recording) {
   // Only once, as a profile may refer to them.
-  if (!recording.primitives()[0].origin || std::exchange(has_origins_, true)) return;
+  if (!recording.origin_at(0) || std::exchange(has_origins_, true)) return;
   for (size_t i = 0; i < origins_.size(); ++i) {
-    if (const SharedOrigin& origin = recording.primitives()[i].origin) *origins_[i] = *origin;
+    if (const SharedOrigin& origin = recording.origin_at(i)) *origins_[i] = *origin;
   }
 }
 

@@ -78,8 +78,9 @@ std::shared_ptr<Replay> ReplayCache::compile_and_run(const Recording& recording,
 
 std::shared_ptr<Replay> ReplayCache::run(const std::shared_ptr<Recording>& recording,
                                          Tally& tally) {
-  const size_t size = recording->primitives().size();
+  const size_t size = recording->size();
   if (size < least_primitives_) {
+    recording->make_stand_ins();
     run_directly(*recording);
     return nullptr;
   }
@@ -106,9 +107,11 @@ std::shared_ptr<Replay> ReplayCache::run(const std::shared_ptr<Recording>& recor
     note_reason("a number has changed, and is an input of the graph from now on");
     entries_.erase(entry);
     Sighting sighting{0, replay->numbers()};
+    recording->make_stand_ins();
     return compile_and_run(*recording, sighting);
   }
 
+  recording->make_stand_ins();
   const size_t hash = hash_of(recording->fingerprint());
   const auto sighting = std::ranges::find(sightings_, hash, &Sighting::hash);
   if (sighting != sightings_.end() && !sighting->is_too_large && makes_room()) {
@@ -121,7 +124,7 @@ std::shared_ptr<Replay> ReplayCache::run(const std::shared_ptr<Recording>& recor
   }
 
   ++tally.new_parts;
-  if (!tally.novelty || tally.novelty->primitives().size() < size) tally.novelty = recording;
+  if (!tally.novelty || tally.novelty->size() < size) tally.novelty = recording;
   if (sighting == sightings_.end()) {
     Sighting& added = sightings_.emplace_front(hash, VaryingNumbers(arguments.numbers));
     for (const Arguments::Memory& memory : arguments.memory)

@@ -94,7 +94,7 @@ Tally Tracer::take_tally() {
 
 size_t Tracer::queued() const {
   const auto lock = queue_.lock();
-  return recording_ ? recording_->primitives().size() : 0;
+  return recording_ ? recording_->size() : 0;
 }
 
 }  // namespace mezzo::capturing

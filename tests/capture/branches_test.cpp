@@ -72,6 +72,7 @@ StepGraph graph_of(const std::function<void()>& work) {
   }
   Recording& recording = collector.recording;
   recording.finish();
+  recording.make_stand_ins();
   auto memory = recording.arguments().memory.begin();
   for (const Buffer& buffer : recording.buffers()) {
     if (!buffer.kept) continue;
