@@ -5,11 +5,18 @@ import functools
 import itertools
 import math
 
+import numpy as np
 import pytest
 
 import mezzo
 from mezzo.bench.check import judge, limits_for
-from mezzo.bench.fingerprint import STEPS, make_comparable, take_fingerprint, without_dropout
+from mezzo.bench.fingerprint import (
+    STEPS,
+    Fingerprint,
+    make_comparable,
+    take_fingerprint,
+    without_dropout,
+)
 from mezzo.bench.modes import FAMILIES, WORKLOADS, Mode
 from mezzo.bench.portable import Workloads
 from mezzo.bench.steps import WARM_UP_STEPS, Training
@@ -124,6 +131,21 @@ def test_nan_fails():
     right = reference("graph")
     found = dataclasses.replace(right, losses=[*right.losses[1:], math.nan])
     assert "not finite" in judge(found, right, limits_for("graph", True, "fp32"))["fault"]
+
+
+@pytest.mark.parametrize(
+    ("size", "precision", "is_missed"),
+    [(1e-9, "fp16", False), (1e-6, "fp16", True), (1e-9, "bf16", True), (1e-9, "fp32", True)],
+)
+def test_only_float16_may_lose_a_gradient_that_it_cannot_hold(size, precision, is_missed):
+    def with_tiny_gradient(value):
+        gradients = {"large": np.ones(16), "tiny": np.full(16, value)}
+        return Fingerprint([1.0], gradients, dict.fromkeys(gradients, np.ones(16)))
+
+    limits = limits_for("graph", True, precision)
+    assert (
+        "fault" in judge(with_tiny_gradient(0.0), with_tiny_gradient(size), limits)
+    ) == is_missed
 
 
 def test_only_gradients_that_cancel_are_left_out():

@@ -5,6 +5,7 @@ nothing, so each parameter's gradient and change are compared too. A mode may st
 far from fp32 as PyTorch's own 16-bit training does on that workload.
 """
 
+import dataclasses
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,6 +45,8 @@ def limits_for(workload: str, small: bool, precision: str) -> dict[str, float]:
     if precision == "fp8":  # A loss averages its roundings out, but a gradient keeps them.
         limits |= {n: x + MARGIN * _ROUNDING["fp8"] for n, x in limits.items() if n != "loss"}
     limits |= {name: min(limits[name], 0.8 * gap) for name, gap in _GAPS_OF_FAULTS.items()}
+    if precision not in ("bf16", "fp8", "fp32"):
+        limits["gradient_floor"] = float(np.finfo(np.float16).smallest_subnormal)
     if Mode(precision).has_master_weights:
         return limits
     # 16-bit weights round small updates away, in any library, so only gradients can be judged.
@@ -117,8 +120,17 @@ def _outright_fault(found: Fingerprint, reference: Fingerprint) -> str | None:
     return None
 
 
+def _underflows(found: Fingerprint, reference: Fingerprint, floor: float) -> set[str]:
+    """Gradients so far below the largest that float16 loses them, in any library."""
+    sizes = {name: size_of(values) for name, values in reference.gradients.items()}
+    lost = (name for name, values in found.gradients.items() if not values.any())
+    return {name for name in lost if sizes.get(name, 0) < floor * max(sizes.values())}
+
+
 def judge(found: Fingerprint, reference: Fingerprint, limits: dict[str, float]) -> dict[str, Any]:
     """The gaps that a row shows, and under "fault" what is wrong, if anything."""
+    lost = _underflows(found, reference, limits.get("gradient_floor", 0))
+    reference = dataclasses.replace(reference, inert=reference.inert | lost)
     if fault := _outright_fault(found, reference):
         return {"fault": fault}
     gaps = gaps_between(found, reference)

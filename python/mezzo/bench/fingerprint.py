@@ -62,24 +62,28 @@ def without_dropout(library: str) -> Workloads:
     return workloads
 
 
-def make_comparable(model: Any) -> None:
-    """Turns dropout layers off, and calms batch norms.
+def calm_batch_norms(model: Any) -> None:
+    """As it starts, a deep batch-normed network is chaotic, in any library.
 
-    As it starts, a deep batch-normed network is chaotic: rounding alone changes its gradients
-    altogether, in any library, and no tolerance could tell that from a fault. With a large epsilon,
-    and a small gain in the last norm of each residual branch, it runs the same kernels on values
-    that are just as varied.
+    Rounding alone changes its gradients altogether, so no tolerance could tell that from a fault,
+    and they overflow float16. With a large epsilon, and a small gain in the last norm of each
+    residual branch, it runs the same kernels on values that are just as varied.
     """
     for name, module in model.named_modules():
-        kind = type(module).__name__
-        if kind == "Dropout":
-            module.p = 0.0
-        elif kind == "MultiheadAttention":
-            module.dropout = 0.0
-        elif kind.startswith("BatchNorm"):
+        if type(module).__name__.startswith("BatchNorm"):
             module.eps = _EPSILON
             if name.endswith((".body.4.1", ".bn3")):
                 module.weight.data.fill_(_RESIDUAL_GAIN)
+
+
+def make_comparable(model: Any) -> None:
+    """Turns dropout layers off, and calms batch norms."""
+    calm_batch_norms(model)
+    for module in model.modules():
+        if (kind := type(module).__name__) == "Dropout":
+            module.p = 0.0
+        elif kind == "MultiheadAttention":
+            module.dropout = 0.0
 
 
 def _sample(training: Training, gradients: bool = False) -> Samples:

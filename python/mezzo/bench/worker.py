@@ -14,7 +14,12 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from mezzo.bench import timing
-from mezzo.bench.fingerprint import make_comparable, take_fingerprint, without_dropout
+from mezzo.bench.fingerprint import (
+    calm_batch_norms,
+    make_comparable,
+    take_fingerprint,
+    without_dropout,
+)
 from mezzo.bench.modes import Mode
 from mezzo.bench.native import with_reference_model
 from mezzo.bench.plan import Task
@@ -51,6 +56,8 @@ class Worker:
             work = with_reference_model(self._task.workload, work, dropout=not for_check)
         if for_check:
             make_comparable(work.model)
+        elif not mode.has_master_weights:  # Nothing would skip a step that overflows.
+            calm_batch_norms(work.model)
         return work
 
     def _measure(self, mode: Mode) -> dict[str, Any]:
