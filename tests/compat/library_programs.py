@@ -1,6 +1,6 @@
 """Uses of PyTorch's libraries. `python` runs this first, and then `mezzo run` does.
 
-    library_programs.py FOLDER OUTPUT DEVICE [NAME...]
+    -m tests.compat.library_programs FOLDER OUTPUT DEVICE [NAME...]
 
 The first run leaves its weights in FOLDER for the second. Models train on DEVICE. Each case imports
 what it needs, so that one library's fault fails only its own cases.
@@ -8,10 +8,8 @@ what it needs, so that one library's fault fails only its own cases.
 
 import functools
 import importlib
-import pickle
 import sys
 import traceback
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -19,22 +17,11 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-CASES = {}
+from tests.compat import pytorch_programs  # noqa: F401  # It adds its cases.
+from tests.compat.cases import CASES, case, integers, noise
+
 STEPS = 5
 DEVICE = "cpu"
-
-
-def case(function):
-    CASES[function.__name__] = function
-    return function
-
-
-def noise(*shape, seed=0):
-    return torch.from_numpy(np.random.default_rng(seed).standard_normal(shape, dtype=np.float32))
-
-
-def integers(high, *shape, seed=0):
-    return torch.from_numpy(np.random.default_rng(seed).integers(1, high, shape))
 
 
 def share_weights(model, path):
@@ -148,6 +135,28 @@ language_model("bert", "MaskedLM", **SMALL, intermediate_size=32, attention_prob
 language_model("gpt2", "CausalLM", **SMALL, bos_token_id=0, eos_token_id=0)
 language_model("llama", "CausalLM", **SMALL, intermediate_size=32, num_key_value_heads=2)
 language_model("t5", "Seq2SeqLM", **SMALL, d_ff=32, dropout_rate=0.0, decoder_start_token_id=0)
+
+
+def denoiser():
+    from diffusers import UNet2DConditionModel
+
+    blocks = ("CrossAttnDownBlock2D", "DownBlock2D"), ("UpBlock2D", "CrossAttnUpBlock2D")
+    sizes = {"block_out_channels": (8, 16), "layers_per_block": 1, "norm_num_groups": 4}
+    return UNet2DConditionModel(
+        down_block_types=blocks[0], up_block_types=blocks[1], cross_attention_dim=8, **sizes
+    )
+
+
+def denoising_loss(model, step):
+    from diffusers import DDPMScheduler
+
+    clean, added = (noise(2, 4, 8, 8, seed=seed).to(DEVICE) for seed in (step % 2, 2))
+    times, words = integers(1000, 2).to(DEVICE), noise(2, 5, 8).to(DEVICE)
+    noisy = DDPMScheduler().add_noise(clean, added, times)
+    return F.mse_loss(model(noisy, times, words).sample, added)
+
+
+CASES["diffusers_unet"] = functools.partial(train, denoiser, denoising_loss)
 
 
 def segmenter(name, shape, *args, **options):
@@ -346,73 +355,6 @@ def pretrained_resnet18(path):
 
     with torch.inference_mode():
         return timm.create_model("resnet18.a1_in1k", pretrained=True).eval()(noise(1, 3, 64, 64))
-
-
-@case
-def linear_algebra(path):
-    x = (noise(2, 3, 3) + 3 * torch.eye(3)).requires_grad_()
-    b, linalg = noise(2, 3, 2, seed=1), torch.linalg
-    results = [x.inverse(), x.det(), x.logdet(), torch.slogdet(x)[1], linalg.cholesky(x @ x.mT)]
-    results += [linalg.solve(x, b), linalg.solve(x, b[..., 0])]
-    results += [linalg.solve_triangular(x, b, upper=up, unitriangular=up) for up in (True, False)]
-    grads = [torch.autograd.grad((y * noise(*y.shape)).sum(), x)[0] for y in results if y.ndim]
-    u, s, v = torch.svd(b)
-    results += [torch.pca_lowrank(b, 2)[1]]
-    results += [s, u * s[:, None] @ v.mT, linalg.eigh(b.mT @ b).eigenvalues, linalg.matrix_rank(b)]
-    return [y.detach() for y in (*results, linalg.qr(b).R.abs(), linalg.svdvals(b))], grads
-
-
-@case
-def further_distributions(path):
-    d, loc, scale = torch.distributions, noise(3), noise(3, seed=1).abs() / 4 + 0.2
-    spread = noise(3, 3) @ noise(3, 3).T / 4 + torch.eye(3)
-    normals = d.MultivariateNormal(loc, spread), d.MultivariateNormal(noise(2, 3), None, spread)
-    kinds = [kind(loc, scale) for kind in (d.Laplace, d.Gumbel, d.LogNormal)]
-    results = [d.kl_divergence(*normals)]
-    for p in (*kinds, d.Exponential(scale), d.OneHotCategorical(scale), *normals):
-        drawn = p.sample((20_000,))
-        assert ((drawn.mean(0) - p.mean).abs() < 0.05 * p.stddev).all(), p
-        assert ((drawn.std(0) / p.stddev - 1).abs() < 0.1).all(), p
-        results += [
-            p.mean,
-            p.variance,
-            p.entropy(),
-            p.log_prob(torch.eye(3)[1] + 0.0 + (p in kinds)),
-        ]
-    return results
-
-
-@case
-def older_spellings(path):
-    x, y = noise(4), noise(4, seed=1)
-    with warnings.catch_warnings(action="ignore"):
-        results = [x.clone().add_(2, y).addcmul_(0.5, x, y).addcdiv_(3, y, x), x.sub(2, y)]
-        results += [torch.range(1, 4), torch.range(0, 1, 0.3), x[1:].storage().size()]
-        results += [x.tensor_split(indices=(1,)), torch.tensor_split(x, sections=3)]
-    if not path.exists():
-        path.write_bytes(pickle.dumps(noise(3, 4).t()[1:]))
-    results += [pickle.loads(path.read_bytes()), str(x.shape), x.clone().apply_(abs)]
-    return results, torch.empty(0).set_(y)
-
-
-@case
-def functional_calls(path):
-    model = nn.Sequential(nn.utils.skip_init(nn.Linear, 2, 2), nn.Tanh(), nn.Linear(2, 2, False))
-    model[2].weight = own = model[0].weight
-    weights = {"0.weight": noise(2, 2).requires_grad_(), "0.bias": noise(2)}
-    y = torch.func.functional_call(model, weights, noise(3, 2))
-    assert model[0].weight is model[2].weight is own
-    return y.detach(), torch.autograd.grad(y.sum(), weights["0.weight"])
-
-
-@case
-def counted_flops(path):
-    from torch.utils.flop_counter import FlopCounterMode
-
-    model = nn.Sequential(nn.Conv2d(8, 8, 3), nn.Sequential(nn.ReLU(), nn.Linear(4, 16)))
-    with FlopCounterMode(display=False) as counter:
-        model(noise(2, 8, 6, 6))
-    return {name: sum(counts.values()) for name, counts in counter.get_flop_counts().items()}
 
 
 def exported(model, inputs, others, **options):

@@ -9,6 +9,7 @@ import torch
 
 from tests.compat import library_programs
 from tests.compat.library_programs import CASES, train
+from tests.support import ROOT
 
 # One pair of processes serves them all, as importing the libraries takes longer than using them.
 pytestmark = pytest.mark.xdist_group("libraries")
@@ -18,8 +19,8 @@ pytestmark = pytest.mark.xdist_group("libraries")
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("libraries")
     for name, runner in {"theirs": [], "ours": ["-m", "mezzo", "run"]}.items():
-        command = [sys.executable, *runner, library_programs.__file__, folder, folder / name, "cpu"]
-        subprocess.run(command, check=True)
+        program = ["-m", library_programs.__name__, folder, folder / name, "cpu"]
+        subprocess.run([sys.executable, *runner, *program], check=True, cwd=ROOT)
     return torch.load(folder / "ours"), torch.load(folder / "theirs")
 
 

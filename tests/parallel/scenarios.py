@@ -11,6 +11,7 @@ import numpy as np
 import mezzo
 import mezzo.distributed as dist
 from mezzo import nn
+from mezzo.compat.collectives import all_gather, all_reduce
 from mezzo.distributed.algorithms.ddp_comm_hooks import default_hooks
 from mezzo.distributed.optim import ZeroRedundancyOptimizer
 from mezzo.nn.parallel import DistributedDataParallel
@@ -43,6 +44,17 @@ def wrapped(kind, device, *arguments, **options):
     """Each rank starts from other weights, and every layer gets a bucket."""
     model = made(kind, device, *arguments, seed=dist.get_rank())
     return DistributedDataParallel(model, bucket_cap_mb=2e-4, **options)
+
+
+@scenario
+def gradients_go_through_collectives(device, rank, size):
+    """All ranks' losses together are those of one process."""
+    whole = mezzo.linspace(0, 1, 24, device=device).view(8, 3)
+    own = mine(whole).clone().requires_grad_()
+    gathered = mezzo.cat(all_gather(own))
+    ((own @ gathered.T).sin().sum() + all_reduce(own.sum()).square() / size).backward()
+    ((whole.requires_grad_() @ whole.T).sin().sum() + whole.sum().square()).backward()
+    assert_near(own.grad, mine(whole.grad))
 
 
 def assert_equal_on_all_ranks(value):

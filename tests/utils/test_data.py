@@ -192,3 +192,11 @@ def test_conflicting_options_and_ragged_samples_are_refused():
             data.DataLoader([1], **options)
     with pytest.raises(RuntimeError, match=r"different lengths, \[1, 2\]"):
         data.default_collate([[1], [1, 2]])
+
+
+def test_stacked_data_sets_are_pytorchs():
+    for kind in (lambda make: make(range(3), "abc"), lambda make: make(n=range(3), letter="abc")):
+        ours, theirs = kind(data.StackDataset), kind(torch.utils.data.StackDataset)
+        assert [ours[i] for i in range(len(ours))] == [theirs[i] for i in range(len(theirs))]
+    with pytest.raises(ValueError, match=r"lengths differ: \[2, 3\]"):
+        data.StackDataset(range(2), range(3))

@@ -15,9 +15,10 @@ __all__ = ["stand_in"]
 # Importing one of these adds its names to the surface, and its methods to Mezzo's classes. The
 # first has to find Tensor's methods before any of them is wrapped.
 _PARTS = (
-    "subclasses", "apex", "checks", "defaults", "devices", "distributions", "flops", "hints", "hub",
-    "lacking", "library", "meta", "older", "processes", "pytree", "serialization", "solvers",
-    "storage", "tensorboard", "tensors", "training", "vision_ops", "weights",
+    "subclasses", "apex", "checks", "collectives", "defaults", "devices", "distributions", "flops",
+    "func", "futures", "hints", "hub", "lacking", "layers", "library", "meta", "older", "processes",
+    "pruning", "pytree", "serialization", "solvers", "storage", "tensorboard", "tensors",
+    "training", "vision_ops", "weights",
 )  # fmt: skip
 # These are compiled against PyTorch. Libraries import them if they seem to be installed, and would
 # then fail, though they can do without.

@@ -127,7 +127,9 @@ class layout:
 
 
 strided = layout("strided")
-provide("torch", strided=strided, sparse_coo=layout("sparse_coo"))
+provide("torch", strided=strided, legacy_contiguous_format=mezzo.contiguous_format)
+for _names in ("jagged", "sparse_coo", "sparse_csc", "sparse_csr"):
+    provide("torch", **{_names: layout(_names)})
 
 _FROM_NOTHING = "arange empty eye full linspace logspace ones rand randint randn randperm zeros"
 _FROM_DATA = "as_tensor empty_like full_like ones_like rand_like randn_like tensor zeros_like"

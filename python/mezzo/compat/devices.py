@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import mezzo
 from mezzo import _C, Tensor, amp, backends, cuda
 from mezzo._libraries import loaded_versions
 from mezzo.compat.surface import NAMES, TORCH_VERSION, answer, member_of, provide, provide_from
@@ -46,7 +47,8 @@ def _cuda_version(module: object) -> str | None:
     return (found := _loaded("nvrtc")) and f"{found[0]}.{found[1]}"  # type: ignore[return-value]
 
 
-provide("torch", __version__=TorchVersion(TORCH_VERSION))
+provide("torch", __version__=TorchVersion(TORCH_VERSION), torch=property(lambda module: module))
+provide("torch.__config__", show=lambda: f"Mezzo {mezzo.__version__}, built with USE_MKL=OFF")
 provide(
     "torch.version",
     __version__=TORCH_VERSION,
@@ -129,6 +131,7 @@ provide(
 provide("torch._C", _get_accelerator=lambda: current_accelerator() or _C.device("cpu"))
 for _name in ("mps", "mtia", "xpu"):
     provide(f"torch.{_name}", is_available=_no, device_count=answer(0), manual_seed=answer(None))
+    provide(f"torch.{_name}", empty_cache=answer(None))
 provide("torch.xpu", manual_seed_all=answer(None), is_current_stream_capturing=_no)
 provide("torch.backends.mps", is_available=_no, is_built=_no)
 provide("torch.backends.mkldnn", is_available=_no, enabled=False)

@@ -53,21 +53,26 @@ def iinfo(type: Any) -> Any:
 
 refuse("torch.jit", "TorchScript", "RecursiveScriptModule ScriptFunction ScriptModule")
 refuse("torch.jit", "TorchScript", "freeze load save trace trace_module")
-refuse("torch", "TorchScript", "PyTorchFileReader ScriptModule")
+refuse("torch", "TorchScript", "PyTorchFileReader ScriptModule TensorType")
+refuse("torch._C", "TorchScript", "Graph Value")
+provide("torch.jit", TracerWarning=type("TracerWarning", (Warning,), {}))
 refuse("torch.utils.data.datapipes.iter.combinatorics", "data pipes", "ShufflerIterDataPipe")
 refuse("torch.export", "torch.export", "ExportedProgram export load save")
 provide("torch.export", Dim=mezzo.onnx.Dim)
 
 _FX = "symbolic tracing"
 refuse("torch.fx", _FX, "Graph GraphModule Interpreter Node Proxy Tracer symbolic_trace")
+refuse("torch", _FX, "SymBool SymFloat SymInt")
 refuse("torch.fx.node", _FX, "Argument Node Target")
 refuse("torch.fx.proxy", _FX, "Proxy")
 refuse("torch.fx.graph_module", _FX, "_CodeOnlyModule _copy_attr")
 provide("torch.fx.graph_module", _USER_PRESERVED_ATTRIBUTES_KEY="_user_preserved_attributes")
 
-refuse("torch", "function transforms", "vmap")
-refuse("torch.func", "function transforms", "grad jacfwd jacrev vmap")
-refuse("torch._dynamo._trace_wrapped_higher_order_op", "vmap", "TransformGetItemToIndex")
+refuse(
+    "torch._dynamo._trace_wrapped_higher_order_op",
+    "masks that are made element by element",
+    "TransformGetItemToIndex",
+)
 refuse("torch._higher_order_ops.associative_scan", "compiled scans", "associative_scan")
 refuse("torch.autograd.graph", "hooks on saved tensors", "save_on_cpu saved_tensors_hooks")
 refuse(
@@ -85,17 +90,14 @@ refuse(
 refuse("torch.ao.quantization", "quantized tensors", "DeQuantStub QuantStub quantize_dynamic")
 refuse("torch.overrides", "modes that see every op", "TorchFunctionMode")
 refuse("torch.autograd.profiler", "lists of events; use a profile's own", "EventList")
-refuse("torch.nn.utils.prune", "pruning", "BasePruningMethod global_unstructured remove")
+refuse("torch._tensor_str", "the steps of printing on their own", "PRINT_OPTS _tensor_str")
+refuse("torch.nested", "nested tensors", "as_nested_tensor nested_tensor")
 refuse(
-    "torch.nn.utils.prune",
-    "pruning",
-    "l1_unstructured ln_structured random_structured random_unstructured",
+    "torch.nn", "this layer", "AdaptiveLogSoftmaxWithLoss FractionalMaxPool2d FractionalMaxPool3d"
 )
-refuse(
-    "torch.nn.utils.prune",
-    "pruning",
-    "L1Unstructured LnStructured RandomStructured RandomUnstructured",
-)
+refuse("torch.optim", "this optimizer", "ASGD Rprop SparseAdam")
+for _module in ("torch.nn.parallel", "torch.nn.parallel.scatter_gather"):
+    refuse(_module, "the steps of DataParallel on their own", "gather scatter")
 refuse("torch.utils.cpp_extension", "PyTorch's C++ extensions", "load load_inline")
 refuse("torch.cuda", "graphs made by hand; it makes its own", "CUDAGraph graph")
 
@@ -130,3 +132,7 @@ refuse(
 )
 refuse("torch.distributed.fsdp.fully_sharded_data_parallel", "FSDP", "FullyShardedDataParallel")
 refuse("torch.distributed.fsdp", "this form of FSDP", "CPUOffloadPolicy FullyShardedDataParallel")
+refuse("torch.distributed.fsdp", "this form of FSDP", "CPUOffload ShardingStrategy")
+refuse("torch.distributed.fsdp.wrap", "this form of FSDP", "transformer_auto_wrap_policy")
+refuse("torch.distributed.rpc", "remote calls", "init_rpc rpc_async rpc_sync")
+refuse("torch.distributed", "stores of keys and values", "FileStore Store TCPStore")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mezzo import autograd
-from mezzo.compat.surface import member_of, provide, refuse
+from mezzo.compat.surface import answer, member_of, provide, refuse
 
 _DISPATCHER = "PyTorch's dispatcher; use custom_op"
 _ops: dict[str, "CustomOp"] = {}
@@ -87,3 +87,16 @@ class Library:
 
 refuse("torch.library", _DISPATCHER, "define impl")
 provide("torch._custom_ops")
+refuse("torch._C", _DISPATCHER, "_disabled_torch_function_impl")
+provide("torch.utils._python_dispatch", is_traceable_wrapper_subclass=answer(False))
+refuse("torch.utils._python_dispatch", _DISPATCHER, "TorchDispatchMode")
+# PyTorch Geometric lists these for tensor classes of its own, which its layers can do without.
+_OVERLOADS = (
+    "_pin_memory.default _sparse_addmm.default _sparse_mm_reduce_impl.default _to_copy.default "
+    "add.Tensor add_.Tensor alias.default cat.default clone.default detach.default flip.default "
+    "index.Tensor index_select.default mm.default select.int slice.Tensor sort.default sort.stable "
+    "squeeze.default squeeze.dim sub.Tensor sub_.Tensor unbind.int unsqueeze.default"
+)
+for _overload in _OVERLOADS.split():
+    _op, _form = _overload.split(".")
+    refuse(f"torch.ops.aten.{_op}", _DISPATCHER, _form)

@@ -123,4 +123,5 @@ def tree_map_only(kinds: Any, func: Callable[[Any], Any], tree: Any, is_leaf: Is
 
 provide(_MODULE, Context=Any, PyTree=Any, SUPPORTED_NODES=_nodes)
 provide(_MODULE, _register_pytree_node=register_pytree_node)
+provide(_MODULE, _dict_flatten=_nodes[dict].flatten_fn, _dict_unflatten=_nodes[dict].unflatten_fn)
 refuse(_MODULE, "paths in trees", "_dict_flatten_with_keys")

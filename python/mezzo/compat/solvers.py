@@ -8,10 +8,19 @@ import numpy as np
 
 import mezzo
 from mezzo import _C, Tensor, autograd
+from mezzo._support import method_of
 from mezzo.compat.surface import member_of, provide
 
 _LeastSquares = namedtuple("_LeastSquares", "solution")
+_Inverse = namedtuple("_Inverse", "inverse info")
+_Factor = namedtuple("_Factor", "L info")
+_Solution = namedtuple("_Solution", "result info")
 _OldSvd = namedtuple("_OldSvd", "U S V")
+
+
+@member_of("torch.linalg")
+class LinAlgError(RuntimeError):
+    pass
 
 
 def _on_host(name: str, function: Callable[..., Any], gradient: Any = None) -> Callable[..., Any]:
@@ -25,7 +34,7 @@ def _on_host(name: str, function: Callable[..., Any], gradient: Any = None) -> C
             arrays = (_C.values_of(x.double()) if isinstance(x, Tensor) else x for x in args)
             result = function(*arrays, **options)
         except np.linalg.LinAlgError as error:
-            raise RuntimeError(f"linalg.{name}: {error}") from None
+            raise LinAlgError(f"linalg.{name}: {error}") from None
 
         def converted(x: Any) -> Tensor:
             dtype = model.dtype if x.dtype.kind == "f" else None
@@ -74,11 +83,10 @@ _others = {name: _on_host(name, getattr(np.linalg, name)) for name in _WITHOUT_G
 eigvalsh = _others["eigvalsh"]
 
 
-def _solve(a: Tensor, b: Tensor) -> Tensor:
-    are_vectors = b.ndim == 1 or b.shape == a.shape[:-1]
-    found = inv(a.double()) @ (b[..., None] if are_vectors else b).double()
-    solution: Tensor = (found[..., 0] if are_vectors else found).to(a.dtype)
-    return solution
+def _applied(inverse: Tensor, b: Tensor) -> Tensor:
+    are_vectors = b.ndim == 1 or b.shape == inverse.shape[:-1]
+    found = inverse @ (b[..., None] if are_vectors else b).double()
+    return (found[..., 0] if are_vectors else found).to(b.dtype)
 
 
 def solve_triangular(
@@ -90,6 +98,65 @@ def solve_triangular(
     inverse = inv(a.double())
     solution: Tensor = (inverse @ b.double() if left else b.double() @ inverse).to(a.dtype)
     return solution
+
+
+def _checked(solve: Callable[..., Tensor], matrices: Tensor, check_errors: bool) -> tuple[Any, Any]:
+    """Gives NaN, and an `info` of 1, for each matrix at which `solve` would raise."""
+
+    def fails(x: Tensor) -> bool:
+        try:
+            solve(x.detach())
+        except LinAlgError:
+            return True
+        return False
+
+    size, place = matrices.size(-1), matrices.device
+    info = mezzo.zeros(matrices.shape[:-2], dtype=mezzo.int32, device=place)
+    try:
+        return solve(matrices), info
+    except LinAlgError:
+        if check_errors:
+            raise
+    info = info.new_tensor([fails(x) for x in matrices.reshape(-1, size, size)]).view(info.shape)
+    has_failed = info.bool()[..., None, None]
+    mended = mezzo.where(has_failed, mezzo.eye(size, dtype=matrices.dtype, device=place), matrices)
+    return solve(mended).masked_fill(has_failed, float("nan")), info
+
+
+@member_of("torch.linalg")
+def inv_ex(A: Tensor, *, check_errors: bool = False) -> Any:
+    return _Inverse(*_checked(inv, A, check_errors))
+
+
+@member_of("torch.linalg")
+def cholesky_ex(A: Tensor, *, check_errors: bool = False) -> Any:
+    return _Factor(*_checked(cholesky, A, check_errors))
+
+
+@member_of("torch.linalg")
+def solve_ex(A: Tensor, B: Tensor, *, check_errors: bool = False) -> Any:
+    inverse, info = _checked(inv, A.double(), check_errors)
+    return _Solution(_applied(inverse, B), info)
+
+
+@member_of("torch", "torch.linalg")
+@method_of(Tensor)
+def matrix_power(input: Tensor, n: int) -> Any:
+    if n < 0:
+        return matrix_power(inv(input), -n)
+    if n == 0:
+        return mezzo.eye(input.size(-1)).to(input).expand_as(input).clone()
+    if n == 1:
+        return input.clone()
+    half = matrix_power(input, n // 2)
+    return half @ half @ input if n % 2 else half @ half
+
+
+@member_of("torch")
+@method_of(Tensor)
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    lower = input2.mT if upper else input2
+    return solve_triangular(lower.mT, solve_triangular(lower, input, upper=False), upper=True)
 
 
 def _logdet(input: Tensor) -> Any:
@@ -118,7 +185,7 @@ _least_squares = _on_host("lstsq", lambda a, b: np.linalg.pinv(a) @ b)
 provide("torch.linalg", **_others, inv=inv, cholesky=cholesky, det=_det, slogdet=_slogdet)
 provide(
     "torch.linalg",
-    solve=_solve,
+    solve=lambda A, B: _applied(inv(A.double()), B),
     solve_triangular=solve_triangular,
     svdvals=lambda a: _others["svd"](a, compute_uv=False),
     lstsq=lambda a, b, *, driver=None: _LeastSquares(_least_squares(a, b)),

@@ -10,7 +10,7 @@ import mezzo
 from mezzo import _C, Tensor, _results
 from mezzo._support import method_of, named
 from mezzo.compat import defaults
-from mezzo.compat.surface import answer, member_of, provide
+from mezzo.compat.surface import answer, member_of, provide, provide_from
 
 _tensor: Any = Tensor
 _dtype: Any = _C.dtype
@@ -18,6 +18,7 @@ _dtype: Any = _C.dtype
 for _name in ("meta", "mkldnn", "mps", "nested", "quantized", "sparse_csr", "xla", "xpu"):
     setattr(Tensor, f"is_{_name}", False)
 _tensor.layout = defaults.strided
+_tensor.to_dense = lambda self: self
 _tensor.is_conj = _tensor.is_inference = answer(False)
 # Memory that crosses streams is tracked without it.
 _tensor.record_stream = answer(None)
@@ -71,6 +72,19 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> _results.Values
     return _results.ValuesAndIndices(*(x if keepdim else x.squeeze(dim) for x in found))
 
 
+@member_of("torch")
+@method_of(Tensor)
+def nextafter(input: Tensor, other: Tensor) -> Tensor:
+    """Floats of one sign are in the order of their bits."""
+    integers = {2: mezzo.int16, 4: mezzo.int32, 8: mezzo.int64}[input.element_size()]
+    x, goal = mezzo.broadcast_tensors(input.detach(), other.detach().to(input.dtype))
+    step = mezzo.where((x == 0) | ((goal > x) == (x > 0)), 1, -1).to(integers)
+    moved = (
+        (x.abs().contiguous().view(integers) + step).view(x.dtype).copysign(x.where(x != 0, goal))
+    )
+    return mezzo.where(x.isnan() | goal.isnan(), math.nan, moved.where(x != goal, goal))
+
+
 @member_of("torch._C._nn")
 def _parse_to(*args: Any, **options: Any) -> tuple[Any, ...]:
     """The device, dtype, `non_blocking` and memory format among the arguments of `to`."""
@@ -115,10 +129,17 @@ provide("torch", **{f"_foreach_{x}": _for_each(x) for x in ("copy_", "norm", "ze
 provide(
     "torch",
     expand_copy=lambda input, size: input.expand(size).clone(),
+    _softmax_backward_data=lambda grad, y, dim, dtype: y * (grad - (grad * y).sum(dim, True)),
     _shape_as_tensor=lambda input: mezzo.tensor(input.shape),
     _sample_dirichlet=lambda weights: mezzo.distributions.Dirichlet(weights).sample(),
     typename=lambda x: x.type() if isinstance(x, Tensor) else type(x).__qualname__,
 )
+_ALSO_FUNCTIONS = (
+    "acos_ asin_ atan_ ceil_ cos_ cosh_ detach_ erf_ expm1_ frac_ index_put_ log10_ log1p_ log2_ "
+    "reciprocal_ sin_ sinh_ tan_ trunc_"
+)
+provide_from("torch", Tensor, _ALSO_FUNCTIONS)
+provide("torch", fill=lambda input, value: input.clone().fill_(value))
 for _name in ("cummax", "cummin", "kthvalue", "max", "median", "min", "mode", "sort", "topk"):
     provide("torch.return_types", **{_name: _results.ValuesAndIndices})
 provide(

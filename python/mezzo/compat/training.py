@@ -1,7 +1,6 @@
 """Where else PyTorch keeps what Mezzo has, and helpers around autograd, optimizers and data."""
 
 import contextlib
-import copy
 import datetime
 import os
 import re
@@ -12,26 +11,36 @@ from typing import Any
 import mezzo
 from mezzo import _C, Tensor, amp, cuda, distributions, linalg, nn, optim
 from mezzo._support import warn
+from mezzo.compat import pytree
 from mezzo.compat.surface import answer, member_of, provide, provide_from
 from mezzo.distributed import fsdp
 from mezzo.utils.data import collate, dataloader, workers
+
+
+@member_of("torch.amp", "torch.amp.autocast_mode")
+def is_autocast_available(device_type: str) -> bool:
+    return device_type in ("cpu", "cuda")
+
 
 provide(
     "torch",
     get_autocast_cpu_dtype=lambda: amp.get_autocast_dtype("cpu"),
     get_autocast_gpu_dtype=lambda: amp.get_autocast_dtype("cuda"),
     get_deterministic_debug_mode=lambda: 2 * mezzo.are_deterministic_algorithms_enabled(),
+    is_autocast_enabled=lambda device_type="cuda": (
+        is_autocast_available(device_type) and amp.is_autocast_enabled(device_type)
+    ),
     is_autocast_cpu_enabled=lambda: amp.is_autocast_enabled("cpu"),
     set_deterministic_debug_mode=lambda mode: mezzo.use_deterministic_algorithms(
         mode not in (0, "default")
     ),
     is_anomaly_enabled=answer(False),
+    is_autocast_cache_enabled=answer(True),
+    is_deterministic_algorithms_warn_only_enabled=answer(False),
     is_inference_mode_enabled=answer(False),
     # The 16-bit copies of weights are always up to date.
     clear_autocast_cache=answer(None),
 )
-for _module in ("torch.amp", "torch.amp.autocast_mode"):
-    provide(_module, is_autocast_available=lambda device_type: device_type in ("cpu", "cuda"))
 provide_from("torch.autograd.grad_mode", mezzo, "enable_grad inference_mode no_grad")
 provide("torch.profiler", kineto_available=answer(True))
 provide("torch.autograd.variable", Variable=mezzo.autograd.Variable)
@@ -57,17 +66,20 @@ for _name in ("any", "1", "2", "3", "4", "6", "any_opt", "2_opt", "3_opt"):
 
 @member_of("torch.distributed")
 class Backend(str):
-    GLOO, NCCL = "gloo", "nccl"
+    GLOO, MPI, NCCL = "gloo", "mpi", "nccl"
 
 
 provide_from(
     "torch.distributed._composable.fsdp", fsdp, "FSDPModule MixedPrecisionPolicy fully_shard"
 )
-provide("torch.distributed", reduce_op=_C.ReduceOp)
+provide("torch.distributed", reduce_op=_C.ReduceOp, is_mpi_available=answer(False))
 provide("torch.distributed.constants", default_pg_timeout=datetime.timedelta(minutes=30))
 provide("torch.distributed", is_torchelastic_launched=lambda: "TORCHELASTIC_RUN_ID" in os.environ)
 _reduce_op: Any = _C.ReduceOp
 _reduce_op.RedOpType = _C.ReduceOp
+# Libraries list these. A collective that is given one quotes it in its error.
+for _name in ("BAND", "BOR", "BXOR"):
+    setattr(_reduce_op, _name, f"ReduceOp.{_name}, which Mezzo does not support")
 
 
 @member_of("torch.autograd")
@@ -91,6 +103,38 @@ def fork_rng(devices: Any = None, enabled: bool = True, **hints: Any) -> Iterato
     finally:
         for device, state in states.items():
             _C.default_generator(device).set_state(state)
+
+
+@member_of("torch.utils.checkpoint")
+def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
+    tensors = (x for x in pytree.tree_leaves(args) if isinstance(x, Tensor))
+    gpus = [x.get_device() for x in tensors if x.is_cuda]
+    return gpus, [cuda.get_rng_state(gpu) for gpu in gpus]
+
+
+@member_of("torch.utils.checkpoint")
+def set_device_states(devices: list[int], states: list[Tensor], *, device_type: Any = None) -> None:
+    for gpu, state in zip(devices, states, strict=True):
+        cuda.set_rng_state(state, gpu)
+
+
+@member_of("torch.utils.checkpoint")
+def detach_variable(inputs: tuple[Any, ...]) -> Any:
+    return pytree.tree_map_only(
+        Tensor, lambda x: x.detach().requires_grad_(x.requires_grad), inputs
+    )
+
+
+@member_of("torch.utils._foreach_utils")
+def _group_tensors_by_device_and_dtype(tensorlistlist: Any, with_indices: bool = False) -> Any:
+    """Groups the entries of all the lists as those of the first fall. An empty list stays so."""
+    groups: dict[Any, list[int]] = {}
+    for index, x in enumerate(tensorlistlist[0]):
+        groups.setdefault((x.device, x.dtype), []).append(index)
+    return {
+        key: ([xs and [xs[i] for i in found] for xs in tensorlistlist], found * with_indices)
+        for key, found in groups.items()
+    }
 
 
 @member_of("torch.optim.optimizer")
@@ -126,20 +170,6 @@ def clip_grads_with_norm_(
         for x in [parameters] if isinstance(parameters, Tensor) else parameters:
             if x.grad is not None:
                 x.grad.mul_(factor)
-
-
-@member_of("torch.nn.utils", "torch.nn.utils.fusion")
-def fuse_conv_bn_eval(conv: Any, bn: Any) -> Any:
-    if conv.training or bn.training:
-        raise ValueError("fuse_conv_bn_eval: both layers must be in eval mode")
-    fused = copy.deepcopy(conv)
-    with mezzo.no_grad():
-        scale = (bn.running_var + bn.eps).rsqrt() * (1 if bn.weight is None else bn.weight)
-        shift = ((0 if conv.bias is None else conv.bias) - bn.running_mean) * scale
-        fused.weight.mul_(scale.view(-1, *[1] * (conv.weight.ndim - 1)))
-        bias = (shift if bn.bias is None else shift + bn.bias).to(conv.weight.dtype)
-    fused.bias = nn.Parameter(bias, conv.weight.requires_grad)
-    return fused
 
 
 @member_of("torch.utils.data._utils.collate")

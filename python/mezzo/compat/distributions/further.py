@@ -1,16 +1,17 @@
 """Distributions of PyTorch's that are a small step from Mezzo's own."""
 
+import functools
 import math
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import mezzo
 from mezzo import Tensor
 from mezzo.compat import solvers
-from mezzo.compat.surface import NAMES, member_of, provide, refuse
-from mezzo.distributions import Categorical, Distribution, Normal, register_kl
-from mezzo.distributions.distribution import broadcast_all
+from mezzo.compat.distributions.transformed import SigmoidTransform
+from mezzo.compat.surface import member_of, provide
+from mezzo.distributions import Bernoulli, Categorical, Distribution, Gamma, Normal, register_kl
+from mezzo.distributions.distribution import broadcast_all, sum_last
 from mezzo.nn import functional as F
 
 _MODULE = "torch.distributions"
@@ -94,6 +95,55 @@ class Gumbel(_Placed):
 
     def entropy(self) -> Any:
         return self.scale.log() + 1 + self._EULER
+
+
+@member_of(_MODULE, f"{_MODULE}.cauchy")
+class Cauchy(_Placed):
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Any:
+        turns = self.loc.new_empty(self._extended_shape(sample_shape)).uniform_(-0.5, 0.5)
+        return self.loc + self.scale * (math.pi * turns).tan()
+
+    def log_prob(self, value: Tensor) -> Any:
+        return -(math.pi * self.scale).log() - ((value - self.loc) / self.scale).square().log1p()
+
+    def entropy(self) -> Any:
+        return (4 * math.pi * self.scale).log()
+
+
+@member_of(_MODULE, f"{_MODULE}.studentT")
+class StudentT(_Reparameterized):
+    _batched = ("df", "loc", "scale")
+    df: Tensor
+    loc: Tensor
+    scale: Tensor
+    mean: Any = property(lambda self: self.loc.masked_fill(self.df <= 1, math.nan))
+
+    def __init__(
+        self, df: Any, loc: Any = 0.0, scale: Any = 1.0, validate_args: bool | None = None
+    ) -> None:
+        super().__init__(validate_args, df=df, loc=loc, scale=scale)
+        self._require(lambda: self.df > 0, "df must be positive")
+
+    @property
+    def variance(self) -> Tensor:
+        finite = self.scale**2 * self.df / (self.df - 2)
+        return finite.masked_fill(self.df <= 2, math.inf).masked_fill(self.df <= 1, math.nan)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Any:
+        precision = Gamma(self.df / 2, self.df / 2, False).rsample(sample_shape)
+        return self.loc + self.scale * mezzo.randn_like(precision) * precision.rsqrt()
+
+    def _log_normalizer(self) -> Any:
+        ratio = (self.df / 2).lgamma() - ((self.df + 1) / 2).lgamma()
+        return ratio + self.scale.log() + (math.pi * self.df).log() / 2
+
+    def log_prob(self, value: Tensor) -> Any:
+        distance = ((value - self.loc) / self.scale).square()
+        return -(self.df + 1) / 2 * (distance / self.df).log1p() - self._log_normalizer()
+
+    def entropy(self) -> Any:
+        half = (self.df + 1) / 2
+        return half * (half.digamma() - (self.df / 2).digamma()) + self._log_normalizer()
 
 
 @member_of(_MODULE, f"{_MODULE}.log_normal")
@@ -189,21 +239,119 @@ def _one_hot_divergence(p: Any, q: Any) -> Any:
     return mezzo.distributions.kl_divergence(p._numbers, q._numbers)
 
 
-def _is_positive_definite(matrices: Tensor) -> Any:
-    least = solvers.eigvalsh(matrices.detach())[..., 0]
-    return mezzo.isclose(matrices, matrices.mT, atol=1e-6).flatten(-2).all(-1) & (least > 0)
+@member_of(_MODULE, f"{_MODULE}.one_hot_categorical")
+class OneHotCategoricalStraightThrough(OneHotCategorical):
+    has_rsample = True
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Any:
+        return self.sample(sample_shape) + (self.probs - self.probs.detach())
 
 
-provide(f"{_MODULE}.constraints", positive_definite=SimpleNamespace(check=_is_positive_definite))
-# By PyTorch's module for each.
-_LACKING = {
-    "binomial": "Binomial", "cauchy": "Cauchy", "logistic_normal": "LogisticNormal",
-    "mixture_same_family": "MixtureSameFamily", "multinomial": "Multinomial",
-    "negative_binomial": "NegativeBinomial", "poisson": "Poisson",
-    "relaxed_bernoulli": "RelaxedBernoulli", "relaxed_categorical": "RelaxedOneHotCategorical",
-    "studentT": "StudentT", "transformed_distribution": "TransformedDistribution",
-    "transforms": "AffineTransform SigmoidTransform TanhTransform Transform", "wishart": "Wishart",
-}  # fmt: skip
-for _file, _names in _LACKING.items():
-    refuse(f"{_MODULE}.{_file}", "this distribution", _names)
-    provide(_MODULE, **NAMES[f"{_MODULE}.{_file}"])
+@member_of(_MODULE, f"{_MODULE}.mixture_same_family")
+class MixtureSameFamily(Distribution):
+    """The last dimension of the components' batch runs over those of one mixture."""
+
+    def __init__(
+        self,
+        mixture_distribution: Categorical,
+        component_distribution: Distribution,
+        validate_args: bool | None = None,
+    ) -> None:
+        batch, event = component_distribution.batch_shape, component_distribution.event_shape
+        if batch[-1:] != mixture_distribution.logits.shape[-1:]:
+            raise ValueError(
+                f"MixtureSameFamily: weights of shape {list(mixture_distribution.logits.shape)} "
+                f"do not fit a batch of components of {list(batch)}"
+            )
+        self.mixture_distribution = mixture_distribution
+        self.component_distribution = component_distribution
+        self._dim = -1 - len(event)
+        super().__init__(batch[:-1], event, validate_args)
+
+    def _averaged(self, values: Tensor) -> Tensor:
+        weights = self.mixture_distribution.probs
+        return (weights.view(weights.shape + (1,) * len(self.event_shape)) * values).sum(self._dim)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._averaged(self.component_distribution.mean)
+
+    @property
+    def variance(self) -> Tensor:
+        parts = self.component_distribution
+        return self._averaged(parts.variance + (parts.mean - self.mean.unsqueeze(self._dim)) ** 2)
+
+    def expand(self, batch_shape: Sequence[int]) -> Any:
+        parts = self.component_distribution
+        expanded = parts.expand((*batch_shape, parts.batch_shape[-1]))
+        return type(self)(self.mixture_distribution, expanded, self._validate_args)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Any:
+        chosen = self.mixture_distribution.expand(self.batch_shape).sample(sample_shape)
+        draws = self.component_distribution.sample(sample_shape)
+        index = chosen.view(chosen.shape + (1,) * -self._dim)
+        return draws.take_along_dim(index, self._dim).squeeze(self._dim)
+
+    def log_prob(self, value: Tensor) -> Any:
+        each = self.component_distribution.log_prob(value.unsqueeze(self._dim))
+        return (each + self.mixture_distribution.logits).logsumexp(-1)
+
+
+class _Relaxed(Distribution):
+    """A discrete distribution whose draws are soft, and harden as `temperature` falls."""
+
+    has_rsample = True
+    probs: Any = property(lambda self: self._hard.probs)
+    logits: Any = property(lambda self: self._hard.logits)
+    _kind: Any
+
+    def __init__(
+        self, temperature: Any, probs: Any = None, logits: Any = None, validate_args: Any = None
+    ) -> None:
+        self._hard = self._kind(probs, logits, validate_args)
+        self.temperature = mezzo.as_tensor(temperature).to(self.logits)
+        super().__init__(self._hard.batch_shape, self._hard.event_shape, validate_args)
+
+    def expand(self, batch_shape: Sequence[int]) -> Any:
+        logits = self._hard.expand(batch_shape).logits
+        return type(self)(self.temperature, None, logits, self._validate_args)
+
+    def _gumbel_noise(self, sample_shape: Sequence[int]) -> Tensor:
+        return -_exponential_noise(self._extended_shape(sample_shape), self.logits).log()
+
+
+@member_of(_MODULE, f"{_MODULE}.relaxed_bernoulli")
+class RelaxedBernoulli(_Relaxed):
+    _kind, _squash = Bernoulli, SigmoidTransform()
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Any:
+        noise = self._gumbel_noise(sample_shape) - self._gumbel_noise(sample_shape)
+        return self._squash((self.logits + noise) / self.temperature)
+
+    def log_prob(self, value: Tensor) -> Any:
+        # The noise's density is the sigmoid's slope.
+        logit, slope = self._squash.inv(value), self._squash.log_abs_det_jacobian
+        noise = logit * self.temperature - self.logits
+        return self.temperature.log() + slope(noise, value) - slope(logit, value)
+
+
+@member_of(_MODULE, f"{_MODULE}.relaxed_categorical")
+class RelaxedOneHotCategorical(_Relaxed):
+    _kind = OneHotCategorical
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Any:
+        return ((self.logits + self._gumbel_noise(sample_shape)) / self.temperature).softmax(-1)
+
+    def log_prob(self, value: Tensor) -> Any:
+        classes, logarithm = self.event_shape[0], value.log()
+        shares = (self.logits - self.temperature * logarithm).log_softmax(-1)
+        scale = math.lgamma(classes) + (classes - 1) * self.temperature.log()
+        return scale + (shares - logarithm).sum(-1)
+
+
+provide(f"{_MODULE}.utils", broadcast_all=broadcast_all, lazy_property=functools.cached_property)
+provide(
+    f"{_MODULE}.utils",
+    _standard_normal=lambda shape, dtype, device: mezzo.randn(shape, dtype=dtype, device=device),
+    _sum_rightmost=sum_last,
+)

@@ -111,7 +111,14 @@ def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> P
     return pack_padded_sequence(pad_sequence(sequences), lengths, enforce_sorted=enforce_sorted)
 
 
+def unpad_sequence(
+    padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False
+) -> list[Tensor]:
+    """The inverse of `pad_sequence`."""
+    sequences = padded_sequences.unbind(0 if batch_first else 1)
+    return [x[:length] for x, length in zip(sequences, lengths.tolist(), strict=True)]
+
+
 def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
     """The inverse of `pack_sequence`."""
-    padded, lengths = pad_packed_sequence(packed_sequences, batch_first=True)
-    return [x[:length] for x, length in zip(padded, lengths.tolist(), strict=True)]
+    return unpad_sequence(*pad_packed_sequence(packed_sequences, True), batch_first=True)

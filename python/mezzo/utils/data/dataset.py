@@ -14,6 +14,7 @@ __all__ = [
     "ConcatDataset",
     "Dataset",
     "IterableDataset",
+    "StackDataset",
     "Subset",
     "TensorDataset",
     "random_split",
@@ -60,6 +61,26 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
 
     def __len__(self) -> int:
         return len(self.tensors[0])
+
+
+class StackDataset(Dataset[Any]):
+    """The samples of several data sets side by side: a tuple, or by keywords a dictionary."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if bool(args) == bool(kwargs):
+            raise ValueError("StackDataset takes data sets either by position or by keyword")
+        self.datasets: Any = args or kwargs
+        self._lengths = [len(dataset) for dataset in args or kwargs.values()]
+        if len(set(self._lengths)) != 1:
+            raise ValueError(f"StackDataset: the data sets' lengths differ: {self._lengths}")
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(self.datasets, dict):
+            return {name: dataset[index] for name, dataset in self.datasets.items()}
+        return tuple(dataset[index] for dataset in self.datasets)
+
+    def __len__(self) -> int:
+        return self._lengths[0]
 
 
 class Subset(Dataset[Sample]):
