@@ -15,18 +15,24 @@ namespace mezzo {
 struct HalfCopy {
   /// The parameter's memory, and its copy in the leading corner of `padded`.
   Tensor master, padded;
-  uint64_t master_version = 0;
   /// If `padded` is one of several that lie end to end: all of them.
   Tensor stack;
+  uint64_t master_version = master.storage()->version();
+  uint64_t checked_version = master.storage()->checked_version();
 
   Tensor values() const { return views::corner(padded, master.shape()); }
   bool is_fresh() const {
     return master_version == master.storage()->version() && !master.storage()->is_reachable();
   }
-  void mark_fresh() { master_version = master.storage()->version(); }
+  void mark_fresh() {
+    master_version = master.storage()->version();
+    checked_version = master.storage()->checked_version();
+  }
   void refresh() {
     if (is_fresh()) return;
-    copy(values(), master);
+    // A backward pass that has saved the copy objects to just the writes that it would in float32.
+    const bool is_checked = checked_version != master.storage()->checked_version();
+    copy(is_checked ? values() : values().unchecked(), master);
     mark_fresh();
   }
 };
@@ -106,8 +112,7 @@ Tensor operand_for(const Tensor& x, const Shape& shape, DType dtype) {
     watch(copy);
     copy->refresh();
   } else {
-    copy = std::make_shared<HalfCopy>(
-        HalfCopy{x.detach(), zero_padded(x, shape, dtype), x.storage()->version()});
+    copy = std::make_shared<HalfCopy>(HalfCopy{x.detach(), zero_padded(x, shape, dtype)});
   }
   return views::corner(copy->padded, shape);
 }
@@ -116,8 +121,7 @@ Tensor channels_last_operand_for(const Tensor& x, DType dtype) {
   if (!keeps_copy(x, dtype)) return channels_last::packed(x, dtype);
   if (std::shared_ptr<HalfCopy>& copy = x.impl().half_copy;
       !copy || copy->padded.dtype() != dtype) {
-    copy = std::make_shared<HalfCopy>(
-        HalfCopy{x.detach(), channels_last::packed(x, dtype), x.storage()->version()});
+    copy = std::make_shared<HalfCopy>(HalfCopy{x.detach(), channels_last::packed(x, dtype)});
     return copy->values();
   }
   return channels_last::packed(operand_for(x, dtype), dtype);
@@ -138,8 +142,8 @@ Tensor stacked_operand_for(const Tensors& parts, DType dtype, bool keep) {
   }
   dispatch(std::move(copies));
   for (size_t i = 0; is_kept && i < parts.size(); ++i) {
-    parts[i].impl().half_copy = std::make_shared<HalfCopy>(HalfCopy{
-        parts[i].detach(), place_in(stack, parts, i), parts[i].storage()->version(), stack});
+    parts[i].impl().half_copy =
+        std::make_shared<HalfCopy>(HalfCopy{parts[i].detach(), place_in(stack, parts, i), stack});
   }
   return stack;
 }

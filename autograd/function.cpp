@@ -52,7 +52,9 @@ Tensors Function::run(const std::shared_ptr<Function>& function, const Tensors& 
   for (const Tensor& x : inputs) self.needs_.push_back(x.defined() && x.requires_grad());
   Tensors outputs;
   {
-    const NoGradGuard untaped;
+    const ModesGuard restore;
+    modes().grad_enabled = false;
+    modes().is_in_custom_forward = true;
     outputs = self.forward(inputs);
   }
   const Tensors dirty = std::move(self.dirty_), constant = std::move(self.constant_);

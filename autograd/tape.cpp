@@ -14,13 +14,19 @@ Saved::Saved(const Tensor& tensor) {
   if (!storage_) storage_ = tensor.storage();
   dtype_ = tensor.dtype();
   layout_ = tensor.layout();
-  version_ = storage_->version();
+  is_unchecked_ = tensor.impl().is_unchecked;
+  version_ = version_now();
+}
+
+/// Where an unchecked tensor is itself saved, a write through it is an ordinary one.
+uint64_t Saved::version_now() const {
+  return is_unchecked_ ? storage_->version() : storage_->checked_version();
 }
 
 Tensor Saved::get() const {
   if (!storage_) return {};
   if (auto fetched = autograd::fetch_for(storage_)) return {std::move(fetched), dtype_, layout_};
-  MEZZO_CHECK(storage_->version() == version_, autograd::running_node_name(), ": a ", dtype_, ' ',
+  MEZZO_CHECK(version_now() == version_, autograd::running_node_name(), ": a ", dtype_, ' ',
               layout_.shape, " tensor that its gradient needs was modified by an in-place ",
               "operation after the forward pass");
   return {storage_, dtype_, layout_};

@@ -17,8 +17,11 @@ class Saved {
   Tensor get() const;
 
  private:
+  uint64_t version_now() const;
+
   std::shared_ptr<Storage> storage_;
   DType dtype_ = kFloat32;
+  bool is_unchecked_ = false;
   Layout layout_;
   uint64_t version_ = 0;
 };

@@ -59,8 +59,10 @@ class CudaDevices {
 
 }  // namespace
 
+int64_t Backend::free_memory() { fail(name(), " does not count its free memory"); }
 Stream& Backend::new_stream() { fail(name(), " has no streams"); }
 std::unique_ptr<Event> Backend::new_event() { fail(name(), " has no events"); }
+Stream& Backend::default_stream() { return new_stream(); }
 Stream& Backend::current_stream() { return new_stream(); }
 void Backend::set_current_stream(Stream& /*stream*/) { new_stream(); }
 PinnedAllocator& Backend::pinned_allocator() { fail(name(), " has no pinned memory"); }

@@ -33,6 +33,8 @@ class Backend {
   virtual MemoryStats memory_stats() const = 0;
   virtual void reset_peak_memory() = 0;
   virtual void empty_cache() = 0;
+  /// What no process holds of a GPU's memory. The CPU raises.
+  virtual int64_t free_memory();
 
   /// Called by `dispatch` only.
   virtual void run(const Primitive& primitive) = 0;
@@ -55,6 +57,7 @@ class Backend {
   // A device that runs work as it is dispatched has no streams, and raises.
   virtual Stream& new_stream();
   virtual std::unique_ptr<Event> new_event();
+  virtual Stream& default_stream();
   /// The stream on which this thread's work is queued.
   virtual Stream& current_stream();
   virtual void set_current_stream(Stream& stream);

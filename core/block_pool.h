@@ -11,12 +11,16 @@
 namespace mezzo {
 
 struct MemoryStats {
-  /// Bytes in use, the most that were in use, and bytes taken from the system.
-  int64_t allocated = 0, peak = 0, reserved = 0;
+  /// Bytes in use and bytes taken from the system, each with the most that it has been.
+  int64_t allocated = 0, peak = 0, reserved = 0, peak_reserved = 0;
 
   void add_allocated(int64_t bytes) {
     allocated += bytes;
     if (allocated > peak) peak = allocated;
+  }
+  void add_reserved(int64_t bytes) {
+    reserved += bytes;
+    if (reserved > peak_reserved) peak_reserved = reserved;
   }
 };
 

@@ -18,7 +18,7 @@ void admit_write(const Tensor& target) {
   MEZZO_CHECK(!target.storage()->is_sealed(), "cannot write in place to ", describe(target),
               ": `view` had to copy it, as the strides of its base allowed no view, so the write "
               "would not reach that base; use reshape, or call contiguous() before view");
-  target.storage()->bump_version();
+  target.storage()->bump_version(target.impl().is_unchecked);
 }
 
 class Admission : public Fields {

@@ -6,6 +6,7 @@ namespace mezzo {
 
 /// Walks the fields of a primitive. Dispatch learns from it which tensors are written, and a
 /// recording which memory to plan and whether two steps are the same, so no field may be left out.
+/// A visitor may replace a tensor, so each is walked once, and no setting is taken from one.
 class Fields {
  public:
   enum class Access : uint8_t { kRead, kWrite, kUpdate };

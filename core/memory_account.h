@@ -16,6 +16,7 @@ class MemoryAccount {
   void reset_peak() {
     const std::scoped_lock lock(mutex_);
     stats_.peak = stats_.allocated;
+    stats_.peak_reserved = stats_.reserved;
   }
 
  protected:

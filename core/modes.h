@@ -17,6 +17,8 @@ struct Rules;
 /// a recording holds for one setting of them, and a backward pass clears them all.
 struct Modes {
   bool grad_enabled = true;
+  /// Inside the `forward` of an `autograd::Function`.
+  bool is_in_custom_forward = false;
   /// For each type of device, the 16-bit type of the autocast region that is open, if any.
   std::array<std::optional<DType>, kDeviceTypeCount> autocast;
   /// The casting rules that open regions change; interned, or null.

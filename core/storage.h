@@ -37,7 +37,14 @@ class Storage {
 
   /// Counts writes through any view. Saved tensors and 16-bit copies notice a change by it.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
-  void bump_version() { version_.fetch_add(1, std::memory_order_relaxed); }
+  /// Leaves out the writes through tensors that are `unchecked`.
+  uint64_t checked_version() const {
+    return version() - unchecked_.load(std::memory_order_relaxed);
+  }
+  void bump_version(bool is_unchecked = false) {
+    version_.fetch_add(1, std::memory_order_relaxed);
+    if (is_unchecked) unchecked_.fetch_add(1, std::memory_order_relaxed);
+  }
 
   /// Whether code outside Mezzo can reach the memory, and so write it without a new version.
   bool is_exposed() const { return exposed_; }
@@ -74,7 +81,7 @@ class Storage {
   int64_t bytes_;
   Device device_;
   uint64_t id_;
-  std::atomic<uint64_t> version_ = 0;
+  std::atomic<uint64_t> version_ = 0, unchecked_ = 0;
   std::shared_ptr<void> owner_;
   std::atomic<QueueSet> users_ = 0, writers_ = 0;
   mutable std::atomic<bool> lacks_memory_ = false;

@@ -90,6 +90,12 @@ Tensor Tensor::detach() const {
   return nominal_view(*this, [](const Tensor& x) { return x.alias(x.layout()); });
 }
 
+Tensor Tensor::unchecked() const {
+  Tensor data = detach();
+  data.impl().is_unchecked = true;
+  return data;
+}
+
 void Tensor::set_data(const Tensor& data) const {
   TensorImpl& self = impl();
   self.storage = data.storage();

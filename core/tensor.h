@@ -117,8 +117,11 @@ class Tensor {
   }
 
   /// The same memory under another layout, unknown to autograd.
-  Tensor alias(const Layout& layout) const { return {storage(), dtype(), layout}; }
+  Tensor alias(const Layout& layout) const;
   Tensor detach() const;
+  /// As `detach`, but a write through it or its views does not make a backward pass raise. That
+  /// pass then reads the new values, as it does after a write through PyTorch's `.data`.
+  Tensor unchecked() const;
   /// Points every handle of this tensor at `data`'s memory, keeping its identity.
   void set_data(const Tensor& data) const;
 
@@ -257,7 +260,7 @@ struct TensorImpl {
   std::shared_ptr<Storage> storage;
   DType dtype;
   Layout layout;
-  bool is_parameter = false;
+  bool is_parameter = false, is_unchecked = false;
   Tensor grad;
   std::shared_ptr<autograd::History> history;
   std::shared_ptr<HalfCopy> half_copy;
@@ -275,6 +278,11 @@ struct TensorImpl {
 inline const Layout& Tensor::layout() const { return impl().layout; }
 inline DType Tensor::dtype() const { return impl().dtype; }
 inline const std::shared_ptr<Storage>& Tensor::storage() const { return impl().storage; }
+inline Tensor Tensor::alias(const Layout& layout) const {
+  Tensor view(storage(), dtype(), layout);
+  view.impl_->is_unchecked = impl_->is_unchecked;
+  return view;
+}
 
 /// Uninitialised tensors. `strides` must be dense.
 Tensor empty(const Shape& shape, DType dtype = kFloat32, Device device = kCPU);

@@ -35,7 +35,7 @@ void Allocator::add_segment(int64_t bytes) {
                            " are needed, and tensors hold ", format_bytes(stats_.allocated));
   }
   pool_.add_segment(reinterpret_cast<uintptr_t>(segment), bytes);
-  stats_.reserved += bytes;
+  stats_.add_reserved(bytes);
 }
 
 void Allocator::release(void* data) noexcept {

@@ -32,6 +32,12 @@ class CudaBackend : public Backend {
     gpu_.allocator().empty_cache();
     PinnedPool::get().empty_cache();
   }
+  int64_t free_memory() override {
+    const GpuLock lock(gpu_);
+    size_t free = 0, total = 0;
+    check(cudaMemGetInfo(&free, &total), "count its free memory");
+    return static_cast<int64_t>(free);
+  }
 
   void run(const Primitive& primitive) override {
     const GpuLock lock(gpu_);
@@ -78,6 +84,7 @@ class CudaBackend : public Backend {
     return gpu_.new_stream();
   }
   std::unique_ptr<Event> new_event() override { return std::make_unique<CudaEvent>(); }
+  Stream& default_stream() override { return gpu_.default_stream(); }
   Stream& current_stream() override { return gpu_.stream(); }
   void set_current_stream(Stream& stream) override {
     MEZZO_CHECK(stream.device() == gpu_.device(), "a stream of ", stream.device(),

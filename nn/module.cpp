@@ -45,6 +45,7 @@ Tensor Parameter(const Tensor& data, bool requires_grad) {
   Tensor parameter = data.detach();
   parameter.requires_grad_(requires_grad);
   parameter.impl().is_parameter = true;
+  parameter.impl().is_unchecked = false;
   return parameter;
 }
 

@@ -45,7 +45,7 @@ void Allocator::add_segment(BlockPool& pool, int64_t bytes) {
   }
   check(status, "allocate memory");
   pool.add_segment(reinterpret_cast<uintptr_t>(segment), bytes);
-  stats_.reserved += bytes;
+  stats_.add_reserved(bytes);
 }
 
 void Allocator::release(void* data) noexcept {

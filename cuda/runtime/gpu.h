@@ -22,6 +22,7 @@ class Gpu : public Launcher {
   Allocator& allocator() { return allocator_; }
   const FaultBox& faults() const { return faults_; }
 
+  CudaStream& default_stream() const { return *default_stream_; }
   /// This thread's stream.
   CudaStream& stream() const;
   void set_stream(CudaStream& stream) const;

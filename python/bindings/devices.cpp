@@ -54,13 +54,16 @@ const Binding kDevicesBinding([](Scopes& scopes) {
   py::class_<MemoryStats>(root, "MemoryStats")
       .def_readonly("allocated", &MemoryStats::allocated)
       .def_readonly("peak", &MemoryStats::peak)
-      .def_readonly("reserved", &MemoryStats::reserved);
+      .def_readonly("reserved", &MemoryStats::reserved)
+      .def_readonly("peak_reserved", &MemoryStats::peak_reserved);
   py::class_<Backend, std::unique_ptr<Backend, py::nodelete>>(root, "Backend")
       .def("name", &Backend::name)
       .def("synchronize", &Backend::synchronize, WithoutLock())
       .def("memory_stats", &Backend::memory_stats)
       .def("reset_peak_memory", &Backend::reset_peak_memory)
       .def("empty_cache", &Backend::empty_cache)
+      .def("free_memory", &Backend::free_memory)
+      .def("default_stream", &Backend::default_stream, kBorrowed)
       .def("new_stream", &Backend::new_stream, kBorrowed)
       .def("new_event", &Backend::new_event)
       .def("current_stream", &Backend::current_stream, kBorrowed)

@@ -1,6 +1,7 @@
 #include <pybind11/native_enum.h>
 
 #include "mezzo/autograd/tape.h"
+#include "mezzo/core/modes.h"
 #include "mezzo/core/nominal_layout.h"
 #include "mezzo/nn/module.h"
 #include "mezzo/python/bindings/factory.h"
@@ -99,6 +100,13 @@ void bind_geometry(Scopes& scopes) {
       "item", [](const Tensor& x) { return x.item(); }, py::call_guard<py::gil_scoped_release>());
 }
 
+/// PyTorch lets every write through `.data` pass, even where that spoils a gradient. Mezzo does so
+/// where programs mean it: in layers that constrain their weights at each call, and in custom
+/// functions, which answer for their own gradients.
+Tensor data_of(const Tensor& x) {
+  return x.impl().is_parameter || modes().is_in_custom_forward ? x.unchecked() : x.detach();
+}
+
 void bind_gradients(Scopes& scopes) {
   scopes.property(
       "requires_grad", [](const Tensor& x) { return x.requires_grad(); },
@@ -107,13 +115,11 @@ void bind_gradients(Scopes& scopes) {
       "grad", [](const Tensor& x) { return x.grad(); },
       py::cpp_function(
           [](const Tensor& x, const OptionalTensor& grad) { x.set_grad(or_undefined(grad)); }));
-  scopes.property(
-      "data", [](const Tensor& x) { return x.detach(); },
-      py::cpp_function([](const Tensor& x, const Tensor& data) {
-        MEZZO_CHECK(!x.requires_grad() || is_floating(data.dtype()),
-                    "data: a tensor that requires grad cannot hold ", data.dtype());
-        x.set_data(data);
-      }));
+  scopes.property("data", &data_of, py::cpp_function([](const Tensor& x, const Tensor& data) {
+                    MEZZO_CHECK(!x.requires_grad() || is_floating(data.dtype()),
+                                "data: a tensor that requires grad cannot hold ", data.dtype());
+                    x.set_data(data);
+                  }));
   scopes.property("is_leaf", &is_leaf);
   scopes.method(
       "requires_grad_", [](const Tensor& x, bool required) { return x.requires_grad_(required); },

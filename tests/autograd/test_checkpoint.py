@@ -68,7 +68,7 @@ def test_changes_before_the_second_run_are_caught():
     layers, x = [nn.Linear(2, 2)], mezzo.ones(2)
     changes = [
         (lambda: x.add_(1), "modified by an in-place"),
-        (lambda: layers[-1].weight.data.add_(1), "modified by an in-place"),
+        (lambda: layers[-1].weight.detach().add_(1), "modified by an in-place"),
         (lambda: layers.append(nn.Linear(2, 2)), "used other parameters"),
         (lambda: layers.append(nn.Linear(2, 3)), "returned something else"),
     ]

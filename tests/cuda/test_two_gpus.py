@@ -55,6 +55,11 @@ def test_data_parallel_lets_its_last_sum_finish_before_it_is_dropped(stand_in):
         assert f"{gpu} sum" in calls_in(*ended) and f"{gpu} host_wait" in dropping[:first_abort]
 
 
+def test_each_gpu_is_asked_for_its_own_memory(stand_in):
+    calls = calls_in(*run([*PROGRAM, "memory_and_streams"], **stand_in), since="asking")
+    assert "gpu1 memory_info" in calls
+
+
 def test_the_switches_change_what_mezzo_believes(stand_in):
     switches = {"MEZZO_TEST_ARCHITECTURE": 86, "MEZZO_TEST_DEVICES": 3}
     calls = calls_in(*run([*PROGRAM, "switches"], **stand_in | switches))

@@ -75,14 +75,33 @@ def _if_gpu(function: Callable[..., Any], otherwise: Any = None) -> Callable[...
     return call
 
 
-for _name in ("memory_allocated", "max_memory_allocated", "memory_reserved"):
-    provide("torch.cuda", **{_name: _if_gpu(getattr(cuda, _name), 0)})
+_COUNTS = {
+    "allocated_bytes.all.current": cuda.memory_allocated,
+    "allocated_bytes.all.peak": cuda.max_memory_allocated,
+    "reserved_bytes.all.current": cuda.memory_reserved,
+    "reserved_bytes.all.peak": cuda.max_memory_reserved,
+}
+provide("torch.cuda", **{count.__name__: _if_gpu(count, 0) for count in _COUNTS.values()})
+
+
+@member_of("torch.cuda")
+def memory_stats(device: Any = None) -> dict[str, int]:
+    return {name: count(device) for name, count in _COUNTS.items() if cuda.is_available()}
+
+
+@member_of("torch.cuda")
+def memory_summary(device: Any = None, abbreviated: bool = False) -> str:
+    return "\n".join(f"{name}: {size >> 20} MiB" for name, size in memory_stats(device).items())
+
+
 provide(
     "torch.cuda",
     get_rng_state_all=lambda: [cuda.get_rng_state(i) for i in range(cuda.device_count())],
     is_bf16_supported=lambda including_emulation=True: cuda.is_bf16_supported(),
     # A captured step may read values, but then waits for the GPU. Libraries that ask do without.
     is_current_stream_capturing=lambda: _C.is_queueing() and cuda.is_available(),
+    max_memory_cached=NAMES["torch.cuda"]["max_memory_reserved"],
+    memory_cached=NAMES["torch.cuda"]["memory_reserved"],
     is_initialized=cuda.is_available,
     init=answer(None),
     initial_seed=lambda: _C.default_generator("cuda").initial_seed(),
@@ -118,7 +137,7 @@ provide_from(
     "torch.accelerator",
     cuda,
     "current_stream device_count empty_cache is_available max_memory_allocated memory_allocated "
-    "memory_reserved reset_peak_memory_stats synchronize",
+    "max_memory_reserved memory_reserved reset_peak_memory_stats synchronize",
 )
 provide(
     "torch.accelerator",

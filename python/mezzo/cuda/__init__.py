@@ -103,6 +103,15 @@ def memory_reserved(device: Device = None) -> int:
     return _backend(device).memory_stats().reserved
 
 
+def max_memory_reserved(device: Device = None) -> int:
+    return _backend(device).memory_stats().peak_reserved
+
+
+def mem_get_info(device: Device = None) -> tuple[int, int]:
+    """The bytes that no process holds, and all of the GPU's."""
+    return _backend(device).free_memory(), get_device_properties(device).total_memory
+
+
 def reset_peak_memory_stats(device: Device = None) -> None:
     _backend(device).reset_peak_memory()
 
@@ -165,6 +174,10 @@ class Event:
     def elapsed_time(self, end_event: "Event") -> float:
         """In milliseconds."""
         return self._event.milliseconds_until(end_event._event)
+
+
+def default_stream(device: Device = None) -> Stream:
+    return Stream(_existing=_backend(device).default_stream())
 
 
 def current_stream(device: Device = None) -> Stream:

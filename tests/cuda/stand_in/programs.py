@@ -85,6 +85,23 @@ def data_parallel():
     mark("end")
 
 
+def memory_and_streams():
+    cuda, size = mezzo.cuda, 64 << 20
+    mezzo.empty(size, dtype=mezzo.uint8, device="cuda:1")
+    with cuda.device(1):
+        cuda.empty_cache()
+    assert cuda.memory_reserved(1) < size <= cuda.max_memory_reserved(1)
+    cuda.reset_peak_memory_stats(1)
+    assert cuda.max_memory_reserved(1) == cuda.memory_reserved(1)
+    mark("asking")
+    free, total = cuda.mem_get_info(1)
+    mark("end")
+    assert 0 < free < total
+    with cuda.stream(side := cuda.Stream()):
+        assert cuda.current_stream() == side != cuda.default_stream()
+    assert cuda.current_stream() == cuda.default_stream()
+
+
 def switches():
     gpu = mezzo.cuda.get_device_properties(2)
     assert (gpu.name, gpu.major, gpu.minor) == ("Stand-in as sm_86", 8, 6)

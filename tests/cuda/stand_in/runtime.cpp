@@ -23,6 +23,7 @@ struct CUevent_st {
 namespace {
 
 constexpr int kDevices = 2;
+constexpr size_t kMemoryBytes = size_t{80} << 30;
 thread_local int current = 0;
 thread_local bool is_capturing = false;
 thread_local size_t nodes = 0;
@@ -85,6 +86,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   *properties = {.name = "Stand-in", .major = 9};
   properties->uuid.bytes[0] = static_cast<char>(device);
   properties->multiProcessorCount = 132;
+  properties->totalGlobalMem = kMemoryBytes;
   properties->sharedMemPerBlockOptin = 227 << 10;
   return cudaSuccess;
 }
@@ -107,6 +109,11 @@ cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned) {
 }
 
 cudaError_t cudaMalloc(void** data, size_t bytes) { return allocate("allocate", data, bytes); }
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  *free = kMemoryBytes / 2;
+  *total = kMemoryBytes;
+  return note("memory_info");
+}
 cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned) {
   return allocate("pin", data, bytes);
 }
