@@ -151,12 +151,12 @@ def prepare(case: Case, dtype: torch.dtype) -> tuple[float, dict[str, Step]]:
 def between_norms(case: Case, dtype: str, device: str = "cuda") -> Step:
     """The output of norm, activation, convolution, norm and activation, and two gradients."""
     functions, options = mezzo.nn.functional, {"dtype": getattr(mezzo, dtype), "device": device}
-    norm: Callable[[Any], Any]
-    norm, activation = random.Random(str(case)).choice([
+    pairs: list[tuple[Callable[[Any], Any], Callable[[Any], Any]]] = [
         (lambda x: functions.batch_norm(x, None, None, training=True), functions.relu),
         (functions.instance_norm, functions.leaky_relu),
         (lambda x: functions.group_norm(x, math.gcd(x.shape[1], 8)), functions.silu),
-    ])  # fmt: skip
+    ]
+    norm, activation = random.Random(str(case)).choice(pairs)
     x = mezzo.randn(case.batch, *case.sizes, case.inputs, **options).movedim(-1, 1)
     weight = mezzo.randn(case.weight_shape(), **options) / math.prod(case.weight_shape()[1:]) ** 0.5
     seed = mezzo.randn_like(case.convolve(mezzo, x, weight)) / 16

@@ -24,12 +24,10 @@ endforeach()
 set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 
 file(GLOB_RECURSE python_sources CONFIGURE_DEPENDS mezzo/*.py)
-# Tensor's __getattr__ only explains errors. In a stub, it would make every misspelt name pass.
-string(JOIN $<SEMICOLON> write_stubs "import mezzo, pybind11_stubgen" "del mezzo.Tensor.__getattr__"
-  "pybind11_stubgen.main()")
-add_custom_command(OUTPUT ${package}/_C/__init__.pyi DEPENDS _C ${python_sources} VERBATIM
+set(write_stubs ${PROJECT_SOURCE_DIR}/tools/write_stubs.py)
+add_custom_command(OUTPUT ${package}/_C/__init__.pyi DEPENDS _C ${python_sources} ${write_stubs} VERBATIM
   COMMAND ${CMAKE_COMMAND} -E env --modify PYTHONPATH=path_list_prepend:${package}/..
-          ${Python_EXECUTABLE} -c ${write_stubs} mezzo._C --ignore-all-errors -o ${package}/..)
+          ${Python_EXECUTABLE} ${write_stubs})
 add_custom_target(stubs ALL DEPENDS ${package}/_C/__init__.pyi)
 
 set_target_properties(_C PROPERTIES INSTALL_RPATH $ORIGIN)

@@ -1,6 +1,8 @@
 """PyTorch's other and older names, and what is said of those that are absent."""
 
 import array
+import ast
+from pathlib import Path
 
 import pytest
 import torch
@@ -110,3 +112,12 @@ def test_each_of_pytorchs_ops_and_layers_is_present_or_explained():
                 if not name.startswith("_") and "Mezzo does not support" not in str(error):
                     unexplained.append(name)
     assert " ".join(unexplained) == ""
+
+
+def test_the_stubs_show_tensors_methods_as_methods():
+    stub = ast.parse((Path(mezzo._C.__file__).parent / "_C/__init__.pyi").read_text())
+    (tensor,) = (x for x in stub.body if isinstance(x, ast.ClassDef) and x.name == "Tensor")
+    methods = [x for x in tensor.body if isinstance(x, ast.FunctionDef)]
+    assert {"copysign", "absolute", "add"} <= {x.name for x in methods}
+    assert [x.name for x in methods if "staticmethod" in map(ast.unparse, x.decorator_list)] == []
+    assert all(x.args.posonlyargs or x.args.args for x in methods)

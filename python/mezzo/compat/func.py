@@ -49,6 +49,7 @@ class _Taped:
             any(x.requires_grad for x in given) or _reaches_other_leaves(made, self.variables)
         )
         released = result if self.is_nested else tree_map_only(Tensor, Tensor.detach, result)
+        self.aux: list[Any]
         self.value, *self.aux = released if has_aux else (released,)
 
     def pull_back(self, seeds: Sequence[Tensor]) -> Sequence[Tensor]:
