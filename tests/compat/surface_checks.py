@@ -3,6 +3,7 @@
 import argparse
 import collections
 import copy
+import fnmatch
 import hashlib
 import importlib.metadata
 import importlib.util
@@ -52,6 +53,20 @@ def what_is_lacking_raises_with_its_cause(folder):
     ]:
         with pytest.raises((NotImplementedError, TypeError), match=cause):
             call()
+
+
+@check
+def what_mezzo_leaves_to_mezzo_run_is_there(folder):
+    from mezzo._absent import _FAMILIES
+
+    owners = [torch, torch.Tensor, torch.linalg, torch.distributions, torch.autograd, nn, nn.utils]
+    names = {name: getattr(owner, name) for owner in owners for name in dir(owner)}
+    real = [name for name, x in names.items() if "_refusal" not in x.__new__.__qualname__]
+    for pattern in _FAMILIES["this name outside `mezzo run`"].split():
+        is_module = any(
+            importlib.util.find_spec(f"{x}.{pattern}") for x in ("torch", "torch.utils")
+        )
+        assert is_module or fnmatch.filter(real, pattern) or f"{pattern}_" in real, pattern
 
 
 @check

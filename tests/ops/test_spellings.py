@@ -80,7 +80,8 @@ def test_frombuffer_shares_memory():
     ("owner", "name", "cause"),
     [
         (mezzo, "fft", "Fourier transforms"),
-        (mezzo.linalg, "svd", "matrix decompositions"),
+        (mezzo.linalg, "eig", "matrix decompositions"),
+        (mezzo.linalg, "svd", "this name outside `mezzo run`"),
         (mezzo.ones(1), "to_sparse", "sparse tensors"),
         (mezzo.nn.Parameter(), "cfloat", "complex numbers"),
     ],
