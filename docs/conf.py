@@ -1,5 +1,6 @@
 """Sphinx's settings, for tools/make_site.py."""
 
+import logging
 from typing import Any
 
 import mezzo
@@ -10,6 +11,8 @@ extensions = ["myst_parser", "breathe", "sphinx.ext.autodoc"]
 include_patterns = ["*.md", "docs/*.md", "reference/*.rst"]
 myst_heading_anchors = 3
 breathe_projects, breathe_default_project = {"mezzo": "../../xml"}, "mezzo"
+breathe_show_include = False
+suppress_warnings = ["duplicate_declaration.cpp"]  # Each header opens its namespace again.
 autodoc_default_options = {"members": True, "undoc-members": True, "imported-members": True}
 autodoc_typehints = "none"
 
@@ -31,5 +34,11 @@ def setup(app: Any) -> None:
         lines = arguments[-1]
         lines[:] = [line if "`" in line else line.replace("*", r"\*") for line in lines]
 
+    def is_news(record: logging.LogRecord) -> bool:
+        """Sphinx parses no lambda or designated initializer, but still shows it as written."""
+        return "Error in postfix expression" not in record.getMessage()
+
+    for handler in logging.getLogger("sphinx").handlers:
+        handler.filters.insert(0, is_news)
     app.connect("autodoc-skip-member", is_left_out)
     app.connect("autodoc-process-docstring", escape_stars)

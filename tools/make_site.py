@@ -27,16 +27,21 @@ PYTHON_MODULES = (
     "mezzo.optim.lr_scheduler mezzo.amp mezzo.autograd mezzo.cuda mezzo.utils.data "
     "mezzo.distributed mezzo.distributions mezzo.profiler mezzo.models"
 )
+#: All but what is private.
+CPP_SECTIONS = (
+    "innernamespace innerclass func enum typedef var briefdescription detaileddescription "
+    "public-type public-func public-attrib public-static-func public-static-attrib protected-func"
+)
 #: A pattern of headers, or with "+", the headers that one includes.
 CPP_PAGES = {
     "Tensors": "core/tensor.h core/shape.h core/scalar.h core/dtype.h core/device.h core/expr.h",
+    "Autograd": "autograd/engine.h autograd/function.h autograd/grad_mode.h autograd/checkpoint.h",
     "Operations": "+ops/ops.h",
     "Modules": "+nn/nn.h",
-    "Autograd": "autograd/engine.h autograd/function.h autograd/grad_mode.h autograd/checkpoint.h",
     "Optimizers": "optim/*.h",
     "Mixed precision": "amp/*.h",
-    "Capture": "capture/capture.h capture/auto_capture.h capture/stats.h",
-    "Data and checkpoints": "data/*.h io/checkpoint.h io/value.h",
+    "Capture": "capture/capture.h capture/auto_capture.h capture/step_cache.h capture/stats.h",
+    "Data and checkpoints": "data/*.h io/checkpoint.h io/value.h training/*.h",
     "Several devices": "parallel/process_group.h parallel/*data_parallel.h",
     "Profiling": "profiler/profile.h profiler/record_function.h",
     "Models": "models/*.h",
@@ -62,12 +67,15 @@ def flat_name(header: str) -> str:
     return header.replace("/", "-")
 
 
-def cpp_page(patterns: str) -> str:
-    directive = ".. doxygenfile:: {}\n   :sections: innerclass func enum typedef var\n\n"
-    return "".join(
-        heading(f"mezzo/{header}", "-") + directive.format(flat_name(header))
-        for header in headers_of(patterns)
-    )
+def cpp_pages() -> dict[str, str]:
+    """A header is on the first page that asks for it."""
+    directive = f".. doxygenfile:: {{}}\n   :sections: {CPP_SECTIONS}\n\n"
+    pages, listed = dict.fromkeys(CPP_PAGES, ""), set()
+    for title, patterns in CPP_PAGES.items():
+        for header in (x for x in headers_of(patterns) if x not in listed):
+            listed.add(header)
+            pages[title] += heading(f"mezzo/{header}", "-") + directive.format(flat_name(header))
+    return pages
 
 
 def write_reference(source: Path, language: str, pages: dict[str, str]) -> list[str]:
@@ -81,7 +89,10 @@ def write_reference(source: Path, language: str, pages: dict[str, str]) -> list[
 def run_doxygen(folder: Path) -> None:
     (folder / "headers").mkdir(exist_ok=True)
     for header in headers_of(" ".join(CPP_PAGES.values())):
-        shutil.copy(ROOT / header, folder / "headers" / flat_name(header))
+        # A comment on a namespace is about this header, and not all that share the namespace.
+        code = (ROOT / header).read_text()
+        code = re.sub(r"(?m)^(///.*\n)+(?=namespace)", r"/// @file\n\g<0>\n", code)
+        (folder / "headers" / flat_name(header)).write_text(code)
     settings = {
         "INPUT": "headers",
         "GENERATE_XML": "YES",
@@ -108,16 +119,17 @@ def main() -> None:
 
     readme = (ROOT / "README.md").read_text()
     python_pages = {name: f".. automodule:: {name}\n" for name in PYTHON_MODULES.split()}
-    cpp_pages = {title: cpp_page(patterns) for title, patterns in CPP_PAGES.items()}
+    links = re.findall(r"\]\(([\w/-]+)\.md[#)]", readme.partition("## Manual")[2])
     contents = {
-        "Manual": list(dict.fromkeys(re.findall(r"\]\(([\w/-]+)\.md[#)]", readme))),
+        "Manual": list(dict.fromkeys(links)),
         "Python reference": write_reference(source, "python", python_pages),
-        "C++ reference": write_reference(source, "cpp", cpp_pages),
+        "C++ reference": write_reference(source, "cpp", cpp_pages()),
     }
     for caption, names in contents.items():
         readme += "\n".join(["\n```{toctree}", ":hidden:", f":caption: {caption}", *names, "```\n"])
     (source / "README.md").write_text(readme)
-    if status := build_main(["-q", "-c", str(source / "docs"), str(source), str(folder / "html")]):
+    options = ["--quiet", "--fail-on-warning", "--conf-dir", str(source / "docs")]
+    if status := build_main([*options, str(source), str(folder / "html")]):
         raise SystemExit(status)
     shutil.copy(folder / "html/README.html", folder / "html/index.html")
     print(f"Open {folder / 'html/index.html'}")

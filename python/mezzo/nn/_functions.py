@@ -80,7 +80,7 @@ def _power_pool(axes: int) -> Callable[..., Tensor]:
         stride: Any = None,
         ceil_mode: bool = False,
     ) -> Tensor:
-        """The `norm_type`th root of the sum of that power over each window."""
+        """The norm of order `norm_type` of each window, with no absolute values taken."""
         average = getattr(native, f"avg_pool{axes}d")
         means: Tensor = average(input.pow(norm_type), kernel_size, stride, 0, ceil_mode)
         count = kernel_size**axes if isinstance(kernel_size, int) else math.prod(kernel_size)
