@@ -42,7 +42,7 @@ BatchSource::BatchSource(std::function<int64_t()> dataset_size, Fetch fetch,
       fetch_(std::move(fetch)),
       options_(checked_loader_options(std::move(options))),
       seed_(options_.seed ? *options_.seed : randint(INT64_MAX, {}).item<uint64_t>()),
-      workers_(std::make_unique<Workers>(options_.workers)) {}
+      workers_(make_owned_by_process<Workers>(options_.workers)) {}
 
 BatchSource::BatchSource(BatchSource&& other) noexcept = default;
 BatchSource::~BatchSource() = default;

@@ -62,7 +62,7 @@ class BatchSource {
   int64_t epoch_ = 0, position_ = 0, requested_ = 0;
   bool is_restored_ = false;
   std::optional<Indices> order_;
-  std::unique_ptr<Workers> workers_;
+  std::shared_ptr<Workers> workers_;
 };
 
 /// Batches of a data set. Each loop over it is one epoch:

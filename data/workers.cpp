@@ -7,7 +7,12 @@ Workers::Workers(int64_t count) {
     threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
 }
 
+void Workers::check_process() const {
+  if (!threads_.empty()) owner_.check("a DataLoader with workers");
+}
+
 void Workers::request(std::function<Tensors()> make) {
+  check_process();
   if (threads_.empty())
     return results_.push_back(std::async(std::launch::deferred, std::move(make)));
   const std::scoped_lock lock(mutex_);
@@ -16,12 +21,14 @@ void Workers::request(std::function<Tensors()> make) {
 }
 
 Tensors Workers::take() {
+  check_process();
   std::future<Tensors> result = std::move(results_.front());
   results_.pop_front();
   return result.get();
 }
 
 void Workers::cancel() {
+  check_process();
   {
     const std::scoped_lock lock(mutex_);
     waiting_.clear();

@@ -5,6 +5,7 @@
 #include <future>
 #include <thread>
 
+#include "mezzo/core/owning_process.h"
 #include "mezzo/core/tensor.h"
 
 namespace mezzo::data {
@@ -24,7 +25,9 @@ class Workers {
 
  private:
   void serve(const std::stop_token& stop);
+  void check_process() const;
 
+  OwningProcess owner_;
   std::mutex mutex_;
   std::condition_variable_any has_work_;
   std::deque<std::packaged_task<Tensors()>> waiting_;

@@ -31,7 +31,7 @@ class DataParallel : public nn::Wrapper {
       : module(register_module(kChildName, wrapped)), options_(options), modules_{wrapped} {
     MEZZO_CHECK_AS(ValueError, !options.devices.empty(), "DataParallel: there are no devices");
     while (modules_.size() < options.devices.size()) modules_.push_back(make_replica());
-    replicas_ = std::make_shared<Replicas>(
+    replicas_ = make_owned_by_process<Replicas>(
         std::vector<std::shared_ptr<Module>>(modules_.begin(), modules_.end()), options.devices,
         [](const std::function<void()>& block) { block(); });
   }

@@ -93,9 +93,9 @@ ProcessGroup::ProcessGroup(const GroupOptions& options)
   MEZZO_CHECK_AS(ValueError, options.timeout >= std::chrono::seconds(1),
                  "init_process_group: the timeout must be at least a second");
   collective_library(device_);  // If there is none, that is said before any wait.
-  supervisor_ = std::make_shared<Supervisor>(std::make_shared<Job>(placement_, options.timeout),
-                                             protocol::Channel{.timeout = options.timeout}, ranks_,
-                                             rank_, device_);
+  supervisor_ = make_owned_by_process<Supervisor>(
+      std::make_shared<Job>(placement_, options.timeout),
+      protocol::Channel{.timeout = options.timeout}, ranks_, rank_, device_);
 }
 
 ProcessGroup::ProcessGroup(const ProcessGroup& parent, std::vector<int> ranks,
@@ -106,7 +106,7 @@ ProcessGroup::ProcessGroup(const ProcessGroup& parent, std::vector<int> ranks,
       rank_(position_of(placement_.rank, ranks_)),
       device_(device),
       is_subgroup_(true),
-      supervisor_(std::make_shared<Supervisor>(
+      supervisor_(make_owned_by_process<Supervisor>(
           parent.supervisor().job(),
           protocol::Channel{protocol::Channel::name_for(ranks_, label), timeout}, ranks_, rank_,
           device)) {}
@@ -142,6 +142,7 @@ ProcessGroup::~ProcessGroup() {
 
 Supervisor& ProcessGroup::supervisor() const {
   MEZZO_CHECK(supervisor_, "the process group has been destroyed");
+  if (size() > 1) owner_.check("a process group");
   return *supervisor_;
 }
 
@@ -263,7 +264,7 @@ void ProcessGroup::release() {
 }
 
 void ProcessGroup::close() {
-  if (!supervisor_) return;
+  if (!supervisor_ || !owner_.is_current()) return;
   if (is_subgroup_) {
     barrier();
     return release();
@@ -280,7 +281,8 @@ void ProcessGroup::close() {
 }
 
 void ProcessGroup::abort(const std::string& cause) {
-  if (Membership* membership = supervisor_ ? supervisor_->job()->membership() : nullptr)
+  if (!supervisor_ || !owner_.is_current()) return;
+  if (Membership* membership = supervisor_->job()->membership())
     membership->end_job(concat("rank ", placement_.rank, ' ', cause));
 }
 

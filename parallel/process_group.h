@@ -3,6 +3,7 @@
 #include <chrono>
 #include <map>
 
+#include "mezzo/core/owning_process.h"
 #include "mezzo/core/peers.h"
 #include "mezzo/core/primitives/collective.h"
 #include "mezzo/core/stream.h"
@@ -95,6 +96,8 @@ class ProcessGroup : public Peers {
   int rank_;
   Device device_;
   bool is_subgroup_ = false;
+  /// A forked child shares the group's sockets, and must not speak for its rank.
+  OwningProcess owner_;
   Stream* side_stream_ = nullptr;
   std::shared_ptr<Supervisor> supervisor_;
   std::multimap<std::vector<int>, std::shared_ptr<ProcessGroup>> subgroups_;

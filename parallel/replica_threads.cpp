@@ -123,6 +123,7 @@ bool ReplicaThreads::settle_sum(size_t count) {
 }
 
 void ReplicaThreads::run(size_t count, const std::function<void(size_t)>& work) {
+  owner_.check("DataParallel");
   const std::span active = std::span(workers_).first(count);
   const auto task = [&, callers = modes(), recorder = Recorder::current()](size_t index) {
     modes() = callers;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <thread>
 
+#include "mezzo/core/owning_process.h"
 #include "mezzo/core/stream.h"
 #include "mezzo/core/tensor.h"
 
@@ -45,6 +46,7 @@ class ReplicaThreads {
   /// Returns false once all are idle.
   bool settle_sum(size_t count);
 
+  OwningProcess owner_;
   Waiter waiter_;
   std::vector<Worker> workers_;
   std::function<void(size_t)> task_;

@@ -117,8 +117,8 @@ void bind_wrappers(py::module_& root) {
   py::class_<Replicas, std::shared_ptr<Replicas>>(root, "Replicas")
       .def(py::init(
           [](std::vector<std::shared_ptr<nn::Module>> modules, std::vector<Device> devices) {
-            return std::make_shared<Replicas>(std::move(modules), std::move(devices),
-                                              wait_without_lock);
+            return make_owned_by_process<Replicas>(std::move(modules), std::move(devices),
+                                                   wait_without_lock);
           }))
       .def("run", [](const std::shared_ptr<Replicas>& self, const Tensors& inputs,
                      const py::function& call, int64_t dim, Device output_device) {

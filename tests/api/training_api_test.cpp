@@ -67,6 +67,19 @@ TEST(DataLoader, ErrorsReachTheCaller) {
   EXPECT_NE(message_of([&] { uneven.next(); }).find("shapes [0] and [1]"), std::string::npos);
 }
 
+TEST(DataLoader, AForkedChildDropsWorkersAndCannotUseThem) {
+  std::optional loader(data::DataLoader(Noisy(), {.batch_size = 4, .workers = 2}));
+  EXPECT_EQ(labels_of_a_pass(*loader).size(), 10);
+  const auto in_child = [&] {
+    alarm(20);
+    std::cerr << message_of([&] { loader->next(); });
+    loader.reset();
+    _exit(0);
+  };
+  EXPECT_EXIT(in_child(), ::testing::ExitedWithCode(0), "cannot be used in a forked process");
+  EXPECT_EQ(labels_of_a_pass(*loader).size(), 10);
+}
+
 TEST(DataLoader, SamplersAndSplitsDivideTheSamples) {
   const data::TensorDataset all(zeros({10}), arange(10));
   std::set<int64_t> seen;
