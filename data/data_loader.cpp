@@ -44,9 +44,6 @@ BatchSource::BatchSource(std::function<int64_t()> dataset_size, Fetch fetch,
       seed_(options_.seed ? *options_.seed : randint(INT64_MAX, {}).item<uint64_t>()),
       workers_(make_owned_by_process<Workers>(options_.workers)) {}
 
-BatchSource::BatchSource(BatchSource&& other) noexcept = default;
-BatchSource::~BatchSource() = default;
-
 const Indices& BatchSource::order() {
   if (order_) return *order_;
   const int64_t count = dataset_size_();

@@ -26,9 +26,8 @@ struct DataLoaderOptions {
 /// What a DataLoader does whatever its data set.
 class BatchSource {
  public:
-  BatchSource(BatchSource&& other) noexcept;
+  BatchSource(BatchSource&& other) noexcept = default;
   BatchSource& operator=(BatchSource&& other) = delete;
-  ~BatchSource();
 
   /// The number of batches in the present epoch.
   int64_t size();
