@@ -63,6 +63,16 @@ TEST(ConvolutionRewrite, HoldsOverRandomGeometry) {
   for (const auto& [name, count] : tested) EXPECT_GE(count, 10) << name;
 }
 
+TEST_P(ConvolutionRewrites, LargePatchesBecomeChannels) {
+  // Some rows and columns lie outside all patches.
+  const Convolution c =
+      problem(device(), {2, 3, 1, 20, 23}, {5, 3, 1, 9, 10}, {{1, 9, 11}, {0, 0, 0}, {1, 1, 1}});
+  const std::optional<SpaceToDepth> rewrite = SpaceToDepth::of(c, 8);
+  ASSERT_TRUE(rewrite);
+  EXPECT_EQ(rewrite->weight, (Shape{5, 272, 1, 1, 1}));
+  expect_same_results(c, [&](const auto&... arguments) { rewrite->run(arguments...); });
+}
+
 TEST_P(ConvolutionRewrites, PointwiseIsAGemm) {
   expect_same_results(
       problem(device(), {2, 5, 2, 3, 4}, {7, 5, 1, 1, 1}, {{1, 1, 1}, {0, 0, 0}, {1, 1, 1}}),
