@@ -63,9 +63,7 @@ class Guards {
         !attributes_of(instance))
       return py::none();
     const py::object attributes = attributes_of(instance);
-    add(label, [object = hold(instance), kind = hold(kind), dict = hold(attributes)] {
-      return py::type::handle_of(object).ptr() == kind && attributes_of(object).ptr() == dict;
-    });
+    instances_.push_back({hold(instance), hold(kind), hold(attributes), hold(label)});
     return attributes ? attributes : py::none();
   }
 
@@ -104,8 +102,15 @@ class Guards {
 
   /// The name of something that has changed, or None.
   py::object first_change() const {
-    for (const Dict& guard : dicts_) {
-      if (const py::handle change = change_in(guard)) return py::str(change);
+    // A model has thousands of these, all over memory, and the GPU may be idle meanwhile.
+    constexpr size_t kAhead = 8;
+    for (size_t i = 0; i < dicts_.size(); ++i) {
+      if (i + kAhead < dicts_.size()) __builtin_prefetch(dicts_[i + kAhead].dict);
+      if (const py::handle change = change_in(dicts_[i])) return py::str(change);
+    }
+    for (size_t i = 0; i < instances_.size(); ++i) {
+      if (i + kAhead < instances_.size()) __builtin_prefetch(instances_[i + kAhead].object);
+      if (!instances_[i].holds()) return py::str(py::handle(instances_[i].label));
     }
     for (const auto& [label, holds] : others_) {
       if (!holds()) return py::str(label);
@@ -120,7 +125,21 @@ class Guards {
     std::vector<std::pair<PyObject*, PyObject*>> entries;
   };
 
+  struct Instance {
+    PyObject *object, *kind, *attributes, *label;
+
+    bool holds() const {
+      if (py::type::handle_of(object).ptr() != kind) return false;
+      // Hooks are kept in these, so they are the most of all, and need no lookup by name.
+      if (Py_IS_TYPE(object, &PyODict_Type))
+        return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) +
+                                             PyODict_Type.tp_dictoffset) == attributes;
+      return attributes_of(object).ptr() == attributes;
+    }
+  };
+
   static py::handle change_in(const Dict& guard) {
+    if (guard.entries.empty() && PyDict_GET_SIZE(guard.dict) == 0) return nullptr;
     PyObject *key = nullptr, *value = nullptr;
     Py_ssize_t position = 0;
     const auto named = [&](PyObject* name) { return guard.label == Py_None ? name : guard.label; };
@@ -142,6 +161,7 @@ class Guards {
 
   py::handle held_;
   std::vector<Dict> dicts_;
+  std::vector<Instance> instances_;
   std::unordered_map<PyObject*, size_t> dict_positions_;
   std::vector<std::pair<py::handle, std::function<bool()>>> others_;
 };
