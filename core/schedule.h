@@ -13,6 +13,8 @@ struct Schedule {
     int branch = 0;
     /// The positions on other branches that must be done first.
     std::vector<size_t> waits;
+    /// Whether the step would take no longer if this gave way to the work beside it.
+    bool has_slack = false;
   };
 
   /// Running them all in this order is right too.

@@ -145,6 +145,7 @@ void run(const prim::AttentionBackward& backward) {
           formula(both, scores, log_sums, s.table(all_factors),
                   multiply(doutput, transposed(s.repeated(inputs.value)), kFloat32), overlap,
                   inputs.scale));
+    if (inputs.learns_mask) copy(s.table(backward.dproducts), dscores);
     s.store_summed(backward.dvalue, multiply(transposed(dropped), doutput, kFloat32));
     s.store_summed(backward.dkey, multiply(transposed(dscores), s.rows(inputs.query), kFloat32));
     copy(s.rows(backward.dquery), multiply(dscores, s.repeated(inputs.key), kFloat32));

@@ -80,6 +80,7 @@ inline void run(const prim::TallGemms& batch) {
 }
 
 inline void run(const prim::Region& region) {
+  if (region.has_prologue()) run(region.prologue);
   std::visit([](const auto& anchor) { run(anchor); }, region.anchor);
   region.with_epilogue([](const auto& epilogue) { run(epilogue); });
 }

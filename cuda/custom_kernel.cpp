@@ -64,7 +64,8 @@ void run(Launcher& gpu, const prim::CustomKernel& kernel) {
        .shared_bytes = kernel.shared_bytes,
        .blocks_z = static_cast<int>(blocks[2]),
        .threads_y = static_cast<int>(threads[1]),
-       .threads_z = static_cast<int>(threads[2])},
+       .threads_z = static_cast<int>(threads[2]),
+       .waits = false},
       words);
 }
 

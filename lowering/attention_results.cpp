@@ -39,4 +39,10 @@ Tensors empty_gradients(const Tensor& query, const Tensor& key, const Tensor& va
           empty_heads(value.shape(), value)};
 }
 
+Formula mask_gradient(const prim::AttentionBackward& backward) {
+  return formula([](Expr gradient, Expr factor) { return gradient * factor; },
+                 views::slice(backward.dproducts, 3, 0, backward.inputs.keys()),
+                 1 / backward.inputs.scale);
+}
+
 }  // namespace mezzo

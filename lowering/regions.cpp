@@ -26,13 +26,17 @@ bool suits_anchor(const prim::Matmul& gemm, const prim::Region& region) {
          (suits_own_kernel || is_rectified_gemm(region));
 }
 
+/// Whether it computes in float32, from tensors and numbers alone.
+bool is_plain(const Formula& formula) {
+  return formula.compute == kFloat32 && std::ranges::all_of(formula.operands, [](const Operand& x) {
+           return x.is_tensor() || x.kind == Operand::Kind::kScalar;
+         });
+}
+
 bool suits_anchor(const prim::Convolution& convolution, const prim::Region& region) {
-  const auto is_plain = [](const Operand& x) {
-    return x.is_tensor() || x.kind == Operand::Kind::kScalar;
-  };
-  return suits_volume_kernels(region) ||
-         (is_wide_convolution(convolution) && region.epilogue.compute == kFloat32 &&
-          std::ranges::all_of(region.epilogue.operands, is_plain));
+  const bool is_general = is_wide_convolution(convolution) && is_plain(region.epilogue);
+  if (!region.has_prologue()) return is_general || suits_volume_kernels(region);
+  return is_general && convolution.is_pointwise() && is_plain(region.prologue.formula);
 }
 
 bool suits_anchor(const prim::Resample& pool, const prim::Region& region) {

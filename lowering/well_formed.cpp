@@ -79,6 +79,7 @@ class Inspection : public Fields {
   }
 
   void inspect(const prim::Region& region) {
+    if (region.has_prologue()) inspect(region.prologue);
     std::visit([&](const auto& anchor) { inspect(anchor); }, region.anchor);
     region.with_epilogue([&](const auto& epilogue) { inspect(epilogue); });
     require(same_places(region.epilogue.operands[0].tensor, region.subject()),

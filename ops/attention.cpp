@@ -180,6 +180,7 @@ prim::AttentionInputs kernel_inputs(const Tensor& query, const Tensor& key, cons
           .key = heads(key),
           .value = heads(value),
           .mask = mask.defined() ? as_heads(mask, batch, query.size(-2), key.size(-2)) : mask,
+          .learns_mask = mask.defined() && needs_tape({mask}),
           .is_causal = options.is_causal,
           .scale = scale_of(query, options),
           .dropout_p = options.dropout_p};

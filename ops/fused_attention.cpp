@@ -48,17 +48,18 @@ Tensors taped_fused_gradients(const prim::AttentionInputs& used, const Tensor& g
   const auto for_each_head = [&](const Tensor& x) {
     return group > 1 ? repeat_interleave(x, group, 1) : x;
   };
-  const Tensors inputs{as_input(0, used.query),
-                       for_each_head(as_input(1, used.key)),
-                       for_each_head(as_input(2, used.value)),
-                       {}};
+  Tensors inputs{as_input(0, used.query),
+                 for_each_head(as_input(1, used.key)),
+                 for_each_head(as_input(2, used.value)),
+                 {}};
+  if (used.learns_mask) inputs[3] = as_input(3, filled(mask.shape(), 0, kFloat32, mask.device()));
   const Tensor weights =
       attend(used.query, inputs[1].detach(), inputs[2].detach(),
              {.attn_mask = mask, .is_causal = used.is_causal, .scale = used.scale})
           .weights;
   Tensors grads = taped_attention_gradients(inputs, weights, weights, used.scale, {grad, {}});
   for (int i = 1; group > 1 && i < 3; ++i) grads[i] = unflatten(grads[i], 1, {-1, group}).sum({2});
-  grads.pop_back();
+  if (!used.learns_mask) grads[3] = {};
   return grads;
 }
 
@@ -68,11 +69,12 @@ bool can_fuse(const prim::AttentionInputs& inputs) {
   auto* support = service<prim::AttentionSupport>(inputs.query.device());
   return support != nullptr && inputs.query.numel() > 0 && inputs.value.numel() > 0 &&
          inputs.sequences() > 0 && inputs.dropout_p < 1 &&
-         !(inputs.mask.defined() && needs_tape({inputs.mask})) && support->accepts(inputs);
+         !(inputs.learns_mask && (inputs.is_causal || inputs.scale == 0)) &&
+         support->accepts(inputs);
 }
 
 Tensor fused_attention(const char* op, prim::AttentionInputs inputs) {
-  const std::array given{inputs.query, inputs.key, inputs.value};
+  const std::array given{inputs.query, inputs.key, inputs.value, inputs.mask};
   const Device device = inputs.query.device();
   if (inputs.mask.defined() && inputs.mask.dtype() != kBool) inputs.mask = levelled(inputs.mask);
   if (inputs.dropout_p > 0) inputs.noise = default_generator(device).draw();
@@ -86,19 +88,25 @@ Tensor fused_attention(const char* op, prim::AttentionInputs inputs) {
                                      &prim::AttentionInputs::starts};
   std::array<Saved, kSaved.size()> saved;
   for (size_t i = 0; i < saved.size(); ++i) saved[i] = save(std::exchange(inputs.*kSaved[i], {}));
-  return record(op, output, given,
-                [inputs, saved, log_sums, output = save(output)](const Tensor& grad) {
-                  prim::AttentionInputs used = inputs;
-                  for (size_t i = 0; i < saved.size(); ++i) used.*kSaved[i] = saved[i].get();
-                  // Which weights a kernel has dropped is its own affair, so they cannot be made
-                  // again.
-                  if (used.dropout_p == 0 && autograd::tape_backward())
-                    return taped_fused_gradients(used, grad);
-                  Tensors grads = empty_gradients(used.query, used.key, used.value);
-                  dispatch(prim::AttentionBackward{std::move(used), output.get(), log_sums, grad,
-                                                   grads[0], grads[1], grads[2]});
-                  return grads;
-                });
+  return record(
+      op, output, given, [inputs, saved, log_sums, output = save(output)](const Tensor& grad) {
+        prim::AttentionInputs used = inputs;
+        for (size_t i = 0; i < saved.size(); ++i) used.*kSaved[i] = saved[i].get();
+        // Which weights a kernel has dropped is its own affair, so they cannot be made
+        // again.
+        if (used.dropout_p == 0 && autograd::tape_backward())
+          return taped_fused_gradients(used, grad);
+        Tensors grads = empty_gradients(used.query, used.key, used.value);
+        prim::AttentionBackward backward{std::move(used), output.get(), log_sums, grad,
+                                         grads[0],        grads[1],     grads[2]};
+        if (inputs.learns_mask)
+          backward.dproducts = empty(backward.products_shape(), grads[0].dtype(), grad.device());
+        dispatch(backward);
+        grads.push_back(inputs.learns_mask
+                            ? evaluate(mask_gradient(backward), backward.inputs.mask.dtype())
+                            : Tensor());
+        return grads;
+      });
 }
 
 }  // namespace mezzo

@@ -8,6 +8,7 @@
 #include "mezzo/core/repeated_draws.h"
 #include "mezzo/core/services/service.h"
 #include "mezzo/core/views.h"
+#include "mezzo/lowering/attention_results.h"
 
 namespace mezzo::capturing {
 namespace {
@@ -30,7 +31,11 @@ class SpeltAttention {
         softmax_at_(softmax),
         softmax_(*graph.as<prim::RowPasses>(softmax)) {}
 
-  bool find() { return find_scores() && find_weights() && find_inputs() && find_gradients(); }
+  bool find() {
+    if (!find_scores() || !find_weights() || !find_inputs() || !find_gradients()) return false;
+    auto* backend = service<prim::AttentionSupport>(inputs_.query.device());
+    return backend != nullptr && backend->accepts(inputs_);
+  }
 
   void replace() {
     prim::AttentionInputs inputs = inputs_;
@@ -62,6 +67,10 @@ class SpeltAttention {
                                      like_query(inputs.key),
                                      like_query(inputs.value)};
     if (scores_.adds) share_out_swamped_rows(backward);
+    if (inputs.learns_mask) {
+      backward.dproducts = temporary(backward.products_shape(), inputs.query.dtype());
+      graph_.replace(*dsoftmax_at_, prim::Map{mask_gradient(backward), {dscores_}});
+    }
     graph_.insert_before(first_gradient_at_, backward);
     const auto deliver = [&](std::optional<size_t> gemm, const Formula& gradient) {
       if (gemm) graph_.replace(*gemm, prim::Map{gradient, {results_.at(*gemm)}});
@@ -206,8 +215,7 @@ class SpeltAttention {
           rate >= 1 || dropout_[2].scalar.to<double>() != 1 / (1 - rate))
         return false;
     }
-    auto* backend = service<prim::AttentionSupport>(score.a.device());
-    return backend != nullptr && backend->accepts(inputs_);
+    return true;
   }
 
   bool find_gradients() {
@@ -248,7 +256,14 @@ class SpeltAttention {
     const auto lasts = [&](const Tensor& x) {
       return !x.defined() || graph_.lasts(x, mix_at_, first_gradient_at_);
     };
-    return std::ranges::all_of(outflow->ends, is_gradient) &&
+    // A bias that is learned takes the scores' gradient, summed over the batch.
+    const auto is_known = [&](size_t end) {
+      const bool is_sum = scores_.adds && graph_.as<prim::Reduce>(end) != nullptr;
+      inputs_.learns_mask |= is_sum;
+      return is_sum ? dscores_.defined() : is_gradient(end);
+    };
+    if (dsoftmax.outputs[0].numel() == shape_.numel()) dscores_ = scores_in(dsoftmax.outputs[0]);
+    return std::ranges::all_of(outflow->ends, is_known) &&
            std::ranges::all_of(
                std::array{inputs_.query, inputs_.key, inputs_.value, inputs_.noise.tensor}, lasts);
   }
@@ -323,7 +338,7 @@ class SpeltAttention {
   /// The query, the key and the value, as the forward GEMMs read them.
   std::array<Tensor, 3> given_;
   prim::AttentionInputs inputs_;
-  Tensor peaks_, doutput_;
+  Tensor peaks_, doutput_, dscores_;
   /// For each row: how many keys it sees if it is swamped, or else 0.
   Tensor swamped_keys_;
   std::map<size_t, Tensor> results_;

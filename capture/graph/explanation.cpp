@@ -24,7 +24,10 @@ std::string arithmetic_of(const Primitive& primitive) {
   if (const auto* reduce = std::get_if<prim::Reduce>(&primitive)) return steps_of(reduce->formula);
   if (const auto* fused = std::get_if<prim::MapReduce>(&primitive))
     return steps_of(fused->reduce.formula);
-  if (const auto* region = std::get_if<prim::Region>(&primitive)) return steps_of(region->epilogue);
+  if (const auto* region = std::get_if<prim::Region>(&primitive)) {
+    return (region->has_prologue() ? steps_of(region->prologue.formula) + ", and then" : "") +
+           steps_of(region->epilogue);
+  }
   if (const auto* indexed = std::get_if<prim::IndexedMap>(&primitive))
     return steps_of(indexed->map.formula);
   if (const auto* rows = std::get_if<prim::RowPasses>(&primitive))

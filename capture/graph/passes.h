@@ -83,6 +83,8 @@ void fuse_linear_losses(StepGraph& graph);
 /// gains more from any other kernel that can take it.
 void form_regions(StepGraph& graph);
 void form_last_regions(StepGraph& graph);
+/// Makes a map the prologue of the pointwise convolution that reads its result.
+void form_prologues(StepGraph& graph);
 /// Leaves the rows that a loss ignores out of the layer before it, both ways, if the first batch
 /// has many. Any other number of them still gives the right result.
 void skip_ignored_rows(StepGraph& graph);
@@ -102,6 +104,9 @@ void batch_maps(StepGraph& graph);
 void write_in_place(StepGraph& graph);
 /// Moves the scaling of clipped gradients into the optimizer's update, which reads them anyway.
 void fold_into_updates(StepGraph& graph);
+/// Splits a list of maps whose operands are made at very different times, such as an optimizer's
+/// update or a gradient's norm, so that most of it runs beside the backward pass.
+void split_lists(StepGraph& graph);
 
 struct Pass {
   const char* name;
@@ -149,10 +154,12 @@ inline constexpr std::array kPasses = {
     Pass{"batch_tall_products", batch_tall_gemms},
     Pass{"join_reductions", join_reductions},
     Pass{"form_regions", form_last_regions},
+    Pass{"form_regions", form_prologues},
     Pass{"fuse_lookups", fuse_lookups},
     Pass{"batch_maps", batch_maps},
     Pass{"write_in_place", write_in_place},
     Pass{"fold_into_updates", fold_into_updates},
+    Pass{"split_lists", split_lists},
 };
 // clang-format on
 

@@ -31,6 +31,8 @@ class ArenaStep : public Executable {
     for (const Buffer& buffer : graph.buffers)
       addresses.push_back(reinterpret_cast<uintptr_t>(buffer.stand_in->data()));
     std::vector<Schedule::Place> places = places_of(branches, dependencies_of(graph, addresses));
+    const std::vector<bool> slack = with_slack(graph, dependencies_of(graph));
+    for (size_t i = 0; i < places.size(); ++i) places[i].has_slack = slack[i];
     prepare({std::move(graph.primitives), std::move(places), arena_->scratch()});
   }
 

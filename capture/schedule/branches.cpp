@@ -38,8 +38,11 @@ std::vector<Run> simulate(const StepGraph& graph, const Dependencies& dependenci
     if (new_bytes(graph, position) > most_early_bytes)
       earliest = *std::max_element(idle_from.begin(), idle_from.begin() + kWorkBranches);
     const bool collective = is_collective(graph.primitives[position]);
+    // An optimizer's lists cost no memory by starting early, and had better hold nothing else up.
+    const bool is_list =
+        graph.as<prim::MapEach>(position) != nullptr && new_bytes(graph, position) < (1 << 16);
     const auto start_on = [&](int branch) {
-      double start = std::max(idle_from[branch], collective ? 0 : earliest);
+      double start = std::max(idle_from[branch], collective || is_list ? 0 : earliest);
       for (size_t earlier : dependencies[position]) {
         const Run& run = runs[earlier];
         start = std::max(start, run.end + (run.branch == branch ? 0 : kCrossingMicroseconds));
@@ -50,7 +53,8 @@ std::vector<Run> simulate(const StepGraph& graph, const Dependencies& dependenci
     run.branch = collective ? kWorkBranches : 0;
     run.start = start_on(run.branch);
     for (int other = 1; other < kWorkBranches && lookahead > 0 && !collective; ++other) {
-      if (const double start = start_on(other); start < run.start) run = {other, start};
+      const int branch = is_list ? kWorkBranches - other : other;
+      if (const double start = start_on(branch); start < run.start) run = {branch, start};
     }
     run.end = idle_from[run.branch] = run.start + microseconds_of(graph.primitives[position]);
   }
@@ -76,6 +80,26 @@ Timeline plan_timeline(const StepGraph& graph, const Dependencies& dependencies,
     timeline.overlaps_until.push_back(after - order.begin() - 1);
   }
   return timeline;
+}
+
+std::vector<bool> with_slack(const StepGraph& graph, const Dependencies& dependencies) {
+  const size_t count = dependencies.size();
+  // The longest chains of work before and after each primitive.
+  std::vector<double> own(count), before(count), after(count);
+  double longest = 0;
+  for (size_t position = 0; position < count; ++position) {
+    own[position] = microseconds_of(graph.primitives[position]);
+    for (size_t earlier : dependencies[position])
+      before[position] = std::max(before[position], before[earlier] + own[earlier]);
+    longest = std::max(longest, before[position] + own[position]);
+  }
+  std::vector<bool> found(count);
+  for (size_t position = count; position-- > 0;) {
+    for (size_t earlier : dependencies[position])
+      after[earlier] = std::max(after[earlier], own[position] + after[position]);
+    found[position] = longest - before[position] - own[position] - after[position] > own[position];
+  }
+  return found;
 }
 
 std::vector<Schedule::Place> places_of(const std::vector<int>& branches,

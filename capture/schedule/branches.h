@@ -21,6 +21,9 @@ struct Timeline {
 Timeline plan_timeline(const StepGraph& graph, const Dependencies& dependencies, size_t lookahead,
                        int64_t most_early_bytes);
 
+/// For each primitive, whether it could take twice as long and not hold the step up.
+std::vector<bool> with_slack(const StepGraph& graph, const Dependencies& dependencies);
+
 /// The fewest waits between branches that keep `dependencies`.
 std::vector<Schedule::Place> places_of(const std::vector<int>& branches,
                                        const Dependencies& dependencies);

@@ -12,6 +12,8 @@ struct AttentionInputs {
   /// Optional [batch, heads, queries, keys], usually by broadcasting: true where a key is visible,
   /// or numbers that are added to the scores.
   Tensor mask;
+  /// Whether the mask needs a gradient. The attention is then not causal, and its scale not 0.
+  bool learns_mask = false;
   /// Optional contiguous int32 [sequences + 1], for a batch of 1 and no mask. Sequence i runs from
   /// starts[i] up to starts[i + 1], for at most `longest` tokens, and attends to itself alone. The
   /// tokens from starts[sequences] on get zeros.
@@ -31,7 +33,7 @@ struct AttentionInputs {
   int64_t keys() const { return is_packed() ? longest : key.size(2); }
 
   void visit(Fields& fields) {
-    fields.settings(longest, is_causal, scale, dropout_p, noise.scalar.bits());
+    fields.settings(learns_mask, longest, is_causal, scale, dropout_p, noise.scalar.bits());
     fields.read(query, key, value, mask, starts, noise.tensor);
   }
 };
@@ -57,11 +59,20 @@ struct AttentionBackward {
   Tensor output, log_sums, doutput;
   /// Each dense, or together so, with features of stride 1.
   Tensor dquery, dkey, dvalue;
+  /// With `learns_mask`: the gradient of query key', which is the mask's times the scale. It is
+  /// contiguous, of `products_shape` and the query's dtype. Its spare columns may hold anything.
+  Tensor dproducts;
+
+  Shape products_shape() const {
+    constexpr int64_t kMultiple = 16;
+    return {inputs.sequences(), inputs.heads(), inputs.queries(),
+            round_up(inputs.keys(), kMultiple)};
+  }
 
   void visit(Fields& fields) {
     inputs.visit(fields);
     fields.read(output, log_sums, doutput);
-    fields.write(dquery, dkey, dvalue);
+    fields.write(dquery, dkey, dvalue, dproducts);
   }
 };
 

@@ -118,7 +118,8 @@ struct Gather {
 };
 
 /// target[index[i, j], j] = source[i, j], the inverse of Gather. Accumulating needs a target of at
-/// least 16 bits. Sums are taken in its dtype, or for 16 bits in float32 and rounded once.
+/// least 16 bits. Sums are taken in its dtype, or for 16 bits in float32. A GPU may round the sum
+/// with the first term, and otherwise only the total is rounded.
 struct Scatter {
   static constexpr const char* kName = "scatter";
   Tensor target;

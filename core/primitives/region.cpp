@@ -44,9 +44,10 @@ MapReduce Region::sum_into_first_parts() const {
 
 const char* Region::name() const {
   return std::visit(
-      []<class Work>(const Work& /*work*/) {
-        static const std::string kJoined = concat(Work::kName, "_and_map");
-        return kJoined.c_str();
+      [this]<class Work>(const Work& /*work*/) {
+        static const std::string kJoined = concat(Work::kName, "_and_map"),
+                                 kBetween = concat(Work::kName, "_between_maps");
+        return (has_prologue() ? kBetween : kJoined).c_str();
       },
       anchor);
 }

@@ -26,22 +26,28 @@ struct Region {
   Tensors stored, column_sums;
   /// Whether anything else reads the subject. If not, it may stay unwritten, or be `stored[0]`.
   bool keeps_subject = true;
+  /// Optional, for a pointwise convolution: the map that makes what it convolves, which a kernel
+  /// applies as it loads. That is its last output. All are stored, and none is an operand.
+  Map prologue;
 
+  bool has_prologue() const { return !prologue.outputs.empty(); }
+  Region without_prologue() const { return {anchor, epilogue, stored, column_sums, keeps_subject}; }
   /// The anchor's result, or the logits of a loss.
   Tensor& subject();
   const Tensor& subject() const { return const_cast<Region*>(this)->subject(); }
   /// Such as "matmul_and_map".
   const char* name() const;
 
-  /// Gives `run` the second part: a Map, or a MapReduce after a Map that clears any spare parts.
+  /// Gives `run` the last part: a Map, or a MapReduce after a Map that clears any spare parts.
   template <class Run>
   void with_epilogue(const Run& run) const {
-    if (column_sums.empty()) return run(Map{epilogue, stored});
+    if (column_sums.empty()) return stored.empty() ? void() : run(Map{epilogue, stored});
     if (const Map clearing = clear_spare_parts(); !clearing.outputs.empty()) run(clearing);
     run(sum_into_first_parts());
   }
   void visit(Fields& fields) {
     fields.settings(anchor.index(), keeps_subject, stored.size());
+    if (has_prologue()) prologue.visit(fields);
     std::visit([&](auto& work) { work.visit(fields); }, anchor);
     fields.read(epilogue);
     fields.write(stored, column_sums);

@@ -88,6 +88,7 @@ class Support : public prim::AttentionSupport {
   bool accepts(const prim::AttentionInputs& inputs) override {
     // The kernels for short sequences gain more than it costs to repeat their keys.
     if (short_attention::suits(gpu_, inputs)) return inputs.heads_in_group() == 1;
+    if (inputs.learns_mask) return false;
     return flash_attention::suits(gpu_, inputs) ||
            (cudnn::suits(gpu_, inputs) && is_worth_planning(inputs) && has_plans(inputs));
   }
@@ -138,7 +139,7 @@ std::vector<Kernels> candidates_for(const Launcher& gpu, const prim::AttentionIn
   const bool is_short = short_attention::suits(gpu, inputs);
   std::vector<Kernels> found;
   if (is_short) found.push_back(Kernels::kShort);
-  if (flash_attention::suits(gpu, inputs)) found.push_back(Kernels::kFlash);
+  if (!inputs.learns_mask && flash_attention::suits(gpu, inputs)) found.push_back(Kernels::kFlash);
   const auto* real = dynamic_cast<const Gpu*>(&gpu);
   if (found.empty() || (!is_short && inputs.dropout_p == 0 && has_round_lengths(inputs) &&
                         real != nullptr && cudnn::suits(*real, inputs)))

@@ -33,7 +33,8 @@ Arguments arguments_of(const prim::AttentionBackward& backward) {
   Arguments arguments =
       arguments_of(prim::Attention{backward.inputs, backward.output, backward.log_sums});
   arguments.add(strided_heads(backward.doutput), strided_heads(backward.dquery),
-                strided_heads(backward.dkey), strided_heads(backward.dvalue));
+                strided_heads(backward.dkey), strided_heads(backward.dvalue),
+                strided_heads(backward.dproducts));
   return arguments;
 }
 

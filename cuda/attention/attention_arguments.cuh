@@ -29,7 +29,7 @@ struct AttentionArguments {
 
 struct AttentionBackwardArguments {
   AttentionArguments forward;
-  Strided doutput, dquery, dkey, dvalue;
+  Strided doutput, dquery, dkey, dvalue, dproducts;
 };
 
 __device__ inline float fast_exp(float x) { return fast_exp2(x * kLog2e); }

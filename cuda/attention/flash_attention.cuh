@@ -129,6 +129,7 @@ struct FlashArguments {
 template <class F, int kSharedBytes>
 __global__ void __launch_bounds__(kWarpGroup, 4)
     flash_attention(const __grid_constant__ FlashArguments arguments) {
+  wait_for_earlier_kernels();
   using T = typename F::T;
   constexpr int kTiles = 5;
   struct Shared {

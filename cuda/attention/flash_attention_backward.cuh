@@ -328,6 +328,7 @@ class FlashBackward {
 template <class F, int kSharedBytes>
 __global__ void __launch_bounds__(FlashBackward<F>::kThreads, 1)
     flash_attention_backward(const __grid_constant__ FlashBackwardArguments arguments) {
+  wait_for_earlier_kernels();
   using Shared = typename FlashBackward<F>::Shared;
   static_assert(sizeof(Shared) + alignof(Shared) <= kSharedBytes);
   FlashBackward<F>(arguments, aligned_shared_memory<Shared>()).run();

@@ -112,6 +112,7 @@ class Problem {
 template <class F>
 __global__ void __launch_bounds__(F::kThreads, (F::kFeatures <= 64 ? 768 : 256) / F::kThreads)
     short_attention(const __grid_constant__ AttentionArguments a) {
+  wait_for_earlier_kernels();
   using T = typename F::T;
   using Head = typename F::Head;
   extern __shared__ uint4 tiles[];

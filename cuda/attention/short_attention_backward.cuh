@@ -26,6 +26,7 @@ template <class F, bool kCompact = false>
 __global__ void __launch_bounds__(F::kThreads,
                                   (F::kFeatures <= 64 && !kCompact ? 512 : 256) / F::kThreads)
     short_attention_backward(const __grid_constant__ AttentionBackwardArguments b) {
+  wait_for_earlier_kernels();
   using T = typename F::T;
   using Head = typename F::Head;
   const AttentionArguments& a = b.forward;
@@ -118,4 +119,18 @@ __global__ void __launch_bounds__(F::kThreads,
     key.mix(dquery, rounded, from);
   }
   query.deliver(dquery, first, problem.rows(b.dquery, queries));
+
+  if (b.dproducts.data == nullptr) return;
+  const Rows<T> dproducts = problem.rows(b.dproducts, queries);
+#pragma unroll 2
+  for (int from = 0; from < keys; from += 16) {
+    unsigned pairs[4];
+    dscores.load_transposed(pairs, from, first);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int row = first + row_of(i % 2 * 2), column = from + column_of(i / 2, 0);
+      if (row < queries)
+        *reinterpret_cast<unsigned*>(dproducts.data + row * dproducts.stride + column) = pairs[i];
+    }
+  }
 }

@@ -56,6 +56,7 @@ struct SingleQueryArguments {
 template <class Score, class Weigh, class Blend, int kSlots, int kThreads>
 __global__ void __launch_bounds__(kThreads) single_query_attention(
     const __grid_constant__ SingleQueryArguments<Score, Blend, kSlots> arguments) {
+  wait_for_earlier_kernels();
   const int64 entry = blockIdx.x;
   const int keys = arguments.score.results;
   __shared__ float scores[kThreads], weights[kThreads];

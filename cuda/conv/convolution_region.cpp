@@ -44,7 +44,13 @@ const prim::Convolution& convolution_in(const Region& region) {
 bool is_aligned(const prim::Convolution& c, const Region& region) {
   auto addresses = address_of(c.input) | address_of(c.weight) | address_of(c.output);
   for (const Tensor& x : region.stored) addresses |= address_of(x);
+  for (const Tensor& x : region.prologue.outputs) addresses |= address_of(x);
   return addresses % kWidestAccess == 0;
+}
+
+bool has_parts_for(const RegionWay& way, const Region& region) {
+  const Tensors& sums = region.column_sums;
+  return sums.empty() || sums[0].size(2) == way.sum_parts(sums);
 }
 
 /// The likeliest winner comes first, since it runs wherever nothing is timed.
@@ -55,6 +61,16 @@ std::vector<RegionWay> ways_for(Gpu& gpu, prim::ConvolutionPass pass, const Regi
   std::vector<RegionWay> ways{{"apart"}};
   if (region.subject().numel() < kLeastElements || needs_pieces(c) || !is_aligned(c, region))
     return ways;
+  if (region.has_prologue()) {
+    // A smaller source is still in the cache after its map. The sums have their parts by now.
+    constexpr int64_t kLeastSources = 1 << 23;
+    if (region.prologue.outputs[0].numel() < kLeastSources) return ways;
+    for (const ImplicitTiling& tiling : implicit_tilings(gpu, pass, c, region)) {
+      const RegionWay way{tiling.name(), nullptr, tiling};
+      if (has_parts_for(way, region)) ways.push_back(way);
+    }
+    return ways;
+  }
   const OwnKernels own = kernels_with_epilogue(gpu, pass, c);
   if (own && suits_volume_kernels(region) && region.epilogue.compute == kFloat32)
     ways.insert(ways.begin(), {"fused", own});
@@ -64,16 +80,21 @@ std::vector<RegionWay> ways_for(Gpu& gpu, prim::ConvolutionPass pass, const Regi
 }
 
 std::string name_of_region(prim::ConvolutionPass pass, const Region& region) {
-  std::string form = program_source(*region.epilogue.program);
+  std::string form;
   const auto add = [&](const Tensor& x) {
     form += concat(x.dtype(), x.shape(), x.strides(), address_of(x) % kWidestAccess);
   };
-  for (const Operand& x : region.epilogue.operands)
-    x.is_tensor() ? add(x.tensor) : void(form += '#');
-  std::ranges::for_each(region.stored, add);
+  const auto add_map = [&](const Formula& formula, const Tensors& outputs) {
+    form += program_source(*formula.program);
+    for (const Operand& x : formula.operands) x.is_tensor() ? add(x.tensor) : void(form += '#');
+    std::ranges::for_each(outputs, add);
+  };
+  add_map(region.epilogue, region.stored);
+  if (region.has_prologue()) add_map(region.prologue.formula, region.prologue.outputs);
   for (const Tensor& sums : region.column_sums) form += concat(sums.dtype(), sums.size(0));
   return concat(
-      name_of_problem(pass, convolution_in(region)), " and map ", std::hash<std::string>()(form),
+      name_of_problem(pass, convolution_in(region)),
+      region.has_prologue() ? " between maps " : " and map ", std::hash<std::string>()(form),
       " of ", region.epilogue.operands.size(), " to ",
       Shape{region.keeps_subject, std::ssize(region.stored), std::ssize(region.column_sums)});
 }
@@ -84,6 +105,16 @@ void launch_fused(Launcher& gpu, const RegionWay& way, prim::ConvolutionPass pas
   if (way.tiling) return run_implicit_gemm(gpu, *way.tiling, c, region);
   c.result(pass) = region.stored[0];
   way.own(gpu, c, epilogue_of(region));
+}
+
+/// A region with a prologue, or else that and then the rest, in the way that was chosen for it.
+void run_with_prologue(Gpu& gpu, const RegionWay* way, prim::ConvolutionPass pass,
+                       const Region& region) {
+  const prim::Convolution& c = convolution_in(region);
+  if (way != nullptr && way->is_fused() && is_aligned(c, region) && has_parts_for(*way, region))
+    return launch_fused(gpu, *way, pass, region);
+  run(gpu, region.prologue);
+  convolve(gpu, pass, c, region.without_prologue());
 }
 
 /// What a way adds to the convolution itself in a step: all of a fused one, with the adding up of
@@ -137,7 +168,13 @@ void add_candidates(Launcher& batch, Gpu& gpu, prim::ConvolutionPass pass,
                     const prim::Convolution& /*c*/, const Region& region) {
   const std::vector<RegionWay> ways = ways_for(gpu, pass, region);
   if (ways.size() == 1 || chosen_way(gpu, name_of_region(pass, region)) != nullptr) return;
-  for (const RegionWay& way : ways) launch_trial(batch, way, pass, region);
+  for (const RegionWay& way : ways) {
+    if (!region.has_prologue()) {
+      launch_trial(batch, way, pass, region);
+    } else {
+      way.is_fused() ? launch_fused(batch, way, pass, region) : run(batch, region.prologue);
+    }
+  }
 }
 
 std::optional<int64_t> choose_for_region(Gpu& gpu, prim::ConvolutionPass pass,
@@ -157,6 +194,7 @@ std::optional<int64_t> choose_for_region(Gpu& gpu, prim::ConvolutionPass pass,
         copy.visit(scratch);
         trial = copy;
       }
+      if (region.has_prologue()) return run_with_prologue(gpu, &ways[i], pass, *trial);
       if (!ways[i].is_fused()) convolve(gpu, pass, convolution_in(*trial));
       launch_trial(gpu, ways[i], pass, *trial);
     });
@@ -168,9 +206,8 @@ std::optional<int64_t> choose_for_region(Gpu& gpu, prim::ConvolutionPass pass,
 void convolve(Gpu& gpu, prim::ConvolutionPass pass, const prim::Convolution& c,
               const Region& region) {
   const RegionWay* way = chosen_way(gpu, name_of_region(pass, region));
-  const Tensors& sums = region.column_sums;
-  if (way != nullptr && way->is_fused() && is_aligned(c, region) &&
-      (sums.empty() || sums[0].size(2) == way->sum_parts(region.column_sums)))
+  if (region.has_prologue()) return run_with_prologue(gpu, way, pass, region);
+  if (way != nullptr && way->is_fused() && is_aligned(c, region) && has_parts_for(*way, region))
     return launch_fused(gpu, *way, pass, region);
   convolve(gpu, pass, c);
   run_epilogue_apart(gpu, region);

@@ -59,6 +59,7 @@ __device__ void add_products(Real (&sums)[kLanes], Pack<T, kLanes> a, Pack<T, kL
 /// The output from the input, or with kBackward the input's gradient from the output's.
 template <class T, class Real, int kLanes, class Depth, class Height, class Width, bool kBackward>
 __global__ void depthwise(const __grid_constant__ DepthwiseArguments arguments) {
+  wait_for_earlier_kernels();
   using Channels = Pack<T, kLanes>;
   const unsigned number = blockIdx.x * blockDim.x + threadIdx.x, packs = arguments.packs;
   if (number / packs >= arguments.positions) return;
@@ -92,6 +93,7 @@ __global__ void depthwise(const __grid_constant__ DepthwiseArguments arguments) 
 /// taps over one run of positions, into a weight of [runs, taps, channels] in the compute type.
 template <class T, class Real, int kLanes, class Depth, class Height, class Width>
 __global__ void depthwise_weight_gradient(const __grid_constant__ DepthwiseArguments arguments) {
+  wait_for_earlier_kernels();
   using Channels = Pack<T, kLanes>;
   constexpr int kRows = Depth::kSize * Height::kSize;
   const unsigned number = blockIdx.x * blockDim.x + threadIdx.x, packs = arguments.packs;

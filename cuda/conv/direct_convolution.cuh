@@ -127,6 +127,7 @@ __device__ void store_strips(const float (&sums)[P::kRows][P::kColumnTiles][4],
 template <class Problem, class Epilogue>
 __global__ void __launch_bounds__(Problem::kWarps* kWarp, Problem::kResidents)
     direct_convolution(const __grid_constant__ DirectArguments<Epilogue> arguments) {
+  wait_for_earlier_kernels();
   using P = Direct<Problem>;
   char* const box = reinterpret_cast<char*>(direct_memory);
   uint2* const factors = reinterpret_cast<uint2*>(box + P::Source::kBytes);

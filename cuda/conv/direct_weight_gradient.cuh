@@ -64,6 +64,7 @@ __device__ void multiply_windows(float (&sums)[P::H::kSpan][P::kColumnTiles][4],
 template <class Problem>
 __global__ void __launch_bounds__(Problem::kWarps* kWarp, Problem::kResidents)
     direct_weight_gradient(const __grid_constant__ DirectGradientArguments arguments) {
+  wait_for_earlier_kernels();
   using P = Teams<Problem>;
   using Target = P::Target;
   char *const box = reinterpret_cast<char*>(direct_memory), *const grads = box + P::Source::kBytes;
@@ -127,6 +128,7 @@ struct DirectTotalArguments {
 /// A block totals 32 neighbouring sums of a slice, and stores those that belong to a weight.
 template <class Problem>
 __global__ void direct_weight_total(const __grid_constant__ DirectTotalArguments arguments) {
+  wait_for_earlier_kernels();
   using P = Teams<Problem>;
   constexpr int kSliceSums = 4 * P::kSliceFours;
   __shared__ float of_warp[kWarp][kWarp];

@@ -167,6 +167,7 @@ class HaloGradient {
 template <class Gradient>
 __global__ void __launch_bounds__(Gradient::kThreads, 1)
     halo_weight_gradient(const __grid_constant__ HaloGradientArguments arguments) {
+  wait_for_earlier_kernels();
   extern __shared__ unsigned char memory[];
   Gradient(arguments, memory).run();
 }

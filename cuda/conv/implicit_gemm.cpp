@@ -4,22 +4,20 @@
 #include "mezzo/cuda/jit/formula_kernel.h"
 #include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/jit/tma.h"
+#include "mezzo/lowering/relocation.h"
 
 namespace mezzo::cuda {
 namespace {
 
-/// An epilogue as a loop over [groups, positions, channels].
-class ImplicitEpilogue {
+/// An epilogue or a prologue, as a loop over [groups, positions, channels].
+class FlatFormula {
  public:
-  static constexpr size_t kMostSums = 4;
-
-  /// Null if some tensor cannot be seen so.
-  static std::unique_ptr<ImplicitEpilogue> of(const Formula& formula, const Tensors& stored,
-                                              bool by_sample) {
-    const Shape& shape = formula.operands[0].tensor.shape();
+  /// Null if some tensor cannot be seen so. The first `given` operands are not loaded.
+  static std::unique_ptr<FlatFormula> of(const Formula& formula, const Tensors& stored,
+                                         const Shape& shape, size_t given, bool by_sample) {
     const int64_t groups = by_sample ? shape[0] : 1;
     const Shape flat{groups, shape.numel() / shape[1] / groups, shape[1]};
-    bool possible = formula.compute == kFloat32 && formula.program->reads(0);
+    bool possible = formula.compute == kFloat32 && (given == 0 || formula.program->reads(0));
     const auto flatten = [&](Tensor& x) {
       const std::optional<Tensor> seen =
           views::try_reshape(views::permute(views::expand(x, shape), {0, 2, 3, 4, 1}), flat);
@@ -33,18 +31,18 @@ class ImplicitEpilogue {
       possible &= operand.is_tensor() || operand.kind == Operand::Kind::kScalar;
     }
     std::ranges::for_each(outputs, flatten);
-    return possible ? std::make_unique<ImplicitEpilogue>(moved, outputs, flat) : nullptr;
+    return possible ? std::make_unique<FlatFormula>(moved, outputs, flat, given) : nullptr;
   }
 
-  ImplicitEpilogue(Formula formula, Tensors stored, const Shape& shape)
+  FlatFormula(Formula formula, Tensors stored, const Shape& shape, size_t given)
       : formula_(std::move(formula)),
         stored_(std::move(stored)),
         kernel(stored_.size(), formula_, stored_, plain_loop(shape, formula_, stored_),
                {.least_lanes = ImplicitTiling::kLanes}),
-        fixed(kernel.fixed_along(1, 2) & ~uint64_t{1}) {
-    for (size_t slot = 1; slot < kernel.operands(); ++slot) {
+        fixed(kernel.fixed_along(1, 2) >> given << given) {
+    for (size_t slot = given; slot < kernel.operands(); ++slot) {
       if (((fixed >> slot) & 1U) != 0 || !kernel.tensor(slot).defined()) continue;
-      streams.emplace_back(slot, pieces);
+      streams_.emplace_back(slot, pieces);
       pieces +=
           ceil_div(ImplicitTiling::kLanes * size_of(kernel.tensor(slot).dtype()), kWidestAccess);
     }
@@ -54,8 +52,15 @@ class ImplicitEpilogue {
   bool suits_kernel() const {
     constexpr int64_t kMostFixedBytes = 192;
     const auto is_aligned = [&](const auto& stream) { return kernel.is_aligned(stream.first); };
-    return kernel.is_aligned(0) && std::ranges::all_of(streams, is_aligned) &&
+    return std::ranges::all_of(streams_, is_aligned) &&
            kernel.bytes_of_chunk(~fixed) <= kMostFixedBytes;
+  }
+
+  /// Whether the operands that change lie just as the last output does.
+  bool streams_like_output() const {
+    return std::ranges::all_of(streams_, [&](const auto& stream) {
+      return lie_alike(kernel.tensor(stream.first), stored_.back());
+    });
   }
 
   /// More chunks at once hide more latency, but are more copies of the code.
@@ -64,22 +69,55 @@ class ImplicitEpilogue {
     return instructions <= 6 && pieces == 0 ? 8 : (instructions <= 24 && pieces <= 3 ? 4 : 2);
   }
 
+  /// The `Formula`, and the `Loads` of cuda/conv/streamed_operands.cuh, in a namespace.
+  std::string source(const char* name) const {
+    std::ostringstream out;
+    out << "namespace " << name << " {\n"
+        << kernel.source() << "struct Loads {\n  using Of = Formula;\n"
+        << "  static constexpr int kPieces = " << pieces << ";\n"
+        << "  static constexpr uint64 kFixed = " << fixed << "ULL;\n"
+        << "  static void each_stream(auto& inputs, auto visit) {\n";
+    for (const auto& [slot, piece] : streams_)
+      out << "    visit(inputs.in" << slot << ", " << slot << ", " << piece << ");\n";
+    return out.str() + "  }\n};\n}\n";
+  }
+  void add_to(KernelKey& key) const { kernel.add_to(key.add(fixed)); }
+
  private:
   Formula formula_;
   Tensors stored_;
+  /// The operands that change from row to row: the slot of each, and the first of its pieces.
+  std::vector<std::pair<size_t, int64_t>> streams_;
 
  public:
   FormulaKernel kernel;
   /// A bit for each operand that is the same in all rows of a group.
   uint64_t fixed;
-  /// The others: the slot of each, and the first of its pieces.
-  std::vector<std::pair<size_t, int64_t>> streams;
   int64_t pieces = 0;
 };
 
+/// Those of a region. The prologue is null if there is none.
+struct FlatFormulas {
+  FlatFormulas(const prim::Region& region, bool by_sample)
+      : epilogue(FlatFormula::of(region.epilogue, region.stored, region.subject().shape(), 1,
+                                 by_sample)),
+        suit_kernel(epilogue && epilogue->suits_kernel() && epilogue->kernel.is_aligned(0)) {
+    if (!region.has_prologue()) return;
+    const auto& [formula, outputs] = region.prologue;
+    prologue = FlatFormula::of(formula, outputs, outputs[0].shape(), 0, by_sample);
+    suit_kernel &= prologue && prologue->suits_kernel() && prologue->pieces > 0 &&
+                   prologue->streams_like_output();
+  }
+
+  std::unique_ptr<FlatFormula> epilogue, prologue;
+  bool suit_kernel;
+};
+
+constexpr size_t kMostRegionSums = 4;
+
 /// The struct `Problem` for the kernel.
 std::string implicit_problem(const ImplicitTiling& t, const prim::Convolution& c,
-                             const ImplicitEpilogue& epilogue, const Tensors& sums, bool keeps) {
+                             const FlatFormula& epilogue, const Tensors& sums, bool keeps) {
   std::ostringstream out;
   out << "struct Problem {\n  using T = " << source_type(c.input.dtype())
       << ";\n  using Total = " << source_type(sums.empty() ? kFloat32 : sums[0].dtype()) << ";\n";
@@ -95,13 +133,8 @@ std::string implicit_problem(const ImplicitTiling& t, const prim::Convolution& c
       << ", kTapsTogether = " << t.taps_together << ", kSourceStages = " << t.source_stages
       << ", kWeightStages = " << t.weight_stages << ", kAhead = " << t.ahead
       << ", kTogether = " << std::min(epilogue.chunks_together(), t.columns / 16)
-      << ", kPieces = " << epilogue.pieces << ", kSums = " << sums.size()
-      << ", kSharedBytes = " << ImplicitTiling::kSharedBytes
-      << ";\n  static constexpr uint64 kFixed = " << epilogue.fixed
-      << "ULL;\n  static void each_stream(auto& inputs, auto visit) {\n";
-  for (const auto& [slot, piece] : epilogue.streams)
-    out << "    visit(inputs.in" << slot << ", " << slot << ", " << piece << ");\n";
-  out << "  }\n};\n";
+      << ", kSums = " << sums.size() << ", kSharedBytes = " << ImplicitTiling::kSharedBytes
+      << ";\n};\n";
   return out.str();
 }
 
@@ -127,30 +160,60 @@ Arguments implicit_maps(const Launcher& gpu, const ImplicitTiling& t, const prim
   return maps;
 }
 
-void launch_implicit_gemm(Launcher& gpu, const ImplicitTiling& t, const prim::Convolution& c,
-                          const ImplicitEpilogue& epilogue, const Tensors& sums, bool keeps) {
+}  // namespace
+
+std::vector<ImplicitTiling> implicit_tilings(const Launcher& gpu, prim::ConvolutionPass pass,
+                                             const prim::Convolution& c,
+                                             const prim::Region& region) {
+  const Tensors& sums = region.column_sums;
+  if (!sums.empty() && sums.size() * size_of(sums[0].dtype()) > kMostRegionSums * sizeof(float))
+    return {};
+  for (const bool by_sample : {!sums.empty() && sums[0].size(0) > 1, true}) {
+    const FlatFormulas flat(region, by_sample);
+    if (!flat.suit_kernel) continue;
+    return ImplicitTiling::candidates(
+        gpu, pass, c,
+        {by_sample, flat.epilogue->pieces, flat.prologue ? flat.prologue->pieces : 0});
+  }
+  return {};
+}
+
+void run_implicit_gemm(Launcher& gpu, const ImplicitTiling& t, const prim::Convolution& c,
+                       const prim::Region& region) {
   constexpr int kThreads = 384;
-  KernelKey key("implicit_gemm", c.input.dtype(), t.backward, t.halo, t.by_sample, keeps, t.box[0],
-                t.blocks, t.columns, t.step, t.taps_together, t.source_stages, t.weight_stages,
-                t.ahead, epilogue.fixed, sums.size(), sums.empty() ? kFloat32 : sums[0].dtype());
+  const FlatFormulas flat(region, t.by_sample);
+  const Tensors& sums = region.column_sums;
+  const int64_t source_channels = (t.backward ? c.output : c.input).size(1);
+  const bool has_whole_steps = source_channels % t.step == 0;
+  KernelKey key("implicit_gemm", c.input.dtype(), t.backward, t.halo, t.by_sample,
+                region.keeps_subject, t.box[0], t.blocks, t.columns, t.step, t.taps_together,
+                t.source_stages, t.weight_stages, t.ahead, t.prologue_ahead,
+                flat.prologue && has_whole_steps, sums.size(),
+                sums.empty() ? kFloat32 : sums[0].dtype());
   for (int a = 0; a < prim::kVolumeAxes; ++a) {
     key.add(c.weight.size(a + 2), c.geometry.stride[a], c.geometry.padding[a],
             c.geometry.dilation[a], t.box[a + 1]);
   }
-  epilogue.kernel.add_to(key);
+  flat.epilogue->add_to(key);
+  if (flat.prologue) flat.prologue->add_to(key);
   const auto source = [&] {
-    return KernelSource{include("implicit_gemm.cuh") + epilogue.kernel.source() +
-                            implicit_problem(t, c, epilogue, sums, keeps),
-                        "implicit_gemm<ImplicitGemm<Formula, Problem>>"};
+    return KernelSource{concat(include("implicit_gemm.cuh"), flat.epilogue->source("epilogue"),
+                               flat.prologue ? flat.prologue->source("prologue") : "",
+                               implicit_problem(t, c, *flat.epilogue, sums, region.keeps_subject)),
+                        concat("implicit_gemm<ImplicitGemm<Problem, epilogue::Loads, ",
+                               flat.prologue ? concat("ImplicitPrologue<prologue::Loads, ",
+                                                      t.prologue_ahead, ", ", has_whole_steps, '>')
+                                             : "NoPrologue",
+                               ">>")};
   };
 
   Arguments arguments = implicit_maps(gpu, t, c);
-  for (size_t i = 0; i < ImplicitEpilogue::kMostSums; ++i)
-    arguments.add(i < sums.size() ? sums[i] : Tensor());
-  arguments.add((t.backward ? c.output : c.input).size(1), t.target[0], t.target[1], t.target[2],
-                t.target[3], t.groups, t.runs, t.tiles.numel() / t.groups);
+  for (size_t i = 0; i < kMostRegionSums; ++i) arguments.add(i < sums.size() ? sums[i] : Tensor());
+  arguments.add(source_channels, t.target[0], t.target[1], t.target[2], t.target[3], t.groups,
+                t.runs, t.tiles.numel() / t.groups);
   add_sizes(arguments, Loop{t.tiles}, 1);
-  epilogue.kernel.add_to(arguments);
+  flat.epilogue->kernel.add_to(arguments);
+  flat.prologue ? flat.prologue->kernel.add_to(arguments) : void(arguments.add(0));
   align_like_tensor_maps(arguments);
   gpu.launch(key, source,
              {.blocks = t.thread_blocks,
@@ -159,32 +222,12 @@ void launch_implicit_gemm(Launcher& gpu, const ImplicitTiling& t, const prim::Co
              arguments);
 }
 
-}  // namespace
-
-std::vector<ImplicitTiling> implicit_tilings(const Launcher& gpu, prim::ConvolutionPass pass,
-                                             const prim::Convolution& c,
-                                             const prim::Region& region) {
-  const Tensors& sums = region.column_sums;
-  bool by_sample = !sums.empty() && sums[0].size(0) > 1;
-  auto epilogue = ImplicitEpilogue::of(region.epilogue, region.stored, by_sample);
-  if (!epilogue && !std::exchange(by_sample, true))
-    epilogue = ImplicitEpilogue::of(region.epilogue, region.stored, by_sample);
-  if (!epilogue || !epilogue->suits_kernel() ||
-      (!sums.empty() &&
-       sums.size() * size_of(sums[0].dtype()) > ImplicitEpilogue::kMostSums * sizeof(float)))
-    return {};
-  return ImplicitTiling::candidates(gpu, pass, c, {by_sample, epilogue->pieces});
-}
-
-void run_implicit_gemm(Launcher& gpu, const ImplicitTiling& tiling, const prim::Convolution& c,
-                       const prim::Region& region) {
-  const auto epilogue = ImplicitEpilogue::of(region.epilogue, region.stored, tiling.by_sample);
-  launch_implicit_gemm(gpu, tiling, c, *epilogue, region.column_sums, region.keeps_subject);
-}
-
 void run_implicit_gemm(Launcher& gpu, const ImplicitTiling& tiling, const prim::Convolution& c) {
-  const Formula itself = value_of(tiling.backward ? c.input : c.output);
-  launch_implicit_gemm(gpu, tiling, c, *ImplicitEpilogue::of(itself, {}, false), {}, true);
+  using enum prim::ConvolutionPass;
+  run_implicit_gemm(gpu, tiling, c,
+                    tiling.backward
+                        ? prim::Region{prim::Convolve<kInputGradient>{c}, value_of(c.input)}
+                        : prim::Region{prim::Convolve<kOutput>{c}, value_of(c.output)});
 }
 
 }  // namespace mezzo::cuda

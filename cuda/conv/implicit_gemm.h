@@ -3,7 +3,8 @@
 #include "mezzo/core/primitives/region.h"
 #include "mezzo/cuda/conv/implicit_tiling.h"
 
-/// Mezzo's kernel for wide 16-bit convolutions on Hopper, which takes epilogues with sums.
+/// Mezzo's kernel for wide 16-bit convolutions on Hopper, which takes epilogues with sums, and for
+/// a pointwise one a prologue.
 namespace mezzo::cuda {
 
 /// None if the kernel does not take the region. The region's sums may have any number of parts.

@@ -14,8 +14,13 @@ constexpr int64_t kLongestBox = 256, kLongestBoxStep = 8;
 /// Finds the sizes of a tiling that has its kind and its shape of tile.
 class ImplicitPlanner {
  public:
-  ImplicitPlanner(const prim::Convolution& c, const ImplicitTiling& tiling, int64_t pieces)
-      : c_(c), t_(tiling), pieces_(pieces), positions_(t_.target) {
+  ImplicitPlanner(const prim::Convolution& c, const ImplicitTiling& tiling,
+                  ImplicitTiling::Needs needs)
+      : c_(c),
+        t_(tiling),
+        pieces_(needs.pieces),
+        prologue_pieces_(needs.prologue_pieces),
+        positions_(t_.target) {
     if (!t_.backward) return;
     for (int a = 0; a < prim::kVolumeAxes; ++a)
       positions_[a + 1] = ceil_div(positions_[a + 1], c.geometry.stride[a]);
@@ -27,7 +32,7 @@ class ImplicitPlanner {
     t_.tiles = tiles_for(t_.box);
     if (!divide_shared_memory()) {
       t_.step = 32;
-      if (!divide_shared_memory()) return std::nullopt;
+      if (prologue_pieces_ > 0 || !divide_shared_memory()) return std::nullopt;
     }
     deal_jobs(multiprocessors);
     return t_;
@@ -112,7 +117,13 @@ class ImplicitPlanner {
         round_up((t_.halo ? with_halo(t_.box).numel() : rows()) * 2 * t_.step, kAlignment);
     const int64_t tap = t_.columns * 2 * t_.step, line = c_.weight.size(4);
     if (!t_.halo) {
-      t_.source_stages = t_.weight_stages = std::min(kMostStages, room / (source + tap));
+      constexpr int64_t kPrologueBytes = 64 << 10;
+      const int64_t block = prologue_pieces_ * ImplicitTiling::kBlockRows * 2 * t_.step;
+      if (block > 0)
+        t_.prologue_ahead = std::min(kPrologueBytes, room - 2 * (source + tap)) / block;
+      if (block > 0 && t_.prologue_ahead < 2) return false;
+      t_.source_stages = t_.weight_stages =
+          std::min(kMostStages, (room - t_.prologue_ahead * block) / (source + tap));
       return t_.source_stages >= 2;
     }
     t_.source_stages = 2;
@@ -141,7 +152,7 @@ class ImplicitPlanner {
 
   const prim::Convolution& c_;
   ImplicitTiling t_;
-  int64_t pieces_;
+  int64_t pieces_, prologue_pieces_;
   /// Of each phase of the target.
   Shape positions_;
 };
@@ -182,9 +193,18 @@ std::vector<ImplicitTiling> ImplicitTiling::candidates(const Launcher& gpu,
   const auto add = [&](bool halo, int64_t blocks) {
     common.halo = halo;
     common.blocks = blocks;
-    const auto tiling = ImplicitPlanner(c, common, needs.pieces).plan(gpu.multiprocessors());
+    const auto tiling = ImplicitPlanner(c, common, needs).plan(gpu.multiprocessors());
     if (tiling) found.push_back(*tiling);
   };
+  if (needs.prologue_pieces > 0) {
+    // The blocks of every tile of columns work the source out again.
+    constexpr int64_t kMostAcross = 2;
+    common.step = 64;
+    if (!c.is_pointwise() || targets > kMostAcross * common.columns) return {};
+    add(false, 2);
+    if (found.empty()) add(false, 1);
+    return found;
+  }
   // A thread has registers for 128 sums.
   const int64_t most_blocks = common.columns == 128 ? 2 : 4;
   if (c.weight.size(3) > 1 && stride == Shape{1, 1, 1}) add(true, most_blocks);

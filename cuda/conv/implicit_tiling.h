@@ -11,8 +11,8 @@ struct ImplicitTiling {
   struct Needs {
     /// Whether its sums, or any operand that stays the same from row to row, depend on the sample.
     bool by_sample = false;
-    /// The 16-byte pieces that it loads for every eight results.
-    int64_t pieces = 0;
+    /// The 16-byte pieces that it loads for every eight results, and likewise any prologue.
+    int64_t pieces = 0, prologue_pieces = 0;
   };
 
   static constexpr int64_t kSharedBytes = 227 << 10, kBlockRows = 64, kLanes = 8;
@@ -36,8 +36,8 @@ struct ImplicitTiling {
   int64_t blocks = 1, columns = 0, step = 0;
   /// The taps in a stage of weights, and the stages of either operand.
   int64_t taps_together = 1, source_stages = 0, weight_stages = 0;
-  /// How many blocks ahead the epilogue's operands are fetched.
-  int64_t ahead = 1;
+  /// How many blocks ahead the epilogue's operands are fetched, and the prologue's.
+  int64_t ahead = 1, prologue_ahead = 0;
   /// A group is a sample or the whole batch, and its tiles are dealt to `runs` jobs.
   int64_t groups = 1, runs = 1, thread_blocks = 1;
 };

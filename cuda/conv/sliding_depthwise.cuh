@@ -95,6 +95,7 @@ struct Strip {
 template <class P, class Epilogue>
 __global__ void __launch_bounds__(P::kWarps* kWarp, P::kResidents)
     sliding_depthwise(const __grid_constant__ SlidingArguments<Epilogue> arguments) {
+  wait_for_earlier_kernels();
   using S = Strip<P>;
   constexpr int kLanes = P::kLanes, kHigh = P::kHigh, kStrip = P::kStrip;
   const S strip(arguments);
@@ -189,6 +190,7 @@ __global__ void __launch_bounds__(P::kWarps* kWarp, P::kResidents)
 template <class P, class Epilogue>
 __global__ void __launch_bounds__(P::kWarps* kWarp, P::kResidents)
     sliding_weight_gradient(const __grid_constant__ SlidingArguments<Epilogue> arguments) {
+  wait_for_earlier_kernels();
   using S = Strip<P>;
   constexpr int kLanes = P::kLanes, kHigh = P::kHigh, kStrip = P::kStrip;
   const S strip(arguments);

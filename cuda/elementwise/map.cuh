@@ -33,6 +33,7 @@ struct MapArguments {
 
 template <class Formula, bool kWhole>
 __global__ void map(const __grid_constant__ MapArguments<Formula> arguments) {
+  wait_for_earlier_kernels();
   const int64 number = static_cast<int64>(blockIdx.x) * blockDim.x + threadIdx.x;
   if (number < arguments.chunks) map_chunk<Formula, kWhole>(arguments.loop, number);
 }
@@ -48,6 +49,7 @@ struct MapRowsArguments {
 /// Finds its place, and loads the operands that have a bit in kFixed, once for kTogether rows.
 template <class Formula, bool kWhole, uint64 kFixed, int kTogether>
 __global__ void map_rows(const __grid_constant__ MapRowsArguments<Formula> arguments) {
+  wait_for_earlier_kernels();
   using Place = typename Formula::Place;
   using Index = typename Place::Index;
   constexpr int kRow = Formula::kRank - 2;
@@ -106,6 +108,7 @@ struct MapEachArguments {
 /// `Total` is the element type of the total, or void.
 template <class Formula, int kCapacity, int kChunksPerThread, class Total>
 __global__ void map_each(const __grid_constant__ MapEachArguments<Formula, kCapacity> arguments) {
+  wait_for_earlier_kernels();
   int index = 0;
 #pragma unroll
   for (int distance = kCapacity / 2; distance > 0; distance /= 2) {

@@ -74,6 +74,7 @@ struct MapTilesArguments {
 template <class Formula, class Plan, class... Operands>
 __global__ void __launch_bounds__(kTileThreads)
     map_tiles(const __grid_constant__ MapTilesArguments<Formula> arguments) {
+  wait_for_earlier_kernels();
   using Place = typename Formula::Place;
   constexpr TilePlan kPlan = Plan::kValue;
   constexpr uint64 kTurned = (Operands::kBit | ...);
@@ -136,6 +137,7 @@ struct InterleaveArguments {
 template <int kBytes, int kRows, int kColumns>
 __global__ void __launch_bounds__(kTileThreads)
     interleave(const __grid_constant__ InterleaveArguments<kBytes, kColumns> arguments) {
+  wait_for_earlier_kernels();
   __shared__ TurnedTile<Unsigned<kBytes>, kRows, kColumns> tile;
   const int64 first = static_cast<int64>(blockIdx.x) * kRows;
   const int rows = min(arguments.rows - first, int64{kRows}), columns = arguments.columns;

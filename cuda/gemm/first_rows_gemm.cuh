@@ -76,6 +76,7 @@ struct StoringEpilogue {
 template <class F, bool kSumsOverRows, int kSharedBytes>
 __global__ void __launch_bounds__(F::kThreads, 1)
     first_rows_gemm(const __grid_constant__ FirstRowsGemmArguments arguments) {
+  wait_for_earlier_kernels();
   using Shared = typename GemmPipeline<F>::Shared;
   static_assert(sizeof(Shared) + alignof(Shared) <= kSharedBytes);
   const FirstRowsSizes& given = arguments.sizes;
@@ -98,6 +99,7 @@ struct FirstRowsTotalArguments {
 /// A block adds up the parts of one row.
 template <class F, class Out>
 __global__ void first_rows_total(const __grid_constant__ FirstRowsTotalArguments<Out> arguments) {
+  wait_for_earlier_kernels();
   if (blockIdx.x >= *arguments.sizes.count) return;
   const GemmSizes sizes = arguments.sizes.template of_first_rows<F>();
   for (int column = threadIdx.x; column < sizes.columns; column += blockDim.x) {

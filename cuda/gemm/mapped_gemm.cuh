@@ -243,6 +243,7 @@ class MappingEpilogue {
 template <class Formula, class F, int kSums, bool kKeepsGemm, uint64 kAhead, int kSharedBytes>
 __global__ void __launch_bounds__(F::kThreads, 1)
     mapped_gemm(const __grid_constant__ MappedGemmArguments<Formula, typename F::T> arguments) {
+  wait_for_earlier_kernels();
   using Epilogue = MappingEpilogue<Formula, F, kSums, kKeepsGemm, kAhead>;
   struct Shared {
     typename GemmPipeline<F>::Shared pipeline;

@@ -211,7 +211,7 @@ class Plan {
     const bool tune = matmul.out.numel() * matmul.a.size(-1) >= kLeastWorkToTune &&
                       is_among_first(gpu, problem.size_class(), kMostOfASize, problem.name());
     std::vector<Candidate> found = candidates(problem, tune ? kCandidates : 1, kWorkspaceBytes);
-    if (is_half(problem.left.dtype) && std::ranges::any_of(found, counts_tiles)) {
+    if (size_of(problem.left.dtype) <= 2 && std::ranges::any_of(found, counts_tiles)) {
       std::vector<Candidate> others = candidates(problem, static_cast<int>(found.size()), 0);
       std::ranges::copy_if(found, std::back_inserter(others), [](const Candidate& candidate) {
         return candidate.workspaceSize > 0 && !counts_tiles(candidate);

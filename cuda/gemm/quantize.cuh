@@ -348,7 +348,9 @@ struct QuantizeArguments {
 template <class Caster, int kMatrices, int kBlocksTogether>
 __global__ void __launch_bounds__(Caster::kThreads, kBlocksTogether)
     quantize(const __grid_constant__ QuantizeArguments<Caster, kMatrices> all) {
+  wait_for_earlier_kernels();
   const auto& arguments = all.each[kMatrices > 1 ? blockIdx.y : 0];
+  if (!arguments.is_second) start_next_kernel();
   __shared__ typename Caster::Shared shared;
   Caster caster(arguments, shared);
   if (arguments.is_second && !caster.start()) return;

@@ -229,6 +229,8 @@ class ScaledGemm {
 template <class Gemm>
 __global__ void __launch_bounds__(Gemm::kThreads, 1)
     scaled_gemm(const __grid_constant__ typename Gemm::Arguments arguments) {
+  wait_for_earlier_kernels();
+  if (!arguments.epilogue.is_second) start_next_kernel();
   extern __shared__ unsigned char memory[];
   Gemm(arguments, memory).run();
 }

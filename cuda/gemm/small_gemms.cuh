@@ -73,6 +73,7 @@ class Panel {
 template <class T, class Out, int kRows, int kColumns, bool kAAlongK, bool kBAlongK>
 __global__ void __launch_bounds__(2 * kRows)
     small_gemms(const __grid_constant__ SmallGemmsArguments<Out> arguments) {
+  wait_for_earlier_kernels();
   constexpr int kThreads = 2 * kRows;
   using A = Panel<kThreads, kRows, kAAlongK>;
   using B = Panel<kThreads, kColumns, kBAlongK>;

@@ -134,6 +134,7 @@ class TallGemm {
 template <class Gemm>
 __global__ void __launch_bounds__(Gemm::kThreads, 1)
     tall_gemms(const __grid_constant__ typename Gemm::Arguments arguments) {
+  wait_for_earlier_kernels();
   extern __shared__ uint4 tall_memory[];
   Gemm(arguments, shared_address(tall_memory)).run();
 }
@@ -141,6 +142,7 @@ __global__ void __launch_bounds__(Gemm::kThreads, 1)
 /// A thread adds up the parts of one sum.
 template <class Gemm>
 __global__ void tall_gemm_totals(const __grid_constant__ typename Gemm::Arguments arguments) {
+  wait_for_earlier_kernels();
   const int sum = blockIdx.x * blockDim.x + threadIdx.x, parts = arguments.parts;
   const auto& gemm = arguments.gemms[blockIdx.y];
   if (sum >= (gemm.column_sums != nullptr ? Gemm::kSums : Gemm::kGemmSums)) return;

@@ -155,6 +155,7 @@ struct ThinArguments {
 template <class Gemm, bool kDots, int kThreads, int kRows>
 __global__ void __launch_bounds__(kThreads)
     thin_gemm(const __grid_constant__ ThinArguments<Gemm> arguments) {
+  wait_for_earlier_kernels();
   const Gemm& gemm = arguments.gemm;
   const auto blocks = static_cast<unsigned>(arguments.blocks_of_entry);
   const int64 entry = blockIdx.x / blocks, part = blockIdx.x % blocks;

@@ -98,6 +98,7 @@ struct Point {
 template <class F>
 __global__ void __launch_bounds__(256)
     grid_sample(const __grid_constant__ GridArguments<F> arguments) {
+  wait_for_earlier_kernels();
   using T = typename F::T;
   const Point<F> point(arguments);
   const int channels = point.exists ? arguments.channels : 0;
@@ -127,6 +128,7 @@ __global__ void __launch_bounds__(256)
 template <class F, bool kForInput, bool kForGrid, int kPack>
 __global__ void __launch_bounds__(256)
     grid_sample_backward(const __grid_constant__ GridArguments<F> arguments) {
+  wait_for_earlier_kernels();
   using T = typename F::T;
   const Point<F> point(arguments);
   const int channels = point.exists ? arguments.channels : 0;

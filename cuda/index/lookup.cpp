@@ -92,8 +92,9 @@ int most_lanes_for(const Launcher& gpu, const prim::IndexedMap& work, const Inde
   return gpu.architecture() >= 90 && work.map.outputs[0].dtype() == kFloat32 ? kFloatsAtOnce : 1;
 }
 
+/// `later` is empty, or the kernel's `LaterTerms`.
 void launch_indexed(Launcher& gpu, const prim::IndexedMap& work, const IndexedLoop& plan,
-                    std::optional<int> sorted_dim = {}, int64_t copies = 1) {
+                    std::optional<int> sorted_dim = {}, int64_t copies = 1, Arguments later = {}) {
   constexpr int64_t kBytesTogether = 64, kMostTogether = 4, kFewChunks = 1 << 17, kRun = 32;
   const FormulaKernel kernel(
       work.map.outputs.size(), work.map.formula, work.map.outputs, plan.loop,
@@ -114,8 +115,11 @@ void launch_indexed(Launcher& gpu, const prim::IndexedMap& work, const IndexedLo
           ? 1
           : std::min<int64_t>(kernel.chunks_together(0, kBytesTogether), kMostTogether);
 
+  constexpr size_t kWordsOfLaterTerms = 4;
+  const bool hashes = later.size() > 0;
+  later.resize(kWordsOfLaterTerms);
   Arguments arguments;
-  arguments.add(chunks, copies, sorted_dim ? order.numel() : 0, order, gpu.fault_log());
+  arguments.add(chunks, copies, sorted_dim ? order.numel() : 0, order, later, gpu.fault_log());
   int wide_indices = 0;
   for (size_t k = 0; k < plan.indices.size(); ++k) {
     const auto& [lookup, slot, size, stride, strides] = plan.indices[k];
@@ -128,7 +132,7 @@ void launch_indexed(Launcher& gpu, const prim::IndexedMap& work, const IndexedLo
 
   const bool scatters = work.scatter.has_value();
   KernelKey key("indexed_map", plan.indices.size(), wide_indices, scatters, work.accumulate,
-                kernel.is_whole(), together, sorted_dim.value_or(0));
+                kernel.is_whole(), together, sorted_dim.value_or(0), hashes);
   kernel.add_to(key);
   const auto source = [&] {
     return KernelSource{
@@ -136,7 +140,7 @@ void launch_indexed(Launcher& gpu, const prim::IndexedMap& work, const IndexedLo
                "struct Plan { static constexpr LookupPlan kValue{", plan.indices.size(), ", ",
                wide_indices, ", ", scatters, ", ", work.accumulate, ", ", kernel.is_whole(), ", ",
                kernel.is_aligned(plan.loop.strides.size() - 1), ", ", together, ", ",
-               sorted_dim.value_or(0), ", ", kRun, "}; };\n"),
+               sorted_dim.value_or(0), ", ", kRun, ", ", hashes, "}; };\n"),
         concat(sorted_dim ? "scatter_runs" : "indexed_map", "<Formula, Plan, ",
                source_type(work.map.outputs.back().dtype()), '>')};
   };
@@ -167,11 +171,41 @@ void add_through_copies(Launcher& gpu, prim::IndexedMap work, int dim, int64_t c
   run(gpu, prim::Map{formula(sum, target, totals.alias(layout)), {target}});
 }
 
-/// Takes the sums in a float32 tensor of which only the elements that are added to are touched.
+/// Goes to each element once, as an atomic addition in 16 bits would, but rounds it at most twice.
+void add_sparsely(Launcher& gpu, const prim::IndexedMap& work, const IndexedLoop& plan) {
+  const Tensor& target = work.map.outputs[0];
+  // At most half of the terms are the second of their element.
+  const int64_t slots = work.shape().numel() * 3 / 4 + 1,
+                bits = power_of_two_from(std::max<int64_t>(target.layout().span() + 1, 64));
+  const Tensor words = empty({slots + bits / 64}, kInt64, target.device());
+  run(gpu, prim::Map{value_of(0), {words}});
+  Arguments later;
+  later.add(words.data<int64_t>() + slots, words, bits, slots);
+  launch_indexed(gpu, work, plan, {}, 1, later);
+  const auto source = [&] {
+    return KernelSource{include("lookup.cuh"),
+                        concat("add_later_terms<", source_type(target.dtype()), '>')};
+  };
+  gpu.launch(KernelKey("add_later_terms", target.dtype()), source, {blocks_for(slots)},
+             later.add(target));
+}
+
+/// Takes the sums in float32. Unless they are many, only the elements that are added to are moved.
 void add_to_halves(Launcher& gpu, const prim::Scatter& scatter) {
+  // Memory moves a lone element with the rest of its sector, and more slowly than in a stream.
+  constexpr int64_t kCostOfLoneElement = 4;
+  const prim::IndexedMap direct = prim::IndexedMap::of(scatter);
+  const IndexedLoop plan(direct);
+  const bool is_dense = direct.shape().numel() * (plan.moves_rows() ? 1 : kCostOfLoneElement) >=
+                        scatter.target.numel();
+  if (!is_dense && !plan.moves_rows() && !are_deterministic_algorithms_enabled() &&
+      !needs_wide_index({{plan.largest_span}}))
+    return add_sparsely(gpu, direct, plan);
+
   const Tensor sums = empty_like(scatter.target, kFloat32);
   // Writes that meet store the same value, so their order never matters.
   const auto move_elements = [&](const Tensor& from, const Tensor& to) {
+    if (is_dense) return run(gpu, prim::Map{value_of(from), {to}});
     const prim::IndexedMap work{{value_of(from), {to}}, {{0, scatter.lookup}}, scatter.lookup};
     launch_indexed(gpu, work, IndexedLoop(work));
   };

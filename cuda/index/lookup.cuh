@@ -23,7 +23,56 @@ struct LookupPlan {
   int together;
   /// For `scatter_runs`: the dimension that is sorted, and how many entries a thread takes.
   int entry_dim, run;
+  /// Whether it adds through `LaterTerms`.
+  bool hashes;
 };
+
+struct alignas(8) HashedSum {
+  /// Makes a key that is not zero of an element's offset, which may be negative.
+  static constexpr unsigned kFlip = 1U << 31;
+  unsigned key;
+  float sum;
+};
+
+/// For few additions to a large 16-bit tensor. The first term of an element goes straight to it,
+/// and any others are summed in float32, in a hash table. Both arrays start as zeros.
+struct LaterTerms {
+  /// A bit for each element. Their number is a power of two.
+  unsigned* seen;
+  HashedSum* table;
+  int64 seen_bits, table_size;
+
+  template <class T>
+  __device__ void add(T* target, int offset, float term) const {
+    const unsigned key = offset ^ HashedSum::kFlip, place = key & (seen_bits - 1);
+    if ((atomicOr(seen + place / 32, 1U << place % 32) >> place % 32 & 1) == 0) {
+      target[offset] = convert<T>(convert<float>(target[offset]) + term);
+      return;
+    }
+    const unsigned size = table_size, mixed = key * 0x9E3779B1U;
+    unsigned at = __umulhi((mixed ^ mixed >> 15) * 0x85EBCA6BU, size);
+    for (unsigned found; (found = atomicCAS(&table[at].key, 0, key)) != 0 && found != key;)
+      at = at + 1 < size ? at + 1 : 0;
+    atomicAdd(&table[at].sum, term);
+  }
+};
+
+template <class T>
+struct LaterTermsArguments {
+  LaterTerms later;
+  T* target;
+};
+
+template <class T>
+__global__ void add_later_terms(const LaterTermsArguments<T> arguments) {
+  wait_for_earlier_kernels();
+  const int64 at = static_cast<int64>(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (at >= arguments.later.table_size) return;
+  const HashedSum entry = arguments.later.table[at];
+  if (entry.key == 0) return;
+  T& element = arguments.target[static_cast<int>(entry.key ^ HashedSum::kFlip)];
+  element = convert<T>(convert<float>(element) + entry.sum);
+}
 
 template <int kRank>
 struct Indices {
@@ -41,6 +90,7 @@ struct LookupArguments {
   /// For `scatter_runs`: the entries in the order of their destinations.
   int64 entries;
   const int64* order;
+  LaterTerms later;
   FaultLog log;
   Indices<Formula::kRank> indices[Plan::kValue.lookups];
   LoopArguments<Formula::kRank, Formula::kSlots> loop;
@@ -136,6 +186,7 @@ __device__ auto place_of(const LookupArguments<Formula, Plan>& arguments, int64 
 /// `Target` is the element type of the last output.
 template <class Formula, class Plan, class Target>
 __global__ void indexed_map(const __grid_constant__ LookupArguments<Formula, Plan> arguments) {
+  wait_for_earlier_kernels();
   constexpr LookupPlan kPlan = Plan::kValue;
   constexpr int kLast = kPlan.lookups - 1;
   const int64 first = static_cast<int64>(blockIdx.x) * blockDim.x * kPlan.together + threadIdx.x;
@@ -147,7 +198,10 @@ __global__ void indexed_map(const __grid_constant__ LookupArguments<Formula, Pla
     count += first + i * blockDim.x < arguments.chunks;
   }
   evaluate_looked_up(arguments, places, count, [&](const auto& results, auto& place) {
-    if constexpr (Plan::kValue.accumulates) {
+    if constexpr (Plan::kValue.hashes) {
+      const auto& slot = arguments.loop.slots[Formula::kSlots - 1];
+      arguments.later.add(reinterpret_cast<Target*>(slot.word), place.offset(slot), results[0][0]);
+    } else if constexpr (Plan::kValue.accumulates) {
       Target terms[Formula::kLanes];
 #pragma unroll
       for (int lane = 0; lane < Formula::kLanes; ++lane)
@@ -165,6 +219,7 @@ __global__ void indexed_map(const __grid_constant__ LookupArguments<Formula, Pla
 /// destination changes. Runs are equally long, so a popular destination holds nothing up.
 template <class Formula, class Plan, class Target>
 __global__ void scatter_runs(const __grid_constant__ LookupArguments<Formula, Plan> arguments) {
+  wait_for_earlier_kernels();
   constexpr LookupPlan kPlan = Plan::kValue;
   constexpr int kLast = kPlan.lookups - 1;
   const int64 number = static_cast<int64>(blockIdx.x) * blockDim.x + threadIdx.x;

@@ -35,6 +35,7 @@ struct Tile {
 template <class Element, class T, int kStep>
 __global__ void __launch_bounds__(kThreads)
     nearest_code(const __grid_constant__ NearestCodeArguments<Element, T> arguments) {
+  wait_for_earlier_kernels();
   __shared__ Tile<T, kStep> rows, codes;
   const int own_rows = threadIdx.x / kSide, own_codes = threadIdx.x % kSide;
   const int64 first_row = static_cast<int64>(blockIdx.x) * kTile;

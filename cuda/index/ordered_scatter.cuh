@@ -43,6 +43,7 @@ struct OrderedScatter {
 
 template <class Scatter>
 __global__ void find_destinations(const __grid_constant__ Scatter s) {
+  wait_for_earlier_kernels();
   const int64 entry = static_cast<int64>(blockIdx.x) * blockDim.x + threadIdx.x;
   if (entry >= s.entry_count) return;
   const int64 position =
@@ -59,6 +60,7 @@ __global__ void find_destinations(const __grid_constant__ Scatter s) {
 /// The thread at the start of a run of equal destinations writes for all of it.
 template <class Scatter>
 __global__ void write_runs(const __grid_constant__ Scatter s) {
+  wait_for_earlier_kernels();
   using Target = typename Scatter::Target;
   const int64 number = static_cast<int64>(blockIdx.x) * blockDim.x + threadIdx.x;
   const int64 first = number / s.column_count, column = number % s.column_count;

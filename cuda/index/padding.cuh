@@ -70,6 +70,7 @@ __device__ void for_each_copy(const Arguments& arguments, Place place, Use use) 
 template <class Element, class T, class Index, int kMode, int kRank, unsigned kPadded, int kRows,
           bool kBackward>
 __global__ void pad(const __grid_constant__ PadArguments<kMode, kRank> arguments) {
+  wait_for_earlier_kernels();
   const int64 number = static_cast<int64>(blockIdx.x) * blockDim.x + threadIdx.x;
   if (number >= arguments.threads) return;
   const auto& [read, written] = arguments.loop.slots;

@@ -36,6 +36,23 @@ constexpr bool kSame<A, A> = true;
 
 constexpr int kWarp = 32;
 
+/// The first statement of every kernel. In a graph, one may start before those that it follows have
+/// ended, which hides the latency of its launch (programmatic dependent launch).
+__device__ inline void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Lets the next kernel's blocks take their places already. They hold those while they wait, so
+/// this pays only where that kernel is all latency. It must be Mezzo's own: a library's may read
+/// some operands before it waits.
+__device__ inline void start_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 template <int kBytes>
 __device__ auto unsigned_of_size() {
   if constexpr (kBytes == 1) return static_cast<unsigned char>(0);
@@ -84,6 +101,12 @@ template <class T, int kCount>
 struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
   T values[kCount];
 };
+
+/// Starts to bring an element of the tensor at the address `word` into the L2 cache.
+template <class Element>
+__device__ void prefetch_element(uint64 word, auto offset) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(reinterpret_cast<const Element*>(word) + offset));
+}
 
 template <class T>
 __device__ T highest() {

@@ -43,12 +43,6 @@ __device__ void load_number(float (&values)[kLanes], uint64 word) {
   for (int lane = 0; lane < kLanes; ++lane) values[lane] = __uint_as_float(word);
 }
 
-/// Starts to bring an element into the L2 cache.
-template <class Element>
-__device__ void prefetch_element(uint64 word, int offset) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(reinterpret_cast<const Element*>(word) + offset));
-}
-
 /// With kKeeps, the first word is where the sums go that the epilogue was applied to.
 template <class Mapped, bool kKeeps, int kWords>
 struct EpilogueStores {

@@ -80,6 +80,8 @@ struct Grid {
   bool cooperative = false;
   /// gridDim.z, blockDim.y and blockDim.z, for users' kernels.
   int blocks_z = 1, threads_y = 1, threads_z = 1;
+  /// Whether the kernel begins with `wait_for_earlier_kernels`, as all but users' do.
+  bool waits = true;
 };
 
 /// What Mezzo's own kernels need of a GPU. Tests stand in for it, to compile them without one.

@@ -76,11 +76,16 @@ __device__ void load_matrices(unsigned (&to)[kCount], unsigned row) {
 }
 
 /// Starts one thread's copy of 4, 8 or 16 aligned bytes from global to shared memory. Unless it is
-/// `present`, the source is not read and zeros are stored. Copies of 16 bytes bypass the L1 cache.
-template <int kBytes = 16>
+/// `present`, the source is not read and zeros are stored. Copies of 16 bytes bypass the L1 cache,
+/// and with kReadsOn bring the 256 bytes around them into the L2 cache.
+template <int kBytes = 16, bool kReadsOn = false>
 __device__ void copy_async(unsigned to, const void* from, bool present = true) {
   const int read = present ? kBytes : 0;
-  if constexpr (kBytes == 16) {
+  if constexpr (kBytes == 16 && kReadsOn) {
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(read)
+                 : "memory");
+  } else if constexpr (kBytes == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(read)
                  : "memory");
   } else {

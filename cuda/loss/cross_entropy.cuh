@@ -146,6 +146,7 @@ struct ShortCrossEntropyArguments {
 template <class Logit, class T, int kLanes>
 __global__ void short_cross_entropy(
     const __grid_constant__ ShortCrossEntropyArguments<Logit, T> arguments) {
+  wait_for_earlier_kernels();
   const CrossEntropyArguments<Logit, T>& loss = arguments.loss;
   const int64 own_row = (static_cast<int64>(blockIdx.x) * blockDim.x + threadIdx.x) / kLanes;
   // Threads beyond the last row repeat it, as a shuffle needs the whole warp.
@@ -170,6 +171,7 @@ __global__ void short_cross_entropy(
 
 template <class Logit, class T>
 __global__ void cross_entropy(const __grid_constant__ CrossEntropyArguments<Logit, T> arguments) {
+  wait_for_earlier_kernels();
   if (!skips_row(arguments))
     find_loss(arguments, arguments.logits + blockIdx.x * arguments.row_stride);
 }
@@ -202,6 +204,7 @@ __device__ const Logit* hold_row(const Logit* logits, int classes) {
 template <class Logit, class T, class Formula, uint64 kOfRow, bool kIsZeroIfIgnored, bool kHoldsRow>
 __global__ void __launch_bounds__(512) cross_entropy_and_map(
     const __grid_constant__ CrossEntropyAndMapArguments<Logit, T, Formula> arguments) {
+  wait_for_earlier_kernels();
   if (arguments.rows_in_use != nullptr && blockIdx.x >= *arguments.rows_in_use) return;
   const bool counts = !skips_row(arguments.loss);
   const Logit* logits = arguments.loss.logits + blockIdx.x * arguments.loss.row_stride;

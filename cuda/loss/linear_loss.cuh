@@ -163,6 +163,7 @@ struct JoinPartsArguments {
 /// A warp joins what the sweeps found for one row, and sets the row's target against it.
 template <class T, int kPanels>
 __global__ void join_loss_parts(const __grid_constant__ JoinPartsArguments<T> arguments) {
+  wait_for_earlier_kernels();
   constexpr int kWidth = kPanels * kPanelColumns, kEach = kWidth / kWarp;
   const int64 row = (static_cast<int64>(blockIdx.x) * blockDim.x + threadIdx.x) / kWarp;
   const int lane = threadIdx.x % kWarp;

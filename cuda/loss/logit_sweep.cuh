@@ -193,6 +193,7 @@ class LogitSweep {
 template <class Sweep>
 __global__ void __launch_bounds__(Sweep::kThreads, 1)
     logit_sweep(const __grid_constant__ typename Sweep::Arguments arguments) {
+  wait_for_earlier_kernels();
   extern __shared__ unsigned char memory[];
   Sweep(arguments, memory).run();
 }

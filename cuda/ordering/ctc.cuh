@@ -16,6 +16,7 @@ struct CtcArguments {
 template <class T, bool kShared>
 __global__ void __launch_bounds__(1024)
     ctc_paths(const __grid_constant__ CtcArguments<T> arguments) {
+  wait_for_earlier_kernels();
   extern __shared__ __align__(8) unsigned char shared_rows[];
   const bool forwards = arguments.forwards != 0;
   const int times = arguments.times, states = arguments.states, side = forwards ? -1 : 1;

@@ -85,6 +85,7 @@ struct Scanner {
 
 template <class From, class To, class T, bool kMultiplies, int kTeam, int kItems>
 __global__ void scan(const __grid_constant__ ScanArguments<From, To, T> arguments) {
+  wait_for_earlier_kernels();
   using Team = Scanner<T, kMultiplies, kTeam>;
   const auto& [teams, length, inner, segment, segments, reverse, source, out, totals] = arguments;
   const int64 team = (static_cast<int64>(blockIdx.x) * blockDim.x + threadIdx.x) / kTeam;

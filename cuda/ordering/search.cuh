@@ -15,6 +15,7 @@ struct NonzeroArguments {
 /// A warp takes each segment. `T` is the compute type.
 template <class Element, class T, class Index, int kRank, int kSegment>
 __global__ void nonzero(const __grid_constant__ NonzeroArguments<Element, kRank> arguments) {
+  wait_for_earlier_kernels();
   constexpr int kTogether = 8;
   const int64 segment = (static_cast<int64>(blockIdx.x) * blockDim.x + threadIdx.x) / kWarp;
   if (segment * kSegment >= arguments.elements) return;
@@ -53,6 +54,7 @@ struct SearchArguments {
 
 template <class Element, class T>
 __global__ void search(const __grid_constant__ SearchArguments<Element> arguments) {
+  wait_for_earlier_kernels();
   const int64 number = static_cast<int64>(blockIdx.x) * blockDim.x + threadIdx.x;
   if (number >= arguments.elements) return;
   const Element* row = arguments.sorted + number / arguments.values_in_row * arguments.length;

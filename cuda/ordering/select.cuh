@@ -145,6 +145,7 @@ class Selector {
 template <class Element, int kThreads, int kDigitBits>
 __global__ void __launch_bounds__(kThreads)
     select_ranks(const __grid_constant__ SelectArguments<Element> arguments) {
+  wait_for_earlier_kernels();
   Selector<Element, kThreads, kDigitBits> selector(arguments);
   constexpr int kPasses = decltype(selector)::kPasses;
 #pragma unroll 1

@@ -10,6 +10,7 @@
 template <class Element, int kThreads, int kTeam, int kItems>
 __global__ void __launch_bounds__(kThreads)
     sort_in_warps(const __grid_constant__ SortedRows<Element> all) {
+  wait_for_earlier_kernels();
   using Key = typename SortedRows<Element>::Key;
   using Sorter = cub::WarpMergeSort<Key, kItems, kTeam, int>;
   __shared__ typename Sorter::TempStorage storage[kThreads / kTeam];
@@ -28,6 +29,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class Element, int kThreads, int kItems>
 __global__ void __launch_bounds__(kThreads)
     sort_in_blocks(const __grid_constant__ SortedRows<Element> all) {
+  wait_for_earlier_kernels();
   using Key = typename SortedRows<Element>::Key;
   using Sorter = cub::BlockRadixSort<Key, kThreads, kItems, int>;
   __shared__ typename Sorter::TempStorage storage;
@@ -120,6 +122,7 @@ struct RadixPass {
 /// Of all passes at once. Along y, blocks share a row.
 template <class Pass>
 __global__ void __launch_bounds__(kDigits) count_digits(const __grid_constant__ Pass pass) {
+  wait_for_earlier_kernels();
   __shared__ unsigned counts[Pass::kMostPasses][kDigits];
   for (auto& of_pass : counts) of_pass[threadIdx.x] = 0;
   __syncthreads();
@@ -149,6 +152,7 @@ struct WholeKey {
 /// The tile is put in order in shared memory first, so that it leaves in runs.
 template <class Pass>
 __global__ void __launch_bounds__(kDigits, 3) move_by_digit(const __grid_constant__ Pass pass) {
+  wait_for_earlier_kernels();
   using Word = typename Pass::Word;
   using Position = typename Pass::Position;
   using Ranker = cub::BlockRadixRankMatch<kDigits, kDigitBits, false>;

@@ -62,6 +62,7 @@ __device__ void add_row(Real (&sums)[kPack], const Row* row, bool exists, Index 
 
 template <class Plan, class Epilogue, class T, class Real, class Index>
 __global__ void box_filter(const __grid_constant__ BoxArguments<Epilogue> arguments) {
+  wait_for_earlier_kernels();
   constexpr int kPack = Plan::kValue.pack, kDepths = Plan::kValue.depths;
   constexpr int kDeep = Plan::kValue.sizes[0], kHigh = Plan::kValue.sizes[1];
   constexpr int kFront = Plan::kValue.paddings[0], kAbove = Plan::kValue.paddings[1];

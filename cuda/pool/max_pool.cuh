@@ -4,6 +4,7 @@
 
 template <class Place, class T, class Real, class Position, bool kKeepsPositions>
 __global__ void max_pool(const __grid_constant__ PoolingArguments arguments) {
+  wait_for_earlier_kernels();
   Place site(arguments);
   if (!site.locate()) return;
   Real best[Place::kCount];
@@ -48,6 +49,7 @@ __device__ unsigned beats_in_pair(unsigned value, unsigned best) {
 /// time, the comparisons take longer than the loads.
 template <class Place, class T, class Real, class Position, bool kKeepsPositions>
 __global__ void max_pool_in_pairs(const __grid_constant__ PoolingArguments arguments) {
+  wait_for_earlier_kernels();
   Place site(arguments);
   if (!site.locate()) return;
   constexpr int kPairs = Place::kCount / 2;
@@ -83,6 +85,7 @@ __global__ void max_pool_in_pairs(const __grid_constant__ PoolingArguments argum
 
 template <class Place, class T, class Real, class Position>
 __global__ void max_pool_backward(const __grid_constant__ PoolingArguments arguments) {
+  wait_for_earlier_kernels();
   Place site(arguments);
   if (!site.locate()) return;
 
@@ -144,6 +147,7 @@ __device__ void add_at_tap(Real (&sums)[kLanes], Pack<T, kLanes> gradients,
 /// this is compiled, so each window is loaded once and the loads do not wait for each other.
 template <class Place, class T, class Real, class Position>
 __global__ void max_pool_backward_by_cells(const __grid_constant__ PoolingArguments arguments) {
+  wait_for_earlier_kernels();
   Place site(arguments);
   if (!site.locate()) return;
   using Depth = typename Place::DepthAxis;

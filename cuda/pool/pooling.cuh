@@ -103,6 +103,7 @@ enum PoolingSlot { kSource, kTarget, kPositions };
 /// kDivisor is 0 where windows differ in size.
 template <class Place, class T, class Real, bool kBackward, int64 kDivisor>
 __global__ void resample(const __grid_constant__ PoolingArguments arguments) {
+  wait_for_earlier_kernels();
   Place site(arguments);
   if (!site.locate()) return;
   Real sums[Place::kCount] = {};

@@ -15,6 +15,7 @@ struct ColumnSumsArguments {
 template <int kWidth, int kThreads>
 __global__ void __launch_bounds__(kThreads)
     finish_column_sums(const __grid_constant__ ColumnSumsArguments arguments) {
+  wait_for_earlier_kernels();
   constexpr int kTeams = kThreads / kWidth, kTogether = 8, kWarps = kThreads / kWarp;
   const int parts = arguments.parts, columns = arguments.columns;
   const int column = blockIdx.x * kWidth + threadIdx.x % kWidth;

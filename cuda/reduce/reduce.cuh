@@ -308,5 +308,6 @@ struct Reducer {
 template <class Formula, class Finish, class Plan>
 __global__ void __launch_bounds__(Plan::kValue.threads, Plan::kValue.resident)
     reduce(const __grid_constant__ ReduceArguments<Formula, Finish> arguments) {
+  wait_for_earlier_kernels();
   Reducer<Formula, Finish, Plan>{arguments}.run();
 }

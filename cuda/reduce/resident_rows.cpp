@@ -115,7 +115,7 @@ std::optional<RowDivision> divide(int64_t chunks_in_row, const FormulaKernel& ke
 
 /// The `Rows` of cuda/reduce/resident_rows.cuh.
 std::string rows_source(const Joined& joined, const RowDivision& division, int kept_rank,
-                        uint64_t totals, bool whole) {
+                        uint64_t totals, const FormulaKernel& kernel) {
   const size_t sums = joined.outputs.size() - joined.first_sum;
   std::ostringstream out;
   out << "struct Rows {\n  static constexpr int kRank = " << kept_rank
@@ -123,13 +123,21 @@ std::string rows_source(const Joined& joined, const RowDivision& division, int k
       << ", kTeams = " << division.teams << ", kFirstSum = " << joined.first_sum
       << ", kSums = " << sums
       << ", kLeastBlocks = " << (sums > 0 ? kSummingBlocksPerMultiprocessor : 1) << ";\n"
-      << "  static constexpr bool kWhole = " << whole << ";\n"
+      << "  static constexpr bool kWhole = " << kernel.is_whole() << ";\n"
       << "  static constexpr uint64 kTotals = " << totals << "ULL;\n"
       << "  static void set_total(int output, Formula::T total, Formula::Inputs& inputs) {\n";
   for (const auto& [output, operand] : joined.operand_of_total) {
     if (joined.formula.program->reads(operand))
       out << "    if (output == " << output << ") for (auto& lane : inputs.in" << operand
           << ".values) lane = total;\n";
+  }
+  out << "  }\n  static void prefetch(const Formula::Slots& slots, const Formula::Place& at) {\n";
+  for (size_t slot = 0; slot < kernel.operands(); ++slot) {
+    if (!kernel.tensor(slot).defined() || (kernel.fixed_along(0, kept_rank) >> slot & 1U) != 0 ||
+        (totals >> slot & 1U) != 0)
+      continue;
+    out << "    prefetch_element<" << source_type(kernel.tensor(slot).dtype()) << ">(slots[" << slot
+        << "].word, at.offset(slots[" << slot << "]));\n";
   }
   out << "  }\n};\n";
   return out.str();
@@ -174,7 +182,8 @@ bool run_on_resident_rows(Launcher& gpu, const prim::RowPasses& passes) {
   }
 
   KernelKey key("resident_rows", plan.kept.rank(), division->members, division->chunks, totals,
-                kernel.is_whole(), passes.map.outputs.size(), joined->first_sum);
+                kernel.is_whole(), passes.map.outputs.size(), joined->first_sum,
+                kernel.fixed_along(0, plan.kept.rank()));
   Arguments arguments;
   arguments.add(rows, partials);
   for (const prim::Reduce& reduce : passes.reductions) {
@@ -193,10 +202,9 @@ bool run_on_resident_rows(Launcher& gpu, const prim::RowPasses& passes) {
                  static_cast<int>(reduce.reduction), ", ", first, ", ", reduce.outputs.size(), '>');
       first += reduce.outputs.size();
     }
-    return KernelSource{
-        include("resident_rows.cuh") + kernel.source() +
-            rows_source(*joined, *division, plan.kept.rank(), totals, kernel.is_whole()),
-        name + '>'};
+    return KernelSource{include("resident_rows.cuh") + kernel.source() +
+                            rows_source(*joined, *division, plan.kept.rank(), totals, kernel),
+                        name + '>'};
   };
   gpu.launch(key, source, {blocks, static_cast<int>(division->members * division->teams)},
              arguments);

@@ -28,6 +28,16 @@ struct Share {
     }
   }
 
+  /// Starts to bring the same chunks of another row into the cache.
+  __device__ void prefetch(const LoopArguments<Formula::kRank, Formula::kSlots>& loop,
+                           int64 row) const {
+#pragma unroll
+    for (auto place : places) {
+      place.template locate<0, Rows::kRank>(row, loop.sizes, loop.length);
+      Rows::prefetch(loop.slots, place);
+    }
+  }
+
   /// Calls use(chunk, lane, results) for each element that is this thread's own.
   template <class Use>
   __device__ void for_each_element(Use use) const {
@@ -128,12 +138,16 @@ struct ResidentRowsArguments {
 template <class Formula, class Rows, class... Stages>
 __global__ void __launch_bounds__(Rows::kMembers* Rows::kTeams, Rows::kLeastBlocks) resident_rows(
     const __grid_constant__ ResidentRowsArguments<Formula, sizeof...(Stages)> arguments) {
+  wait_for_earlier_kernels();
   typename Formula::T sums[Rows::kSums > 0 ? Rows::kSums : 1][Rows::kChunks][Formula::kLanes] = {};
   int64 first_row = static_cast<int64>(blockIdx.x) * Rows::kTeams;
   int parity = 0;
   do {
-    Share<Formula, Rows> share(arguments.loop, first_row + threadIdx.x / Rows::kMembers,
-                               arguments.rows);
+    const int64 row = first_row + threadIdx.x / Rows::kMembers;
+    Share<Formula, Rows> share(arguments.loop, row, arguments.rows);
+    // Its sums leave a block no registers for the next rows, and too few neighbours to wait behind.
+    if (const int64 next = row + gridDim.x * Rows::kTeams; Rows::kSums > 0 && next < arguments.rows)
+      share.prefetch(arguments.loop, next);
     (Stages::run(share, arguments, parity), ...);
     share.for_each_element([&](int i, int lane, const auto& results) {
 #pragma unroll

@@ -126,6 +126,7 @@ struct RowPassesArguments : RowDivision, Passes... {};
 template <int kThreads, int kKept, class... Passes>
 __global__ void __launch_bounds__(kThreads)
     row_passes(const __grid_constant__ RowPassesArguments<Passes...> arguments) {
+  wait_for_earlier_kernels();
   const RowDivision& division = arguments;
   const int size = division.sharers, spacing = division.spacing;
   const int64 row = static_cast<int64>(blockIdx.x) * (kThreads / size) +

@@ -134,6 +134,7 @@ const typename C::T* convert_input(const CellLoop<C>& loop, const B& block) {
 template <class C, class B, class X>
 __global__ __launch_bounds__(B::kThreads,
                              1) void narrow_cells(const __grid_constant__ CellLoop<C> loop) {
+  wait_for_earlier_kernels();
   using T = typename C::T;
   constexpr int kChunks = parts_of(C::kHidden, kChunk),
                 kInputChunks = parts_of(B::kWidestInput, kChunk);

@@ -56,6 +56,7 @@ void store_input_gradient(const CellLoopBackward<C>& loop, int layer, int t, int
 template <class C, class B, class Dx>
 __global__ __launch_bounds__(B::kThreads, 1) void narrow_cells_backward(
     const __grid_constant__ CellLoopBackward<C> loop) {
+  wait_for_earlier_kernels();
   using T = typename C::T;
   constexpr int kBlockUnits = B::kWarps * kTileRows,
                 kInputTiles = parts_of(B::kWidestInput, kBlockUnits);

@@ -160,6 +160,7 @@ class SharedGemm {
 template <class C, class D>
 __global__ __launch_bounds__(D::kThreads,
                              1) void wide_cells(const __grid_constant__ CellLoop<C> loop) {
+  wait_for_earlier_kernels();
   using T = typename C::T;
   const CellLayers<C>& all = loop.layers;
   const auto& weights = all.weights[0];
@@ -213,6 +214,7 @@ __global__ __launch_bounds__(D::kThreads,
 template <class C, class D>
 __global__ __launch_bounds__(D::kThreads, 1) void wide_cells_backward(
     const __grid_constant__ CellLoopBackward<C> loop) {
+  wait_for_earlier_kernels();
   using T = typename C::T;
   const CellLayers<C>& all = loop.layers;
   const int first_unit = blockIdx.x * D::kSlice;

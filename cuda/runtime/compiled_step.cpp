@@ -18,7 +18,7 @@ OwnedEvent launch_aside(Gpu& gpu, const Primitive& collective) {
     CudaStream* stream = nullptr;
   };
   CudaStream*& aside = gpu.state<Aside>().stream;
-  if (aside == nullptr) aside = &gpu.new_stream();
+  if (aside == nullptr) aside = &gpu.new_stream(Priority::kCollective);
   CudaStream& own = gpu.stream();
   aside->wait_for(own.mark());
   gpu.set_stream(*aside);
@@ -43,13 +43,36 @@ std::shared_ptr<GraphScratch> scratch_of(const Schedule& schedule) {
   return std::any_cast<std::shared_ptr<GraphScratch>>(*schedule.scratch);
 }
 
-int64_t nodes_so_far(const CudaStream& recording) {
+cudaGraph_t graph_of(const CudaStream& recording) {
   cudaStreamCaptureStatus status{};
   cudaGraph_t graph = nullptr;
-  size_t nodes = 0;
   check(cudaStreamGetCaptureInfo(recording.get(), &status, nullptr, &graph), "inspect a graph");
-  check(cudaGraphGetNodes(graph, nullptr, &nodes), "count a graph's nodes");
+  return graph;
+}
+
+int64_t nodes_so_far(const CudaStream& recording) {
+  size_t nodes = 0;
+  check(cudaGraphGetNodes(graph_of(recording), nullptr, &nodes), "count a graph's nodes");
   return static_cast<int64_t>(nodes);
+}
+
+/// Lets the kernels of the longest chain start their blocks first. The others fill their gaps.
+void prioritize(const CudaStream& recording, std::span<const Schedule::Place> places,
+                const std::vector<int64_t>& node_ends) {
+  size_t count = nodes_so_far(recording);
+  if (count == 0) return;
+  std::vector<cudaGraphNode_t> nodes(count);
+  check(cudaGraphGetNodes(graph_of(recording), nodes.data(), &count), "list a graph's nodes");
+  for (int64_t node = 0; node < std::ssize(nodes); ++node) {
+    cudaGraphNodeType type{};
+    check(cudaGraphNodeGetType(nodes[node], &type), "inspect a graph");
+    if (type != cudaGraphNodeTypeKernel ||
+        places[std::ranges::upper_bound(node_ends, node) - node_ends.begin()].has_slack)
+      continue;
+    const cudaLaunchAttributeValue urgent{.priority = static_cast<int>(Priority::kUrgent)};
+    check(cudaGraphKernelNodeSetAttribute(nodes[node], cudaLaunchAttributePriority, &urgent),
+          "prioritize a kernel");
+  }
 }
 
 /// Queues the positions from `begin` up to `end`, and returns how many nodes there are after each.
@@ -79,6 +102,7 @@ std::vector<int64_t> queue_on_branches(Gpu& gpu, const Schedule& schedule, size_
   }
   for (size_t branch = 1; branch < branches; ++branch)
     trunk.wait_for(gpu.recording_stream(branch).mark());
+  prioritize(trunk, std::span(schedule.places).subspan(begin), node_ends);
   return node_ends;
 }
 

@@ -13,11 +13,13 @@ struct AssertArguments {
 };
 
 __global__ void assert_true(const AssertArguments arguments) {
+  wait_for_earlier_kernels();
   if (!*arguments.condition) arguments.log.report({Fault::kFailedAssert, arguments.message});
 }
 
 /// Keeps a stream busy while the host queues what is to be timed.
 __global__ void spin(const int64 cycles) {
+  wait_for_earlier_kernels();
   const int64 start = clock64();
   while (clock64() - start < cycles) {
   }

@@ -59,9 +59,9 @@ CudaStream& Gpu::stream() const {
 
 void Gpu::set_stream(CudaStream& stream) const { chosen_stream(device_.index) = &stream; }
 
-CudaStream& Gpu::new_stream() {
+CudaStream& Gpu::new_stream(Priority priority) {
   const std::scoped_lock lock(mutex_);
-  return streams_.emplace_back(device_, faults_);
+  return streams_.emplace_back(device_, faults_, priority);
 }
 
 Arguments Gpu::tensor_map(const Tensor& matrix, int64_t rows) const {
@@ -119,14 +119,19 @@ void Gpu::launch(const KernelKey& key, const std::function<KernelSource()>& sour
     kernel.allowed_shared_bytes = grid.shared_bytes;
   }
 
-  cudaLaunchAttribute cooperative{.id = cudaLaunchAttributeCooperative};
-  cooperative.val.cooperative = 1;
+  cudaLaunchAttribute attribute{.id = cudaLaunchAttributeIgnore};
+  if (grid.cooperative) {
+    attribute = {.id = cudaLaunchAttributeCooperative, .val = {.cooperative = 1}};
+  } else if (grid.waits && architecture() >= 90 && is_recording()) {
+    attribute = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                 .val = {.programmaticStreamSerializationAllowed = 1}};
+  }
   const cudaLaunchConfig_t config{dim3(grid.blocks, grid.layers, grid.blocks_z),
                                   dim3(grid.threads, grid.threads_y, grid.threads_z),
                                   static_cast<size_t>(grid.shared_bytes),
                                   stream().get(),
-                                  &cooperative,
-                                  grid.cooperative ? 1U : 0U};
+                                  &attribute,
+                                  1};
   void* parameter = const_cast<int64_t*>(arguments.data());
   check(cudaLaunchKernelExC(&config, kernel.handle, &parameter), "launch a kernel");
 }

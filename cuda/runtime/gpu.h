@@ -26,7 +26,7 @@ class Gpu : public Launcher {
   /// This thread's stream.
   CudaStream& stream() const;
   void set_stream(CudaStream& stream) const;
-  CudaStream& new_stream();
+  CudaStream& new_stream(Priority priority = Priority::kUsual);
   /// Until a user makes a stream, no block can be used away from its own.
   bool has_several_streams() const { return several_streams_; }
   void note_several_streams() { several_streams_ = true; }

@@ -33,7 +33,8 @@ Graph::Graph(Gpu& gpu, const std::function<void()>& queue, size_t branches,
   if (error) std::rethrow_exception(error);
   check(status, "end a graph");
   check(cudaGraphGetNodes(recorded, nullptr, &nodes_), "count a graph's nodes");
-  executable_ = decltype(executable_)::make(cudaGraphInstantiateWithFlags, recorded, 0);
+  executable_ = decltype(executable_)::make(cudaGraphInstantiateWithFlags, recorded,
+                                            cudaGraphInstantiateFlagUseNodePriority);
 }
 
 void Graph::launch(Gpu& gpu) const {

@@ -42,9 +42,11 @@ void FaultBox::raise_own() const {
   fail<IndexError>(prim::index_error_message(fault.text, fault.index, fault.size));
 }
 
-CudaStream::CudaStream(Device device, const FaultBox& faults) : device_(device), faults_(faults) {
+CudaStream::CudaStream(Device device, const FaultBox& faults, Priority priority)
+    : device_(device), faults_(faults) {
   const DeviceScope scope(device);
-  stream_ = decltype(stream_)::make(cudaStreamCreateWithFlags, cudaStreamNonBlocking);
+  stream_ = decltype(stream_)::make(cudaStreamCreateWithPriority, cudaStreamNonBlocking,
+                                    static_cast<int>(priority));
 }
 
 OwnedEvent CudaStream::mark() const {

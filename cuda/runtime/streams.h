@@ -29,9 +29,12 @@ class FaultBox {
   mutable std::set<const FaultBox*> sources_;
 };
 
+/// In CUDA's numbers: the blocks of a lower one start first. Other ranks wait for a collective.
+enum class Priority : int8_t { kUsual = 0, kUrgent = -1, kCollective = -2 };
+
 class CudaStream : public Stream {
  public:
-  CudaStream(Device device, const FaultBox& faults);
+  CudaStream(Device device, const FaultBox& faults, Priority priority = Priority::kUsual);
 
   cudaStream_t get() const { return stream_.get(); }
   const FaultBox& faults() const { return faults_; }

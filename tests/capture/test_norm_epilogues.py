@@ -57,6 +57,42 @@ def test_norms_ride_on_convolutions_in_both_directions(device, norm, dtype):
         assert {"convolution_and_map", "convolution_input_gradient_and_map"} <= set(kinds_in(fused))
 
 
+@pytest.mark.parametrize("norm", NORMS)
+def test_pointwise_convolutions_apply_the_maps_before_them(device, norm):
+    make_norm, activation = NORMS[norm]
+    blocks = nn.ModuleList(
+        nn.Sequential(nn.Conv2d(WIDTH, WIDTH, 1, bias=False), make_norm()) for _ in range(3)
+    ).to(device)
+    x = pictures(device).repeat(1 if device == "cpu" else 4, 1, 1, 1)
+    x = x.to(mezzo.bfloat16, memory_format=mezzo.channels_last)
+
+    def step():
+        y = x
+        with mezzo.autocast(device, mezzo.bfloat16):
+            for block in blocks:
+                y = activation()(block(y) + y)
+        return y, *mezzo.autograd.grad(y.float().square().sum() / 64, list(blocks.parameters()))
+
+    fused, results = replayed(step)
+    for result, expected in zip(results, replayed(step, disable=["form_regions"])[1], strict=True):
+        assert relative_gap(result, expected) < mezzo.finfo(mezzo.bfloat16).eps / 4
+    if device == "cpu":
+        assert kinds_in(fused).count("convolution_between_maps") == 2
+        assert kinds_in(fused).count("convolution_input_gradient_between_maps") == 2
+
+
+def test_an_epilogue_reads_nothing_that_its_prologue_makes():
+    x, weight = pictures("cpu").bfloat16(), mezzo.randn(WIDTH, WIDTH, 1, 1).bfloat16()
+
+    def step():
+        y = x.tanh()
+        return F.conv2d(y, weight) + y
+
+    fused, result = replayed(step)
+    assert_close(result, step(), 0)
+    assert "convolution_and_map" in kinds_in(fused)
+
+
 @pytest.mark.parametrize(("dtype", "mean"), [(mezzo.bfloat16, 100), (mezzo.float16, 500)])
 def test_variances_stay_right_under_a_large_mean(device, dtype, mean):
     x, weight = pictures(device).to(dtype), mezzo.randn(WIDTH, WIDTH, 3, 3, device=device) / 16

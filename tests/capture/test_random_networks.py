@@ -198,6 +198,25 @@ def step_in_8_bits(seed):
     return agree_in_norm(make_step, 2e-2)
 
 
+def step_with_large_weights(seed):
+    activations = random.Random(seed).choices([nn.ReLU, nn.SiLU, nn.Tanh], k=4)
+
+    def make_step():
+        m = nn.Sequential(*(f for kind in activations for f in (nn.Linear(1024, 1024), kind())))
+        x, optimizer = mezzo.randn(8, 1024), mezzo.optim.Adam(m.parameters(), lr=0)
+
+        def step():
+            optimizer.zero_grad()
+            with mezzo.autocast("cpu", mezzo.bfloat16):
+                m(x).float().square().sum().backward()
+            optimizer.step()
+            return [state["exp_avg"] * 1 for state in optimizer.state.values()]
+
+        return step
+
+    return agree_in_norm(make_step, 2e-2)
+
+
 def test_random_networks_in_16_bits_agree_and_reach_every_pass(device):
     reached = set()
     cases = [(seed, False) for seed in range(12 if device == "cpu" else 4)]
@@ -206,4 +225,5 @@ def test_random_networks_in_16_bits_agree_and_reach_every_pass(device):
         reached |= passes_in(step_in_16_bits(seed, device, dtype, is_wide))
     if device == "cpu":
         reached |= passes_in(step_in_8_bits(0)) | passes_in(step_in_8_bits(1))
+        reached |= passes_in(step_with_large_weights(0))
         assert set(mezzo._C.capture_passes()) - reached == {"branches"}

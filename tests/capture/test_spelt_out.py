@@ -93,6 +93,34 @@ def test_attention_whose_gemms_are_padded(device):
     assert is_fused(attention_step(added, device, length=197, features=128, batch=19))
 
 
+@pytest.mark.parametrize("length", [16, 49])
+@pytest.mark.parametrize(
+    "weigh",
+    [
+        lambda s, seen, bias: (s + bias).softmax(-1),
+        lambda s, seen, bias: ((s + bias) * 0.3).masked_fill(~seen, -1e4).softmax(-1),
+        lambda s, seen, bias: ((s / 4).masked_fill(~seen, -1e4) + bias.tanh()).float().softmax(-1),
+        lambda s, seen, bias: (s * 0.3 + bias + (1 - seen.float()) * -1e9).softmax(-1),
+    ],
+    ids=["plain", "scaled and filled", "after a fill", "swamped"],
+)
+def test_a_learned_bias_gets_its_gradient_from_fused_attention(weigh, length, device):
+    def make_step():
+        *inputs, slopes = mezzo.randn(4, 3, 2, length, 16, device=device).bfloat16()
+        q, k, v = (x.clone().requires_grad_() for x in inputs)
+        bias = mezzo.randn(2, length, length, device=device).requires_grad_()
+        seen = mezzo.rand(3, 1, length, length, device=device) < 0.7
+        seen[0, :, ::2] = False
+
+        def step():
+            mixed = weigh(q @ k.transpose(2, 3), seen, bias).bfloat16() @ v
+            return [mixed, *mezzo.autograd.grad(mixed, (q, k, v, bias), slopes)]
+
+        return step
+
+    assert is_fused(agree_in_norm(make_step, 2e-2))
+
+
 @pytest.mark.parametrize("weigh", [filled(-1e9), filled(-1e4), added], ids=["1e9", "1e4", "added"])
 def test_a_fully_masked_row_keeps_its_weights(weigh, device):
     assert is_fused(attention_step(weigh, device, hides_a_row=True))
@@ -155,7 +183,6 @@ NEAR_MISSES = {
     "masked afterwards": lambda s, seen, bias: s.softmax(-1) * seen,
     "rescaled": lambda s, seen, bias: s.softmax(-1) * 2,
     "detached": lambda s, seen, bias: (s + s.detach()).softmax(-1),
-    "a learned bias": lambda s, seen, bias: (s + bias).softmax(-1),
     "a hook": with_a_hook,
     "read twice": read_twice,
 }

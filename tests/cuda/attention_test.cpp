@@ -29,6 +29,16 @@ TEST(CudaTwin, ShortAttentionOfAwkwardSizes) {
       });
 }
 
+TEST(CudaTwin, ShortAttentionWithALearnedBias) {
+  expect_twins({randn({3, 2, 3, 49, 32}, kFloat16), randn({3, 49, 49})}, tolerance_of(kFloat16),
+               [](const Tensors& x) {
+                 const Tensors heads = unbind(x[0].requires_grad_(), 0);
+                 return with_gradients({scaled_dot_product_attention(heads[0], heads[1], heads[2],
+                                                                     {x[1].requires_grad_(), 0.1})},
+                                       x);
+               });
+}
+
 TEST(CudaTwin, FlashAttention) {
   expect_twins({randn({3, 2, 44, 130, 8}, kBFloat16), rand({2, 1, 1, 130}) < 0.9},
                tolerance_of(kBFloat16), [](const Tensors& x) {

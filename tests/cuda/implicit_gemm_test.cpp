@@ -6,6 +6,7 @@
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/primitives.h"
+#include "mezzo/core/views.h"
 #include "mezzo/cuda/conv/depthwise.h"
 #include "mezzo/cuda/conv/halo_weight_gradient.h"
 #include "mezzo/tests/convolutions.h"
@@ -18,6 +19,7 @@ using prim::Convolution;
 using Pass = prim::ConvolutionPass;
 
 enum class Ending : uint8_t { kNone, kMoments, kMaskedSums, kBySample };
+enum class Beginning : uint8_t { kNone, kResidual, kBySample };
 
 /// The convolution's tensors, two like its result, and values by channel and by sample. Small whole
 /// numbers make every sum exact.
@@ -73,16 +75,39 @@ prim::Region region_for(Pass pass, const Convolution& c, const Tensors& x, Endin
   return region;
 }
 
-void expect_exact_tilings(Pass pass, const Convolution& original, Ending ending) {
+/// Makes the source, which must then be another tensor, of two like it and of some values.
+prim::Map prologue_for(const Tensor& source, const Tensor& operand, Beginning beginning) {
+  const bool by_sample = beginning == Beginning::kBySample;
+  const Tensor other = empty_like(operand, by_sample ? kFloat32 : operand.dtype()),
+               shifts = empty({by_sample ? source.size(0) : 1, source.size(1), 1, 1, 1}, kFloat32,
+                              source.device());
+  store(other, formula([](Expr v) { return 1 - abs(v); }, operand));
+  store(shifts, value_of(views::corner(operand, shifts.shape())));
+  const auto rectified = [](Expr v, Expr w, Expr shift) { return maximum(v + shift + w, 0); };
+  if (!by_sample) return {formula(rectified, operand, other, shifts), {source}};
+  const auto both = [](Expr v, Expr w, Expr shift) { return std::array{v + w, v + shift}; };
+  return {formula(both, operand, other, shifts), {empty_like(other), source}};
+}
+
+void expect_exact_tilings(Pass pass, const Convolution& original, Ending ending,
+                          Beginning beginning = Beginning::kNone) {
   constexpr size_t kMostTilings = 2;
   // Without a GPU, compiling one tiling of each case says enough.
   for (size_t index = 0; index < (cuda_is_available() ? kMostTilings : 1); ++index) {
     SCOPED_TRACE(concat(describe(pass, original), ", tiling ", index));
     expect_twins(whole_numbers_for(pass, original), 0, [&](const Tensors& x) {
-      const Convolution c{x[0], x[1], x[2], original.geometry};
+      Convolution c{x[0], x[1], x[2], original.geometry};
+      prim::Map prologue;
+      if (Tensor& source = pass == Pass::kOutput ? c.input : c.output;
+          beginning != Beginning::kNone) {
+        const Tensor operand = std::exchange(source, empty_like(source));
+        prologue = prologue_for(source, operand, beginning);
+      }
       prim::Region region = region_for(pass, c, x, ending);
+      region.prologue = prologue;
       Tensors results = region.stored;
       results.insert(results.end(), region.column_sums.begin(), region.column_sums.end());
+      results.insert(results.end(), prologue.outputs.begin(), prologue.outputs.end());
       if (region.keeps_subject) results.push_back(region.subject());
       cuda::Launcher* gpu = launcher_for(x[0].device());
       if (gpu == nullptr || gpu->architecture() != 90) {
@@ -111,6 +136,18 @@ TEST(CudaTwin, ImplicitGemmsOfPointwiseConvolutions) {
       convolution_of({3, 72, 1, 19, 23}, {232, 72, 1, 1, 1}, pointwise, kBFloat16);
   expect_exact_tilings(Pass::kOutput, c, Ending::kMoments);
   expect_exact_tilings(Pass::kInputGradient, c, Ending::kMaskedSums);
+}
+
+TEST(CudaTwin, ImplicitGemmsWithPrologues) {
+  const prim::ConvolutionGeometry pointwise{{1, 1, 1}, {0, 0, 0}, {1, 1, 1}};
+  const Convolution c =
+      convolution_of({3, 216, 1, 19, 23}, {232, 216, 1, 1, 1}, pointwise, kBFloat16);
+  expect_exact_tilings(Pass::kOutput, c, Ending::kMoments, Beginning::kResidual);
+  expect_exact_tilings(Pass::kInputGradient, c, Ending::kBySample, Beginning::kBySample);
+  const Convolution many =
+      convolution_of({70, 64, 1, 37, 41}, {120, 64, 1, 1, 1}, pointwise, kFloat16);
+  expect_exact_tilings(Pass::kOutput, many, Ending::kBySample, Beginning::kBySample);
+  expect_exact_tilings(Pass::kInputGradient, many, Ending::kNone, Beginning::kResidual);
 }
 
 TEST(CudaTwin, ImplicitGemmsWithHalos) {

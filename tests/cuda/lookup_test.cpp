@@ -18,9 +18,10 @@ TEST(CudaTwin, LookupsMoveRowsAndElements) {
     int64_t size, entries, width;
     DType dtype;
   };
-  // Vectors; few additions to 16 bits; odd rows; a target that is copied.
+  // Vectors; few and many additions to 16 bits; odd rows; a target that is copied.
   for (const auto& [size, entries, width, dtype] : {Case{900, 2200, 256, kFloat32},
                                                     {900, 100, 66, kBFloat16},
+                                                    {40, 100, 16, kFloat16},
                                                     {50, 2000, 77, kFloat64},
                                                     {3, 9000, 12, kFloat32}}) {
     SCOPED_TRACE(concat(size, " rows of ", width));

@@ -64,6 +64,32 @@ def test_matches_pytorch_even_where_no_key_is_visible(device, queries, keys, kin
     )
 
 
+@pytest.mark.parametrize(("queries", "keys"), LENGTHS)
+@pytest.mark.parametrize("batch", [(), (3,), (2, 1), (2, 3)])
+def test_a_learned_bias_gets_its_gradient(device, queries, keys, batch):
+    inputs = [torch.randn(2, 3, n, 32).half() for n in (queries, keys, keys)]
+    bias = torch.randn(*batch, queries, keys).half()
+    bias[..., 3] = -torch.inf
+    compare(
+        device,
+        F.scaled_dot_product_attention,
+        torch.nn.functional.scaled_dot_product_attention,
+        [*inputs, bias],
+    )
+
+
+def test_a_learned_bias_has_second_derivatives(device):
+    def penalty_gradient(dtype):
+        q, k, v, bias = (to_mezzo(x, device).to(dtype).requires_grad_() for x in inputs)
+        mixed = F.scaled_dot_product_attention(q, k, v, bias)
+        (slope,) = mezzo.autograd.grad(mixed.float().sin().sum(), bias, create_graph=True)
+        return mezzo.autograd.grad(slope.float().square().sum(), (q, bias))
+
+    inputs = [*torch.randn(3, 2, 2, 12, 16).half(), torch.randn(2, 12, 12).half()]
+    for fused, plain in zip(*map(penalty_gradient, (mezzo.float16, mezzo.float32)), strict=True):
+        assert_close(fused.float(), plain, 1e-2)
+
+
 LAYOUTS = {
     "tokens first": lambda x: x.permute(3, 0, 1, 2, 4).contiguous().permute(1, 2, 3, 0, 4),
     "no batch": lambda x: x[:, 0],
