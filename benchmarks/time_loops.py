@@ -2,9 +2,10 @@
 
     python benchmarks/time_loops.py bert gpt2 resnet50 unet3d
 
-Except for `capture`, which is timed as `mezzo bench` times it, each loop reads its loss on every
-tenth step. `annealed` is a captured step with a loss weight that changes on every call, and an
-update on every fourth. The workloads warm up together, and take turns to be timed.
+Each loop reads its loss on every tenth step, but `capture` on every twentieth, and `synchronous`,
+which is captured too, on every one. `annealed` is a captured step with a loss weight that changes
+on every call, and an update on every fourth. The workloads warm up together, and take turns to be
+timed.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from mezzo.bench.modes import Mode, workloads_named
 from mezzo.bench.portable import Workloads
 from mezzo.bench.steps import Training
 
-WAYS = ("capture", "eager", "auto_capture", "compile", "annealed")
+WAYS = ("capture", "synchronous", "eager", "auto_capture", "compile", "annealed")
 STEPS = 20
 
 
@@ -47,7 +48,8 @@ def annealed(training: Training, work: Any) -> Callable[[], Any]:
 
 @contextlib.contextmanager
 def step_for(work: Any, way: str, device: str) -> Iterator[Callable[[], Any]]:
-    training = Training(mezzo, work, Mode("bf16", ("capture",) if way == "capture" else ()), device)
+    options = ("capture",) if way in ("capture", "synchronous") else ()
+    training = Training(mezzo, work, Mode("bf16", options), device)
     if way == "compile":
         training.model = mezzo.compile(training.model)
     with mezzo.auto_capture(way == "auto_capture"):
@@ -67,7 +69,7 @@ def time_workload(name: str, options: argparse.Namespace, together: Any, turn: A
     work = Workloads("mezzo").build(name, small=options.device == "cpu")
     try:
         for way in options.ways:
-            reads_every = STEPS if way == "capture" else 10
+            reads_every = {"capture": STEPS, "synchronous": 1}.get(way, 10)
             with step_for(work, way, options.device) as step:
                 milliseconds(step, reads_every)
                 together.wait()

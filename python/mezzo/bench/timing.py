@@ -26,14 +26,33 @@ def gpu_falls_idle(torch: Any, patience: float) -> bool:
     return quick_in_a_row == enough
 
 
+def _check_finite(loss: Any) -> None:
+    if not math.isfinite(value := loss.item()):
+        raise RuntimeError(f"the loss has become {value}")
+
+
 def milliseconds(step: Callable[[], Any], count: int) -> float:
     """For each of `count` calls. `step` returns its loss, and reading that waits for the device."""
     start = time.perf_counter()
     for _ in range(count):
         loss = step()
-    if not math.isfinite(value := loss.item()):
-        raise RuntimeError(f"the loss has become {value}")
+    _check_finite(loss)
     return (time.perf_counter() - start) * 1e3 / count
+
+
+def _milliseconds_in_a_loop(training: Training, count: int) -> float:
+    """A GPU's clock starts behind one more step, as in a loop the host is ahead of it by then."""
+    if training.device == "cpu":
+        return milliseconds(training.step, count)
+    start, end = (training.torch.cuda.Event(enable_timing=True) for _ in range(2))
+    training.step()
+    start.record()
+    for _ in range(count):
+        loss = training.step()
+    end.record()
+    end.synchronize()
+    _check_finite(loss)
+    return float(start.elapsed_time(end)) / count
 
 
 def time_step(training: Training) -> dict[str, Any]:
@@ -42,7 +61,7 @@ def time_step(training: Training) -> dict[str, Any]:
     times: list[float] = []
     scales = [training.loss_scale()]
     while len(times) < _MOST_RUNS:
-        times.append(milliseconds(training.step, count))
+        times.append(_milliseconds_in_a_loop(training, count))
         scales.append(training.loss_scale())
         runs = times[-_RUNS:]
         skipped = max(0, round(math.log2(scales[-len(runs) - 1] / scales[-1])))
