@@ -71,6 +71,20 @@ def test_apex_levels_and_half_pass(mode, device):
     assert "fault" not in judge(fingerprint(name, mode, device), reference(name), limits)
 
 
+@pytest.mark.parametrize("mode", ["half", "o3+capture"])
+def test_16_bit_weights_pass_where_unscaled_gradients_would_underflow(mode, device):
+    name, positions = "resnet50", 2**12
+
+    def as_in_a_large_batch(training):
+        """Each position gets a smaller share of the gradient, and the parameters get the sum."""
+        training.model.register_forward_hook(lambda model, batch, loss: loss / positions)
+        for parameter in training.model.parameters():
+            parameter.register_hook(lambda g: g * positions)
+
+    found = fingerprint(name, mode, device, as_in_a_large_batch)
+    assert "fault" not in judge(found, reference(name), limits_for(name, True, "half"))
+
+
 def test_16_bit_weights_still_need_the_right_gradients():
     name = "resnet50"
 

@@ -16,6 +16,7 @@ STEPS = 4
 
 _SAMPLES = 2048
 _RESIDUAL_GAIN, _EPSILON = 0.1, 0.1
+_STATIC_LOSS_SCALE = 2**10
 # Far too small to change a real gradient, but enough to change every rounding.
 _NUDGE = 1 + 2**-14
 _FEW_ROUNDINGS = 64 * float(np.finfo(np.float32).eps)
@@ -124,8 +125,22 @@ def _inert_parameters(training: Training) -> set[str]:
     }
 
 
+def _scale_backward_pass(model: Any) -> None:
+    """With no loss scale, a large batch's activations lose their gradients, in any library."""
+
+    def scale(model: Any, batch: Any, loss: Any) -> None:
+        loss.register_hook(lambda gradient: gradient * _STATIC_LOSS_SCALE)
+
+    model.register_forward_hook(scale)
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.register_hook(lambda gradient: gradient / _STATIC_LOSS_SCALE)
+
+
 def take_fingerprint(training: Training) -> Fingerprint:
     """If the mode is captured, all of it comes from replays."""
+    if not training.mode.has_master_weights:
+        _scale_backward_pass(training.model)
     start = _sample(training)
     gradients = _gradients_after(training, WARM_UP_STEPS)
     losses = training.applied_losses(STEPS)
