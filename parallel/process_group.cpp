@@ -256,23 +256,29 @@ std::optional<int> ProcessGroup::join() {
   return longest ? std::optional(position_of(*longest, ranks_)) : std::nullopt;
 }
 
+void ProcessGroup::finish() {
+  if (!supervisor_) return;
+  backend(device_).drain();
+  for (const auto& [ranks, group] : subgroups_) group->finish();
+  supervisor_->stop_watching();
+}
+
 void ProcessGroup::release() {
-  // Releasing a communicator aborts what it still has queued.
-  if (supervisor_) backend(device_).drain();
   for (const auto& [ranks, group] : subgroups_) group->release();
   supervisor_ = nullptr;
 }
 
 void ProcessGroup::close() {
   if (!supervisor_ || !owner_.is_current()) return;
-  if (is_subgroup_) {
-    barrier();
-    return release();
-  }
-  for (const auto& [ranks, group] : subgroups_) backend(group->device_).drain();
-  backend(device_).drain();
+  if (is_subgroup_) barrier();
+  finish();
+  // Releasing a library cuts its connections, which is an error on any rank that has not finished.
   try {
-    if (Membership* membership = supervisor_->job()->membership()) membership->leave();
+    if (is_subgroup_) {
+      supervisor_->meet_on_host("destroy_process_group");
+    } else if (Membership* membership = supervisor_->job()->membership()) {
+      membership->leave();
+    }
   } catch (...) {
     release();
     throw;

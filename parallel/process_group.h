@@ -87,7 +87,9 @@ class ProcessGroup : public Peers {
   ProcessGroup(const ProcessGroup& parent, std::vector<int> ranks, const std::string& label,
                Device device, std::chrono::milliseconds timeout);
   Supervisor& supervisor() const;
-  /// Lets go of the library, here and in all subgroups, once the device has finished with it.
+  /// Waits until the device has finished with the library, here and in all subgroups.
+  void finish();
+  /// Lets go of those libraries.
   void release();
 
   /// This process's place in the whole job.

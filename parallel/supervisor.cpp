@@ -1,6 +1,7 @@
 #include "mezzo/parallel/supervisor.h"
 
 #include "mezzo/core/backend.h"
+#include "mezzo/core/copy.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/plugin.h"
 #include "mezzo/core/recorder.h"
@@ -107,7 +108,16 @@ Supervisor::Supervisor(std::shared_ptr<Job> job, protocol::Channel channel, std:
   job_->watch(*library_);
 }
 
-Supervisor::~Supervisor() { job_->forget(*library_); }
+Supervisor::~Supervisor() { stop_watching(); }
+
+void Supervisor::meet_on_host(const std::string& purpose) {
+  if (is_alone()) return;
+  const protocol::Channel channel{channel_.name + " on the host", channel_.timeout, true};
+  const prim::Collective meeting{.kind = prim::Collective::Kind::kAllReduce,
+                                 .output = empty({0}, kInt32, kCPU),
+                                 .purpose = purpose};
+  membership().announce(protocol::calls_of(meeting, channel, ranks_, own_));
+}
 
 void Supervisor::dispatch(prim::Collective collective) {
   const bool runs_ahead = !is_alone() && !device_.is_cpu();

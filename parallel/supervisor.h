@@ -41,6 +41,10 @@ class Supervisor : public Communicator, public std::enable_shared_from_this<Supe
 
   /// Runs `collective` on this communicator, in a way that a captured step repeats.
   void dispatch(prim::Collective collective);
+  /// From now on, an error of the library does not fail the job.
+  void stop_watching() { job_->forget(*library_); }
+  /// Waits for the other ranks to call this too, without the library.
+  void meet_on_host(const std::string& purpose);
   const std::shared_ptr<Job>& job() const { return job_; }
   const protocol::Channel& channel() const { return channel_; }
 
