@@ -69,7 +69,7 @@ bool can_fuse(const prim::AttentionInputs& inputs) {
   auto* support = service<prim::AttentionSupport>(inputs.query.device());
   return support != nullptr && inputs.query.numel() > 0 && inputs.value.numel() > 0 &&
          inputs.sequences() > 0 && inputs.dropout_p < 1 &&
-         !(inputs.learns_mask && (inputs.is_causal || inputs.scale == 0)) &&
+         (!inputs.learns_mask || (!inputs.is_causal && inputs.scale != 0)) &&
          support->accepts(inputs);
 }
 
