@@ -31,8 +31,8 @@ struct KernelFinder {
     run_epilogue_apart(batch, region);
   }
   template <prim::ConvolutionPass kPass>
-  void add_region(const prim::Convolve<kPass>& convolution, const prim::Region& region) const {
-    add_candidates(batch, gpu, kPass, convolution, region);
+  void add_region(const prim::Convolve<kPass>& /*convolution*/, const prim::Region& region) const {
+    add_candidates(batch, gpu, kPass, region);
   }
   void add_region(const auto& anchor, const prim::Region& region) const {
     run(batch, anchor, region);

@@ -61,11 +61,10 @@ void run(Gpu& gpu, const prim::Matmul& gemm, const prim::Region& region);
 void run(Launcher& gpu, const prim::CrossEntropy& loss, const prim::Region& region,
          const Tensor& rows_in_use = {});
 void run(Launcher& gpu, const prim::Resample& pool, const prim::Region& region);
-void convolve(Gpu& gpu, prim::ConvolutionPass pass, const prim::Convolution& convolution,
-              const prim::Region& region);
+void convolve(Gpu& gpu, prim::ConvolutionPass pass, const prim::Region& region);
 template <prim::ConvolutionPass kPass>
-void run(Gpu& gpu, const prim::Convolve<kPass>& convolution, const prim::Region& region) {
-  convolve(gpu, kPass, convolution, region);
+void run(Gpu& gpu, const prim::Convolve<kPass>& /*convolution*/, const prim::Region& region) {
+  convolve(gpu, kPass, region);
 }
 
 inline void run_epilogue_apart(Launcher& gpu, const prim::Region& region) {

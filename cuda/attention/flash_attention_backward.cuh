@@ -17,7 +17,7 @@ struct FlashBackwardArguments {
 template <class F>
 class FlashBackward {
   using T = typename F::T;
-  static constexpr int kGroups = 2, kKeys = kGroups * kSide, kWarpsOfGroup = kWarpGroup / kWarp;
+  static constexpr int kGroups = 2, kKeys = kGroups * kSide;
   static constexpr int kKeySets = 2, kSteps = 4, kMostQueries = 2048;
 
  public:

@@ -22,7 +22,7 @@ OwnKernels kernels_with_epilogue(Gpu& gpu, prim::ConvolutionPass pass, const pri
 void add_candidates(Launcher& batch, Gpu& gpu, prim::ConvolutionPass pass,
                     const prim::Convolution& c);
 void add_candidates(Launcher& batch, Gpu& gpu, prim::ConvolutionPass pass,
-                    const prim::Convolution& c, const prim::Region& region);
+                    const prim::Region& region);
 
 /// Times the ways to run a region whose tensors have no memory. Gives the parts that the fastest
 /// wants its sums to have, or nothing if that is to run the convolution and the epilogue apart.

@@ -107,14 +107,18 @@ void launch_fused(Launcher& gpu, const RegionWay& way, prim::ConvolutionPass pas
   way.own(gpu, c, epilogue_of(region));
 }
 
-/// A region with a prologue, or else that and then the rest, in the way that was chosen for it.
-void run_with_prologue(Gpu& gpu, const RegionWay* way, prim::ConvolutionPass pass,
-                       const Region& region) {
+/// Fused if `way`, which may be null, is so and still suits the tensors. Otherwise a prologue runs
+/// first, and then the rest in the way that was chosen for it.
+void run_region(Gpu& gpu, const RegionWay* way, prim::ConvolutionPass pass, const Region& region) {
   const prim::Convolution& c = convolution_in(region);
   if (way != nullptr && way->is_fused() && is_aligned(c, region) && has_parts_for(*way, region))
     return launch_fused(gpu, *way, pass, region);
-  run(gpu, region.prologue);
-  convolve(gpu, pass, c, region.without_prologue());
+  if (region.has_prologue()) {
+    run(gpu, region.prologue);
+    return convolve(gpu, pass, region.without_prologue());
+  }
+  convolve(gpu, pass, c);
+  run_epilogue_apart(gpu, region);
 }
 
 /// What a way adds to the convolution itself in a step: all of a fused one, with the adding up of
@@ -164,8 +168,7 @@ const RegionWay* chosen_way(Gpu& gpu, const std::string& problem) {
 
 }  // namespace
 
-void add_candidates(Launcher& batch, Gpu& gpu, prim::ConvolutionPass pass,
-                    const prim::Convolution& /*c*/, const Region& region) {
+void add_candidates(Launcher& batch, Gpu& gpu, prim::ConvolutionPass pass, const Region& region) {
   const std::vector<RegionWay> ways = ways_for(gpu, pass, region);
   if (ways.size() == 1 || chosen_way(gpu, name_of_region(pass, region)) != nullptr) return;
   for (const RegionWay& way : ways) {
@@ -194,7 +197,7 @@ std::optional<int64_t> choose_for_region(Gpu& gpu, prim::ConvolutionPass pass,
         copy.visit(scratch);
         trial = copy;
       }
-      if (region.has_prologue()) return run_with_prologue(gpu, &ways[i], pass, *trial);
+      if (region.has_prologue()) return run_region(gpu, &ways[i], pass, *trial);
       if (!ways[i].is_fused()) convolve(gpu, pass, convolution_in(*trial));
       launch_trial(gpu, ways[i], pass, *trial);
     });
@@ -203,14 +206,8 @@ std::optional<int64_t> choose_for_region(Gpu& gpu, prim::ConvolutionPass pass,
   return way->is_fused() ? std::optional(way->sum_parts(region.column_sums)) : std::nullopt;
 }
 
-void convolve(Gpu& gpu, prim::ConvolutionPass pass, const prim::Convolution& c,
-              const Region& region) {
-  const RegionWay* way = chosen_way(gpu, name_of_region(pass, region));
-  if (region.has_prologue()) return run_with_prologue(gpu, way, pass, region);
-  if (way != nullptr && way->is_fused() && is_aligned(c, region) && has_parts_for(*way, region))
-    return launch_fused(gpu, *way, pass, region);
-  convolve(gpu, pass, c);
-  run_epilogue_apart(gpu, region);
+void convolve(Gpu& gpu, prim::ConvolutionPass pass, const Region& region) {
+  run_region(gpu, chosen_way(gpu, name_of_region(pass, region)), pass, region);
 }
 
 }  // namespace mezzo::cuda

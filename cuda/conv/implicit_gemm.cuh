@@ -1,8 +1,8 @@
 #pragma once
 
 #include "boxes.cuh"
+#include "implicit_epilogue.cuh"
 #include "implicit_prologue.cuh"
-#include "math.cuh"
 
 // A convolution's output, or its input's gradient, as a GEMM with a row for each position of a box
 // in the target, whose result goes through a `Formula` before it leaves the chip. TMA fetches the
@@ -61,8 +61,7 @@ class ImplicitGemm {
   ImplicitGemm(const Arguments& arguments, unsigned char* memory)
       : arguments_(arguments),
         shared_(*reinterpret_cast<Shared*>(memory + -shared_address(memory) % alignof(Shared))),
-        channels_(arguments.loop.length),
-        across_((channels_ + kColumns - 1) / kColumns),
+        across_((static_cast<int>(arguments.loop.length) + kColumns - 1) / kColumns),
         first_column_(blockIdx.x % across_ * kColumns),
         job_stride_(gridDim.x / across_),
         jobs_(arguments.groups * arguments.runs),
@@ -95,12 +94,13 @@ class ImplicitGemm {
   using D = typename P::D;
   using H = typename P::H;
   using W = typename P::W;
-  using Inputs = typename Formula::Inputs;
-  using Total = typename P::Total;
+  using Epilogue = ImplicitEpilogue<P, Loads>;
+  using Rows = typename Epilogue::Rows;
 
-  static constexpr int kWarpsOfGroup = kWarpGroup / kWarp, kWorkers = 2 * kWarpsOfGroup;
+  static constexpr int kWorkers = Epilogue::kWorkers;
   /// A tile has kBlocks blocks of rows, and each warp some rows of every block.
-  static constexpr int kBlocks = P::kBlocks, kBlockRows = 64, kWarpRows = 16;
+  static constexpr int kBlocks = P::kBlocks, kWarpRows = Epilogue::kWarpRows;
+  static constexpr int kBlockRows = kWarpsOfGroup * kWarpRows;
   static constexpr int kColumns = P::kColumns, kStep = P::kStep, kRowBytes = kStep * sizeof(T);
   static constexpr int kPhases = D::kPhases * H::kPhases * W::kPhases;
   static constexpr int kTaps = D::kTaps * H::kTaps * W::kTaps;
@@ -111,21 +111,10 @@ class ImplicitGemm {
   /// Backwards, a weight's rows run along the target's channels, in panels of this many.
   static constexpr int kPanelWidth = kColumns < kPanelColumns ? kColumns : kPanelColumns;
   static constexpr int kTapBytes = kColumns * kRowBytes, kPanelBytes = kPanelWidth * kRowBytes;
-  /// A thread finishes chunks of kLanes channels, always the same ones.
-  static constexpr int kLanes = 8, kChunksOfRow = kColumns / kLanes;
-  static constexpr int kRowsAtOnce = kWarp / kChunksOfRow, kChunks = kWarpRows / kRowsAtOnce;
-  static constexpr int kTogether = P::kTogether, kAhead = P::kAhead, kSums = P::kSums;
-  /// An array cannot be empty.
-  static constexpr int kRoomForSums = kSums > 0 ? kSums : 1;
-  /// The padding keeps neighbouring rows in different banks.
-  static constexpr int kStagedRowBytes = kColumns * sizeof(T) + 16;
-  static constexpr int kPieceBytes = 16 * kWarp, kChunkBytes = Loads::kPieces * kPieceBytes;
   static constexpr bool kHasPrologue = !kSame<Prologue, NoPrologue>;
   static constexpr int kWorkerRegisters = !kHasPrologue              ? 232
                                           : kBlocks * kColumns > 128 ? 208
                                                                      : 192;
-  using Streams = StreamedOperands<Loads, kPieceBytes>;
-  static_assert(Formula::kLanes == kLanes && kBlocks % kAhead == 0 && kChunks % kTogether == 0);
 
   /// The barriers by which each buffer passes from TMA to a warp group and back.
   template <int kStages>
@@ -154,17 +143,12 @@ class ImplicitGemm {
   struct Shared {
     Stage<(P::kHalo ? kSourceRows : kBlocks * kBlockRows) * kRowBytes> source[P::kSourceStages];
     Stage<P::kTapsTogether * kTapBytes> weight[P::kWeightStages];
-    struct alignas(16) {
-      unsigned char staged[kWarpRows * kStagedRowBytes];
-      /// The formula's operands of the next kAhead blocks. A thread reads only what it has copied.
-      unsigned char streams[kAhead * kChunks * kChunkBytes + 16];
-    } warps[kWorkers];
+    typename Epilogue::Shared epilogue;
     typename Prologue::Shared prologue;
     Pipeline<P::kSourceStages> sources;
     Pipeline<P::kWeightStages> weights;
   };
   static_assert(sizeof(Shared) + alignof(Shared) <= P::kSharedBytes);
-  static_assert(kSums * kColumns * sizeof(Total) <= kWarpRows * kStagedRowBytes);
 
   struct Cursor {
     int job, tile, phase;
@@ -397,11 +381,6 @@ class ImplicitGemm {
     if (count > 0) release(end - 1);
   }
 
-  /// Lane i holds the position in its group of the warp's i-th row of each block; -1 for none.
-  struct Rows {
-    int group, positions[kBlocks];
-  };
-
   Rows rows_at(Cursor at, int warp) const {
     const Tile tile = tile_at(at);
     const int depth = arguments_.target_sizes[0], height = arguments_.target_sizes[1],
@@ -425,171 +404,17 @@ class ImplicitGemm {
     return rows;
   }
 
-  int own_column() const { return first_column_ + threadIdx.x % kChunksOfRow * kLanes; }
-  static int own_row(int chunk) { return chunk * kRowsAtOnce + threadIdx.x % kWarp / kChunksOfRow; }
-
-  /// Of one of the thread's chunks in a block.
-  typename Formula::Place place_of(const Rows& rows, int block, int chunk) const {
-    return {{rows.group, __shfl_sync(~0U, rows.positions[block], own_row(chunk)), own_column()},
-            kLanes};
-  }
-  bool exists(const typename Formula::Place& place) const {
-    return place.at[1] >= 0 && own_column() < channels_;
-  }
-
-  unsigned char* stream_slot(int warp, int block, int chunk) const {
-    return shared_.warps[warp].streams + (block % kAhead * kChunks + chunk) * kChunkBytes +
-           threadIdx.x % kWarp * 16;
-  }
-
-  /// Starts to copy the operands that change from row to row, for kTogether chunks.
-  void fetch_streams(int warp, const Rows& rows, int block, int first_chunk) const {
-    if constexpr (Loads::kPieces > 0) {
-#pragma unroll
-      for (int i = 0; i < kTogether; ++i) {
-        const auto place = place_of(rows, block, first_chunk + i);
-        Streams::fetch(stream_slot(warp, block, first_chunk + i), arguments_.loop.slots, place,
-                       exists(place));
-      }
-      end_copy_group();
-    }
-  }
-
-  void read_chunk(Inputs& inputs, int warp, int block, int chunk) const {
-    inputs.in0 = *reinterpret_cast<const Pack<T, kLanes>*>(shared_.warps[warp].staged +
-                                                           own_row(chunk) * kStagedRowBytes +
-                                                           threadIdx.x % kChunksOfRow * 16);
-    Streams::read(inputs, stream_slot(warp, block, chunk));
-  }
-
-  /// Rounds a block as a stored convolution is rounded, and turns it to give each thread chunks.
-  void stage(const float (&sums)[kColumns / 2], int warp) const {
-    const int lane = threadIdx.x % kWarp;
-    const unsigned row = shared_address(shared_.warps[warp].staged) +
-                         lane % kWarpRows * kStagedRowBytes + lane / kWarpRows * 16;
-    __syncwarp();
-#pragma unroll
-    for (int chunk = 0; chunk < kChunksOfRow; chunk += 2) {
-      unsigned pairs[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        pairs[i] = pack_pair<T>(sums[4 * chunk + 2 * i], sums[4 * chunk + 2 * i + 1]);
-      store_matrices(row + chunk * 16, pairs);
-    }
-    __syncwarp();
-  }
-
-  /// Applies the formula to kCount chunks that exist, and adds its last kSums results to `terms`.
-  template <int kCount, class Sum>
-  void apply(int warp, int block, int first_chunk, const typename Formula::Place* places,
-             const Inputs& fixed, Sum (&terms)[kRoomForSums][kLanes]) const {
-    const auto& slots = arguments_.loop.slots;
-    // The square of a float16 has 22 bits, so float32 adds up only four of them exactly.
-    constexpr int kExactTerms = 4;
-    float few[kRoomForSums][kLanes] = {};
-    Inputs inputs[kCount];
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      inputs[i] = fixed;
-      read_chunk(inputs[i], warp, block, first_chunk + i);
-    }
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      typename Formula::Results results;
-      Formula::compute(results, inputs[i]);
-      Formula::store(results, slots, places[i]);
-      if constexpr (P::kKeeps) {
-        *reinterpret_cast<Pack<T, kLanes>*>(reinterpret_cast<T*>(slots[0].word) +
-                                            places[i].offset(slots[0])) = inputs[i].in0;
-      }
-#pragma unroll
-      for (int s = 0; s < kSums * kLanes; ++s) {
-        const int sum = s / kLanes, lane = s % kLanes;
-        const float term = results[Formula::kResults - kSums + sum][lane];
-        if constexpr (kSame<Sum, float>) {
-          terms[sum][lane] += term;
-        } else {
-          few[sum][lane] = i % kExactTerms == 0 ? term : few[sum][lane] + term;
-          if ((i + 1) % kExactTerms == 0 || i + 1 == kCount) terms[sum][lane] += few[sum][lane];
-        }
-      }
-    }
-  }
-
-  /// A warp has nothing but its own instructions to hide their latency with, so where all its rows
-  /// exist it takes several chunks with no branch between them.
-  void finish(int warp, int block, const Rows& rows, const Rows& next_rows, const Inputs& fixed,
-              auto& terms) const {
-    const bool is_whole = __all_sync(~0U, rows.positions[block] >= 0);
-#pragma unroll 1
-    for (int first = 0; first < kChunks; first += kTogether) {
-      if constexpr (Loads::kPieces > 0) wait_for_copy_groups<kAhead * kChunks / kTogether - 1>();
-      if (is_whole) {
-        typename Formula::Place places[kTogether];
-#pragma unroll
-        for (int i = 0; i < kTogether; ++i) places[i] = place_of(rows, block, first + i);
-        if (own_column() < channels_) apply<kTogether>(warp, block, first, places, fixed, terms);
-      } else {
-#pragma unroll 1
-        for (int chunk = first; chunk < first + kTogether; ++chunk) {
-          const auto place = place_of(rows, block, chunk);
-          if (exists(place)) apply<1>(warp, block, chunk, &place, fixed, terms);
-        }
-      }
-      fetch_streams(warp, block + kAhead < kBlocks ? rows : next_rows, (block + kAhead) % kBlocks,
-                    first);
-    }
-  }
-
-  /// Stores the warp group's share of a job's sums.
-  void add_up(Total (&totals)[kRoomForSums][kLanes], int warp, int job) const {
-    const int half = warp / kWarpsOfGroup, member = threadIdx.x % kWarpGroup;
-    const auto of_warp = [&](int i) { return reinterpret_cast<Total*>(shared_.warps[i].staged); };
-    __syncwarp();
-#pragma unroll
-    for (int s = 0; s < kSums * kLanes; ++s) {
-      Total total = totals[s / kLanes][s % kLanes];
-#pragma unroll
-      for (int distance = kChunksOfRow; distance < kWarp; distance *= 2)
-        total += __shfl_xor_sync(~0U, total, distance);
-      if (member % kWarp < kChunksOfRow)
-        of_warp(warp)[s / kLanes * kColumns + member % kWarp * kLanes + s % kLanes] = total;
-    }
-    sync_threads<kWarpGroup>(3 + half);
-    if (member < kColumns && first_column_ + member < channels_) {
-#pragma unroll
-      for (int s = 0; s < kSums; ++s) {
-        Total total = 0;
-#pragma unroll
-        for (int i = 0; i < kWarpsOfGroup; ++i)
-          total += of_warp(half * kWarpsOfGroup + i)[s * kColumns + member];
-        const int64 row = (jobs_ - 1 - job) * 2 + half;
-        static_cast<Total*>(arguments_.partials[s])[row * channels_ + first_column_ + member] =
-            total;
-      }
-    }
-    sync_threads<kWarpGroup>(3 + half);
-  }
-
   void work(int warp) {
     const int half = warp / kWarpsOfGroup;
     Cursor at = first();
     Rows rows = rows_at(half == 0 ? at : after(at), warp);
-#pragma unroll
-    for (int block = 0; block < kAhead; ++block) {
-#pragma unroll 1
-      for (int chunk = 0; chunk < kChunks; chunk += kTogether)
-        fetch_streams(warp, rows, block, chunk);
-    }
+    const Epilogue epilogue(arguments_.loop, shared_.epilogue, warp, first_column_);
+    epilogue.start(rows);
     unsigned tiles = 0, source_turn = 0;
 #pragma unroll 1
     while (at.job < jobs_) {
       const int job = at.job;
-      Inputs fixed;
-      Formula::template load<Loads::kFixed>(
-          fixed, arguments_.loop.slots,
-          {{group_of(job), 0, min(own_column(), channels_ - kLanes)}, kLanes});
-      Total totals[kRoomForSums][kLanes] = {};
+      typename Epilogue::Job held = epilogue.start_job(group_of(job));
 #pragma unroll 1
       for (; at.job == job; at = after(at), ++tiles) {
         const int count = sources_of(tile_at(at));
@@ -603,39 +428,17 @@ class ImplicitGemm {
           if (others.job < jobs_) arrive_at<2 * kWarpGroup>(2 - half);
           next_rows = rows_at(after(others), warp);
         });
-        finish_tile(sums, warp, rows, next_rows, fixed, totals);
+        epilogue.finish_tile(sums, rows, next_rows, held);
         rows = next_rows;
       }
-      if constexpr (kSums > 0) add_up(totals, warp, job);
-    }
-  }
-
-  void finish_tile(const float (&sums)[kBlocks][kColumns / 2], int warp, const Rows& rows,
-                   const Rows& next_rows, const Inputs& fixed,
-                   Total (&totals)[kRoomForSums][kLanes]) const {
-    // So few squares of bfloat16 values add up exactly in float32, unless they differ widely.
-    constexpr int kMostTerms = 8;
-    float terms[kRoomForSums][kLanes] = {};
-#pragma unroll
-    for (int block = 0; block < kBlocks; ++block) {
-      stage(sums[block], warp);
-      if constexpr (kSame<Total, float> || kSame<T, type::float16>) {
-        finish(warp, block, rows, next_rows, fixed, totals);
-      } else {
-        finish(warp, block, rows, next_rows, fixed, terms);
-        if (block + 1 < kBlocks && (block + 1) * kChunks % kMostTerms != 0) continue;
-#pragma unroll
-        for (int s = 0; s < kSums * kLanes; ++s) {
-          totals[s / kLanes][s % kLanes] += terms[s / kLanes][s % kLanes];
-          terms[s / kLanes][s % kLanes] = 0;
-        }
-      }
+      if constexpr (P::kSums > 0)
+        epilogue.add_up(held, arguments_.partials, (jobs_ - 1 - job) * 2 + half);
     }
   }
 
   const Arguments& arguments_;
   Shared& shared_;
-  int channels_, across_, first_column_, job_stride_, jobs_, steps_;
+  int across_, first_column_, job_stride_, jobs_, steps_;
 };
 
 template <class Gemm>

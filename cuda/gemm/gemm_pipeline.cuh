@@ -15,7 +15,7 @@ struct GemmForm {
   static constexpr int kHalves = 2, kHalfRows = 64, kRows = kHalves * kHalfRows, kColumns = kWidth,
                        kPanels = kColumns / kPanelColumns;
   static constexpr int kGroups = kGroupCount, kStages = kStageCount;
-  static constexpr int kThreads = (kGroups + 1) * kWarpGroup, kWarpsOfGroup = kWarpGroup / kWarp;
+  static constexpr int kThreads = (kGroups + 1) * kWarpGroup;
   /// A thread's share of a tile.
   using Sums = float[kHalves][kColumns / 2];
 };
@@ -58,7 +58,7 @@ class GemmPipeline {
   template <class Epilogue>
   void run(GemmSizes sizes, Epilogue epilogue) {
     if (threadIdx.x == 0) {
-      shared_.stages.start(1, F::kWarpsOfGroup);
+      shared_.stages.start(1, kWarpsOfGroup);
       shared_.tickets.start(1, 1);
     }
     __syncthreads();

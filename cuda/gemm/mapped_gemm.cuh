@@ -51,8 +51,8 @@ class MappingEpilogue {
  public:
   using Arguments = MappedGemmArguments<Formula, T>;
   struct Shared {
-    PanelOf<kWarpRows> panels[F::kGroups * F::kWarpsOfGroup][F::kPanels];
-    float2 column_sums[kRoomForSums][F::kGroups * F::kWarpsOfGroup][F::kColumns / 2];
+    PanelOf<kWarpRows> panels[F::kGroups * kWarpsOfGroup][F::kPanels];
+    float2 column_sums[kRoomForSums][F::kGroups * kWarpsOfGroup][F::kColumns / 2];
   };
 
   MappingEpilogue(const Arguments& arguments, Shared& shared)
@@ -83,7 +83,7 @@ class MappingEpilogue {
     round(squares, sums[1]);
 
     // The other operands are loaded a panel ahead.
-    int row = tile.row + warp() % F::kWarpsOfGroup * kWarpRows + lane() / kChunksOfRow;
+    int row = tile.row + warp() % kWarpsOfGroup * kWarpRows + lane() / kChunksOfRow;
     const int first_column = tile.column + lane() % kChunksOfRow * kLanes;
     Loaded next = load(row, first_column);
 #pragma unroll 1
@@ -225,8 +225,8 @@ class MappingEpilogue {
     for (int s = 0; s < kSums; ++s) {
       float2 sum = {};
 #pragma unroll
-      for (int member = 0; member < F::kWarpsOfGroup; ++member) {
-        const float2 part = shared_.column_sums[s][group * F::kWarpsOfGroup + member][pair];
+      for (int member = 0; member < kWarpsOfGroup; ++member) {
+        const float2 part = shared_.column_sums[s][group * kWarpsOfGroup + member][pair];
         sum = {sum.x + part.x, sum.y + part.y};
       }
       const int64 row = s * down + tile.row / F::kRows;

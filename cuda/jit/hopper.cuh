@@ -5,7 +5,7 @@
 // Hopper's own instructions: barriers in shared memory, TMA, and GEMMs that a
 // group of four warps makes straight from shared memory. Addresses are those of `shared_address`.
 
-constexpr int kWarpGroup = 4 * kWarp;
+constexpr int kWarpsOfGroup = 4, kWarpGroup = kWarpsOfGroup * kWarp;
 
 /// True in one thread of a warp, in a way that lets the compiler keep the rest uniform.
 inline bool is_elected() {
