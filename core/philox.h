@@ -13,6 +13,17 @@ struct RandomWords {
   unsigned word[4];
 };
 
+/// For a product of 64-bit numbers, the GPU's compiler adds a zero to each result's upper half.
+MEZZO_ANY_DEVICE inline unsigned long long wide_product(unsigned a, unsigned b) {
+#ifdef __CUDACC_RTC__
+  unsigned long long product;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
+  return product;
+#else
+  return static_cast<unsigned long long>(a) * b;
+#endif
+}
+
 /// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): the words of elements 4 `group` to
 /// 4 `group` + 3 of one draw.
 MEZZO_ANY_DEVICE inline RandomWords philox(unsigned long long seed, unsigned long long draw,
@@ -21,7 +32,8 @@ MEZZO_ANY_DEVICE inline RandomWords philox(unsigned long long seed, unsigned lon
   auto c0 = static_cast<unsigned>(group), c1 = static_cast<unsigned>(group >> 32);
   auto c2 = static_cast<unsigned>(draw), c3 = static_cast<unsigned>(draw >> 32);
   for (int round = 0; round < 10; ++round) {
-    const unsigned long long first = 0xD2511F53ULL * c0, second = 0xCD9E8D57ULL * c2;
+    const unsigned long long first = wide_product(c0, 0xD2511F53U),
+                             second = wide_product(c2, 0xCD9E8D57U);
     c0 = static_cast<unsigned>(second >> 32) ^ c1 ^ k0;
     c1 = static_cast<unsigned>(second);
     c2 = static_cast<unsigned>(first >> 32) ^ c3 ^ k1;
