@@ -120,33 +120,46 @@ class FlashBackward {
     for (const void* line : lines) asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
   }
 
-  /// What a query's scores are lowered by, and the product of its output and that one's gradient.
-  /// Two neighbouring threads share it. No load is behind a branch, so all are in flight at once.
-  float2 numbers_of(const FlashHead& head, int query) const {
-    constexpr int kPieces = kSide / 16;
+  /// Half of a query's output and of that one's gradient: two neighbouring threads share a query.
+  struct Outputs {
+    static constexpr int kPieces = kSide / 16;
+    Pack<T, 8> values[kPieces], gradients[kPieces];
+    float log_sum;
+  };
+
+  /// No load is behind a branch, so all are in flight at once.
+  Outputs load_outputs(const FlashHead& head, int query) const {
     const int nearest = min(query, static_cast<int>(a_.queries) - 1);
-    const float log_sum = a_.log_sums[head.number * a_.queries + nearest];
-    Pack<T, 8> outputs[kPieces], doutputs[kPieces];
+    Outputs outputs;
+    outputs.log_sum = a_.log_sums[head.number * a_.queries + nearest];
 #pragma unroll
-    for (int i = 0; i < kPieces; ++i) {
+    for (int i = 0; i < Outputs::kPieces; ++i) {
       const int column = min((2 * i + member() % 2) * 8, head.features - 8);
-      outputs[i] = *reinterpret_cast<const Pack<T, 8>*>(head.row<T>(a_.output, nearest) + column);
-      doutputs[i] = *reinterpret_cast<const Pack<T, 8>*>(
+      outputs.values[i] =
+          *reinterpret_cast<const Pack<T, 8>*>(head.row<T>(a_.output, nearest) + column);
+      outputs.gradients[i] = *reinterpret_cast<const Pack<T, 8>*>(
           head.row<T>(arguments_.backward.doutput, nearest) + column);
     }
     if (member() < kSide) prefetch_outputs(head, query - member() / 2 + kWarpGroup + member());
+    return outputs;
+  }
+
+  /// What a query's scores are lowered by, and the product of its output and that one's gradient.
+  float2 numbers_of(const FlashHead& head, int query, const Outputs& outputs) const {
     float overlap = 0;
 #pragma unroll
-    for (int i = 0; i < kPieces; ++i) {
+    for (int i = 0; i < Outputs::kPieces; ++i) {
       float part = 0;
 #pragma unroll
       for (int k = 0; k < 8; ++k)
-        part += convert<float>(outputs[i].values[k]) * convert<float>(doutputs[i].values[k]);
+        part += convert<float>(outputs.values[i].values[k]) *
+                convert<float>(outputs.gradients[i].values[k]);
       overlap += (2 * i + member() % 2) * 8 < head.features ? part : 0;
     }
     overlap += __shfl_xor_sync(~0U, overlap, 1);
     // For a query that sees no key, cuDNN's forward pass leaves the other infinity.
-    if (query != nearest || log_sum == lowest<float>()) return {highest<float>(), 0};
+    const float log_sum = outputs.log_sum;
+    if (query >= a_.queries || log_sum == lowest<float>()) return {highest<float>(), 0};
     return {F::kMasked ? log_sum : log_sum * kLog2e, overlap};
   }
 
@@ -160,6 +173,10 @@ class FlashBackward {
       head.fetch(shared_.steps[turn_].doutput, arguments_.doutput, step * kSide, filled);
     }
     __syncwarp();
+    const int query = step * kSide + member() / 2;
+    // They arrive while the noise is drawn.
+    Outputs outputs;
+    if (set == 0) outputs = load_outputs(head, query);
     if constexpr (F::kDrops) {
       const uint64 row = dropout.row(head.number, step * kSide + member() % kSide);
 #pragma unroll 1
@@ -171,8 +188,7 @@ class FlashBackward {
         shared_.kept[slot][word][member() % kSide] = bits;
       }
     }
-    const int query = step * kSide + member() / 2;
-    const float2 numbers = set == 0 ? numbers_of(head, query) : shared_.of_head[query];
+    const float2 numbers = set == 0 ? numbers_of(head, query, outputs) : shared_.of_head[query];
     if (member() % 2 == 0) {
       if (set == 0) shared_.of_head[query] = numbers;
       shared_.shifts[slot][member() / 2] = numbers.x;

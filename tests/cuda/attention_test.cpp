@@ -49,6 +49,16 @@ TEST(CudaTwin, FlashAttention) {
                });
 }
 
+TEST(CudaTwin, FlashAttentionWithDropout) {
+  expect_twins({randn({3, 2, 44, 150, 8}, kBFloat16), rand({2, 1, 1, 150}) < 0.9},
+               tolerance_of(kBFloat16), [](const Tensors& x) {
+                 const Tensors heads = unbind(x[0].requires_grad_(), 0);
+                 return with_gradients(
+                     {scaled_dot_product_attention(heads[0], heads[1], heads[2], {x[1], 0.25})},
+                     {x[0]});
+               });
+}
+
 TEST(CudaTwin, PackedAttention) {
   expect_twins({randn({260, 3, 2, 32}, kFloat16), tensor<int32_t>({0, 1, 18, 18, 118, 181, 213})},
                tolerance_of(kFloat16), [](const Tensors& x) {
