@@ -21,12 +21,24 @@ int64_t chunks_of(const FormulaKernel& kernel) {
   return count_chunks(kernel.loop().shape, kernel.lanes());
 }
 
-/// Spreads a block's search for its map over more work. Where the GPU stays full all the same,
-/// fewer blocks also leave the last one less of a total to add up.
-int64_t chunks_per_thread(const Launcher& gpu, const prim::MapEach& each, int64_t chunks) {
-  constexpr int64_t kFew = 4, kMany = 16;
-  const bool is_large = chunks >= kMany * kThreadsPerMultiprocessor * gpu.multiprocessors();
-  return each.total.defined() && is_large ? kMany : kFew;
+/// A chunk of a list's map is stored in one access. Where a 16-bit copy widened the chunks of an
+/// optimizer's update, each of its float32 stores would fill only halves of sectors.
+FormulaKernel kernel_in_list(const prim::Map& map) {
+  FormulaLimits limits;
+  for (const Tensor& x : map.outputs)
+    limits.most_lanes = std::min<int>(limits.most_lanes, kWidestAccess / size_of(x.dtype()));
+  return {map.outputs.size(), map.formula, map.outputs, plan_loop(map), limits};
+}
+
+/// Spreads a block's search for its map over more work, unless one chunk is enough of that. Where
+/// the GPU stays full all the same, fewer blocks also leave the last one less of a total to add up.
+int64_t chunks_per_thread(const Launcher& gpu, const prim::MapEach& each,
+                          const FormulaKernel& kernel, int64_t all_chunks) {
+  constexpr int64_t kFew = 4, kMany = 16, kEnoughBytes = 64;
+  if (each.total.defined())
+    return all_chunks >= kMany * kThreadsPerMultiprocessor * gpu.multiprocessors() ? kMany : kFew;
+  const uint64_t fixed = kernel.fixed_along(0, kernel.loop().rank());
+  return kernel.bytes_of_chunk(fixed) >= kEnoughBytes ? 1 : kFew;
 }
 
 int64_t blocks_of(const FormulaKernel& kernel, int64_t per_thread) {
@@ -158,7 +170,7 @@ void run(Launcher& gpu, const prim::MapEach& each) {
   std::map<std::string, size_t> group_of_key;
   int64_t chunks = 0;
   for (const prim::Map& map : each.maps) {
-    FormulaKernel kernel(map.formula, map.outputs, plan_loop(map), true);
+    FormulaKernel kernel = kernel_in_list(map);
     if (chunks_of(kernel) == 0) continue;
     // A flat map loses nothing in a group, but a large one with rows has faster kernels.
     if (is_plain && kernel.loop().rank() > 1 && chunks_of(kernel) >= kLeastChunksAlone) {
@@ -173,18 +185,21 @@ void run(Launcher& gpu, const prim::MapEach& each) {
     groups[entry->second].push_back(std::move(kernel));
   }
 
-  const int64_t per_thread = chunks_per_thread(gpu, each, chunks);
+  const auto per_thread = [&](const auto& group) {
+    return chunks_per_thread(gpu, each, group[0], chunks);
+  };
   Tensor partials;
   if (each.total.defined()) {
     int64_t blocks = 0;
     for (const auto& group : groups) {
-      for (const FormulaKernel& kernel : group) blocks += blocks_of(kernel, per_thread);
+      for (const FormulaKernel& kernel : group) blocks += blocks_of(kernel, per_thread(group));
     }
     if (blocks == 0) return run(gpu, prim::Map{value_of(0), {each.total}});
     partials = empty({blocks}, kFloat64, each.total.device());
   }
   int64_t launched = 0;
-  for (const auto& group : groups) launch_group(gpu, group, each, per_thread, partials, launched);
+  for (const auto& group : groups)
+    launch_group(gpu, group, each, per_thread(group), partials, launched);
 }
 
 }  // namespace mezzo::cuda
