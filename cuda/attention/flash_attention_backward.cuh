@@ -56,8 +56,9 @@ class FlashBackward {
 
   void run() {
     if (threadIdx.x == 0) {
-      shared_.key_sets.start(1 + kWarpsOfGroup, kGroups * kWarpsOfGroup);
-      shared_.steps.start(1 + kWarpsOfGroup, kGroups * kWarpsOfGroup);
+      // Each thread arrives for the numbers that it stores or loads, so that racecheck can follow.
+      shared_.key_sets.start(1 + kWarpGroup, kGroups * kWarpGroup);
+      shared_.steps.start(1 + kWarpGroup, kGroups * kWarpGroup);
       shared_.dscores.start(kGroups * kWarpsOfGroup, kWarpsOfGroup);
     }
     __syncthreads();
@@ -105,7 +106,7 @@ class FlashBackward {
       }
     }
     if (F::kMasked) shared_.added[set_turn_ % kKeySets][member()] = added;
-    arrive_as_warp(filled);
+    filled.arrive();
 #pragma unroll 1
     for (int step = first_step(set); step < steps_; ++step, ++turn_)
       prepare_step(head, set, step, dropout);
@@ -194,7 +195,7 @@ class FlashBackward {
       shared_.shifts[slot][member() / 2] = numbers.x;
       shared_.overlaps[slot][member() / 2] = numbers.y;
     }
-    arrive_as_warp(filled);
+    filled.arrive();
   }
 
   /// The groups take the queries' gradients in turn, a step late, so that neither waits for the
@@ -217,7 +218,7 @@ class FlashBackward {
     deliver(head, dvalue, arguments_.backward.dvalue, first_key, a_.keys);
     deliver(head, dkey, arguments_.backward.dkey, first_key, a_.keys);
     if (steps_ > first_step(set) && steps_ % kGroups != group) add_to_dquery(head, set, steps_ - 1);
-    arrive_as_warp(shared_.key_sets.emptied(set_turn_));
+    shared_.key_sets.emptied(set_turn_).arrive();
   }
 
   void deliver(const FlashHead& head, const SquareSums& sums, const Strided& x, int first,
@@ -292,7 +293,7 @@ class FlashBackward {
     wait_for_gemms<0>(dkey, dvalue);
 #pragma unroll
     for (int k = 0; k < kSide / 16; ++k) pin(rounded_weights[k]), pin(rounded_dscores[k]);
-    arrive_as_warp(shared_.steps.emptied(turn_));
+    shared_.steps.emptied(turn_).arrive();
   }
 
   /// For the step of the turn before this. Each thread reads only the sums that it has stored.
