@@ -7,7 +7,7 @@ from mezzo import _C
 from mezzo._C import Tensor
 from mezzo._C import functions as ops
 from mezzo._creation import tensor
-from mezzo._pointwise import as_real, widened
+from mezzo._pointwise import as_real, promote_types, widened
 from mezzo._results import Extremes, ValuesAndIndices
 from mezzo._support import method_of
 
@@ -149,7 +149,7 @@ def cov(
     if input.ndim > 2:
         raise RuntimeError(f"cov: expected at most a matrix, but got shape {list(input.shape)}")
     rows = as_real(input if input.ndim == 2 else input.reshape(1, input.numel()))
-    dtype = rows.dtype
+    dtype = rows.dtype if aweights is None else promote_types(rows.dtype, aweights.dtype)
     if aweights is not None:  # The divisor is then a difference, of sums that may be nearly equal.
         rows, aweights = rows.double(), aweights.double()
     weights = ops.ones(rows.size(1), dtype=rows.dtype, device=rows.device)

@@ -45,7 +45,10 @@ def attempt(function, *args):
 
 
 def copy_tensor(source, lib, device):
-    """A copy in `lib` with the same order of strides, the same broadcasting, and gaps if any."""
+    """A copy in `lib` with the same order of strides, the same broadcasting, and gaps if any.
+
+    On some CPUs, PyTorch's copy of a bfloat16 NaN gains a minus sign, which `signbit` then shows.
+    """
     core = source.detach().cpu()[tuple(slice(None if step else 1) for step in source.stride())]
     order = sorted(range(core.ndim), key=lambda d: -core.stride(d))
     gaps = not (core := core.permute(order)).is_contiguous()

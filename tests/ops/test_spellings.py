@@ -51,6 +51,16 @@ def test_other_spellings_are_pytorchs(name, device):
         assert_close(got, wanted)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("of_weights", [torch.float16, torch.float32, torch.float64])
+def test_a_covariance_is_promoted_by_its_weights(dtype, of_weights):
+    x, weights = torch.tensor([[1, 2, 3], [5, 2, 5]], dtype=dtype), torch.ones(3, dtype=of_weights)
+    found = mezzo.cov(to_mezzo(x, "cpu"), aweights=to_mezzo(weights, "cpu"))
+    wanted = torch.cov(x, aweights=weights)
+    assert str(found.dtype) == str(wanted.dtype).replace("torch", "mezzo")
+    assert_close(found, wanted)
+
+
 def test_the_older_profiler_sees_nvtx_ranges():
     with mezzo.autograd.profiler.profile(record_shapes=True) as profile:
         assert mezzo.cuda.nvtx.range_push("outer") == 0
