@@ -167,7 +167,7 @@ __global__ void __launch_bounds__(kWarpGroup, 4)
     for (Barrier& filled : shared.filled) filled.start(1);
   }
   __syncthreads();
-  const bool is_first_warp = __shfl_sync(~0U, threadIdx.x / kWarp, 0) == 0;
+  const bool is_first_warp = warp_of_block() == 0;
   if (is_first_warp && is_elected()) {
     shared.query_filled.arrive_and_expect(sizeof(Square));
     head.fetch(shared.query, arguments.query, first, shared.query_filled);

@@ -75,10 +75,6 @@ class FlashBackward {
  private:
   static int member() { return threadIdx.x % kWarpGroup; }
   static bool is_fetcher() { return __shfl_sync(~0U, member() / kWarp, 0) == 0 && is_elected(); }
-  static void arrive_as_warp(Barrier& barrier) {
-    __syncwarp();
-    if (threadIdx.x % kWarp == 0) barrier.arrive();
-  }
   /// Earlier queries see none of a set's keys.
   static int first_step(int set) { return F::kCausal ? set * kGroups : 0; }
 
@@ -114,11 +110,9 @@ class FlashBackward {
 
   void prefetch_outputs(const FlashHead& head, int query) const {
     if (query >= a_.queries) return;
-    const void* const lines[] = {head.row<T>(a_.output, query),
-                                 head.row<T>(arguments_.backward.doutput, query),
-                                 a_.log_sums + head.number * a_.queries + query};
-#pragma unroll
-    for (const void* line : lines) asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+    prefetch_line(head.row<T>(a_.output, query));
+    prefetch_line(head.row<T>(arguments_.backward.doutput, query));
+    prefetch_line(a_.log_sums + head.number * a_.queries + query);
   }
 
   /// Half of a query's output and of that one's gradient: two neighbouring threads share a query.
@@ -289,7 +283,7 @@ class FlashBackward {
     start_mixing<T>(dvalue, rounded_weights, doutput);
     start_mixing<T>(dkey, rounded_dscores, query);
     publish_shared_stores();
-    arrive_as_warp(shared_.dscores.filled(turn_));
+    shared_.dscores.filled(turn_).arrive_as_warp();
     wait_for_gemms<0>(dkey, dvalue);
 #pragma unroll
     for (int k = 0; k < kSide / 16; ++k) pin(rounded_weights[k]), pin(rounded_dscores[k]);
@@ -318,7 +312,7 @@ class FlashBackward {
     }
     end_gemms();
     wait_for_gemms<0>(dquery);
-    arrive_as_warp(shared_.dscores.emptied(turn_ - 1));
+    shared_.dscores.emptied(turn_ - 1).arrive_as_warp();
 
     SquareSums total;
 #pragma unroll

@@ -28,9 +28,8 @@ class HaloGradient {
   static constexpr int kGroups = (kLines + kLinesOfGroup - 1) / kLinesOfGroup;
   static constexpr int kThreads = kGroups * kWarpGroup + kWarp;
 
-  HaloGradient(const HaloGradientArguments& arguments, unsigned char* memory)
-      : arguments_(arguments),
-        shared_(*reinterpret_cast<Shared*>(memory + -shared_address(memory) % alignof(Shared))) {
+  explicit HaloGradient(const HaloGradientArguments& arguments)
+      : arguments_(arguments), stages_(aligned_shared_memory<Stages>()) {
     const int across = (arguments.inputs + P::kInputs - 1) / P::kInputs,
               down = (arguments.outputs + P::kOutputs - 1) / P::kOutputs,
               kinds = across * down * (kDeep / P::kDepthsOfBlock), kind = blockIdx.x % kinds;
@@ -42,10 +41,7 @@ class HaloGradient {
   }
 
   void run() {
-    if (threadIdx.x == 0) {
-      for (Barrier& barrier : shared_.filled) barrier.start(1);
-      for (Barrier& barrier : shared_.emptied) barrier.start(kGroups * kWarpGroup / kWarp);
-    }
+    if (threadIdx.x == 0) stages_.start(1, kGroups * kWarpsOfGroup);
     __syncthreads();
     const int group = warp_group();
     if (group < kGroups) {
@@ -69,16 +65,14 @@ class HaloGradient {
                        kInputWidth = kWidth + (kWide - 1) * kWidthStep;
   static constexpr int kGradRow = P::kOutputs * sizeof(T), kGradLine = kWidth * kGradRow,
                        kInputRow = P::kInputs * sizeof(T), kInputLine = kInputWidth * kInputRow;
-  static constexpr int kStages = P::kStages, kColumns = kWide * P::kInputs;
+  static constexpr int kColumns = kWide * P::kInputs;
 
-  struct Shared {
-    struct {
-      alignas(1024) unsigned char grad[kSamples * kGradDepth * kGradHeight * kGradLine];
-      alignas(1024) unsigned char input[kSamples * kDepth * kHeight * kInputLine];
-    } stages[kStages];
-    Barrier filled[kStages], emptied[kStages];
+  struct Stage {
+    alignas(1024) unsigned char grad[kSamples * kGradDepth * kGradHeight * kGradLine];
+    alignas(1024) unsigned char input[kSamples * kDepth * kHeight * kInputLine];
   };
-  static_assert(sizeof(Shared) + alignof(Shared) <= P::kSharedBytes);
+  using Stages = Ring<Stage, P::kStages>;
+  static_assert(sizeof(Stages) + alignof(Stages) <= P::kSharedBytes);
 
   void fetch() {
     unsigned turn = 0;
@@ -88,10 +82,8 @@ class HaloGradient {
       place.locate(tile, arguments_.tiles, 0);
       const int n = place.at[0] * kSamples, d = place.at[1] * kDepth, h = place.at[2] * kHeight,
                 w = place.at[3] * kWidth;
-      auto& [grad, input] = shared_.stages[turn % kStages];
-      Barrier& filled = shared_.filled[turn % kStages];
-      shared_.emptied[turn % kStages].wait(turn / kStages - 1);
-      filled.arrive_and_expect(sizeof(grad) + sizeof(input));
+      auto& [grad, input] = stages_[turn];
+      Barrier& filled = stages_.acquire(turn, sizeof(grad) + sizeof(input));
       fetch_box(arguments_.grad, shared_address(grad),
                 {n, d + kFront - last_depth_ * kDepthStep, h + kAbove - (kHigh - 1) * kHeightStep,
                  w, first_output_},
@@ -114,12 +106,12 @@ class HaloGradient {
     unsigned turn = 0;
 #pragma unroll 1
     for (int tile = split_; tile < arguments_.all_tiles; tile += splits_, ++turn) {
-      const auto& [grad, input] = shared_.stages[turn % kStages];
+      const auto& [grad, input] = stages_[turn];
       const uint64 a = describe_rows(shared_address(grad) + start_of(line), kGradRow, kGradLine,
                                      start_of(other) - start_of(line)),
                    b = describe_rows(shared_address(input), kInputRow, kInputLine,
                                      kWidthStep * kInputRow);
-      shared_.filled[turn % kStages].wait(turn / kStages);
+      stages_.wait_until_filled(turn);
       begin_gemms();
 #pragma unroll
       for (int i = 0; i < kSamples * kDepth * kHeight; i += 2) {
@@ -131,7 +123,7 @@ class HaloGradient {
       }
       end_gemms();
       wait_for_gemms<1>();
-      if (turn > 0 && threadIdx.x % kWarp == 0) shared_.emptied[(turn - 1) % kStages].arrive();
+      if (turn > 0) stages_.release(turn - 1);
     }
     wait_for_gemms<0>();
     pin(sums);
@@ -160,7 +152,7 @@ class HaloGradient {
   }
 
   const HaloGradientArguments& arguments_;
-  Shared& shared_;
+  Stages& stages_;
   int first_input_, first_output_, last_depth_, split_, splits_;
 };
 
@@ -168,6 +160,5 @@ template <class Gradient>
 __global__ void __launch_bounds__(Gradient::kThreads, 1)
     halo_weight_gradient(const __grid_constant__ HaloGradientArguments arguments) {
   wait_for_earlier_kernels();
-  extern __shared__ unsigned char memory[];
-  Gradient(arguments, memory).run();
+  Gradient(arguments).run();
 }

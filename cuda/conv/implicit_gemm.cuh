@@ -58,9 +58,9 @@ class ImplicitGemm {
   using Arguments = ImplicitArguments<Formula, Prologue>;
   static constexpr int kThreads = 3 * kWarpGroup;
 
-  ImplicitGemm(const Arguments& arguments, unsigned char* memory)
+  explicit ImplicitGemm(const Arguments& arguments)
       : arguments_(arguments),
-        shared_(*reinterpret_cast<Shared*>(memory + -shared_address(memory) % alignof(Shared))),
+        shared_(aligned_shared_memory<Shared>()),
         across_((static_cast<int>(arguments.loop.length) + kColumns - 1) / kColumns),
         first_column_(blockIdx.x % across_ * kColumns),
         job_stride_(gridDim.x / across_),
@@ -69,12 +69,11 @@ class ImplicitGemm {
 
   void run() {
     if (threadIdx.x == 0) {
-      shared_.sources.start(kHasPrologue ? kWarpsOfGroup : 1);
-      shared_.weights.start(1);
+      shared_.sources.start(kHasPrologue ? kWarpsOfGroup : 1, kWarpsOfGroup);
+      shared_.weights.start(1, kWarpsOfGroup);
     }
     __syncthreads();
-    // As the result of a shuffle, the compiler knows it to be the same in a whole warp.
-    const int warp = __shfl_sync(~0U, threadIdx.x / kWarp, 0);
+    const int warp = warp_of_block();
     if (warp < kWorkers) {
       raise_registers<kWorkerRegisters>();
       work(warp);
@@ -116,26 +115,6 @@ class ImplicitGemm {
                                           : kBlocks * kColumns > 128 ? 208
                                                                      : 192;
 
-  /// The barriers by which each buffer passes from TMA to a warp group and back.
-  template <int kStages>
-  struct Pipeline {
-    void start(int writers) {
-      for (Barrier& barrier : filled) barrier.start(writers);
-      for (Barrier& barrier : emptied) barrier.start(kWarpsOfGroup);
-    }
-    Barrier& acquire(unsigned turn, int bytes) {
-      emptied[turn % kStages].wait(turn / kStages - 1);
-      filled[turn % kStages].arrive_and_expect(bytes);
-      return filled[turn % kStages];
-    }
-    void await(unsigned turn) const { filled[turn % kStages].wait(turn / kStages); }
-    void release(unsigned turn) {
-      if (threadIdx.x % kWarp == 0) emptied[turn % kStages].arrive();
-    }
-
-    Barrier filled[kStages], emptied[kStages];
-  };
-
   template <int kBytes>
   struct alignas(1024) Stage {
     unsigned char bytes[kBytes];
@@ -145,8 +124,8 @@ class ImplicitGemm {
     Stage<P::kTapsTogether * kTapBytes> weight[P::kWeightStages];
     typename Epilogue::Shared epilogue;
     typename Prologue::Shared prologue;
-    Pipeline<P::kSourceStages> sources;
-    Pipeline<P::kWeightStages> weights;
+    RingBarriers<P::kSourceStages> sources;
+    RingBarriers<P::kWeightStages> weights;
   };
   static_assert(sizeof(Shared) + alignof(Shared) <= P::kSharedBytes);
 
@@ -262,7 +241,7 @@ class ImplicitGemm {
         const bool stores = until_store == 0;
         until_store = (stores ? across_ : until_store) - 1;
         prologue.load_fixed({start.group, 0, channel});
-        shared_.sources.emptied[stage].wait(turn / P::kSourceStages - 1);
+        shared_.sources.wait_until_free(turn);
         if (threadIdx.x % kWarpGroup == 0) fetch_weight_stage(turn, 0, channel);
 #pragma unroll 1
         for (int block = 0; block < kBlocks; ++block) {
@@ -272,8 +251,7 @@ class ImplicitGemm {
           fetch_next();
         }
         publish_shared_stores();
-        __syncwarp();
-        if (threadIdx.x % kWarp == 0) shared_.sources.filled[stage].arrive();
+        shared_.sources.filled(turn).arrive_as_warp();
       }
     }
   }
@@ -366,8 +344,8 @@ class ImplicitGemm {
     for (auto& block : sums) pin(block);
 #pragma unroll 1
     for (unsigned turn = begin; turn != end; ++turn) {
-      if (turn % kWeightsOfSource == 0) shared_.sources.await(turn / kWeightsOfSource);
-      shared_.weights.await(turn);
+      if (turn % kWeightsOfSource == 0) shared_.sources.wait_until_filled(turn / kWeightsOfSource);
+      shared_.weights.wait_until_filled(turn);
       begin_gemms();
       multiply_stage(sums, turn / kWeightsOfSource, turn, turn % kWeightsOfSource);
       end_gemms();
@@ -445,6 +423,5 @@ template <class Gemm>
 __global__ void __launch_bounds__(Gemm::kThreads, 1)
     implicit_gemm(const __grid_constant__ typename Gemm::Arguments arguments) {
   wait_for_earlier_kernels();
-  extern __shared__ unsigned char memory[];
-  Gemm(arguments, memory).run();
+  Gemm(arguments).run();
 }

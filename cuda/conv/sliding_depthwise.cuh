@@ -77,8 +77,7 @@ struct Strip {
   }
   template <int kCount>
   void look_ahead_in(const void* data, int row, int column, int height, int width) const {
-    look_ahead<kCount>(row, column, height, width,
-                       [&](int at) { prefetch_element<T>(reinterpret_cast<uint64>(data), at); });
+    look_ahead<kCount>(row, column, height, width, [&](int at) { prefetch_line(static_cast<const T*>(data) + at); });
   }
 
   template <int kCount>

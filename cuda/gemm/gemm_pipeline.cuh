@@ -96,7 +96,6 @@ class GemmPipeline {
       const GemmTile tile = tile_of(ticket);
       ticket = gridDim.x + atomicInc(counter_, tiles_ - 1);
       for (int step = 0; step < steps_; ++step, ++turn) {
-        shared_.stages.wait_until_free(turn);
         fetch_step(tile, (tile.part * steps_ + step) * kStep, turn);
         if (step == min(steps_, F::kStages) - 1) announce(++round, ticket);
       }
@@ -118,8 +117,7 @@ class GemmPipeline {
 
   void fetch_step(GemmTile tile, int k, unsigned turn) {
     auto& [a, b] = shared_.stages[turn];
-    Barrier& filled = shared_.stages.filled(turn);
-    filled.arrive_and_expect(sizeof(a) + sizeof(b));
+    Barrier& filled = shared_.stages.acquire(turn, sizeof(a) + sizeof(b));
 #pragma unroll
     for (int half = 0; half < F::kHalves; ++half) {
       const int row = tile.row + half * F::kHalfRows;
@@ -135,9 +133,6 @@ class GemmPipeline {
 
   template <class Epilogue>
   void multiply(int group, Epilogue& epilogue) {
-    const auto release = [&](unsigned turn) {
-      if (threadIdx.x % kWarp == 0) shared_.stages.emptied(turn).arrive();
-    };
     for (unsigned round = group;; round += F::kGroups) {
       const int ticket = __shfl_sync(~0U, ticket_of(round), 0);
       if (ticket >= tiles_) return;
@@ -154,11 +149,11 @@ class GemmPipeline {
         shared_.stages.wait_until_filled(turn + 1);
         multiply_step<true>(sums, turn + 1);
         wait_for_gemms<1>();
-        release(turn);
+        shared_.stages.release(turn);
       }
       arrive_at<2 * kWarpGroup>(1 + (group + 1) % F::kGroups);
       wait_for_gemms<0>(sums[0], sums[1]);
-      release(turn);
+      shared_.stages.release(turn);
       epilogue.finish(tile, sums);
     }
   }

@@ -54,36 +54,32 @@ class ScaledGemm {
     typename Caster::Arguments epilogue;
   };
 
-  ScaledGemm(const Arguments& arguments, unsigned char* memory)
+  explicit ScaledGemm(const Arguments& arguments)
       : arguments_(arguments),
-        shared_(*reinterpret_cast<Shared*>(memory + -shared_address(memory) % alignof(Shared))),
+        shared_(aligned_shared_memory<Shared>()),
         steps_((arguments.k + kPanelRowBytes - 1) / kPanelRowBytes) {}
 
   void run() {
     Caster caster(arguments_.epilogue, shared_.caster);
     if (arguments_.epilogue.is_second && !caster.start()) return;
     if (threadIdx.x == 0) {
-      for (int i = 0; i < kStages; ++i) {
-        shared_.fetched[i].start(1);
-        shared_.multiplied[i].start(kHalves * kWarpGroup / kWarp);
-      }
+      shared_.ring.start(1, kHalves * kWarpsOfGroup);
       for (int i = 0; i < kHalves; ++i) {
         shared_.staged[i].start(kWarpGroup);
         shared_.taken[i].start(kWarpGroup);
       }
     }
     __syncthreads();
-    // As the result of a shuffle, the compiler knows it to be the same in a whole warp.
-    const int group = __shfl_sync(~0U, threadIdx.x / kWarpGroup, 0);
+    const int group = warp_group();
     // Each thread starts with 96 registers, and those that fetch give most of theirs to the team.
     if (group < kHalves) {
       multiply(group);
     } else if (group < 2 * kHalves) {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 128;");
+      raise_registers<128>();
       if (!arguments_.epilogue.is_second) caster.start();
       cast(caster, group % kHalves);
     } else {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+      lower_registers<24>();
       if (threadIdx.x % kWarpGroup < kWarp && is_elected()) fetch();
     }
   }
@@ -94,9 +90,7 @@ class ScaledGemm {
   static_assert(Caster::kRows == kSide && Caster::kColumns == kPanelColumns);
 
   /// Half a tile's rows: of an operand for one step along K, or of half the product's columns.
-  struct alignas(1024) Panel {
-    unsigned char bytes[kHalfRows * kPanelRowBytes];
-  };
+  using Panel = PanelOf<kHalfRows>;
   struct Stage {
     Panel a[kHalves], b[kHalves];
   };
@@ -106,7 +100,8 @@ class ScaledGemm {
     Stage stages[kStages];
     Panel product[kHalves][kPanels];
     typename Caster::Shared caster;
-    Barrier fetched[kStages], multiplied[kStages], staged[kHalves], taken[kHalves];
+    RingBarriers<kStages> ring;
+    Barrier staged[kHalves], taken[kHalves];
   };
   static_assert(sizeof(Shared) + alignof(Shared) <= kSharedBytes);
 
@@ -123,9 +118,7 @@ class ScaledGemm {
       const auto [row, column] = walk.corner;
       for (int step = 0; step < steps_; ++step, ++turn) {
         Stage& stage = shared_.stages[turn % kStages];
-        Barrier& fetched = shared_.fetched[turn % kStages];
-        shared_.multiplied[turn % kStages].wait(turn / kStages - 1);
-        fetched.arrive_and_expect(sizeof(stage));
+        Barrier& fetched = shared_.ring.acquire(turn, sizeof(stage));
         arguments_.a.fetch(shared_address(stage.a), row, step * kPanelColumns, fetched);
         arguments_.b.fetch(shared_address(stage.b), column, step * kPanelColumns, fetched);
       }
@@ -135,9 +128,6 @@ class ScaledGemm {
   void multiply(int half) {
     const int lane = threadIdx.x % kWarp;
     const float scale = *arguments_.a_scale * *arguments_.b_scale;
-    const auto release = [&](unsigned turn) {
-      if (lane == 0) shared_.multiplied[turn % kStages].arrive();
-    };
     ByteSums sums;
     unsigned turn = 0, round = 0;
     for (auto walk = tiles(); is_inside(walk.corner); walk.advance(), ++round) {
@@ -153,17 +143,17 @@ class ScaledGemm {
         const Stage& stage = shared_.stages[turn % kStages];
         const uint64 a = describe_panels(shared_address(&stage.a[half])),
                      b = describe_panels(shared_address(stage.b));
-        shared_.fetched[turn % kStages].wait(turn / kStages);
+        shared_.ring.wait_until_filled(turn);
         sums.begin();
 #pragma unroll
         for (int k = 0; k < kPanelRowBytes; k += 32)
           sums.template multiply_bytes<kIsGradient>(a + k / 16, b + k / 16, step > 0 || k > 0);
         sums.end();
         sums.template wait<1>();
-        if (step > 0) release(turn - 1);
+        if (step > 0) shared_.ring.release(turn - 1);
       }
       sums.template wait<0>();
-      release(turn - 1);
+      shared_.ring.release(turn - 1);
       shared_.taken[half].wait(round - 1);
       stage_product(sums.values, scale, biases, shared_.product[half]);
       shared_.staged[half].arrive();
@@ -231,6 +221,5 @@ __global__ void __launch_bounds__(Gemm::kThreads, 1)
     scaled_gemm(const __grid_constant__ typename Gemm::Arguments arguments) {
   wait_for_earlier_kernels();
   if (!arguments.epilogue.is_second) start_next_kernel();
-  extern __shared__ unsigned char memory[];
-  Gemm(arguments, memory).run();
+  Gemm(arguments).run();
 }

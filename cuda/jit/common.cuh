@@ -102,10 +102,15 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
   T values[kCount];
 };
 
-/// Starts to bring an element of the tensor at the address `word` into the L2 cache.
+/// Starts to bring the line with this address into the L2 cache.
+__device__ inline void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+/// The same for an element of the tensor at the address `word`.
 template <class Element>
 __device__ void prefetch_element(uint64 word, auto offset) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(reinterpret_cast<const Element*>(word) + offset));
+  prefetch_line(reinterpret_cast<const Element*>(word) + offset);
 }
 
 template <class T>

@@ -1,9 +1,8 @@
 #pragma once
 
-#include "tensor_cores.cuh"
+#include "barriers.cuh"
 
-// Hopper's own instructions: barriers in shared memory, TMA, and GEMMs that a
-// group of four warps makes straight from shared memory. Addresses are those of `shared_address`.
+// Hopper's own instructions: TMA, and GEMMs that a group of four warps makes straight from shared memory. Addresses are those of `shared_address`.
 
 constexpr int kWarpsOfGroup = 4, kWarpGroup = kWarpsOfGroup * kWarp;
 
@@ -13,9 +12,6 @@ inline bool is_elected() {
   asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
   return elected != 0;
 }
-
-/// Lets TMA and the tensor cores see what this thread has stored in shared memory.
-inline void publish_shared_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /// A warp group gives registers up, or waits for those that another has given up.
 template <int kRegisters>
@@ -27,7 +23,8 @@ void raise_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-/// As the result of a shuffle, the compiler knows it to be the same in a whole warp.
+/// As results of a shuffle, the compiler knows these to be the same in a whole warp.
+inline int warp_of_block() { return __shfl_sync(~0U, threadIdx.x / kWarp, 0); }
 inline int warp_group() { return __shfl_sync(~0U, threadIdx.x / kWarpGroup, 0); }
 
 /// Dynamic shared memory as a struct of panels, for which it needs `alignof(Shared)` spare bytes.
@@ -36,62 +33,6 @@ Shared& aligned_shared_memory() {
   extern __shared__ unsigned char unaligned[];
   return *reinterpret_cast<Shared*>(unaligned + -shared_address(unaligned) % alignof(Shared));
 }
-
-/// A phase ends when it has had its arrivals, and all the bytes that it was told to expect.
-class Barrier {
- public:
-  /// Other threads and TMA may use it after the next `__syncthreads`.
-  void start(int arrivals) {
-    start_unpublished(arrivals);
-    publish_shared_stores();
-  }
-  /// For many barriers, which one fence can then publish.
-  void start_unpublished(int arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
-  }
-  void arrive() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory"); }
-  void arrive_and_expect(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes)
-                 : "memory");
-  }
-  /// For the end of the current phase or the one before. Phase -1 has ended from the start.
-  void wait(int phase) const {
-    for (int ended = 0; ended == 0;) {
-      asm volatile(
-          "{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"
-          : "=r"(ended)
-          : "r"(address()), "r"(phase & 1)
-          : "memory");
-    }
-  }
-  unsigned address() const { return shared_address(&state_); }
-
- private:
-  uint64 state_;
-};
-
-/// Buffers that are filled and emptied in turn. A turn counts from the start of the kernel.
-template <class Buffer, int kCount>
-struct Ring {
-  void start(int writers, int readers) {
-    for (auto& [filled, emptied] : barriers) {
-      filled.start_unpublished(writers);
-      emptied.start_unpublished(readers);
-    }
-    publish_shared_stores();
-  }
-  Buffer& operator[](unsigned turn) { return buffers[turn % kCount]; }
-  Barrier& filled(unsigned turn) { return barriers[turn % kCount].filled; }
-  Barrier& emptied(unsigned turn) { return barriers[turn % kCount].emptied; }
-  void wait_until_filled(unsigned turn) { filled(turn).wait(turn / kCount); }
-  /// Until the readers of the turn that last had this buffer are done.
-  void wait_until_free(unsigned turn) { emptied(turn).wait(turn / kCount - 1); }
-
-  Buffer buffers[kCount];
-  struct {
-    Barrier filled, emptied;
-  } barriers[kCount];
-};
 
 /// TMA fetches blocks of a matrix whose rows are this long, and lays them out as a
 /// panel: rows of 128 bytes, in which the 16-byte chunks are permuted to avoid bank conflicts.
@@ -283,16 +224,4 @@ inline void store_matrices(unsigned row, const unsigned (&from)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
                "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
                : "memory");
-}
-
-/// A barrier for some of a block's warps. `name` is from 1 to 15.
-template <int kThreads>
-void sync_threads(int name) {
-  asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(kThreads) : "memory");
-}
-
-/// Counts towards such a barrier, but does not wait.
-template <int kThreads>
-void arrive_at(int name) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(name), "n"(kThreads) : "memory");
 }

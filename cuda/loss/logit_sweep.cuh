@@ -38,11 +38,10 @@ class LogitSweep {
     typename Weigher::Arguments weigher;
   };
 
-  LogitSweep(const Arguments& arguments, unsigned char* memory)
+  explicit LogitSweep(const Arguments& arguments)
       : arguments_(arguments.sweep),
-        shared_(*reinterpret_cast<Shared*>(memory + -shared_address(memory) % alignof(Shared))),
-        // As the result of a shuffle, the compiler knows it to be the same in a whole warp.
-        warp_(__shfl_sync(~0U, threadIdx.x / kWarp, 0)),
+        shared_(aligned_shared_memory<Shared>()),
+        warp_(warp_of_block()),
         row_(blockIdx.x * kSweepTile + warp_ * 16 + threadIdx.x % kWarp / 4),
         first_tile_(blockIdx.y * arguments_.tiles_of_part),
         tiles_(min(arguments_.tiles_of_part, arguments_.tiles - first_tile_)),
@@ -53,7 +52,7 @@ class LogitSweep {
     __syncthreads();
     if (group() == 1) pass_turn();
     shared_.owned_filled.wait(0);
-    await(0);
+    shared_.ring.wait_until_filled(0);
     logits_.begin();
     score(0);
     logits_.template wait<0>();
@@ -65,13 +64,12 @@ class LogitSweep {
 
  private:
   static constexpr int kWarps = kThreads / kWarp, kSizeK = 16;
-  struct alignas(1024) Panel {
-    unsigned char bytes[kSweepTile * kPanelRowBytes];
-  };
+  using Panel = PanelOf<kSweepTile>;
   struct Shared {
     Panel owned[kPanels], swept[kStages][kPanels];
     float terms[kStages][Weigher::kTerms][kSweepTile];
-    Barrier owned_filled, filled[kStages], emptied[kStages];
+    Barrier owned_filled;
+    RingBarriers<kStages> ring;
   };
   static_assert(sizeof(Shared) + alignof(Shared) <= kSharedBytes);
 
@@ -87,7 +85,7 @@ class LogitSweep {
 
   void fetch(int tile) {
     const int stage = tile % kStages;
-    Barrier& filled = shared_.filled[stage];
+    Barrier& filled = shared_.ring.filled(tile);
     filled.arrive_and_expect(sizeof(shared_.swept[0]) + sizeof(shared_.terms[0]));
     fetch_panels(arguments_.swept, first_tile_ + tile, shared_.swept[stage], filled);
 #pragma unroll
@@ -100,14 +98,11 @@ class LogitSweep {
 
   void start() {
     shared_.owned_filled.start(1);
-    for (Barrier& filled : shared_.filled) filled.start(1);
-    for (Barrier& emptied : shared_.emptied) emptied.start(kWarps);
+    shared_.ring.start(1, kWarps);
     shared_.owned_filled.arrive_and_expect(sizeof(shared_.owned));
     fetch_panels(arguments_.owned, blockIdx.x, shared_.owned, shared_.owned_filled);
     for (int tile = 0; tile < min(kStages, tiles_); ++tile) fetch(tile);
   }
-
-  void await(int tile) const { shared_.filled[tile % kStages].wait(tile / kStages); }
 
   void score(int tile) {
     const uint64 owned = describe_panels(shared_address(shared_.owned) +
@@ -135,7 +130,7 @@ class LogitSweep {
     for (int k = 0; k < kSweepTile / kSizeK; ++k) pin(weights[k]);
 #pragma unroll
     for (int i = 0; i < kPanels; ++i) pin(sums_[i]);
-    if constexpr (!kLast) await(tile + 1);
+    if constexpr (!kLast) shared_.ring.wait_until_filled(tile + 1);
     await_turn();
     logits_.begin();
     const uint64 swept = describe_panels(shared_address(shared_.swept[stage]), sizeof(Panel));
@@ -161,11 +156,9 @@ class LogitSweep {
 
   /// A warp of the later group fetches, as a ninth warp would cost all a third of their registers.
   void refill(int tile) {
-    Barrier& emptied = shared_.emptied[tile % kStages];
-    __syncwarp();
-    if (is_elected()) emptied.arrive();
+    shared_.ring.emptied(tile).arrive_as_warp();
     if (warp_ + 1 < kWarps || tile + kStages >= tiles_) return;
-    emptied.wait(tile / kStages);
+    shared_.ring.wait_until_free(tile + kStages);
     if (is_elected()) fetch(tile + kStages);
   }
 
@@ -194,6 +187,5 @@ template <class Sweep>
 __global__ void __launch_bounds__(Sweep::kThreads, 1)
     logit_sweep(const __grid_constant__ typename Sweep::Arguments arguments) {
   wait_for_earlier_kernels();
-  extern __shared__ unsigned char memory[];
-  Sweep(arguments, memory).run();
+  Sweep(arguments).run();
 }

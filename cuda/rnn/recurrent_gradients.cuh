@@ -127,7 +127,7 @@ class BackwardPair {
   void fetch(const CellLayers<C>& all, int step) {
     const Sources now = sources(all, step), later = sources(all, max(step - kStepsAhead, 0));
     dy_now_ = peek_pair<C::kEven>(now.dy, dy_room_);
-    if (dy_room_ > 0) prefetch(later.dy);
+    if (dy_room_ > 0) prefetch_line(later.dy);
     if (!at_.exists) return;
     gates_ = *reinterpret_cast<const decltype(gates_)*>(now.gates);
     if constexpr (C::kLstm) {
@@ -135,8 +135,8 @@ class BackwardPair {
     } else if constexpr (C::kGru) {
       previous_ = *static_cast<const unsigned*>(now.state);
     }
-    prefetch(later.gates);
-    if constexpr (!C::kElman) prefetch(later.state);
+    prefetch_line(later.gates);
+    if constexpr (!C::kElman) prefetch_line(later.state);
   }
 
   Place<C> at_;

@@ -171,8 +171,8 @@ __global__ __launch_bounds__(B::kThreads,
 #pragma unroll
       for (int i = 0; i < B::kPairs && B::kInputs == 0; ++i)
         pairs[i].load_gemm(gemms[i], loop, time(step));
-      prefetch(row(step + kStepsAhead) +
-               min((warp_index() * 4 + lane_in_group()) * kTileRows, width - 1));
+      prefetch_line(row(step + kStepsAhead) +
+                    min((warp_index() * 4 + lane_in_group()) * kTileRows, width - 1));
     };
     const auto share_state = [&](int step) {
 #pragma unroll

@@ -18,10 +18,6 @@ inline int warp_index() { return threadIdx.x / kWarp; }
 inline int lane_group() { return threadIdx.x % kWarp / 4; }
 inline int lane_in_group() { return threadIdx.x % 4; }
 
-inline void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 /// Rows, which number steps and sequences, are counted in 32 bits, so this is one instruction.
 template <class T>
 T* at_row(T* first, unsigned row, unsigned width) {
