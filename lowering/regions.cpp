@@ -34,9 +34,10 @@ bool is_plain(const Formula& formula) {
 }
 
 bool suits_anchor(const prim::Convolution& convolution, const prim::Region& region) {
-  const bool is_general = is_wide_convolution(convolution) && is_plain(region.epilogue);
+  const bool is_general = takes_sums(convolution) && is_plain(region.epilogue);
   if (!region.has_prologue()) return is_general || suits_volume_kernels(region);
-  return is_general && convolution.is_pointwise() && is_plain(region.prologue.formula);
+  return is_general && is_wide_convolution(convolution) && convolution.is_pointwise() &&
+         is_plain(region.prologue.formula);
 }
 
 bool suits_anchor(const prim::Resample& pool, const prim::Region& region) {
@@ -55,6 +56,19 @@ bool is_wide_convolution(const prim::Convolution& convolution) {
   const int64_t inputs = convolution.input.size(1), outputs = convolution.output.size(1);
   return is_half(convolution.input.dtype()) && convolution.geometry.groups == 1 &&
          std::min(inputs, outputs) >= kLeastChannels && (inputs | outputs) % kMultiple == 0;
+}
+
+bool is_depthwise_on_images(const prim::Convolution& convolution) {
+  constexpr int64_t kLeastChannels = 16;
+  const auto& [stride, padding, dilation, groups] = convolution.geometry;
+  return groups >= kLeastChannels && convolution.input.size(1) == groups &&
+         convolution.output.size(1) == groups && dilation == Shape{1, 1, 1} &&
+         convolution.weight.size(2) == 1 && stride[0] == 1 && padding[0] == 0;
+}
+
+bool takes_sums(const prim::Convolution& convolution) {
+  return is_wide_convolution(convolution) ||
+         (is_half(convolution.input.dtype()) && is_depthwise_on_images(convolution));
 }
 
 bool suits_volume_kernels(const prim::Region& region) {

@@ -8,8 +8,12 @@ namespace mezzo {
 bool is_rectified_gemm(const prim::Region& region);
 
 /// Whether a convolution is a 16-bit GEMM with enough channels for the tensor cores' widest forms.
-/// Its epilogue may then be any formula, with sums.
 bool is_wide_convolution(const prim::Convolution& convolution);
+/// Whether it filters images channel by channel, with no dilation, and has enough channels to keep
+/// neighbouring threads on neighbouring memory.
+bool is_depthwise_on_images(const prim::Convolution& convolution);
+/// Whether its epilogue may be any formula, with sums.
+bool takes_sums(const prim::Convolution& convolution);
 
 /// Whether an epilogue has the form that the kernels for pools and narrow convolutions take: one
 /// result for each of the anchor's, from numbers, values by channel and tensors like it.

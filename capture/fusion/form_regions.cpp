@@ -177,10 +177,10 @@ bool repays_own_gemm(const Primitive& gemm, const Primitive& reader) {
   return microseconds_of(reader) >= kLeastShare * microseconds_of(gemm);
 }
 
-bool has_wide_convolution(const Region& region) {
+bool anchor_takes_sums(const Region& region) {
   return std::visit(
       [](const auto& anchor) {
-        if constexpr (requires { is_wide_convolution(anchor); }) return is_wide_convolution(anchor);
+        if constexpr (requires { takes_sums(anchor); }) return takes_sums(anchor);
         return false;
       },
       region.anchor);
@@ -190,8 +190,8 @@ std::optional<Proposal> propose(StepGraph& graph, size_t position, bool is_last)
   const std::optional<Region> bare = bare_region(graph.primitives[position]);
   const std::optional<size_t> reader = bare ? next_reader(graph, position, *bare) : std::nullopt;
   if (!reader || *reader - position > kFarthest || !graph.can_join(position, *reader)) return {};
-  // A wide convolution takes sums too, so it waits until they have joined its map.
-  if (has_wide_convolution(*bare)) {
+  // A convolution that takes sums waits until they have joined its map.
+  if (anchor_takes_sums(*bare)) {
     if (!is_last) return std::nullopt;
     if (graph.as<prim::Map>(*reader) == nullptr) return with_sums(graph, position, *reader);
   }

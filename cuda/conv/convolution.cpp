@@ -12,6 +12,7 @@
 #include "mezzo/cuda/conv/direct_convolution.h"
 #include "mezzo/cuda/conv/halo_weight_gradient.h"
 #include "mezzo/cuda/conv/implicit_gemm.h"
+#include "mezzo/cuda/conv/sliding_depthwise.h"
 #include "mezzo/cuda/jit/kernel_batch.h"
 #include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/cuda/primitives.h"
@@ -170,14 +171,13 @@ std::optional<Method> direct_method(Gpu& gpu, Pass pass, const Convolution& c) {
                     std::bind_front(&DirectConvolution::run, DirectConvolution(*tiling)), true);
 }
 
-Method depthwise_method(Gpu& gpu, Pass pass, const Convolution& c) {
-  const bool slides = suits_sliding_depthwise(c) && is_worth_timing(c);
+Method depthwise_method(Gpu& gpu, Pass pass, const std::optional<SlidingTiling>& tiling) {
   const auto kernels = [=](Launcher& launcher, const Convolution& problem,
-                           const Formula& epilogue) {
-    slides ? run_sliding_depthwise(launcher, pass, problem, epilogue)
+                           const Formula& /*epilogue*/) {
+    tiling ? run_sliding_depthwise(launcher, *tiling, problem)
            : run_depthwise(launcher, pass, problem);
   };
-  return own_method(gpu, pass, slides ? "sliding" : "depthwise", kernels, slides);
+  return own_method(gpu, pass, tiling ? "sliding" : "depthwise", kernels, false);
 }
 
 /// With no epilogue to save, only where cuDNN is weak: on narrow tiles, and strides backwards.
@@ -206,8 +206,9 @@ void add_implicit_methods(Gpu& gpu, Pass pass, const Convolution& c, std::vector
 std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
   const Method library{"cuDNN", std::bind_front(run_on_library, std::ref(gpu), pass, kPlansToTime),
                        nullptr, false, true};
-  const Method depthwise = depthwise_method(gpu, pass, c);
   const bool is_depthwise = suits_depthwise_kernels(c);
+  const auto sliding = is_worth_timing(c) ? SlidingTiling::of(gpu, pass, c) : std::nullopt;
+  const Method depthwise = depthwise_method(gpu, pass, sliding);
   if (!is_worth_timing(c)) return {is_depthwise ? depthwise : library};
 
   const int64_t groups = c.geometry.groups;
@@ -227,7 +228,7 @@ std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
     methods.insert(suits_library ? methods.begin() : methods.end(), library);
   if (c.is_pointwise() && groups == 1)
     methods.push_back({"gemm", std::bind_front(run_as_gemm, pass)});
-  const bool is_likeliest = narrower <= 2 * kThin && !depthwise.takes_epilogues;
+  const bool is_likeliest = narrower <= 2 * kThin && !sliding;
   if (direct) methods.insert(is_likeliest ? methods.begin() : methods.end(), *direct);
   if (is_large(c)) add_implicit_methods(gpu, pass, c, methods);
   return methods;

@@ -6,6 +6,7 @@
 #include "mezzo/core/views.h"
 #include "mezzo/cuda/conv/convolution.h"
 #include "mezzo/cuda/conv/implicit_gemm.h"
+#include "mezzo/cuda/conv/sliding_depthwise.h"
 #include "mezzo/cuda/jit/epilogue.h"
 #include "mezzo/cuda/jit/formula_kernel.h"
 #include "mezzo/cuda/jit/sizes.h"
@@ -19,16 +20,14 @@ namespace {
 
 using prim::Region;
 
-/// One way to run a region. With neither kind of kernel, its parts run apart.
+/// One way to run a region. With no kernel, its parts run apart.
 struct RegionWay {
   std::string name;
-  OwnKernels own;
-  std::optional<ImplicitTiling> tiling;
+  std::function<void(Launcher&, const prim::Convolution&, const Region&)> kernel;
+  /// Those that the kernel gives the region's sums.
+  int64_t sum_parts = 1;
 
-  bool is_fused() const { return own || tiling; }
-  int64_t sum_parts(const Tensors& sums) const {
-    return tiling && !sums.empty() ? tiling->sum_parts(sums[0].size(0)) : 1;
-  }
+  bool is_fused() const { return kernel != nullptr; }
 };
 
 struct RegionChoices {
@@ -50,7 +49,39 @@ bool is_aligned(const prim::Convolution& c, const Region& region) {
 
 bool has_parts_for(const RegionWay& way, const Region& region) {
   const Tensors& sums = region.column_sums;
-  return sums.empty() || sums[0].size(2) == way.sum_parts(sums);
+  return sums.empty() || sums[0].size(2) == way.sum_parts;
+}
+
+std::vector<RegionWay> implicit_ways(Gpu& gpu, prim::ConvolutionPass pass, const Region& region) {
+  const Tensors& sums = region.column_sums;
+  std::vector<RegionWay> ways;
+  for (const ImplicitTiling& tiling : implicit_tilings(gpu, pass, convolution_in(region), region)) {
+    const auto kernel = [=](Launcher& launcher, const prim::Convolution& c, const Region& work) {
+      run_implicit_gemm(launcher, tiling, c, work);
+    };
+    ways.push_back({tiling.name(), kernel, sums.empty() ? 1 : tiling.sum_parts(sums[0].size(0))});
+  }
+  return ways;
+}
+
+std::optional<RegionWay> sliding_way(Gpu& gpu, prim::ConvolutionPass pass, const Region& region) {
+  const auto tiling = SlidingTiling::of(gpu, pass, convolution_in(region), region);
+  if (!tiling) return std::nullopt;
+  const auto kernel = [=](Launcher& launcher, const prim::Convolution& c, const Region& work) {
+    run_sliding_depthwise(launcher, *tiling, c, work);
+  };
+  return RegionWay{"sliding", kernel, region.column_sums.empty() ? 1 : tiling->parts};
+}
+
+/// On the kernels of the convolution's own method.
+std::optional<RegionWay> own_way(Gpu& gpu, prim::ConvolutionPass pass, const Region& region) {
+  const OwnKernels own = kernels_with_epilogue(gpu, pass, convolution_in(region));
+  if (!own || !suits_volume_kernels(region) || region.epilogue.compute != kFloat32) return {};
+  const auto kernel = [=](Launcher& launcher, prim::Convolution c, const Region& work) {
+    c.result(pass) = work.stored[0];
+    own(launcher, c, epilogue_of(work));
+  };
+  return RegionWay{"fused", kernel};
 }
 
 /// The likeliest winner comes first, since it runs wherever nothing is timed.
@@ -65,17 +96,16 @@ std::vector<RegionWay> ways_for(Gpu& gpu, prim::ConvolutionPass pass, const Regi
     // A smaller source is still in the cache after its map. The sums have their parts by now.
     constexpr int64_t kLeastSources = 1 << 23;
     if (region.prologue.outputs[0].numel() < kLeastSources) return ways;
-    for (const ImplicitTiling& tiling : implicit_tilings(gpu, pass, c, region)) {
-      const RegionWay way{tiling.name(), nullptr, tiling};
-      if (has_parts_for(way, region)) ways.push_back(way);
-    }
+    std::ranges::copy_if(implicit_ways(gpu, pass, region), std::back_inserter(ways),
+                         [&](const RegionWay& way) { return has_parts_for(way, region); });
     return ways;
   }
-  const OwnKernels own = kernels_with_epilogue(gpu, pass, c);
-  if (own && suits_volume_kernels(region) && region.epilogue.compute == kFloat32)
-    ways.insert(ways.begin(), {"fused", own});
-  for (const ImplicitTiling& tiling : implicit_tilings(gpu, pass, c, region))
-    ways.push_back({tiling.name(), nullptr, tiling});
+  // Sums in parts round otherwise than an eager step's, so they are taken only by timing.
+  if (const std::optional<RegionWay> way = sliding_way(gpu, pass, region))
+    ways.insert(region.column_sums.empty() ? ways.begin() : ways.end(), *way);
+  if (const std::optional<RegionWay> way = own_way(gpu, pass, region))
+    ways.insert(ways.begin(), *way);
+  std::ranges::copy(implicit_ways(gpu, pass, region), std::back_inserter(ways));
   return ways;
 }
 
@@ -99,20 +129,12 @@ std::string name_of_region(prim::ConvolutionPass pass, const Region& region) {
       Shape{region.keeps_subject, std::ssize(region.stored), std::ssize(region.column_sums)});
 }
 
-void launch_fused(Launcher& gpu, const RegionWay& way, prim::ConvolutionPass pass,
-                  const Region& region) {
-  prim::Convolution c = convolution_in(region);
-  if (way.tiling) return run_implicit_gemm(gpu, *way.tiling, c, region);
-  c.result(pass) = region.stored[0];
-  way.own(gpu, c, epilogue_of(region));
-}
-
 /// Fused if `way`, which may be null, is so and still suits the tensors. Otherwise a prologue runs
 /// first, and then the rest in the way that was chosen for it.
 void run_region(Gpu& gpu, const RegionWay* way, prim::ConvolutionPass pass, const Region& region) {
   const prim::Convolution& c = convolution_in(region);
   if (way != nullptr && way->is_fused() && is_aligned(c, region) && has_parts_for(*way, region))
-    return launch_fused(gpu, *way, pass, region);
+    return way->kernel(gpu, c, region);
   if (region.has_prologue()) {
     run(gpu, region.prologue);
     return convolve(gpu, pass, region.without_prologue());
@@ -123,13 +145,13 @@ void run_region(Gpu& gpu, const RegionWay* way, prim::ConvolutionPass pass, cons
 
 /// What a way adds to the convolution itself in a step: all of a fused one, with the adding up of
 /// its sums' parts, or else the epilogue as it would be without a region.
-void launch_trial(Launcher& gpu, const RegionWay& way, prim::ConvolutionPass pass, Region region) {
+void launch_trial(Launcher& gpu, const RegionWay& way, Region region) {
   for (Tensor& sums : region.column_sums) {
-    sums = channels_last::empty(sums.shape().with(2, way.sum_parts(region.column_sums)),
+    sums = channels_last::empty(sums.shape().with(2, way.sum_parts),
                                 way.is_fused() ? sums.dtype() : kFloat32, sums.device());
   }
   if (!way.is_fused()) return run_epilogue_apart(gpu, region);
-  launch_fused(gpu, way, pass, region);
+  way.kernel(gpu, convolution_in(region), region);
   if (region.column_sums.empty()) return;
   const Tensor& parts = region.column_sums[0];
   const Tensor total = channels_last::empty(parts.shape().with(2, 1), kFloat32, parts.device());
@@ -173,9 +195,10 @@ void add_candidates(Launcher& batch, Gpu& gpu, prim::ConvolutionPass pass, const
   if (ways.size() == 1 || chosen_way(gpu, name_of_region(pass, region)) != nullptr) return;
   for (const RegionWay& way : ways) {
     if (!region.has_prologue()) {
-      launch_trial(batch, way, pass, region);
+      launch_trial(batch, way, region);
     } else {
-      way.is_fused() ? launch_fused(batch, way, pass, region) : run(batch, region.prologue);
+      way.is_fused() ? way.kernel(batch, convolution_in(region), region)
+                     : run(batch, region.prologue);
     }
   }
 }
@@ -199,11 +222,11 @@ std::optional<int64_t> choose_for_region(Gpu& gpu, prim::ConvolutionPass pass,
       }
       if (region.has_prologue()) return run_region(gpu, &ways[i], pass, *trial);
       if (!ways[i].is_fused()) convolve(gpu, pass, convolution_in(*trial));
-      launch_trial(gpu, ways[i], pass, *trial);
+      launch_trial(gpu, ways[i], *trial);
     });
     way = &(gpu.state<RegionChoices>().by_problem[problem] = ways[fastest]);
   }
-  return way->is_fused() ? std::optional(way->sum_parts(region.column_sums)) : std::nullopt;
+  return way->is_fused() ? std::optional(way->sum_parts) : std::nullopt;
 }
 
 void convolve(Gpu& gpu, prim::ConvolutionPass pass, const Region& region) {

@@ -11,10 +11,4 @@ bool suits_depthwise_kernels(const prim::Convolution& convolution);
 /// Volumes must have under 2^31 elements.
 void run_depthwise(Launcher& gpu, prim::ConvolutionPass pass, const prim::Convolution& convolution);
 
-/// Faster kernels for images with a stride of 1 and a filter that fits in registers. Tensors must
-/// be aligned, and `formula` is an optional epilogue.
-bool suits_sliding_depthwise(const prim::Convolution& c);
-void run_sliding_depthwise(Launcher& gpu, prim::ConvolutionPass pass, const prim::Convolution& c,
-                           const Formula& formula = {});
-
 }  // namespace mezzo::cuda

@@ -2,6 +2,7 @@
 
 #include "hopper.cuh"
 #include "math.cuh"
+#include "region_sums.cuh"
 #include "streamed_operands.cuh"
 
 // A warp's share of an implicit GEMM's results, from the tensor cores' sums through the formula to
@@ -78,8 +79,6 @@ class ImplicitEpilogue {
 
   void finish_tile(const float (&sums)[kBlocks][kColumns / 2], const Rows& rows,
                    const Rows& next_rows, Job& job) const {
-    // So few squares of bfloat16 values add up exactly in float32, unless they differ widely.
-    constexpr int kMostTerms = 8;
     float terms[kRoomForSums][kLanes] = {};
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
@@ -88,7 +87,7 @@ class ImplicitEpilogue {
         finish(block, rows, next_rows, job.fixed, job.totals);
       } else {
         finish(block, rows, next_rows, job.fixed, terms);
-        if (block + 1 < kBlocks && (block + 1) * kChunks % kMostTerms != 0) continue;
+        if (block + 1 < kBlocks && (block + 1) * kChunks % kExactTerms<T> != 0) continue;
 #pragma unroll
         for (int s = 0; s < kSums * kLanes; ++s) {
           job.totals[s / kLanes][s % kLanes] += terms[s / kLanes][s % kLanes];
@@ -99,7 +98,7 @@ class ImplicitEpilogue {
   }
 
   /// Stores the warp group's share of a job's sums, in one row of each of `partials`.
-  void add_up(const Job& job, void* const* partials, int64 row) const {
+  void add_up(const Job& job, const Partials& partials, int64 row) const {
     const int half = warp_ / kWarpsOfGroup, member = threadIdx.x % kWarpGroup;
     const auto of_warp = [&](int i) { return reinterpret_cast<Total*>(shared_[i].staged); };
     __syncwarp();
@@ -185,8 +184,6 @@ class ImplicitEpilogue {
   void apply(int block, int first_chunk, const typename Formula::Place* places, const Inputs& fixed,
              Sum (&terms)[kRoomForSums][kLanes]) const {
     const auto& slots = loop_.slots;
-    // The square of a float16 has 22 bits, so float32 adds up only four of them exactly.
-    constexpr int kExactTerms = 4;
     float few[kRoomForSums][kLanes] = {};
     Inputs inputs[kCount];
 #pragma unroll
@@ -210,8 +207,8 @@ class ImplicitEpilogue {
         if constexpr (kSame<Sum, float>) {
           terms[sum][lane] += term;
         } else {
-          few[sum][lane] = i % kExactTerms == 0 ? term : few[sum][lane] + term;
-          if ((i + 1) % kExactTerms == 0 || i + 1 == kCount) terms[sum][lane] += few[sum][lane];
+          few[sum][lane] = i % kExactTerms<T> == 0 ? term : few[sum][lane] + term;
+          if ((i + 1) % kExactTerms<T> == 0 || i + 1 == kCount) terms[sum][lane] += few[sum][lane];
         }
       }
     }

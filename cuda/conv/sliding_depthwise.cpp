@@ -1,99 +1,102 @@
-#include <limits>
+#include "mezzo/cuda/conv/sliding_depthwise.h"
 
 #include "mezzo/core/views.h"
-#include "mezzo/cuda/conv/depthwise.h"
-#include "mezzo/cuda/jit/epilogue.h"
-#include "mezzo/cuda/jit/sizes.h"
+#include "mezzo/cuda/conv/flat_formula.h"
 #include "mezzo/cuda/reduce/column_sums.h"
 
 namespace mezzo::cuda {
 namespace {
 
-/// Three blocks of four warps leave each thread 168 registers, of which its data may take these.
-constexpr int64_t kSlidingWarps = 4, kSlidingResidents = 3, kSlidingRegisters = 136;
-/// A narrower strip loads more than it saves, and a wider one is too much code.
-constexpr int64_t kNarrowestStrip = 4, kWidestStrip = 8;
+/// What the kernels of all passes share: a key, the members of `Problem`, and `SlidingArguments`.
+class SlidingProblem {
+ public:
+  SlidingProblem(const SlidingTiling& tiling, const prim::Convolution& c)
+      : t_(tiling), c_(c), backward_(tiling.pass == prim::ConvolutionPass::kInputGradient) {}
 
-/// For each channel, a thread holds the filter, a row of the strip for each line of the filter, and
-/// two rows of the source.
-int64_t widest_strip(const prim::Convolution& c, int64_t lanes) {
-  const int64_t high = c.weight.size(3), wide = c.weight.size(4);
-  return std::min(kWidestStrip,
-                  (kSlidingRegisters / lanes - high * wide - 2 * (wide - 1)) / (high + 2));
-}
+  KernelKey key() const {
+    KernelKey key("sliding_depthwise", t_.pass, c_.input.dtype(), c_.input.size(1), t_.lanes,
+                  t_.packs, t_.strip, has_whole_strips());
+    for (const int a : {1, 2})
+      key.add(c_.weight.size(a + 2), c_.geometry.stride[a], c_.geometry.padding[a]);
+    return key;
+  }
 
-/// As many channels for a thread as fit, and leave few threads of a warp without any.
-int64_t sliding_lanes(const prim::Convolution& c) {
-  const int64_t channels = c.input.size(1);
-  int64_t lanes = 4;
-  while (lanes > 1 && (channels % lanes != 0 || widest_strip(c, lanes) < kNarrowestStrip ||
-                       5 * round_up(channels, kWarp * lanes) > 6 * round_up(channels, kWarp)))
-    lanes /= 2;
-  return lanes;
-}
+  std::string members() const {
+    std::ostringstream out;
+    out << "  using T = " << source_type(c_.input.dtype()) << ";\n";
+    for (const int a : {1, 2}) {
+      out << "  using " << "DHW"[a] << " = SlidingAxis<" << backward_ << ", "
+          << c_.weight.size(a + 2) << ", " << c_.geometry.stride[a] << ", "
+          << c_.geometry.padding[a] << ">;\n";
+    }
+    out << "  static constexpr int kChannels = " << c_.input.size(1) << ", kLanes = " << t_.lanes
+        << ", kPacks = " << t_.packs << ", kStrip = " << t_.strip
+        << ", kThreads = " << SlidingTiling::kThreads
+        << ", kResidents = " << SlidingTiling::kResidents
+        << ";\n  static constexpr bool kWholeStrips = " << has_whole_strips() << ";\n";
+    return out.str();
+  }
 
-int64_t strip_for(int64_t width, int64_t widest) {
-  const auto cost = [&](int64_t strip) { return ceil_div(width, strip) * (strip + 1); };
-  int64_t best = widest;
-  for (int64_t strip = widest - 1; strip > 0; --strip)
-    best = cost(strip) < cost(best) ? strip : best;
-  return best;
+  /// `other` is the weight, or for its gradient that of the output.
+  Arguments arguments(const Tensor& other) const {
+    const Tensor& source = backward_ ? c_.output : c_.input;
+    Arguments arguments;
+    arguments.add(source, other, source.size(3), source.size(4), target().size(3), target().size(4),
+                  t_.strips, t_.runs, t_.run, t_.items, t_.parts);
+    return arguments;
+  }
+
+  Grid grid() const { return {t_.blocks(), SlidingTiling::kThreads}; }
+
+ private:
+  const Tensor& target() const { return backward_ ? c_.input : c_.output; }
+  bool has_whole_strips() const { return target().size(4) % t_.strip == 0; }
+
+  const SlidingTiling& t_;
+  const prim::Convolution& c_;
+  bool backward_;
+};
+
+void run_sliding_weight_gradient(Launcher& gpu, const SlidingTiling& tiling,
+                                 const prim::Convolution& c) {
+  const SlidingProblem problem(tiling, c);
+  const auto source = [&] {
+    return KernelSource{concat(include("sliding_weight_gradient.cuh"), "struct Problem {\n",
+                               problem.members(), "};\n"),
+                        "sliding_weight_gradient<Problem>"};
+  };
+  const Tensor partials = empty({tiling.parts, c.weight.numel()}, kFloat32, c.input.device());
+  gpu.launch(problem.key(), source, problem.grid(), problem.arguments(c.output).add(partials));
+  add_up_parts(gpu, partials, views::reshape(c.weight, {c.weight.numel()}));
 }
 
 }  // namespace
 
-bool suits_sliding_depthwise(const prim::Convolution& c) {
-  const auto& [stride, padding, dilation, groups] = c.geometry;
-  return suits_depthwise_kernels(c) && compute_type(c.input.dtype()) == kFloat32 &&
-         stride == Shape{1, 1, 1} && dilation == Shape{1, 1, 1} && c.weight.size(2) == 1 &&
-         padding[0] == 0 && padding[1] < c.weight.size(3) && padding[2] < c.weight.size(4) &&
-         groups >= kWarp / 2 && widest_strip(c, 1) >= kNarrowestStrip &&
-         std::max(c.input.numel(), c.output.numel()) < int64_t{1} << 30;
+void run_sliding_depthwise(Launcher& gpu, const SlidingTiling& tiling, const prim::Convolution& c,
+                           const prim::Region& region) {
+  const SlidingProblem problem(tiling, c);
+  const auto epilogue = FlatFormula::of_epilogue(region, true, tiling.lanes);
+  KernelKey key = problem.key();
+  key.add(region.keeps_subject, region.column_sums.size()).add_text(type_of_sums(region));
+  epilogue->add_to(key);
+  const auto source = [&] {
+    return KernelSource{
+        concat(include("sliding_depthwise.cuh"), epilogue->source("epilogue"), "struct Problem {\n",
+               problem.members(), "  using Total = ", type_of_sums(region),
+               ";\n  static constexpr int kSums = ", region.column_sums.size(),
+               ";\n  static constexpr bool kKeeps = ", region.keeps_subject, ";\n};\n"),
+        "sliding_depthwise<Problem, epilogue::Loads>"};
+  };
+  Arguments arguments = problem.arguments(c.weight);
+  add_partials(arguments.add(c.input.size(2)), region);
+  epilogue->kernel().add_slots_to(arguments);
+  gpu.launch(key, source, problem.grid(), arguments);
 }
 
-void run_sliding_depthwise(Launcher& gpu, prim::ConvolutionPass pass, const prim::Convolution& c,
-                           const Formula& formula) {
-  const bool backward = pass == prim::ConvolutionPass::kInputGradient,
-             of_weight = pass == prim::ConvolutionPass::kWeightGradient;
-  const Tensor &source = backward ? c.output : c.input, &target = backward ? c.input : c.output;
-  const int64_t channels = source.size(1), high = c.weight.size(3), wide = c.weight.size(4);
-  const int64_t above = backward ? high - 1 - c.geometry.padding[1] : c.geometry.padding[1],
-                before = backward ? wide - 1 - c.geometry.padding[2] : c.geometry.padding[2];
-  const int64_t lanes = sliding_lanes(c), strip = strip_for(target.size(4), widest_strip(c, lanes));
-  const int64_t strips = ceil_div(target.size(4), strip),
-                groups = ceil_div(channels, kWarp * lanes);
-  const int64_t columns = source.size(0) * source.size(2) * strips,
-                rows = (of_weight ? source : target).size(3);
-  // Each run starts by filling its window, so there are only as many as it takes to fill the GPU.
-  const int64_t room = kSlidingWarps * kSlidingResidents * gpu.multiprocessors();
-  const int64_t run =
-      std::max(high, ceil_div(rows, std::max<int64_t>(1, room / (columns * groups))));
-  const int64_t runs = ceil_div(rows, run), blocks = ceil_div(columns * runs, kSlidingWarps);
-  const bool whole = target.size(4) % strip == 0;
-
-  const EpilogueKernel epilogue(formula, target);
-  KernelKey key("sliding_depthwise", pass, source.dtype(), channels, lanes, high, wide, above,
-                before, strip, whole);
-  epilogue.add_to(key);
-  const auto kernel = [&] {
-    return KernelSource{
-        concat(include("sliding_depthwise.cuh"), epilogue.source(),
-               "struct Problem {\n  using T = ", source_type(source.dtype()),
-               ";\n  static constexpr int kChannels = ", channels, ", kLanes = ", lanes,
-               ", kHigh = ", high, ", kWide = ", wide, ", kAbove = ", above, ", kBefore = ", before,
-               ", kStrip = ", strip, ", kWarps = ", kSlidingWarps, ", kResidents = ",
-               kSlidingResidents, ";\n  static constexpr bool kFlipped = ", backward,
-               ", kWholeStrips = ", whole, ";\n};\n"),
-        concat(of_weight ? "sliding_weight_gradient" : "sliding_depthwise", "<Problem, Epilogue>")};
-  };
-  const Tensor weight =
-      of_weight ? empty({blocks, c.weight.numel()}, kFloat32, source.device()) : c.weight;
-  Arguments arguments;
-  arguments.add(source, weight, target, source.size(3), source.size(4), target.size(3),
-                target.size(4), strips, runs, run, columns * runs);
-  epilogue.add_to(arguments);
-  gpu.launch(key, kernel, {blocks * groups, kSlidingWarps * kWarp}, arguments);
-  if (of_weight) add_up_parts(gpu, weight, views::reshape(c.weight, {c.weight.numel()}));
+void run_sliding_depthwise(Launcher& gpu, const SlidingTiling& tiling, const prim::Convolution& c) {
+  if (tiling.pass == prim::ConvolutionPass::kWeightGradient)
+    return run_sliding_weight_gradient(gpu, tiling, c);
+  run_sliding_depthwise(gpu, tiling, c, region_of_pass(tiling.pass, c));
 }
 
 }  // namespace mezzo::cuda

@@ -172,7 +172,7 @@ class ScaledGemm {
 #pragma unroll
       for (int i = 0; i < 4; i += 2) {
         const unsigned bits = __shfl_sync(~0U, biases[panel], (chunk + i / 2) * 4 + lane % 4);
-        const float low = __uint_as_float(bits << 16), high = __uint_as_float(bits & 0xFFFF0000);
+        const auto [low, high] = unpack_bfloat16_pair(bits);
         const float* own = sums + 4 * first + 2 * i;
         pairs[i] = pack_pair<T>(fmaf(own[0], scale, low), fmaf(own[1], scale, high));
         pairs[i + 1] = pack_pair<T>(fmaf(own[2], scale, low), fmaf(own[3], scale, high));

@@ -60,15 +60,7 @@ std::string EpilogueKernel::source() const {
   std::ostringstream out;
   const Operands& operands = epilogue_.operands;
   out << "struct Epilogue : EpilogueStores<" << source_type(stored_) << ", " << keeps_ << ", "
-      << std::max<size_t>(operands.size(), 1)
-      << "> {\n  using T = float;\n  void prefetch(int offset) const {\n";
-  for (size_t slot = 1; slot < operands.size(); ++slot) {
-    if (load_of(operands[slot]) == Load::kPacks) {
-      out << "    prefetch_element<" << source_type(operands[slot].tensor.dtype()) << ">(words["
-          << slot << "], offset);\n";
-    }
-  }
-  out << "  }\n"
+      << std::max<size_t>(operands.size(), 1) << "> {\n  using T = float;\n"
       << "  template <int kPeriod, class Element, int kLanes>\n  Result<Element, kLanes> apply("
       << "const Pack<Element, kLanes>& sums, unsigned offset, int channel) const {\n";
   if (epilogue_.program == nullptr) return out.str() + "    return {sums, sums};\n  }\n};\n";

@@ -175,12 +175,12 @@ std::string FormulaKernel::inputs_source() const {
     loads << "    if constexpr ((kWanted >> " << slot << " & 1) != 0) " << function << "(inputs.in"
           << slot << (is_tensor ? "" : ".values") << ", slots[" << slot << "], chunk);\n";
   }
-  return concat("  struct Inputs {\n", fields.str(), "  };\n  template <uint64 kWanted>\n",
-                "  static void load(Inputs& inputs, const Slots& slots, const Place& chunk) {\n",
-                loads.str(),
-                "  }\n  static void compute(Results& results, const Inputs& inputs) {\n",
-                names.str(), "#pragma unroll\n    for (int lane = 0; lane < kLanes; ++lane) {\n",
-                program_source(*formula_.program), "    }\n  }\n");
+  return concat(
+      "  struct Inputs {\n", fields.str(), "  };\n  template <uint64 kWanted, class At = Place>\n",
+      "  static void load(Inputs& inputs, const Slots& slots, const At& chunk) {\n", loads.str(),
+      "  }\n  static void compute(Results& results, const Inputs& inputs) {\n", names.str(),
+      "#pragma unroll\n    for (int lane = 0; lane < kLanes; ++lane) {\n",
+      program_source(*formula_.program), "    }\n  }\n");
 }
 
 std::string FormulaKernel::store_source() const {
@@ -198,7 +198,8 @@ std::string FormulaKernel::store_source() const {
     }
   }
   return concat(
-      "  static void store(const Results& results, const Slots& slots, const Place& chunk,\n",
+      "  template <class At = Place>\n",
+      "  static void store(const Results& results, const Slots& slots, const At& chunk,\n",
       "                    uint64 wanted = ~0ULL) {\n", chunks.str(),
       "  }\n  static void store_one(int output, auto value, const Slots& slots, auto offset) {\n",
       totals.str(), "  }\n");

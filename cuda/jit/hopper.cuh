@@ -2,7 +2,8 @@
 
 #include "barriers.cuh"
 
-// Hopper's own instructions: TMA, and GEMMs that a group of four warps makes straight from shared memory. Addresses are those of `shared_address`.
+// Hopper's own instructions: TMA, and GEMMs that a group of four warps makes straight from shared
+// memory. Addresses are those of `shared_address`.
 
 constexpr int kWarpsOfGroup = 4, kWarpGroup = kWarpsOfGroup * kWarp;
 

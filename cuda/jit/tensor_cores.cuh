@@ -38,6 +38,11 @@ __device__ unsigned pack_pair(float low, float high) {
   return pair;
 }
 
+/// The inverse, for bfloat16. `convert` would take two instructions for the high half.
+__device__ inline float2 unpack_bfloat16_pair(unsigned pair) {
+  return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
+}
+
 constexpr float kLog2e = 1.442695041F;
 
 /// One instruction, and far nearer than the 16 bits in which its result is multiplied.

@@ -1,4 +1,4 @@
-"""A wide convolution takes the sums of the next norm, and its gradient those of the last one."""
+"""Wide and depthwise convolutions take the sums of the next norm, and their gradients the last's."""
 
 import pytest
 
@@ -37,9 +37,11 @@ def relative_gap(a, b):
 
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("dtype", [mezzo.bfloat16, mezzo.float16])
-def test_norms_ride_on_convolutions_in_both_directions(device, norm, dtype):
+@pytest.mark.parametrize("groups", [1, WIDTH])
+def test_norms_ride_on_convolutions_in_both_directions(device, norm, dtype, groups):
     make_norm, activation = NORMS[norm]
-    first, second = nn.Conv2d(WIDTH, WIDTH, 3, padding=1), nn.Conv2d(WIDTH, WIDTH, 3, 2, bias=False)
+    first = nn.Conv2d(WIDTH, WIDTH, 3, padding=1, groups=groups)
+    second = nn.Conv2d(WIDTH, WIDTH, 3, 2, groups=groups, bias=False)
     model = nn.Sequential(first, make_norm(), activation(), second).to(device)
     weights = [first.weight, *model[1].parameters(), second.weight]
     x = pictures(device)
@@ -94,18 +96,20 @@ def test_an_epilogue_reads_nothing_that_its_prologue_makes():
 
 
 @pytest.mark.parametrize(("dtype", "mean"), [(mezzo.bfloat16, 100), (mezzo.float16, 500)])
-def test_variances_stay_right_under_a_large_mean(device, dtype, mean):
-    x, weight = pictures(device).to(dtype), mezzo.randn(WIDTH, WIDTH, 3, 3, device=device) / 16
+@pytest.mark.parametrize("groups", [1, WIDTH])
+def test_variances_stay_right_under_a_large_mean(device, dtype, mean, groups):
+    x = pictures(device).to(dtype)
+    weight = mezzo.randn(WIDTH, WIDTH // groups, 3, 3, device=device) * groups**0.5 / 16
     weight, bias = weight.to(dtype), mezzo.full((WIDTH,), mean, dtype=dtype, device=device)
     means, variances = (mezzo.zeros(WIDTH, device=device) for _ in range(2))
 
     def step():
-        y = F.conv2d(x, weight, bias, padding=1)
+        y = F.conv2d(x, weight, bias, padding=1, groups=groups)
         return F.batch_norm(y, means, variances, training=True, momentum=1.0)
 
     fused, _ = replayed(step)
     assert device != "cpu" or "convolution_and_map" in kinds_in(fused)
-    y = F.conv2d(x, weight, bias, padding=1).double()
+    y = F.conv2d(x, weight, bias, padding=1, groups=groups).double()
     assert_close(means, y.mean((0, 2, 3)).float(), 1e-6)
     assert relative_gap(variances, y.var((0, 2, 3))) < 2e-3
 

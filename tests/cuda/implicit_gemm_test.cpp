@@ -2,14 +2,12 @@
 
 #include <random>
 
-#include "mezzo/core/channels_last.h"
 #include "mezzo/core/dispatch.h"
 #include "mezzo/core/map.h"
 #include "mezzo/core/primitives.h"
 #include "mezzo/core/views.h"
-#include "mezzo/cuda/conv/depthwise.h"
 #include "mezzo/cuda/conv/halo_weight_gradient.h"
-#include "mezzo/tests/convolutions.h"
+#include "mezzo/tests/cuda/convolution_regions.h"
 #include "mezzo/tests/cuda/twins.h"
 
 namespace mezzo::testing {
@@ -18,62 +16,7 @@ namespace {
 using prim::Convolution;
 using Pass = prim::ConvolutionPass;
 
-enum class Ending : uint8_t { kNone, kMoments, kMaskedSums, kBySample };
 enum class Beginning : uint8_t { kNone, kResidual, kBySample };
-
-/// The convolution's tensors, two like its result, and values by channel and by sample. Small whole
-/// numbers make every sum exact.
-Tensors whole_numbers_for(Pass pass, const Convolution& c) {
-  const Tensor& result = c.result(pass);
-  const auto like = [&](DType dtype) {
-    return channels_last::packed(randn(result.shape()), dtype);
-  };
-  Tensors inputs{c.input,
-                 c.weight,
-                 c.output,
-                 like(result.dtype()),
-                 like(kFloat32),
-                 randn({1, result.size(1), 1, 1, 1}),
-                 randn({result.size(0), result.size(1), 1, 1, 1})};
-  for (Tensor& x : inputs) x = map([](Expr value) { return round(value); }, x);
-  return inputs;
-}
-
-prim::Region region_for(Pass pass, const Convolution& c, const Tensors& x, Ending ending) {
-  prim::Region region;
-  region.anchor = prim::Convolve<Pass::kOutput>{c};
-  if (pass == Pass::kInputGradient) region.anchor = prim::Convolve<Pass::kInputGradient>{c};
-  const Tensor& y = c.result(pass);
-  const auto sums = [&](int64_t samples, DType dtype) {
-    return channels_last::empty({samples, y.size(1), 1, 1, 1}, dtype, y.device());
-  };
-  if (ending == Ending::kNone) {
-    region.epilogue = value_of(y);
-    region.stored = {empty_like(y)};
-  } else if (ending == Ending::kMoments) {
-    region.epilogue = formula([](Expr v) { return std::array{v, v * v}; }, y);
-    region.column_sums = {sums(1, kFloat64), sums(1, kFloat64)};
-  } else if (ending == Ending::kMaskedSums) {
-    const auto masked = [](Expr v, Expr other, Expr wide, Expr mean) {
-      const Expr g = where(other > 0, v + other, 0);
-      return std::array{g, g * (wide - mean), g};
-    };
-    region.epilogue = formula(masked, y, x[3], x[4], x[5]);
-    region.stored = {empty_like(y)};
-    region.column_sums = {sums(1, kFloat32), sums(1, kFloat32)};
-    region.keeps_subject = false;
-  } else {
-    const auto shifted = [](Expr v, Expr keep, Expr shift) {
-      return std::array{v + shift, keep * (v + shift)};
-    };
-    const Tensor keep = empty_like(y, kBool);
-    store(keep, formula([](Expr v) { return v > 0; }, x[3]));
-    region.epilogue = formula(shifted, y, keep, x[6]);
-    region.stored = {empty_like(y, kFloat32)};
-    region.column_sums = {sums(y.size(0), kFloat32)};
-  }
-  return region;
-}
 
 /// Makes the source, which must then be another tensor, of two like it and of some values.
 prim::Map prologue_for(const Tensor& source, const Tensor& operand, Beginning beginning) {
@@ -105,27 +48,18 @@ void expect_exact_tilings(Pass pass, const Convolution& original, Ending ending,
       }
       prim::Region region = region_for(pass, c, x, ending);
       region.prologue = prologue;
-      Tensors results = region.stored;
-      results.insert(results.end(), region.column_sums.begin(), region.column_sums.end());
-      results.insert(results.end(), prologue.outputs.begin(), prologue.outputs.end());
-      if (region.keeps_subject) results.push_back(region.subject());
       cuda::Launcher* gpu = launcher_for(x[0].device());
       if (gpu == nullptr || gpu->architecture() != 90) {
         dispatch(region);
-        return results;
+        return results_of_region(region);
       }
       const std::vector tilings = cuda::implicit_tilings(*gpu, pass, c, region);
       MEZZO_CHECK(!tilings.empty(), "no tiling fits");
       const cuda::ImplicitTiling& tiling = tilings[index % tilings.size()];
-      for (Tensor& sums : region.column_sums)
-        sums = channels_last::empty(sums.shape().with(2, tiling.sum_parts(sums.size(0))),
-                                    sums.dtype(), sums.device());
+      if (!region.column_sums.empty())
+        divide_sums(region, tiling.sum_parts(region.column_sums[0].size(0)));
       cuda::run_implicit_gemm(*gpu, tiling, c, region);
-      for (size_t i = 0; i < region.column_sums.size(); ++i) {
-        Tensor& total = results[region.stored.size() + i];
-        total = sum_to(total.shape(), value_of(region.column_sums[i]), total.dtype());
-      }
-      return results;
+      return results_of_region(region);
     });
   }
 }
@@ -218,38 +152,6 @@ TEST(CudaTwin, WeightGradientsWithHalos) {
       }
       return Tensors{c.weight};
     });
-  }
-}
-
-TEST(CudaTwin, SlidingDepthwiseConvolutions) {
-  const Shape ones{1, 1, 1};
-  const std::array cases = {
-      convolution_of({3, 40, 1, 17, 13}, {40, 1, 1, 7, 7}, {ones, {0, 3, 3}, ones, 40}, kBFloat16),
-      convolution_of({2, 128, 2, 9, 12}, {128, 1, 1, 3, 2}, {ones, {0, 2, 0}, ones, 128},
-                     kFloat32)};
-  for (const Convolution& original : cases) {
-    for (const Pass pass : kConvolutionPasses) {
-      SCOPED_TRACE(describe(pass, original));
-      ASSERT_TRUE(cuda::suits_sliding_depthwise(original));
-      expect_twins(whole_numbers_for(pass, original), 0, [&](const Tensors& x) {
-        Convolution c{x[0], x[1], x[2], original.geometry};
-        Formula epilogue;
-        Tensor result = c.result(pass);
-        if (pass == Pass::kOutput) {
-          epilogue = formula([](Expr v, Expr other, Expr bias) { return v * other + bias; }, result,
-                             x[3], x[5]);
-          result = empty_like(result, kFloat32);
-        }
-        if (cuda::Launcher* gpu = launcher_for(x[0].device())) {
-          c.result(pass) = result;
-          cuda::run_sliding_depthwise(*gpu, pass, c, epilogue);
-        } else {
-          dispatch_pass(pass, c);
-          if (epilogue.program != nullptr) store(result, epilogue);
-        }
-        return Tensors{result};
-      });
-    }
   }
 }
 

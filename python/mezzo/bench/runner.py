@@ -15,7 +15,13 @@ from mezzo.bench.plan import Task
 from mezzo.bench.processes import Pool, Process, Surrounding
 from mezzo.bench.results import Results, Row
 
-_CACHE_VARIABLES = ("MEZZO_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+# NVRTC keeps what it compiles in the driver's cache too.
+_CACHE_VARIABLES = (
+    "MEZZO_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+)
 
 
 class Runner:
