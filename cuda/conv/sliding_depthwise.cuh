@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(P::kThreads, P::kResidents) sliding_depthwise(
   wait_for_earlier_kernels();
   using S = Strip<P>;
   using H = typename P::H;
-  const S strip(arguments.strips);
+  const S strip(arguments.strips, 0);
   const int step = max(strip.begin - (H::kDepth - 1), H::kFirstStep);
   typename S::Words next[H::kSources][S::kSpan];
   if (strip.exists) strip.load_sources(next, step);

@@ -54,20 +54,18 @@ struct Strip {
   static constexpr int kItems = P::kThreads / P::kPacks, kSliceChannels = P::kPacks * kLanes;
   static constexpr int kSlices = (P::kChannels + kSliceChannels - 1) / kSliceChannels;
   /// Registers hold only the next step's rows, which is too little to hide the memory's latency.
-  static constexpr int kStepsAhead = 3;
+  static constexpr int kStepsAhead = 2;
 
   using Channels = Pack<T, kLanes>;
   /// As loaded. The compiler would pack single 16-bit values in pairs, and so wait for them early.
   using Words = Pack<unsigned, (sizeof(Channels) + 3) / 4>;
+  /// Of an image, whose rows from `bottom` on the run does not need.
   struct Size {
-    int height, width;
+    int height, width, bottom;
   };
 
-  explicit Strip(const SlidingArguments& arguments)
-      : source_data(arguments.source),
-        source{static_cast<int>(arguments.source_height), static_cast<int>(arguments.source_width)},
-        target{static_cast<int>(arguments.target_height),
-               static_cast<int>(arguments.target_width)} {
+  /// The runs start at `first_step`.
+  Strip(const SlidingArguments& arguments, int first_step) : source_data(arguments.source) {
     const unsigned strips = arguments.strips, runs = arguments.runs, items = arguments.items,
                    parts = arguments.parts;
     const unsigned of_group = part() % parts * kItems + seat(),
@@ -75,9 +73,15 @@ struct Strip {
     channel = first_channel() + pack() * kLanes;
     exists = seat() < kItems && of_group < items && channel < P::kChannels;
     left = item % strips * P::kStrip;
-    begin = item / strips % runs * arguments.run;
+    begin = first_step + item / strips % runs * arguments.run;
     end = begin + arguments.run;
     image = item / strips / runs;
+    const auto size = [](int height, int width, int bottom) {
+      return Size{height, width, max(min(height, bottom), 0)};
+    };
+    source = size(arguments.source_height, arguments.source_width, H::first_source(end));
+    target =
+        size(arguments.target_height, arguments.target_width, H::first_target(end + H::kDepth - 1));
   }
 
   /// The thread's item, of the block's, and its pack of the slice.
@@ -96,7 +100,7 @@ struct Strip {
   template <int kCount>
   void load(Words (&to)[kCount], const void* data, int row, int column, Size size) const {
     const T* first = static_cast<const T*>(data) + offset(row, column, size);
-    const unsigned limit = row >= 0 && row < size.height ? size.width : 0;
+    const unsigned limit = static_cast<unsigned>(row) < size.bottom ? size.width : 0;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       to[i] = {};
@@ -118,7 +122,7 @@ struct Strip {
 #pragma unroll
     for (int i = 0; i < kCount; i += kSharers) {
       const int own = i + pack() % kSharers;
-      if (own < kCount && static_cast<unsigned>(row) < size.height &&
+      if (own < kCount && static_cast<unsigned>(row) < size.bottom &&
           static_cast<unsigned>(column + own) < size.width) {
         prefetch_line(static_cast<const char*>(data) +
                       int64{offset(row, column + own, size)} * element_bytes);

@@ -1,5 +1,7 @@
 #include "mezzo/cuda/conv/sliding_tiling.h"
 
+#include <numeric>
+
 #include "mezzo/cuda/conv/flat_formula.h"
 #include "mezzo/cuda/jit/sizes.h"
 #include "mezzo/lowering/regions.h"
@@ -63,7 +65,7 @@ class SlidingPlanner {
   int64_t registers(int64_t strip, const FlatFormula& epilogue) const {
     const int64_t loads = down_.sources() * across_.span(strip), results = down_.targets() * strip;
     int64_t of_lane = down_.taps * across_.taps + down_.depth() * results + loads;
-    for (const Tensor& sums : region_.column_sums) of_lane += sums.dtype() == kFloat64 ? 3 : 1;
+    for (const Tensor& sums : region_.column_sums) of_lane += size_of(sums.dtype()) / 4;
     return t_.lanes * of_lane + loads * ceil_div(t_.lanes * size_of(c_.input.dtype()), 4) +
            (epilogue.fixed_bytes() + results * epilogue.stream_bytes()) / 4;
   }
@@ -92,17 +94,27 @@ class SlidingPlanner {
     return true;
   }
 
-  /// The slices that leave the fewest threads idle, of those that move whole sectors of memory.
+  /// The best slices leave few threads idle, and share few lines of the cache with other blocks,
+  /// which would each fetch all of them.
   void choose_packs() {
-    constexpr int64_t kSector = 32, kLeastBytes = 2 * kSector;
+    constexpr int64_t kSector = 32, kLine = 128;
+    // A block loads its filters, or stores their gradients, however few items it has.
+    constexpr int64_t kMostWeights = 2048;
+    // Of a shared byte against one of the block's own, since the cache serves most of them.
+    constexpr double kSharedCost = 0.25;
     const int64_t all = channels() / t_.lanes, bytes = t_.lanes * size_of(c_.input.dtype());
-    const auto busy = [&](int64_t packs) {
-      const int64_t items = SlidingTiling::kThreads / packs;
-      return static_cast<double>(items) / static_cast<double>(ceil_div(all, packs));
+    const auto speed = [&](int64_t packs) {
+      const int64_t items = SlidingTiling::kThreads / packs, slices = ceil_div(all, packs),
+                    shared =
+                        slices == 1 ? 0 : kLine - std::gcd(std::gcd(all, packs) * bytes, kLine);
+      return static_cast<double>(items) / static_cast<double>(slices) /
+             (1 + kSharedCost * static_cast<double>(shared) / static_cast<double>(packs * bytes));
     };
-    t_.packs = std::min<int64_t>(all, kWarp);
-    for (int64_t packs = t_.packs - 1; packs * bytes >= kLeastBytes; --packs) {
-      if (packs * bytes % kSector == 0 && busy(packs) > busy(t_.packs)) t_.packs = packs;
+    const int64_t most = std::clamp<int64_t>(kMostWeights / (t_.lanes * down_.taps * across_.taps),
+                                             kWarp, SlidingTiling::kThreads);
+    t_.packs = all <= most ? all : kWarp;
+    for (int64_t packs = std::min(all, most); packs * bytes > kSector; --packs) {
+      if (packs * bytes % kSector == 0 && speed(packs) > speed(t_.packs)) t_.packs = packs;
     }
     t_.slices = ceil_div(all, t_.packs);
   }

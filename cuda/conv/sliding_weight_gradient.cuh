@@ -16,7 +16,7 @@ __global__ void __launch_bounds__(P::kThreads, P::kResidents)
   using S = Strip<P>;
   using H = typename P::H;
   constexpr int kLanes = P::kLanes, kStrip = P::kStrip, kLast = H::kDepth - 1;
-  const S strip(arguments.strips);
+  const S strip(arguments.strips, H::kFirstStep);
   float sums[S::kTaps][kLanes] = {};
   if (strip.exists) {
     typename S::Words next[H::kSources][S::kSpan], next_grads[kStrip];
@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(P::kThreads, P::kResidents)
     };
     // The rows that a step's sources meet, from its own on.
     float grads[H::kDepth][kStrip][kLanes];
-    int step = H::kFirstStep + strip.begin;
+    int step = strip.begin;
 #pragma unroll
     for (int i = 0; i < kLast; ++i) {
       load_grads(step + i);
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(P::kThreads, P::kResidents)
     }
     load(step);
 #pragma unroll 1
-    for (const int end = min(H::kFirstStep + strip.end, strip.target.height); step < end; ++step) {
+    for (const int end = min(strip.end, strip.target.height); step < end; ++step) {
 #pragma unroll
       for (int i = 0; i < kLast * kStrip * kLanes; ++i) {
         const int row = i / kLanes / kStrip, column = i / kLanes % kStrip, lane = i % kLanes;
