@@ -54,8 +54,11 @@ bool suits_anchor(const prim::CrossEntropy& loss, const prim::Region& region) {
 bool is_wide_convolution(const prim::Convolution& convolution) {
   constexpr int64_t kLeastChannels = 32, kMultiple = 8;
   const int64_t inputs = convolution.input.size(1), outputs = convolution.output.size(1);
+  // A pointwise one waits for memory, so the zeros that fill up its narrow side cost nothing.
+  const int64_t least_of_side = convolution.is_pointwise() ? kLeastChannels / 2 : kLeastChannels;
   return is_half(convolution.input.dtype()) && convolution.geometry.groups == 1 &&
-         std::min(inputs, outputs) >= kLeastChannels && (inputs | outputs) % kMultiple == 0;
+         std::max(inputs, outputs) >= kLeastChannels &&
+         std::min(inputs, outputs) >= least_of_side && (inputs | outputs) % kMultiple == 0;
 }
 
 bool is_depthwise_on_images(const prim::Convolution& convolution) {

@@ -6,7 +6,7 @@
 // and slides down a strip of columns, so each value that it loads serves every tap. Neighbouring
 // threads have neighbouring channels, and a block is several strips of the same ones.
 
-/// A step moves a stride's worth in the input, and by one in the output. The source is the input,
+/// A step moves by the stride in the input, and by one in the output. The source is the input,
 /// or with kBackward the output's gradient.
 template <bool kBackward, int kAllTaps, int kStride, int kPadding>
 struct SlidingAxis {
@@ -24,8 +24,7 @@ struct SlidingAxis {
                      : (targets - 1) * kStride + kTaps;
   }
 
-  /// A step's sources meet the targets of kDepth steps. They are the last that its own targets
-  /// meet.
+  /// A step's sources meet the targets of kDepth steps, and finish those of their own.
   static constexpr int kDepth = (kTaps + kStride - 1) / kStride;
   static constexpr int first_source(int step) {
     return step * kSources + (kBackward ? kPadding / kStride : kTaps - kStride - kPadding);

@@ -101,7 +101,7 @@ class SlidingPlanner {
     // A block loads its filters, or stores their gradients, however few items it has.
     constexpr int64_t kMostWeights = 2048;
     // Of a shared byte against one of the block's own, since the cache serves most of them.
-    constexpr double kSharedCost = 0.25;
+    constexpr double kSharedCost = 0.4;
     const int64_t all = channels() / t_.lanes, bytes = t_.lanes * size_of(c_.input.dtype());
     const auto speed = [&](int64_t packs) {
       const int64_t items = SlidingTiling::kThreads / packs, slices = ceil_div(all, packs),

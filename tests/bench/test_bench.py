@@ -74,6 +74,14 @@ def test_a_row_before_a_failure_still_gets_its_cached_warm_up():
     assert results.rows[0].cached_warm_up_s > 0 and results.rows[1].fault
 
 
+def test_a_cold_run_leaves_the_users_caches_alone(gpu, tmp_path, monkeypatch):
+    for name in ("MEZZO_CACHE_DIR", "CUDA_CACHE_PATH"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    results = Results("", gpu, "", {}, small=True, cold=True)
+    list(Runner(results, [Task("thin-conv3d", "mezzo", (Mode("bf16"),), gpu, True)]).run())
+    assert results.rows[0].warm_up_s > 0 and list(tmp_path.iterdir()) == []
+
+
 @pytest.mark.parametrize("name", ["bert", "bert-mlm", "lstm", "seq2seq-batched", "vqvae"])
 def test_a_reference_model_takes_the_workloads_batch(name):
     work = Workloads("mezzo").build(name, small=True)

@@ -72,6 +72,19 @@ TEST(CudaTwin, ImplicitGemmsOfPointwiseConvolutions) {
   expect_exact_tilings(Pass::kInputGradient, c, Ending::kMaskedSums);
 }
 
+TEST(CudaTwin, ImplicitGemmsOfBottlenecks) {
+  if (!cuda_is_available()) GTEST_SKIP() << "these compile as the wider ones do";
+  const prim::ConvolutionGeometry pointwise{{1, 1, 1}, {0, 0, 0}, {1, 1, 1}};
+  for (const auto& [inputs, outputs] : {std::pair{16, 96}, std::pair{120, 24}}) {
+    const Convolution c =
+        convolution_of({3, inputs, 1, 19, 23}, {outputs, inputs, 1, 1, 1}, pointwise, kBFloat16);
+    expect_exact_tilings(Pass::kOutput, c, Ending::kMoments);
+    expect_exact_tilings(Pass::kInputGradient, c, Ending::kMaskedSums);
+    expect_exact_tilings(Pass::kOutput, c, Ending::kBySample, Beginning::kResidual);
+    expect_exact_tilings(Pass::kInputGradient, c, Ending::kNone, Beginning::kBySample);
+  }
+}
+
 TEST(CudaTwin, ImplicitGemmsWithPrologues) {
   const prim::ConvolutionGeometry pointwise{{1, 1, 1}, {0, 0, 0}, {1, 1, 1}};
   const Convolution c =
