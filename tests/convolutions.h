@@ -16,6 +16,11 @@ prim::Convolution convolution_of(const Shape& input, const Shape& weight,
                                  const prim::ConvolutionGeometry& geometry, DType dtype,
                                  Device device = kCPU);
 
+/// Unlike the standard's distributions, this gives the same numbers with every library.
+inline int64_t random_between(std::mt19937& random, int64_t least, int64_t most) {
+  return least + static_cast<int64_t>(random() % (most - least + 1));
+}
+
 /// Few channels, and small sizes that are often odd or smaller than the kernel.
 prim::Convolution random_convolution(std::mt19937& random, bool dilated, DType dtype,
                                      Device device = kCPU);

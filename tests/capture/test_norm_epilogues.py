@@ -1,4 +1,4 @@
-"""Wide and depthwise convolutions take the sums of the next norm, and their gradients the last's."""
+"""Wide and depthwise convolutions take the sums of the norms beside them, in both directions."""
 
 import pytest
 

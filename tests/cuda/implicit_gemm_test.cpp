@@ -128,9 +128,7 @@ TEST(CudaTwin, ImplicitGemmsWithManyTilesAndJobsToABlock) {
 TEST(CudaTwin, ImplicitGemmsOfRandomGeometry) {
   if (!cuda_is_available()) GTEST_SKIP() << "these compile as the chosen ones do";
   std::mt19937 generator(23);
-  const auto pick = [&](int64_t least, int64_t most) {
-    return least + static_cast<int64_t>(generator() % (most - least + 1));
-  };
+  const auto pick = std::bind_front(random_between, std::ref(generator));
   for (int round = 0; round < 8; ++round) {
     Shape input{pick(1, 3), 8 * pick(4, 18)}, weight{8 * pick(4, 18), input[1]};
     prim::ConvolutionGeometry geometry;

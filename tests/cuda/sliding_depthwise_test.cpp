@@ -70,9 +70,7 @@ TEST(CudaTwin, SlidingDepthwiseConvolutionsWithSums) {
 TEST(CudaTwin, SlidingDepthwiseConvolutionsOfRandomGeometry) {
   if (!cuda_is_available()) GTEST_SKIP() << "these compile as the chosen ones do";
   std::mt19937 generator(29);
-  const auto pick = [&](int64_t least, int64_t most) {
-    return least + static_cast<int64_t>(generator() % (most - least + 1));
-  };
+  const auto pick = std::bind_front(random_between, std::ref(generator));
   for (int round = 0; round < 24; ++round) {
     Shape input{pick(1, 5), pick(16, 50) << pick(0, 2), pick(1, 2)}, filter, stride, padding;
     for (int axis = 0; axis < 2; ++axis) {
