@@ -2,6 +2,7 @@
 
 #include "mezzo/core/channels_last.h"
 #include "mezzo/core/map.h"
+#include "mezzo/cuda/conv/flat_formula.h"
 
 namespace mezzo::testing {
 
@@ -25,16 +26,17 @@ Tensors whole_numbers_for(Pass pass, const Convolution& c) {
 }
 
 prim::Region region_for(Pass pass, const Convolution& c, const Tensors& x, Ending ending) {
-  prim::Region region;
-  region.anchor = prim::Convolve<Pass::kOutput>{c};
-  if (pass == Pass::kInputGradient) region.anchor = prim::Convolve<Pass::kInputGradient>{c};
+  prim::Region region = cuda::region_of_pass(pass, c);
   const Tensor& y = c.result(pass);
   const auto sums = [&](int64_t samples, DType dtype) {
     return channels_last::empty({samples, y.size(1), 1, 1, 1}, dtype, y.device());
   };
   if (ending == Ending::kNone) {
-    region.epilogue = value_of(y);
     region.stored = {empty_like(y)};
+  } else if (ending == Ending::kAffine) {
+    const auto affine = [](Expr v, Expr other, Expr bias) { return v * other + bias; };
+    region.epilogue = formula(affine, y, x[3], x[5]);
+    region.stored = {empty_like(y, kFloat32)};
   } else if (ending == Ending::kMoments) {
     region.epilogue = formula([](Expr v) { return std::array{v, v * v}; }, y);
     region.column_sums = {sums(1, kFloat64), sums(1, kFloat64)};

@@ -6,7 +6,7 @@
 /// For the tests of kernels that take an epilogue with sums.
 namespace mezzo::testing {
 
-enum class Ending : uint8_t { kNone, kMoments, kMaskedSums, kBySample };
+enum class Ending : uint8_t { kNone, kMoments, kMaskedSums, kBySample, kAffine };
 
 /// The convolution's tensors, two like its result, and values by channel and by sample. Small whole
 /// numbers make every sum exact.

@@ -52,9 +52,11 @@ void expect_exact_pass(Pass pass, const Convolution& original) {
 
 TEST(CudaTwin, SlidingDepthwiseConvolutions) {
   const std::array cases = {depthwise_of({3, 40, 1, 17, 13}, {7, 7}, {1, 1}, {3, 3}, kBFloat16),
+                            depthwise_of({2, 128, 2, 9, 12}, {3, 2}, {1, 1}, {2, 0}, kFloat32),
                             depthwise_of({2, 128, 2, 9, 12}, {3, 2}, {1, 2}, {2, 0}, kFloat32)};
   for (const Convolution& c : cases) {
     for (const Pass pass : kConvolutionPasses) expect_exact_pass(pass, c);
+    expect_exact_region(Pass::kOutput, c, Ending::kAffine);
   }
 }
 
