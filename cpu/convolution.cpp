@@ -221,9 +221,7 @@ void convolve_depthwise(Pass pass, const Convolution& c) {
 
 template <class T>
 void convolve_in(Pass pass, const Convolution& c) {
-  const int64_t groups = c.geometry.groups;
-  const bool depthwise = groups > 1 && c.input.size(1) == groups && c.output.size(1) == groups;
-  (depthwise ? convolve_depthwise<T> : convolve_by_gemms<T>)(pass, c);
+  (c.is_depthwise() ? convolve_depthwise<T> : convolve_by_gemms<T>)(pass, c);
 }
 
 }  // namespace

@@ -64,8 +64,7 @@ bool is_wide_convolution(const prim::Convolution& convolution) {
 bool is_depthwise_on_images(const prim::Convolution& convolution) {
   constexpr int64_t kLeastChannels = 16;
   const auto& [stride, padding, dilation, groups] = convolution.geometry;
-  return groups >= kLeastChannels && convolution.input.size(1) == groups &&
-         convolution.output.size(1) == groups && dilation == Shape{1, 1, 1} &&
+  return convolution.is_depthwise() && groups >= kLeastChannels && dilation == Shape{1, 1, 1} &&
          convolution.weight.size(2) == 1 && stride[0] == 1 && padding[0] == 0;
 }
 

@@ -35,6 +35,11 @@ struct Convolution {
     return weight.numel() == weight.size(0) * weight.size(1) && geometry.stride == Shape{1, 1, 1} &&
            geometry.padding == Shape{0, 0, 0};
   }
+  /// Whether it has several channels, and filters each by itself.
+  bool is_depthwise() const {
+    return geometry.groups > 1 && input.size(1) == geometry.groups &&
+           output.size(1) == geometry.groups;
+  }
 };
 
 template <ConvolutionPass kPass>

@@ -207,9 +207,7 @@ std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
   const Method library{"cuDNN", std::bind_front(run_on_library, std::ref(gpu), pass, kPlansToTime),
                        nullptr, false, true};
   const bool is_depthwise = suits_depthwise_kernels(c);
-  const auto sliding = is_worth_timing(c) ? SlidingTiling::of(gpu, pass, c) : std::nullopt;
-  const Method depthwise = depthwise_method(gpu, pass, sliding);
-  if (!is_worth_timing(c)) return {is_depthwise ? depthwise : library};
+  if (!is_worth_timing(c)) return {is_depthwise ? depthwise_method(gpu, pass, {}) : library};
 
   const int64_t groups = c.geometry.groups;
   const auto [narrower, wider] = std::minmax({c.weight.size(1), c.weight.size(0) / groups});
@@ -219,8 +217,9 @@ std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
   const bool has_taps = c.weight.numel() > c.weight.size(0) * c.weight.size(1);
   if (direct && groups == 1 && has_taps && narrower <= kThin && wider <= kNarrow) return {*direct};
 
-  std::vector<Method> methods =
-      is_depthwise ? std::vector{depthwise} : rewritten_methods(gpu, pass, c, library.run);
+  const std::optional<SlidingTiling> sliding = SlidingTiling::of(gpu, pass, c);
+  std::vector<Method> methods = is_depthwise ? std::vector{depthwise_method(gpu, pass, sliding)}
+                                             : rewritten_methods(gpu, pass, c, library.run);
   const bool suits_library =
       narrower > 2 * kThin && c.input.size(1) % kThin == 0 && c.output.size(1) % kThin == 0;
   // For a depthwise volume, cuDNN launches a kernel for each channel.

@@ -60,9 +60,7 @@ void launch(Launcher& gpu, Pass pass, const Convolution& c, const Tensor& weight
 }  // namespace
 
 bool suits_depthwise_kernels(const Convolution& c) {
-  const int64_t groups = c.geometry.groups;
-  return groups > 1 && c.input.size(1) == groups && c.output.size(1) == groups &&
-         c.weight.size(4) <= kMostSums;
+  return c.is_depthwise() && c.weight.size(4) <= kMostSums;
 }
 
 void run_depthwise(Launcher& gpu, Pass pass, const Convolution& c) {

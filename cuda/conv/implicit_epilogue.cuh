@@ -204,12 +204,7 @@ class ImplicitEpilogue {
       for (int s = 0; s < kSums * kLanes; ++s) {
         const int sum = s / kLanes, lane = s % kLanes;
         const float term = results[Formula::kResults - kSums + sum][lane];
-        if constexpr (kSame<Sum, float>) {
-          terms[sum][lane] += term;
-        } else {
-          few[sum][lane] = i % kExactTerms<T> == 0 ? term : few[sum][lane] + term;
-          if ((i + 1) % kExactTerms<T> == 0 || i + 1 == kCount) terms[sum][lane] += few[sum][lane];
-        }
+        add_term<T>(terms[sum][lane], few[sum][lane], term, i, kCount);
       }
     }
   }

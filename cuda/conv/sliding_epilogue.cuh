@@ -95,16 +95,13 @@ class SlidingEpilogue {
 
   bool is_inside(int j) const { return P::kWholeStrips || strip_.left + j < strip_.target.width; }
 
-  /// Those of a row's j-th column. Totals in float64 are slow to add to, so they take a few at
-  /// once.
+  /// Those of a row's j-th column.
   void add(const typename Formula::Results& results, int j) {
-    constexpr int kTogether = kSame<Total, float> ? 1 : kExactTerms<typename P::T>;
 #pragma unroll
     for (int s = 0; s < kSums * kLanes; ++s) {
       const int sum = s / kLanes, lane = s % kLanes;
       const float term = is_inside(j) ? results[Formula::kResults - kSums + sum][lane] : 0;
-      few_[sum][lane] = j % kTogether == 0 ? term : few_[sum][lane] + term;
-      if ((j + 1) % kTogether == 0 || j + 1 == kStrip) totals_[sum][lane] += few_[sum][lane];
+      add_term<typename P::T>(totals_[sum][lane], few_[sum][lane], term, j, kStrip);
     }
   }
 

@@ -56,8 +56,7 @@ class SlidingPlanner {
     return is_depthwise_on_images(c_) && compute_type(c_.input.dtype()) == kFloat32 &&
            down_.padding < down_.taps && across_.padding < across_.taps &&
            std::max(c_.input.numel(), c_.output.numel()) < kMostSlidingElements &&
-           !region_.has_prologue() && has_few_sums(region_) &&
-           std::ranges::all_of(region_.stored, is_like_target);
+           has_few_sums(region_) && std::ranges::all_of(region_.stored, is_like_target);
   }
 
   /// A thread holds its filters, the target's unfinished rows, and the source's rows of this step

@@ -107,12 +107,6 @@ __device__ inline void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-/// The same for an element of the tensor at the address `word`.
-template <class Element>
-__device__ void prefetch_element(uint64 word, auto offset) {
-  prefetch_line(reinterpret_cast<const Element*>(word) + offset);
-}
-
 template <class T>
 __device__ T highest() {
   if constexpr (kSame<T, int64>) {

@@ -136,8 +136,8 @@ std::string rows_source(const Joined& joined, const RowDivision& division, int k
     if (!kernel.tensor(slot).defined() || (kernel.fixed_along(0, kept_rank) >> slot & 1U) != 0 ||
         (totals >> slot & 1U) != 0)
       continue;
-    out << "    prefetch_element<" << source_type(kernel.tensor(slot).dtype()) << ">(slots[" << slot
-        << "].word, at.offset(slots[" << slot << "]));\n";
+    out << "    prefetch_line(reinterpret_cast<const " << source_type(kernel.tensor(slot).dtype())
+        << "*>(slots[" << slot << "].word) + at.offset(slots[" << slot << "]));\n";
   }
   out << "  }\n};\n";
   return out.str();
