@@ -1,5 +1,6 @@
 #include "mezzo/cuda/conv/convolution.h"
 
+#include <bit>
 #include <limits>
 #include <map>
 
@@ -211,9 +212,12 @@ std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
 
   const int64_t groups = c.geometry.groups;
   const auto [narrower, wider] = std::minmax({c.weight.size(1), c.weight.size(0) / groups});
+  // cuDNN is weak on groups whose width is no power of two.
+  const bool has_odd_groups = groups > 1 && !std::has_single_bit(static_cast<uint64_t>(narrower));
   // With wider groups, the direct kernels gain too little on a small problem to be worth compiling.
+  const int64_t widest = !is_large(c) ? kThin : (has_odd_groups ? 4 * kNarrow : kNarrow);
   const std::optional<Method> direct =
-      narrower <= (is_large(c) ? kNarrow : kThin) ? direct_method(gpu, pass, c) : std::nullopt;
+      narrower <= widest ? direct_method(gpu, pass, c) : std::nullopt;
   const bool has_taps = c.weight.numel() > c.weight.size(0) * c.weight.size(1);
   if (direct && groups == 1 && has_taps && narrower <= kThin && wider <= kNarrow) return {*direct};
 
@@ -227,7 +231,8 @@ std::vector<Method> all_methods(Gpu& gpu, Pass pass, const Convolution& c) {
     methods.insert(suits_library ? methods.begin() : methods.end(), library);
   if (c.is_pointwise() && groups == 1)
     methods.push_back({"gemm", std::bind_front(run_as_gemm, pass)});
-  const bool is_likeliest = narrower <= 2 * kThin && !sliding;
+  const bool is_likeliest =
+      (narrower <= 2 * kThin && !sliding) || (has_odd_groups && wider <= 2 * kNarrow);
   if (direct) methods.insert(is_likeliest ? methods.begin() : methods.end(), *direct);
   if (is_large(c)) add_implicit_methods(gpu, pass, c, methods);
   return methods;

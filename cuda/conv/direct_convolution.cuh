@@ -14,8 +14,19 @@ struct DirectArguments {
   Epilogue epilogue;
 };
 
-/// Lays the weights out as right-hand factors, by [band, step, line, column tile, lane]. Columns
-/// are dealt so that those of one lane's sums are neighbours.
+/// Columns are dealt so that those of one lane's sums are neighbours, and it stores them at once.
+/// No store is as wide as three tiles, so there the third is dealt by itself.
+template <class P>
+constexpr unsigned kTilesDealtTogether = P::kColumnTiles == 3 ? 2 : P::kColumnTiles;
+
+/// The first of the two columns of a slice that lane `t` of a quad sums in a tile.
+template <class P>
+__device__ unsigned dealt_column(unsigned tile, unsigned t) {
+  constexpr unsigned kTogether = kTilesDealtTogether<P>;
+  return tile < kTogether ? (t * kTogether + tile) * 2 : tile * kChunk + t * 2;
+}
+
+/// Lays the weights out as right-hand factors, by [band, step, line, column tile, lane].
 template <class P>
 __device__ void load_weights(uint2* factors, const unsigned short* weight) {
   constexpr unsigned kTiles = P::kColumnTiles, kSpan = P::H::kSpan;
@@ -25,7 +36,8 @@ __device__ void load_weights(uint2* factors, const unsigned short* weight) {
        i += P::kWarps) {
     const unsigned line = i / kTiles % kSpan, step = i / kTiles / kSpan % P::kSteps,
                    band = P::first_band(blockIdx.y) + i / kTiles / kSpan / P::kSteps,
-                   column = P::first_column(blockIdx.y) + (g / 2 * kTiles + i % kTiles) * 2 + g % 2;
+                   column =
+                       P::first_column(blockIdx.y) + dealt_column<P>(i % kTiles, g / 2) + g % 2;
     unsigned values[4];
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
@@ -79,16 +91,18 @@ __device__ void multiply_strips(float (&sums)[P::kRows][P::kColumnTiles][4], con
   }
 }
 
-template <class P, class Epilogue>
+/// Stores kTiles column tiles that were dealt together.
+template <class P, int kFirstTile, int kTiles, class Epilogue>
 __device__ void store_strips(const float (&sums)[P::kRows][P::kColumnTiles][4],
                              const DirectArguments<Epilogue>& arguments, int sample, Place corner,
                              int band, int first_strip) {
-  constexpr int kLanes = P::kStoreVector, kOwnColumns = 2 * P::kColumnTiles;
+  constexpr int kLanes = P::kTargetVector < 2 * kTiles ? P::kTargetVector : 2 * kTiles;
   using Values = typename Epilogue::template Result<typename P::T, kLanes>;
   const Volume& target = arguments.target;
 #pragma unroll
-  for (int first = 0; first < kOwnColumns; first += kLanes) {
-    const unsigned column = P::first_column(blockIdx.y) + threadIdx.x % 4 * kOwnColumns + first;
+  for (int first = 2 * kFirstTile; first < 2 * (kFirstTile + kTiles); first += kLanes) {
+    const unsigned column =
+        P::first_column(blockIdx.y) + dealt_column<P>(first / 2, threadIdx.x % 4) + first % 2;
     if (column >= P::kPhases * P::kBandTargets) break;
     const Place phase = P::phases_of(column / P::kBandTargets);
     const int channel =
@@ -145,9 +159,14 @@ __global__ void __launch_bounds__(Problem::kWarps* kWarp, Problem::kResidents)
 #pragma unroll 1
     for (int item = threadIdx.x / kWarp; item < P::kBands * P::kRounds; item += P::kWarps) {
       const int band = item % P::kBands, first_strip = item / P::kBands * kStripsAtOnce;
+      if (!P::has_band(P::first_band(blockIdx.y) + band)) continue;
       float sums[P::kRows][P::kColumnTiles][4] = {};
       multiply_strips<P>(sums, box, factors, band, first_strip);
-      store_strips<P>(sums, arguments, sample, arguments.target.corner(tile), band, first_strip);
+      constexpr int kTogether = kTilesDealtTogether<P>;
+      const Place corner = arguments.target.corner(tile);
+      store_strips<P, 0, kTogether>(sums, arguments, sample, corner, band, first_strip);
+      if constexpr (kTogether < P::kColumnTiles)
+        store_strips<P, kTogether, 1>(sums, arguments, sample, corner, band, first_strip);
     }
   }
 }

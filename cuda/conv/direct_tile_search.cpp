@@ -19,6 +19,11 @@ int64_t largest_divisor(int64_t number, int64_t most) {
   return std::max<int64_t>(most, 1);
 }
 
+/// The size of the fewest even parts that have at most `most` each. It is at least 1.
+int64_t even_share(int64_t count, int64_t most) {
+  return ceil_div(count, ceil_div(count, std::max<int64_t>(most, 1)));
+}
+
 DirectTiling untiled(Pass pass, const prim::Convolution& c) {
   const bool backward = pass == Pass::kInputGradient;
   const Tensor &source = backward ? c.output : c.input, &target = backward ? c.input : c.output;
@@ -168,17 +173,23 @@ void each_tile(DirectTiling& t, const Visit& visit) {
   }
 }
 
+int64_t most_bands_of_slice(const DirectTiling& t) {
+  // Blocks that store to the same sector are slow, so bands that end inside one stay together.
+  constexpr int64_t kSectorChannels = 2 * kChunk, kBandsThatShare = 3;
+  const int64_t fit =
+      kSliceChannels / round_up(std::max(t.band_sources(), t.band_targets()), kChunk);
+  if (t.pass == Pass::kWeightGradient) return t.splits() == 1 ? fit : 1;
+  return fit > 0 && t.band_targets() % kSectorChannels != 0 ? std::max(fit, kBandsThatShare) : fit;
+}
+
 std::optional<DirectTiling> tiled(const Launcher& gpu, DirectTiling t) {
   std::optional<DirectTiling> best;
   double least = std::numeric_limits<double>::infinity();
-  const int64_t all_tiles = ceil_div(t.columns(), kChunk),
-                band = std::max(t.band_sources(), t.band_targets());
+  const int64_t all_tiles = ceil_div(t.columns(), kChunk);
   // Smaller slices read the source more often, so they come in only when no larger one fits.
   for (int64_t part = 1; !best && part <= kMostColumnTiles; part *= 2) {
-    t.column_tiles = ceil_div(all_tiles, ceil_div(all_tiles, kMostColumnTiles / part));
-    const bool whole_bands = t.pass != Pass::kWeightGradient || t.splits() == 1;
-    t.bands = largest_divisor(t.groups / t.merged,
-                              whole_bands ? kSliceChannels / part / round_up(band, kChunk) : 1);
+    t.column_tiles = even_share(all_tiles, kMostColumnTiles / part);
+    t.bands = even_share(t.all_bands(), most_bands_of_slice(t) / part);
     t.own_steps = ceil_div(t.steps(), kMostTeams / t.bands);
     if (t.slices() > kMostSlices) break;
     each_tile(t, [&] {

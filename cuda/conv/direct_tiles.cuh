@@ -192,7 +192,7 @@ struct Direct : P {
     const Place tap{D::template tap<P::kBackward>(chunk / P::kLineChunks, phase.d),
                     H::template tap<P::kBackward>(line, phase.h),
                     W::template tap<P::kBackward>(w, phase.w + place_in_fold(column))};
-    if (chunk >= kChunks || w >= W::kSpan || column >= kPhases * kBandTargets ||
+    if (!has_band(band) || chunk >= kChunks || w >= W::kSpan || column >= kPhases * kBandTargets ||
         source / P::kGroupSources != target / P::kGroupTargets || tap.d >= D::kTaps ||
         tap.h >= H::kTaps || tap.w >= W::kTaps)
       return -1;
@@ -212,6 +212,10 @@ struct Direct : P {
     }
   }
 
+  /// The last slice may reach past the last band.
+  __device__ static bool has_band(int band) {
+    return P::kAllBands % P::kBands == 0 || band < P::kAllBands;
+  }
   __device__ static int first_band(int slice) { return slice / P::kSplits * P::kBands; }
   __device__ static int first_column(int slice) {
     return slice % P::kSplits * P::kColumnTiles * kChunk;

@@ -105,6 +105,7 @@ std::string DirectTiling::source() const {
       {"kFold", fold},
       {"kMerged", merged},
       {"kBands", bands},
+      {"kAllBands", all_bands()},
       {"kColumnTiles", column_tiles},
       {"kSplits", splits()},
       {"kRows", rows},
@@ -112,7 +113,7 @@ std::string DirectTiling::source() const {
       {"kPitch", pitch()},
       {"kLead", lead()},
       {"kLineChunks", line_chunks()},
-      {"kStoreVector", std::gcd(std::gcd(kChunk, 2 * column_tiles), band_targets())},
+      {"kTargetVector", std::gcd(kChunk, band_targets())},
       {"kOwnSteps", own_steps},
       {"kWarps", warps},
       {"kResidents", residents}};

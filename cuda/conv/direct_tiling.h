@@ -51,7 +51,8 @@ struct DirectTiling {
     return band_targets() * axes[0].phases * axes[1].phases * axes[2].phases;
   }
   int64_t splits() const { return ceil_div(columns(), kChunk * column_tiles); }
-  int64_t slices() const { return groups / merged / bands * splits(); }
+  int64_t all_bands() const { return groups / merged; }
+  int64_t slices() const { return ceil_div(all_bands(), bands) * splits(); }
   int64_t steps() const { return ceil_div(axes[0].span * line_chunks(), 2); }
   Shape tiles() const;
 

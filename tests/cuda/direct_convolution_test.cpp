@@ -58,6 +58,22 @@ TEST(CudaTwin, DirectConvolutionsOfModels) {
   }
 }
 
+/// These have three column tiles, or a last slice with fewer bands, or several slices of a group.
+TEST(CudaTwin, DirectConvolutionsOfOddGroups) {
+  struct Layer {
+    int64_t groups, inputs, outputs, stride;
+  };
+  constexpr std::array kLayers = {Layer{3, 24, 24, 1},   Layer{5, 24, 24, 2}, Layer{13, 8, 8, 1},
+                                  Layer{7, 16, 8, 2},    Layer{2, 48, 40, 1}, Layer{3, 20, 18, 1},
+                                  Layer{2, 112, 120, 2}, Layer{2, 17, 21, 1}};
+  for (const auto& [groups, inputs, outputs, stride] : kLayers) {
+    const Convolution c =
+        convolution_of({3, groups * inputs, 1, 15, 18}, {groups * outputs, inputs, 1, 3, 3},
+                       {{1, stride, stride}, {0, 1, 1}, {1, 1, 1}, groups}, kBFloat16);
+    for (Pass pass : kConvolutionPasses) expect_exact(pass, c, groups != 2);
+  }
+}
+
 TEST(CudaTwin, DirectConvolutionsWithFoldedTargets) {
   struct Layer {
     int64_t inputs, outputs, width, taps, stride, padding;

@@ -52,6 +52,16 @@ def test_groups_are_no_slower_in_16_bits(groups, gpu):
     assert time_in(mezzo.float16) <= time_in(mezzo.float32)
 
 
+@pytest.mark.parametrize(("width", "groups", "stride"), [(24, 5, 2), (56, 3, 1), (120, 2, 1)])
+def test_groups_of_any_width_are_exact(width, groups, stride, gpu):
+    x = volume(16, groups * width, 36, 36, dtype=mezzo.float16)
+    weight = volume(groups * width, width, 3, 3, dtype=mezzo.float16)
+    options = {"stride": stride, "padding": 1, "groups": groups}
+    found, expected = all_passes(x, weight, **options), all_passes(x.cpu(), weight.cpu(), **options)
+    for result, on_cpu in zip(found, expected, strict=True):
+        assert_close(result.cpu(), on_cpu, 0)
+
+
 def test_tensors_may_begin_at_any_address(gpu):
     x, weight = (
         volume(3, 3, 33, 35, 37, dtype=mezzo.float16),
